@@ -1,0 +1,199 @@
+/* The one interface to a vendor. Nothing above it knows which vendor it is talking to.
+ *
+ * Every operation is thread-safe, is called with no library lock held, and leaves the thread's
+ * current context, device and last error as they were. A failure is reported through base/error.h.
+ * An operation marked optional may be NULL. */
+#ifndef IPCCACHE_BACKEND_H
+#define IPCCACHE_BACKEND_H
+
+#include <ipccache.h>
+#include <stdbool.h>
+
+enum {
+    BACKEND_COUNT = 4,        /* values of ipccache_backend_t */
+    BACKEND_MAX_DEVICES = 64, /* ordinals are below this */
+    BACKEND_UUID_SIZE = 16,
+    BACKEND_HANDLE_WORDS = IPCCACHE_HANDLE_SIZE / 8,
+    BACKEND_HANDLE_MAX = 160, /* what fits in a descriptor */
+    BACKEND_PART_DATA = 64,
+};
+
+/* ---- The owner's side ---- */
+
+/* One allocation; for VMM, one chunk. */
+struct backend_memory {
+    char *base;
+    size_t size;
+    uint64_t id;        /* what identify() gives for any address in it; never 0 */
+    const char *remedy; /* static text if it cannot be shared: why, and what would work */
+    int device;
+    ipccache_kind_t kind;
+};
+
+/* What the owner publishes about an allocation, or about a run of VMM chunks. */
+struct backend_share {
+    /* For KIND_DEVICE and KIND_HOST the 64-byte native handle of the base; else free-form. It
+     * travels in descriptors, so its layout is a released format. Zeroed before share(). */
+    unsigned char handle[BACKEND_HANDLE_MAX];
+    size_t handle_size;  /* a multiple of 8 */
+    bool self_contained; /* open() needs no part from the owner */
+    void *state;         /* the back end's own, until unshare() */
+};
+
+/* What a holder needs from the owner for one allocation or chunk. */
+struct backend_part {
+    uint64_t size;
+    int fd;                                /* or -1 */
+    unsigned char data[BACKEND_PART_DATA]; /* free-form; a released format */
+};
+
+/* ---- The holder's side ---- */
+
+/* Where mappings are made: a context, or a device where the vendor has no contexts. */
+struct backend_place {
+    int device;
+    void *context;
+    uint64_t token; /* what current() gives while it is current. A new token for the same device
+                     * and context means that the context was reset and its mappings are lost. */
+};
+
+/* Hands open() the owner's parts in address order; their sizes add up to the request's size. */
+struct backend_source {
+    /* May wait for the owner. part->fd stays the source's, and is open until the next call or until
+     * open() returns. On failure (IPCCACHE_ERR_AGAIN too) open() undoes its work and returns the
+     * same status, adding no error text. */
+    ipccache_status_t (*next)(struct backend_source *source, struct backend_part *part);
+};
+
+struct backend_request {
+    const struct backend_place *place;
+    ipccache_kind_t kind;
+    const unsigned char *handle; /* unmasked, and not to be trusted */
+    size_t handle_size;
+    size_t size;                   /* 0 if unknown: a native handle */
+    const unsigned char *uuid;     /* the owner's device; NULL if unknown */
+    uint64_t owner;                /* the owner's identity; 0 if unknown */
+    int owner_pid;                 /* in this process's namespace; 0 if unknown */
+    struct backend_source *source; /* NULL without a link to the owner */
+};
+
+struct backend_mapping {
+    char *base; /* the allocation's first byte */
+    size_t size;
+    bool close_waits;  /* closing may wait for the GPU, so it gets that device's own thread */
+    uint64_t state[4]; /* the back end's own */
+};
+
+/* What might cure a failed open. */
+enum backend_refusal {
+    BACKEND_REFUSED_FINAL,   /* nothing */
+    BACKEND_REFUSED_OWNER,   /* closing other mappings of the same owner's memory */
+    BACKEND_REFUSED_FULL,    /* closing any mapping */
+    BACKEND_REFUSED_UNCLEAR, /* the code may mean FULL, or just a bad handle */
+};
+
+/* What a native handle's bytes say. */
+struct backend_traits {
+    bool self_contained; /* as in struct backend_share */
+    bool may_repeat;     /* the same bytes can later name other memory; in doubt, true */
+};
+
+struct backend {
+    ipccache_backend_t id;
+    const char *name;
+
+    /* Binds to the vendor's library if the program has loaded and started it; never does either
+     * itself. Else NO_BACKEND, with the reason. Called, one thread at a time, until it succeeds,
+     * and before any other operation but add_context(). Must be quick when it fails again. */
+    ipccache_status_t (*probe)(void);
+    /* Optional. In a forked child: forget everything, and call no driver. */
+    void (*after_fork)(void);
+
+    /* Devices. */
+    int (*device_count)(void);
+    ipccache_status_t (*device_uuid)(int device, unsigned char uuid[BACKEND_UUID_SIZE]);
+    /* On every hit for the current device, so nothing but the vendor's own query. 0 if no context
+     * is current. Optional where the current device never changes. */
+    uint64_t (*current)(void);
+    /* device may be IPCCACHE_CURRENT_DEVICE. */
+    ipccache_status_t (*place)(int device, struct backend_place *place);
+    /* Optional, for a vendor whose contexts cannot be found by asking. */
+    ipccache_status_t (*add_context)(void *context, void *const *devices, unsigned count,
+                                     int *first_device);
+    /* Returns once no other operation is using the context. */
+    ipccache_status_t (*remove_context)(void *context);
+
+    /* Owner. query() gives false for memory that is not this back end's, pinned host memory
+     * included. It has no side effect. */
+    bool (*query)(const void *ptr, struct backend_memory *memory);
+    /* On every repeated export and in the free watch: one driver query, with any context current
+     * or none. 0 if nothing of this back end's is there. Never waits for the GPU. */
+    uint64_t (*identify)(const void *ptr);
+    /* count is above 1 only for VMM. */
+    ipccache_status_t (*share)(const struct backend_memory *parts, size_t count,
+                               struct backend_share *share);
+    /* Optional. Once the export has ended and no holder is left. memory may be freed by then. */
+    void (*unshare)(const struct backend_memory *memory, struct backend_share *share);
+    /* Optional if every share is self-contained. On the service thread, so it never waits for the
+     * GPU. part->fd is a new close-on-exec descriptor that the caller closes. STALE if the address
+     * no longer holds that allocation. */
+    ipccache_status_t (*share_part)(const struct backend_memory *memory,
+                                    const struct backend_share *share, struct backend_part *part);
+
+    /* Holder. The mask clears the bytes of a native handle that are undefined or that differ
+     * between views of one allocation. Fixed once probe() has succeeded. */
+    const uint64_t *handle_mask; /* BACKEND_HANDLE_WORDS words */
+    /* INVALID or UNSUPPORTED, with the cause, for bytes that must not reach the driver. */
+    ipccache_status_t (*inspect)(const unsigned char *handle, struct backend_traits *traits);
+    /* *mapping is zeroed and *refusal is FINAL on entry. Any context may be current, or none. */
+    ipccache_status_t (*open)(const struct backend_request *request,
+                              struct backend_mapping *mapping, enum backend_refusal *refusal);
+    /* In the background it must not hold up the program's launches. Returns false, having closed
+     * nothing, if the mapping was lost with its context. Logs a failure itself. */
+    bool (*close)(const struct backend_place *place, ipccache_kind_t kind,
+                  struct backend_mapping *mapping, bool background);
+    /* Optional. A device's closing thread has been idle for some seconds and is about to end. */
+    void (*closer_done)(int device);
+    /* Optional. Drops what is cached about an owner's memory apart from mappings (imported pools):
+     * now if unused, else with its last mapping. owner 0 drops all that is unused. Never waits for
+     * the GPU. */
+    void (*forget)(uint64_t owner);
+
+    /* Optional. Peer access: first the pair of devices (ACCESS if there is no path), then each
+     * mapping acquired on `device`; disabling goes in the other order. Never called for a pair that
+     * is in that state already. */
+    ipccache_status_t (*peer_devices)(int device, int peer, bool enable);
+    ipccache_status_t (*peer_mapping)(const struct backend_place *place, ipccache_kind_t kind,
+                                      struct backend_mapping *mapping, int peer, bool enable);
+
+    /* Streams; optional for a back end without them. `stream` is the caller's: NULL is the default
+     * stream of the current context or, if none is current, of `place`, which may be NULL.
+     * Each gives UNSUPPORTED, having done nothing, on a stream that is being captured. */
+    /* Between any two pointers. With IPCCACHE_SYNC it is complete on return. */
+    ipccache_status_t (*copy)(const struct backend_place *place, void *dst, const void *src,
+                              size_t size, void *stream);
+    ipccache_status_t (*stream_wait)(const struct backend_place *place, void *stream);
+    /* Marks the stream's work so far, without blocking it or the caller. */
+    ipccache_status_t (*stream_mark)(const struct backend_place *place, void *stream, void **mark);
+    /* From any thread, without breaking a capture. When it gives true the mark is gone. */
+    bool (*mark_reached)(void *mark);
+
+    /* Optional. A synchronous copy by the CPU between host and device memory. False, having copied
+     * nothing and set no error, if the vendor's copy has to do it. */
+    bool (*short_copy)(void *dst, const void *src, size_t size);
+    /* Optional. Drops what short_copy() keeps for memory that has been freed. Called from the
+     * service thread every few dozen ms after a short_copy(), for as long as it gives true. */
+    bool (*short_copy_sweep)(void);
+};
+
+extern const struct backend backend_host;
+
+/* The process's GPU back end, chosen by IPCCACHE_BACKEND on first success and then fixed. NULL if
+ * there is none (yet); sets no error. */
+const struct backend *backend_gpu(void);
+/* The back end that `id` names, if this process can use it; else NO_BACKEND with the reason. */
+ipccache_status_t backend_get(unsigned id, const struct backend **backend);
+/* Entry `id` of the list of back ends, usable or not; NULL if this build has none. */
+const struct backend *backend_listed(unsigned id);
+
+#endif

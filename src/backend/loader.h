@@ -1,0 +1,22 @@
+/* Finding a vendor's library in the process, and its functions in the library. */
+#ifndef IPCCACHE_BACKEND_LOADER_H
+#define IPCCACHE_BACKEND_LOADER_H
+
+#include <ipccache.h>
+#include <stdbool.h>
+
+/* One function: its name, and the offset of its pointer in the back end's table of them. */
+struct loader_symbol {
+    const char *name;
+    size_t offset;
+    bool optional;
+};
+
+/* A handle for the first of the NULL-terminated sonames that the program has loaded; else NULL.
+ * *seen, 0 at first, remembers a failure, so that the search is repeated only after a dlopen. */
+void *loader_find(const char *const *sonames, unsigned long long *seen);
+/* Fills `table`. NO_BACKEND names the first required function that is missing. */
+ipccache_status_t loader_bind(void *library, const char *what, const struct loader_symbol *symbols,
+                              size_t count, void *table);
+
+#endif

@@ -1,0 +1,27 @@
+/* The library's file descriptors. Each is registered, so that a forked child can close them all,
+ * and none that is kept lies among the FD_SPARE highest numbers, which are left to the program. */
+#ifndef IPCCACHE_BASE_FD_H
+#define IPCCACHE_BASE_FD_H
+
+#include <stdbool.h>
+
+enum {
+    FD_SPARE = 64
+};
+
+/* FD_NEW(call) makes a call that returns a new close-on-exec descriptor and does not block, and
+ * registers the result with no fork in between. Gives -1 and errno; EMFILE for a spare number. */
+#define FD_NEW(call) (fd_begin(), fd_end(call))
+void fd_begin(void);
+int fd_end(int fd);
+/* Between fd_begin() and fd_end(), for a call that gives several. Closes fd if it fails. */
+bool fd_register(int fd);
+/* Closes a descriptor, registered or not; ignores -1. Keeps errno. */
+void fd_close(int fd);
+/* How many more descriptors the library may have, counting no further than `wanted`. */
+int fd_room(int wanted);
+
+void fd_before_fork(void);
+void fd_after_fork(bool child);
+
+#endif

@@ -1,0 +1,37 @@
+/* Living in someone else's process: our identity, our threads, fork and exit. */
+#ifndef IPCCACHE_BASE_PROCESS_H
+#define IPCCACHE_BASE_PROCESS_H
+
+#include <ipccache.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+/* Random and never 0 once process_init() has run. A forked child has a new one. */
+extern _Atomic uint64_t process_identity;
+extern atomic_bool process_exiting;
+
+static inline uint64_t process_id(void)
+{
+    return atomic_load_explicit(&process_identity, memory_order_relaxed);
+}
+
+void process_init(void);
+void process_random(void *bytes, size_t size);
+/* Starts a detached thread that blocks every signal. The name has at most 15 characters. */
+ipccache_status_t process_thread(const char *name, void *(*run)(void *), void *arg);
+
+/* Layers above the back ends bracket each driver call with these. Entering fails once exit has
+ * begun, since the vendor's runtime may be gone. They nest. */
+bool process_enter_driver(void);
+void process_leave_driver(void);
+/* What to return when entering has failed. */
+ipccache_status_t process_exit_error(void);
+/* Shuts that door, and gives the calls under way a moment to finish. */
+void process_begin_exit(void);
+
+void process_after_fork(void);
+/* In a forked child: zeroes a module's state, which another thread may have left half-changed, and
+ * keeps what it pointed to reachable, so that leak checkers stay quiet. */
+void process_abandon(void *state, size_t size);
+
+#endif
