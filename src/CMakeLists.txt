@@ -1,18 +1,23 @@
+# The build tree has the installed layout, so `ipccache run` finds the preload library in both.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+
 # Every folder of the library adds its sources to ipccache_objects.
 add_library(ipccache_objects OBJECT)
 target_include_directories(ipccache_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_include_directories(ipccache_objects SYSTEM PUBLIC
+  ${IPCCACHE_UTHASH_INCLUDE_DIR} ${IPCCACHE_XXHASH_INCLUDE_DIR})
 target_link_libraries(ipccache_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(ipccache_objects PROPERTIES C_VISIBILITY_PRESET hidden)
 
+# TLS descriptors cost a hit little more than initial-exec would, and cannot make a dlopen fail.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-mtls-dialect=gnu2 IPCCACHE_HAVE_TLS_GNU2)
+if(IPCCACHE_HAVE_TLS_GNU2)
+  target_compile_options(ipccache_objects PRIVATE -mtls-dialect=gnu2)
+endif()
+
 add_subdirectory(base)
 
-add_library(ipccache SHARED)
-add_library(ipccache::ipccache ALIAS ipccache)
-target_link_libraries(ipccache PRIVATE ipccache_objects)
-target_include_directories(ipccache PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_options(ipccache PRIVATE LINKER:-z,nodelete)
-set_target_properties(ipccache PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
-
-# The same code with its inner functions in reach, for the ipccache command and the unit tests.
-add_library(ipccache_internal STATIC)
-target_link_libraries(ipccache_internal PUBLIC ipccache_objects)
+include(${PROJECT_SOURCE_DIR}/cmake/Libraries.cmake)
