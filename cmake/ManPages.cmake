@@ -1,0 +1,37 @@
+# Renders docs/man/PAGE.SECTION.md, and links every other name in a page's NAME section to it.
+find_program(IPCCACHE_LOWDOWN lowdown)
+if(NOT IPCCACHE_LOWDOWN)
+  message(STATUS "lowdown is missing, so the man pages stay Markdown in docs/man")
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/man/*.[1-8].md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+set(pages "")
+foreach(source IN LISTS sources)
+  string(REGEX MATCH "([^/]+)\\.([1-8])\\.md$" unused ${source})
+  set(title ${CMAKE_MATCH_1})
+  set(section ${CMAKE_MATCH_2})
+  set(folder ${PROJECT_BINARY_DIR}/man/man${section})
+  set(page ${folder}/${title}.${section})
+  file(MAKE_DIRECTORY ${folder}/links)
+  add_custom_command(OUTPUT ${page} DEPENDS ${source} VERBATIM
+    COMMAND ${IPCCACHE_LOWDOWN} -s -Tman --out-no-smarty -M title=${title} -M section=${section}
+            -M "source=libipccache ${PROJECT_VERSION}" -o ${page} ${source})
+  list(APPEND pages ${page})
+  install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
+
+  file(READ ${source} text)
+  if(NOT text MATCHES "# NAME\n+([A-Za-z0-9_, \n-]+)[ \n]- ")
+    message(FATAL_ERROR "${source} needs a section \"# NAME\" that reads \"name, name - summary\"")
+  endif()
+  string(REGEX MATCHALL "[A-Za-z0-9_-]+" names ${CMAKE_MATCH_1})
+  list(REMOVE_ITEM names ${title})
+  foreach(name IN LISTS names)
+    # Apart from the pages: a name may get a page of its own, which must not be written through it.
+    set(link ${folder}/links/${name}.${section})
+    file(CREATE_LINK ${title}.${section} ${link} SYMBOLIC)
+    install(FILES ${link} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
+  endforeach()
+endforeach()
+add_custom_target(ipccache_man ALL DEPENDS ${pages})

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# abi.sh check|renew LIBRARY  Compares the library with the released ABI, or records it as released.
+set -euo pipefail
+here=$(dirname "$0")
+library=$2
+baseline=$here/$(uname -m).abi
+
+# Anything but an addition fails: abidiff calls a changed struct only "possibly" incompatible.
+compatible() {
+    abidiff --no-default-suppression --no-added-syms --suppressions "$here/growable.ini" \
+        "$1" "$work/now.abi"
+}
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+abidw --exported-interfaces-only --no-corpus-path --no-comp-dir-path --no-show-locs \
+    --no-elf-needed --no-parameter-names --type-id-style hash "$library" >"$work/now.abi"
+
+case $1 in
+renew) cp "$work/now.abi" "$baseline" ;;
+check)
+    compatible "$baseline" || {
+        echo "abi: programs built for the release would break. If that is meant, raise the" \
+            "major version and run ./dev abi renew" >&2
+        exit 1
+    }
+    # Without debug information, or with too wide a suppression, anything would pass.
+    for change in "s/\(name='IPCCACHE_ERR_STALE' value=\)'4'/\1'40'/" \
+        "s/\(name='ipccache_ref_t' size-in-bits=\)'256'/\1'192'/" \
+        "s/name='hits'/name='@'/; s/name='misses'/name='hits'/; s/name='@'/name='misses'/" \
+        "s/ipc_handle_close/ipc_handle_removed/g"; do
+        sed "$change" "$baseline" >"$work/other.abi"
+        if compatible "$work/other.abi" >/dev/null; then
+            echo "abi: the comparison does not notice $change" >&2
+            exit 1
+        fi
+    done
+    echo "abi: compatible with $baseline"
+    ;;
+*) echo "abi: say check or renew" >&2 && exit 2 ;;
+esac

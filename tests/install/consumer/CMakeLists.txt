@@ -1,0 +1,31 @@
+# Someone else's project. It builds DEMO with libipccache from GIT_URL, from SOURCE, or as installed.
+cmake_minimum_required(VERSION 3.21)
+project(consumer LANGUAGES C)
+
+function(snapshot out)
+  foreach(name CMAKE_BUILD_TYPE CMAKE_C_FLAGS CMAKE_C_STANDARD CMAKE_C_EXTENSIONS BUILD_TESTING
+               CMAKE_POSITION_INDEPENDENT_CODE CMAKE_RUNTIME_OUTPUT_DIRECTORY CPACK_GENERATOR)
+    string(APPEND state "${name}=${${name}} ")
+  endforeach()
+  set(${out} ${state} PARENT_SCOPE)
+endfunction()
+
+snapshot(before)
+if(GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(ipccache GIT_REPOSITORY ${GIT_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(ipccache)
+elseif(SOURCE)
+  add_subdirectory(${SOURCE} ipccache)
+else()
+  find_package(ipccache 1.0 REQUIRED)
+endif()
+snapshot(after)
+if(NOT before STREQUAL after)
+  message(FATAL_ERROR "libipccache changed this project's settings:\n${before}\n${after}")
+endif()
+
+add_executable(demo_shared ${DEMO})
+target_link_libraries(demo_shared PRIVATE ipccache::ipccache ${CMAKE_DL_LIBS})
+add_executable(demo_static ${DEMO})
+target_link_libraries(demo_static PRIVATE ipccache::static)
