@@ -15,6 +15,7 @@ enum {
     SIM_GRANULE = 2 << 20, /* blocks, mappings and reservations are multiples of it */
     SIM_SMALL = 1 << 20,   /* the largest allocation that can share a block */
     SIM_SLICE_ALIGN = 512,
+    SIM_KEYS = 1 << 20,
 };
 
 enum sim_status {
@@ -59,6 +60,9 @@ __attribute__((format(printf, 1, 2))) void sim_violation(const char *format, ...
 /* A number from the environment. Needs no lock. */
 long sim_setting(const char *variable, long fallback);
 void sim_sleep(uint64_t microseconds); /* waits */
+/* Waits for the end of some work, or for sim_wake(). May return early. */
+void sim_wait(void);
+void sim_wake(void);
 
 /* ---- Devices and processes (machine.c) ---- */
 
@@ -80,7 +84,7 @@ typedef uint64_t sim_process_t;
 sim_process_t sim_process(void);
 bool sim_process_alive(sim_process_t process);
 
-/* ---- Blocks: physical memory, pinned while a living process holds it or its fd is open ---- */
+/* ---- Blocks: physical memory, pinned by a living holder or an open fd (block.c) ---- */
 
 typedef uint64_t sim_block_t; /* valid in every process, never 0, never repeated */
 
@@ -105,7 +109,7 @@ int sim_block_export(sim_block_t block);
 sim_block_t sim_block_of_fd(int fd); /* 0 for any other descriptor */
 
 /* Each process has a table of names for blocks, which others can read while it lives. A name pins
- * nothing. sim_alloc() enters a block under its address; keys from 1 to 2^32 are the vendor's. */
+ * nothing. sim_alloc() enters a block under its address; keys below SIM_KEYS are the vendor's. */
 bool sim_publish(uint64_t key, sim_block_t block);           /* block 0 withdraws it */
 sim_block_t sim_lookup(sim_process_t process, uint64_t key); /* 0 if there is none */
 
@@ -213,6 +217,8 @@ void *sim_stream_domain(const struct sim_stream *stream);
  * SIM_INVALID if a device address in it is not mapped. A kernel without access is a violation, and
  * faults instead of running. */
 enum sim_status sim_submit(struct sim_stream *stream, const struct sim_work *work);
+/* The same, and waits for it; starts no thread if the stream is idle. Not on a capturing stream. */
+enum sim_status sim_run(struct sim_stream *stream, const struct sim_work *work);
 struct sim_mark sim_stream_mark(struct sim_stream *stream); /* after its work so far */
 bool sim_mark_reached(struct sim_mark mark);
 void sim_mark_wait(struct sim_mark mark); /* waits */
