@@ -1,2 +1,3 @@
 # One folder for each kind of test.
 add_subdirectory(doubles)
+add_subdirectory(conformance)

@@ -1,0 +1,46 @@
+# The harness, with its main(). A program that links it needs only files of TESTs.
+add_library(conformance_harness STATIC EXCLUDE_FROM_ALL
+  harness/driver.c harness/expect.c harness/inspect.c harness/kit.c harness/main.c harness/memory.c
+  harness/peer.c harness/runner.c harness/scratch.c harness/share.c harness/spawn.c
+  harness/teardown.c harness/threads.c
+  kits/host.c
+)
+target_include_directories(conformance_harness
+  PUBLIC . ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(conformance_harness SYSTEM PUBLIC ${IPCCACHE_UTHASH_INCLUDE_DIR})
+target_link_libraries(conformance_harness
+  PUBLIC ipccache_tools ipccache::ipccache cmocka::cmocka Threads::Threads ${CMAKE_DL_LIBS})
+
+# ipccache_add_conformance(NAME KIT [DOUBLE target] [PROGRAM target] [PATTERNS pattern...]
+#                          [LABELS label...] [ENVIRONMENT NAME=value...])
+#
+# Registers the suite, or another PROGRAM on the harness, as the test NAME. The folder of DOUBLE
+# becomes LD_LIBRARY_PATH unless ENVIRONMENT sets that. With no DOUBLE, a vendor's kit runs on the
+# machine's own driver and is labelled gpu.
+function(ipccache_add_conformance name kit)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "DOUBLE;PROGRAM" "PATTERNS;LABELS;ENVIRONMENT")
+  if(NOT arg_PROGRAM)
+    set(arg_PROGRAM conformance)
+  endif()
+  set(options "")
+  if(arg_DOUBLE)
+    set(options --double)
+    list(PREPEND arg_ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:${arg_DOUBLE}>)
+    list(APPEND arg_LABELS double)
+  elseif(NOT kit STREQUAL host)
+    list(APPEND arg_LABELS gpu)
+  endif()
+  ipccache_add_test(${name} COMMAND ${arg_PROGRAM} ${options} ${kit} ${arg_PATTERNS} TIMEOUT 600
+    LABELS ${arg_PROGRAM} ${kit} native ${arg_LABELS} ENVIRONMENT ${arg_ENVIRONMENT})
+endfunction()
+
+add_executable(conformance
+  sharing.c
+)
+target_link_libraries(conformance PRIVATE conformance_harness)
+
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/api)
+  set_target_properties(conformance PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
+
+ipccache_add_conformance(conformance_host host)

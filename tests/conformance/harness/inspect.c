@@ -1,0 +1,65 @@
+/* Reads the library's counters and /proc/self. */
+#include "harness/inspect.h"
+
+#include "harness/expect.h"
+#include "harness/scratch.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+ipccache_stats_t stats(void)
+{
+    ipccache_stats_t now;
+    expect_ok(ipccache_stats(&now, sizeof(now)));
+    return now;
+}
+
+unsigned count_fds(const char *part)
+{
+    DIR *fds = opendir("/proc/self/fd");
+    expect(fds);
+    unsigned count = 0;
+    for (const struct dirent *entry; (entry = readdir(fds));) {
+        struct path target = {{0}};
+        if (readlinkat(dirfd(fds), entry->d_name, target.text, sizeof(target.text) - 1) > 0 &&
+            strtol(entry->d_name, NULL, 10) != dirfd(fds))
+            count += strstr(target.text, part) != NULL;
+    }
+    closedir(fds);
+    return count;
+}
+
+unsigned count_occurrences(const char *text, const char *part)
+{
+    unsigned count = 0;
+    for (; (text = strstr(text, part)); text += strlen(part))
+        count++;
+    return count;
+}
+
+unsigned count_maps(const char *part)
+{
+    return count_occurrences(scratch_read("/proc/self/maps"), part);
+}
+
+struct thread_census library_threads(void)
+{
+    static const char switches[] = "ctxt_switches:";
+    struct thread_census census = {0};
+    DIR *tasks = opendir("/proc/self/task");
+    expect(tasks);
+    for (const struct dirent *entry; (entry = readdir(tasks));) {
+        const char *status = scratch_read(path_of("/proc/self/task/%s/status", entry->d_name).text);
+        if (entry->d_name[0] == '.' || !strstr(status, "Name:\tipc"))
+            continue;
+        census.count++;
+        while ((status = strstr(status, switches))) {
+            status += strlen(switches);
+            census.wakes += strtoul(status, NULL, 10);
+        }
+    }
+    closedir(tasks);
+    return census;
+}

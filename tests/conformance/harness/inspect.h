@@ -1,0 +1,21 @@
+/* What the library and the kernel say about this process. */
+#ifndef CONFORMANCE_INSPECT_H
+#define CONFORMANCE_INSPECT_H
+
+#include <ipccache.h>
+
+ipccache_stats_t stats(void);
+/* Open descriptors whose target in /proc contains `part`. */
+unsigned count_fds(const char *part);
+/* Lines of /proc/self/maps that contain `part`. */
+unsigned count_maps(const char *part);
+unsigned count_occurrences(const char *text, const char *part);
+
+/* The library's threads. */
+struct thread_census {
+    unsigned count;
+    unsigned long wakes; /* context switches so far */
+};
+struct thread_census library_threads(void);
+
+#endif

@@ -1,0 +1,120 @@
+/* A vendor kit: what tests do with a vendor directly, beyond backend/tools.h. */
+#ifndef CONFORMANCE_KIT_H
+#define CONFORMANCE_KIT_H
+
+#include "backend/tools.h"
+
+#include <stdbool.h>
+
+/* What a target can do, and the reason given for skipping a test that needs it. */
+#define CAPABILITIES(X)                                                                            \
+    /* Found by the harness. */                                                                    \
+    X(GPU, "the host back end has no vendor")                                                      \
+    X(HOST, "it is about the host back end, or the same for every vendor")                         \
+    X(DOUBLE, "it needs a double's control interface")                                             \
+    X(TWO_DEVICES, "it needs two devices")                                                         \
+    X(RAW_IPC, "the vendor's handle does not open in another process unaided")                     \
+    /* Given by the kit. */                                                                        \
+    X(UNTRACKED, "a handle needs its owner's help to open")                                        \
+    X(UNIQUE_HANDLES, "a handle's bytes can repeat, so it is kept idle only when tracked")         \
+    X(EQUAL_PIDS, "the driver tells processes apart by pid")                                       \
+    X(NO_PTRACE, "the driver itself needs the right to trace")                                     \
+    X(OVERLAP_REFUSED, "the driver maps over freed memory that is still mapped")                   \
+    X(CONTEXTS, "a thread always has a current device")                                            \
+    X(RESET, "a device cannot be reset")                                                           \
+    X(STREAMS, "there are no streams")                                                             \
+    X(KERNELS, "the kit has no kernels")                                                           \
+    X(CAPTURE, "there is no graph capture")                                                        \
+    X(VMM, "VMM memory cannot be shared")                                                          \
+    X(FABRIC, "fabric handles cannot be made")                                                     \
+    X(POOLS, "stream-ordered pools cannot be shared")                                              \
+    X(MANAGED, "there is no managed memory")
+
+enum {
+#define X(name, reason) CAP_BIT_##name,
+    CAPABILITIES(X)
+#undef X
+};
+enum {
+#define X(name, reason) CAP_##name = 1 << CAP_BIT_##name,
+    CAPABILITIES(X)
+#undef X
+};
+
+enum memory_kind {
+    MEMORY_DEVICE, /* the back end's ordinary allocation */
+    MEMORY_HOST,   /* ipccache_host_alloc */
+    MEMORY_PLAIN,  /* malloc */
+    /* The kit's alloc(). */
+    MEMORY_PINNED,
+    MEMORY_MANAGED,
+    MEMORY_POOL, /* from a pool with a handle type */
+    MEMORY_DEFAULT_POOL,
+    /* The kit's vmm_map(), by handle type. */
+    MEMORY_VMM,
+    MEMORY_VMM_PRIVATE,
+    MEMORY_VMM_FABRIC
+};
+
+enum {
+    VMM_CHUNK = 2 << 20 /* a multiple of every vendor's granularity */
+};
+
+/* A call that gives an int gives 0, or the vendor's own error code. A call may be NULL where the
+ * kit lacks the capability. */
+struct kit {
+    const char *name;
+    ipccache_backend_t backend;
+    const char *visible_devices; /* the variable that picks and orders devices, as "1,0" */
+    /* For a double's control interface: the names of the calls that open and close a native
+     * handle, and a code from the open that closing other mappings would not cure. */
+    const char *open_call, *close_call;
+    int open_failure;
+    /* Once in each process, with device 0 current. Gives the kit's capabilities. */
+    unsigned (*start)(void);
+
+    /* Both are complete on return. */
+    int (*alloc)(void **ptr, size_t size, enum memory_kind kind);
+    int (*free)(void *ptr, enum memory_kind kind);
+    int (*vmm_reserve)(void **ptr, size_t size);
+    int (*vmm_unreserve)(void *ptr, size_t size);
+    /* Makes one chunk, maps it at ptr and opens it to the current device; unmapping frees it. */
+    int (*vmm_map)(void *ptr, size_t size, enum memory_kind kind);
+    int (*vmm_unmap)(void *ptr, size_t size);
+
+    /* A value that changes with the thread's current context or device. */
+    uintptr_t (*current)(void);
+    /* Resets the current device, and leaves it current and usable. */
+    int (*reset)(void);
+
+    /* The stream does not synchronise with the default stream. */
+    int (*stream_create)(void **stream);
+    int (*stream_destroy)(void *stream);
+    int (*stream_sync)(void *stream);
+    bool (*stream_busy)(void *stream);
+    int (*copy_async)(void *dst, const void *src, size_t size, void *stream);
+
+    /* `flag` is four bytes of device memory. */
+    int (*launch_spin)(void *stream, unsigned ms);
+    int (*launch_wait)(void *stream, void *flag); /* runs until it is not 0 */
+    int (*launch_set)(void *stream, void *flag);
+
+    /* In the strictest mode. The end fails if the capture was invalidated, and drops the graph. */
+    int (*capture_begin)(void *stream);
+    int (*capture_end)(void *stream);
+};
+
+extern const struct kit *kit;
+extern const struct backend_tools *tools;
+
+/* Sets `kit` and `tools`; false for a name that no kit has. */
+bool kit_choose(const char *name);
+/* Starts the vendor and makes device 0 current. Gives the runtime's version; with no device, ends
+ * the process as skipped. */
+const char *kit_start(void);
+unsigned kit_capabilities(void);
+bool kit_has(unsigned capabilities);
+/* Why a test with these needs is skipped on a target that has `capabilities`; else NULL. */
+const char *kit_lack(unsigned needs, unsigned capabilities);
+
+#endif

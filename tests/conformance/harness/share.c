@@ -1,0 +1,176 @@
+/* Each step as a function on one argument, so that it runs here or in a peer alike. */
+#include "harness/share.h"
+
+#include "harness/inspect.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <utlist.h>
+
+struct step {
+    struct shared shared;
+    ipccache_ref_t ref;
+    int timeout_ms;
+    ipccache_status_t status;
+    char error[ERROR_SIZE];
+};
+
+static void run(struct peer *peer, peer_fn *fn, void *arg, size_t size)
+{
+    if (peer) {
+        peer_send(peer, fn, arg, size);
+        peer_finish(peer);
+    } else {
+        fn(arg);
+    }
+}
+
+static struct step run_step(struct peer *peer, peer_fn *fn, struct step step)
+{
+    run(peer, fn, &step, sizeof(step));
+    return step;
+}
+
+static void do_export(void *arg)
+{
+    struct shared *shared = arg;
+    expect_ok(ipc_handle_export(&shared->desc, shared->ptr, shared->size));
+    if (shared->kind == MEMORY_DEVICE || shared->kind == MEMORY_HOST)
+        expect_ok(ipc_handle_get(shared->handle, shared->ptr));
+}
+
+static void do_share(void *arg)
+{
+    struct shared *shared = arg;
+    shared->ptr = memory_alloc(shared->size, shared->kind);
+    memory_fill_ends(shared->ptr, shared->size, shared->seed);
+    do_export(shared);
+}
+
+struct shared share_kind(struct peer *peer, size_t size, enum memory_kind kind)
+{
+    static atomic_uint seeds;
+    struct shared shared = {.size = size, .kind = kind, .seed = ++seeds};
+    run(peer, do_share, &shared, sizeof(shared));
+    return shared;
+}
+
+struct shared share(struct peer *peer, size_t size)
+{
+    return share_kind(peer, size, MEMORY_DEVICE);
+}
+
+struct shared *share_many(struct peer *peer, size_t count, size_t size)
+{
+    static struct batch {
+        struct batch *next;
+        struct shared items[];
+    } *volatile batches; /* keeps them reachable, for the leak check */
+    struct batch *batch = malloc(sizeof(*batch) + count * sizeof(batch->items[0]));
+    expect(batch);
+    LL_PREPEND(batches, batch);
+    for (size_t i = 0; i < count; i++)
+        batch->items[i] = share(peer, size);
+    return batch->items;
+}
+
+void share_again(struct peer *peer, struct shared *shared)
+{
+    run(peer, do_export, shared, sizeof(*shared));
+}
+
+static void do_free(void *arg)
+{
+    memory_free(*(void **)arg);
+}
+
+void share_free(struct peer *peer, const struct shared *shared)
+{
+    void *ptr = shared->ptr;
+    run(peer, do_free, &ptr, sizeof(ptr));
+}
+
+static void do_revoke(void *arg)
+{
+    struct step *step = arg;
+    step->status = ipccache_revoke(step->shared.ptr, step->shared.size, step->timeout_ms);
+    snprintf(step->error, sizeof(step->error), "%s", ipccache_last_error());
+}
+
+ipccache_status_t share_revoke(struct peer *peer, const struct shared *shared, int timeout_ms,
+                               char error[ERROR_SIZE])
+{
+    struct step step =
+        run_step(peer, do_revoke, (struct step){.shared = *shared, .timeout_ms = timeout_ms});
+    if (error)
+        snprintf(error, ERROR_SIZE, "%s", step.error);
+    return step.status;
+}
+
+static void do_hold(void *arg)
+{
+    struct step *step = arg;
+    expect_ok(ipc_handle_acquire(&step->ref, &step->shared.desc, IPCCACHE_CURRENT_DEVICE));
+    expect_eq(step->ref.size, step->shared.size);
+    expect_contents(step->ref.ptr, &step->shared);
+}
+
+ipccache_ref_t hold(struct peer *peer, const struct shared *shared)
+{
+    return run_step(peer, do_hold, (struct step){.shared = *shared}).ref;
+}
+
+static void do_let_go(void *arg)
+{
+    expect_ok(ipc_handle_release(arg));
+}
+
+void let_go(struct peer *peer, ipccache_ref_t ref)
+{
+    run(peer, do_let_go, &ref, sizeof(ref));
+}
+
+void touch(struct peer *peer, const struct shared *shared)
+{
+    let_go(peer, hold(peer, shared));
+}
+
+static void do_touch_handle(void *arg)
+{
+    const struct step *step = arg;
+    void *ptr = NULL;
+    expect_ok(ipc_handle_open(&ptr, step->shared.handle));
+    expect_contents(ptr, &step->shared);
+    expect_ok(ipc_handle_close(ptr));
+}
+
+void touch_handle(struct peer *peer, const struct shared *shared)
+{
+    run_step(peer, do_touch_handle, (struct step){.shared = *shared});
+}
+
+static void do_acquire(void *arg)
+{
+    struct step *step = arg;
+    step->status = ipc_handle_acquire(&step->ref, &step->shared.desc, IPCCACHE_CURRENT_DEVICE);
+    if (step->status == IPCCACHE_SUCCESS)
+        do_let_go(&step->ref);
+}
+
+ipccache_status_t acquire_status(struct peer *peer, const struct shared *shared)
+{
+    return run_step(peer, do_acquire, (struct step){.shared = *shared}).status;
+}
+
+static void do_stats(void *arg)
+{
+    *(ipccache_stats_t *)arg = stats();
+}
+
+ipccache_stats_t stats_of(struct peer *peer)
+{
+    ipccache_stats_t now = {0};
+    run(peer, do_stats, &now, sizeof(now));
+    return now;
+}

@@ -1,0 +1,77 @@
+/* Has every process give up what it holds and owns, and checks that all of it is gone. */
+#include "harness/teardown.h"
+
+#include "harness/driver.h"
+#include "harness/inspect.h"
+#include "harness/memory.h"
+#include "harness/peer.h"
+
+enum {
+    /* What an owner keeps for life: its socket, its liveness page and its directory. */
+    LIBRARY_FDS = 4
+};
+
+static unsigned fds_at_start;
+
+/* A real driver opens device files, pipes and sockets as it likes. Event descriptors stay with
+ * the threads that wait on them. */
+static unsigned count_lasting_fds(void)
+{
+    if (kit_has(CAP_GPU) && !kit_has(CAP_DOUBLE))
+        return count_fds("ipccache") + count_fds("dmabuf");
+    return count_fds("") - count_fds("anon_inode:");
+}
+
+void teardown_note_start(void)
+{
+    fds_at_start = count_lasting_fds();
+}
+
+static void drop_mappings(void *unused)
+{
+    (void)unused;
+    eventually(ipccache_trim() == IPCCACHE_SUCCESS && stats().mappings == 0);
+    ipccache_stats_t now = stats();
+    expect_zero(now.mappings_in_use);
+    expect_zero(now.mappings_untracked);
+    expect_zero(now.mapped_bytes);
+    expect_zero(now.idle_bytes);
+    expect_zero(now.releases_pending);
+    if (kit_has(CAP_DOUBLE))
+        expect_zero(DRIVER(count)(DOUBLE_MAPPINGS));
+}
+
+static void drop_memory(void *unused)
+{
+    (void)unused;
+    memory_free_all();
+    expect_ok(ipccache_reclaim(PATIENCE_MS));
+    eventually(stats().exports == 0);
+    eventually(count_maps("memfd:ipccache") == 0);
+    eventually(count_fds("memfd:ipccache") == 0);
+}
+
+static void become_owner(void *unused)
+{
+    (void)unused;
+    ipccache_desc_t desc;
+    expect_ok(ipc_handle_export(&desc, memory_alloc(1, MEMORY_HOST), 1));
+}
+
+void teardown(void)
+{
+    peers_run(drop_mappings);
+    drop_mappings(NULL);
+    peers_run(drop_memory);
+    drop_memory(NULL);
+    peers_exit();
+    if (peers_were_killed()) {
+        /* A new owner sweeps up after the dead; the runner then looks for files. */
+        struct peer *sweeper = peer_start(.no_vendor = true);
+        peer_run(sweeper, become_owner);
+        peers_exit();
+    }
+    eventually(count_lasting_fds() <= fds_at_start + LIBRARY_FDS);
+    if (kit_has(CAP_DOUBLE))
+        expect_zero(DRIVER(violations_everywhere)());
+}

@@ -1,0 +1,10 @@
+/* The end of every test: nothing may be left in any of its processes. */
+#ifndef CONFORMANCE_TEARDOWN_H
+#define CONFORMANCE_TEARDOWN_H
+
+/* In each process, once its vendor has started. */
+void teardown_note_start(void);
+/* In the test's own process. Ends its peers. */
+void teardown(void);
+
+#endif
