@@ -19,5 +19,6 @@ if(IPCCACHE_HAVE_TLS_GNU2)
 endif()
 
 add_subdirectory(base)
+add_subdirectory(backend)
 
 include(${PROJECT_SOURCE_DIR}/cmake/Libraries.cmake)

@@ -96,6 +96,7 @@ enum backend_refusal {
 struct backend_traits {
     bool self_contained; /* as in struct backend_share */
     bool may_repeat;     /* the same bytes can later name other memory; in doubt, true */
+    uint64_t owner;      /* the owner's identity, in the rare handle that has it; else left 0 */
 };
 
 struct backend {
@@ -191,9 +192,16 @@ extern const struct backend backend_host;
 /* The process's GPU back end, chosen by IPCCACHE_BACKEND on first success and then fixed. NULL if
  * there is none (yet); sets no error. */
 const struct backend *backend_gpu(void);
+/* The same, with NO_BACKEND and the reason if there is none. */
+ipccache_status_t backend_need_gpu(const struct backend **backend);
+/* The same if it has been chosen already; never probes. */
+const struct backend *backend_chosen(void);
 /* The back end that `id` names, if this process can use it; else NO_BACKEND with the reason. */
 ipccache_status_t backend_get(unsigned id, const struct backend **backend);
 /* Entry `id` of the list of back ends, usable or not; NULL if this build has none. */
 const struct backend *backend_listed(unsigned id);
+/* Has `callback` run when the GPU back end is chosen. Set before any other call. */
+void backend_on_chosen(void (*callback)(void));
+void backend_after_fork(void);
 
 #endif

@@ -4,6 +4,7 @@
 #define IPCCACHE_BASE_ERROR_H
 
 #include <ipccache.h>
+#include <stdbool.h>
 
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
@@ -31,5 +32,7 @@ ipccache_status_t error_finish(const char *call, ipccache_status_t status);
 /* Never NULL. A caller that tries something and ignores its failure copies and restores this. */
 const struct error *error_last(void);
 void error_restore(const struct error *saved);
+/* While muted, the thread's failures are neither formatted nor kept. Does not nest. */
+void error_mute(bool muted);
 
 #endif

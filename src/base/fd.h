@@ -4,6 +4,7 @@
 #define IPCCACHE_BASE_FD_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 enum {
     FD_SPARE = 64
@@ -20,6 +21,8 @@ bool fd_register(int fd);
 void fd_close(int fd);
 /* How many more descriptors the library may have, counting no further than `wanted`. */
 int fd_room(int wanted);
+/* Whether a file may be this large. Past RLIMIT_FSIZE the kernel would kill the process. */
+bool fd_size_allowed(size_t size);
 
 void fd_before_fork(void);
 void fd_after_fork(bool child);

@@ -22,7 +22,6 @@ PRINTF_LIKE(2) void log_always(ipccache_log_level_t level, const char *format, .
             log_warn(__VA_ARGS__);                                                                 \
     } while (0)
 
-void log_set_level(int level);
 void log_set_callback(ipccache_log_fn callback, void *arg);
 /* Replaces each control character of the string with '?'. */
 void log_sanitize(char *text);

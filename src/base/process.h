@@ -15,6 +15,20 @@ static inline uint64_t process_id(void)
     return atomic_load_explicit(&process_identity, memory_order_relaxed);
 }
 
+/* Orders a store before a later load across processes. gcc warns that ThreadSanitizer cannot follow
+ * a fence, and it does not need to: no other thread of ours relies on this one. */
+static inline void process_fence(void)
+{
+#if defined(__SANITIZE_THREAD__) && !defined(__clang__) && __GNUC__ >= 11
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wtsan"
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+#pragma GCC diagnostic pop
+#else
+    atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
+
 void process_init(void);
 void process_random(void *bytes, size_t size);
 /* Starts a detached thread that blocks every signal. The name has at most 15 characters. */

@@ -1,0 +1,36 @@
+/* What the host back end offers beside the vtable: its allocator, and copies of plain memory. */
+#ifndef IPCCACHE_BACKEND_HOST_H
+#define IPCCACHE_BACKEND_HOST_H
+
+#include "backend/backend.h"
+
+#include <string.h>
+
+/* The first bytes of a host handle, which tell it from any vendor's. */
+#define HOST_HANDLE_MAGIC "ipcchost"
+
+static inline bool host_is_handle(const void *handle)
+{
+    return memcmp(handle, HOST_HANDLE_MAGIC, sizeof(HOST_HANDLE_MAGIC) - 1) == 0;
+}
+
+ipccache_status_t host_alloc(void **ptr, size_t size);
+/* Freeing has two steps, so that the allocation's exports can be ended after it has stopped being
+ * exportable and before its address can be used again. */
+ipccache_status_t host_withdraw(void *ptr, size_t *size);
+void host_unmap(void *ptr, size_t size);
+
+void host_before_fork(void);
+void host_after_fork(void);
+
+/* Describes a range that no back end claims. INVALID if it is not readable memory. */
+ipccache_status_t plain_describe(const void *ptr, size_t size, struct backend_memory *memory);
+void plain_share(const struct backend_memory *memory, struct backend_share *share);
+ipccache_status_t plain_open(const struct backend_request *request,
+                             struct backend_mapping *mapping);
+void plain_close(struct backend_mapping *mapping);
+/* Copies between local host memory and the owner's, `offset` bytes into what the owner exported. */
+ipccache_status_t plain_transfer(const struct backend_mapping *mapping, size_t offset, void *local,
+                                 size_t size, bool write);
+
+#endif

@@ -1,0 +1,117 @@
+/* The list of back ends, and the choice of the process's GPU back end among them. */
+#include "backend/backend.h"
+
+#include "base/error.h"
+#include "base/process.h"
+#include "base/settings.h"
+
+#include <pthread.h>
+
+#include "backend/vendors.h"
+
+#define DECLARE(id, name) extern const struct backend backend_##name;
+BACKEND_LIST(DECLARE)
+#define ENTRY(id, name) [id] = &backend_##name,
+static const struct backend *const list[BACKEND_COUNT] = {BACKEND_LIST(ENTRY)};
+
+/* Makes probes take turns. No library lock is held when it is taken. */
+static pthread_mutex_t probe_lock = PTHREAD_MUTEX_INITIALIZER;
+static const struct backend *_Atomic gpu;
+static void (*on_chosen)(void);
+
+const struct backend *backend_listed(unsigned id)
+{
+    return id < BACKEND_COUNT ? list[id] : NULL;
+}
+
+static bool is_allowed(const struct backend *backend)
+{
+    uint64_t wanted = settings_get(SETTING_BACKEND);
+    return wanted == SETTING_BACKEND_AUTO || wanted == backend->id;
+}
+
+static ipccache_status_t choose(const struct backend *backend)
+{
+    if (!process_enter_driver())
+        return process_exit_error();
+    ipccache_status_t status = IPCCACHE_SUCCESS;
+    pthread_mutex_lock(&probe_lock);
+    const struct backend *chosen = atomic_load(&gpu);
+    if (chosen && chosen != backend)
+        status = error_set(IPCCACHE_ERR_NO_BACKEND,
+                           "this needs the %s back end, but the process uses %s; "
+                           "IPCCACHE_BACKEND chooses",
+                           backend->name, chosen->name);
+    else if (!chosen && (status = backend->probe()) == IPCCACHE_SUCCESS) {
+        if (on_chosen)
+            on_chosen();
+        atomic_store(&gpu, backend);
+    }
+    pthread_mutex_unlock(&probe_lock);
+    process_leave_driver();
+    return status;
+}
+
+const struct backend *backend_chosen(void)
+{
+    return atomic_load_explicit(&gpu, memory_order_acquire);
+}
+
+const struct backend *backend_gpu(void)
+{
+    if (backend_chosen())
+        return backend_chosen();
+    error_mute(true);
+    for (unsigned id = 0; id < BACKEND_COUNT && !backend_chosen(); id++)
+        if (list[id] && list[id] != &backend_host && is_allowed(list[id]))
+            (void)choose(list[id]);
+    error_mute(false);
+    return backend_chosen();
+}
+
+ipccache_status_t backend_get(unsigned id, const struct backend **backend)
+{
+    const struct backend *wanted = backend_listed(id);
+    if (!wanted)
+        return error_set(IPCCACHE_ERR_NO_BACKEND, "this release has no back end number %u", id);
+    if (wanted != &backend_host && wanted != backend_chosen()) {
+        if (!is_allowed(wanted))
+            return error_set(IPCCACHE_ERR_NO_BACKEND,
+                             "this needs the %s back end, which IPCCACHE_BACKEND rules out",
+                             wanted->name);
+        ipccache_status_t status = choose(wanted);
+        if (status != IPCCACHE_SUCCESS)
+            return status;
+    }
+    *backend = wanted;
+    return IPCCACHE_SUCCESS;
+}
+
+ipccache_status_t backend_need_gpu(const struct backend **backend)
+{
+    *backend = backend_gpu();
+    if (*backend)
+        return IPCCACHE_SUCCESS;
+    uint64_t wanted = settings_get(SETTING_BACKEND);
+    if (wanted == IPCCACHE_BACKEND_HOST)
+        return error_set(IPCCACHE_ERR_NO_BACKEND, "this needs a GPU, but IPCCACHE_BACKEND is host");
+    if (wanted != SETTING_BACKEND_AUTO)
+        return backend_get((unsigned)wanted, backend);
+    return error_set(IPCCACHE_ERR_NO_BACKEND,
+                     "this needs a GPU runtime, and the program has started none; start it first "
+                     "(`ipccache info` shows which ones work here)");
+}
+
+void backend_on_chosen(void (*callback)(void))
+{
+    on_chosen = callback;
+}
+
+void backend_after_fork(void)
+{
+    pthread_mutex_init(&probe_lock, NULL);
+    atomic_store(&gpu, NULL);
+    for (unsigned id = 0; id < BACKEND_COUNT; id++)
+        if (list[id] && list[id]->after_fork)
+            list[id]->after_fork();
+}

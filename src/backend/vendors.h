@@ -1,0 +1,10 @@
+/* The back ends: X(id, name) stands for backend_NAME and backend_tools_NAME. */
+#ifndef IPCCACHE_BACKEND_VENDORS_H
+#define IPCCACHE_BACKEND_VENDORS_H
+
+// clang-format off
+#define BACKEND_LIST(X) \
+    X(IPCCACHE_BACKEND_HOST, host)
+// clang-format on
+
+#endif

@@ -1,0 +1,96 @@
+/* Formats log lines and hands them to stderr or the program's callback. */
+#include "base/log.h"
+
+#include "base/settings.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum {
+    LINE_SIZE = 1024
+};
+
+/* Guards the callback and is held while it runs. Comes last in the lock order. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static ipccache_log_fn log_callback;
+static void *log_arg;
+
+void log_sanitize(char *text)
+{
+    for (unsigned char *at = (unsigned char *)text; *at; at++) {
+        if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) /* C1 controls, in UTF-8 */
+            at[0] = at[1] = '?';
+        else if (*at < ' ' || *at == 0x7f)
+            *at = '?';
+    }
+}
+
+/* One write, so that the lines of many ranks do not mix. A closed pipe must not kill the program,
+ * so a SIGPIPE that the write raises is taken back. */
+static void write_stderr(ipccache_log_level_t level, const char *message)
+{
+    static const char *const names[] = {"", "error", "warning", "info", "debug"};
+    char line[LINE_SIZE + 48];
+    int length =
+        snprintf(line, sizeof(line), "ipccache[%d] %s: %s\n", (int)getpid(), names[level], message);
+    sigset_t pipe_signal;
+    sigset_t before;
+    sigemptyset(&pipe_signal);
+    sigaddset(&pipe_signal, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
+    if (write(STDERR_FILENO, line, (size_t)length) < 0 && errno == EPIPE &&
+        !sigismember(&before, SIGPIPE))
+        (void)sigtimedwait(&pipe_signal, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+__attribute__((format(printf, 2, 0))) static void emit(ipccache_log_level_t level,
+                                                       const char *format, va_list args)
+{
+    int saved_errno = errno;
+    char message[LINE_SIZE];
+    (void)vsnprintf(message, sizeof(message), format, args);
+    log_sanitize(message);
+    pthread_mutex_lock(&lock);
+    if (log_callback)
+        log_callback(level, message, log_arg);
+    else
+        write_stderr(level, message);
+    pthread_mutex_unlock(&lock);
+    errno = saved_errno;
+}
+
+void log_line(ipccache_log_level_t level, const char *format, ...)
+{
+    if ((uint64_t)level > settings_get(SETTING_LOG))
+        return;
+    va_list args;
+    va_start(args, format);
+    emit(level, format, args);
+    va_end(args);
+}
+
+void log_always(ipccache_log_level_t level, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    emit(level, format, args);
+    va_end(args);
+}
+
+void log_set_callback(ipccache_log_fn callback, void *arg)
+{
+    pthread_mutex_lock(&lock);
+    log_callback = callback;
+    log_arg = arg;
+    pthread_mutex_unlock(&lock);
+}
+
+void log_after_fork(void)
+{
+    pthread_mutex_init(&lock, NULL);
+}

@@ -1,0 +1,114 @@
+/* Identity, randomness, threads and the door that exit shuts on driver calls. */
+#include "base/process.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/hash.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+/* A close that waits for a kernel which never ends must not keep the program from exiting. */
+#define EXIT_PATIENCE (250 * CLOCK_MS)
+
+_Atomic uint64_t process_identity;
+atomic_bool process_exiting;
+static atomic_uint driver_calls;
+
+/* Where getrandom is filtered out: the kernel's 16 random bytes for this program, stirred with what
+ * tells a forked child from its parent and one call from the next. */
+static uint64_t stirred_random(void)
+{
+    static _Atomic uint64_t calls;
+    uint64_t state[5] = {atomic_fetch_add(&calls, 1), clock_now(), (uint64_t)getpid()};
+    const void *given = (const void *)getauxval(AT_RANDOM); // NOLINT(performance-no-int-to-ptr)
+    if (given)
+        memcpy(&state[3], given, 16);
+    return hash64(state, sizeof(state), 0);
+}
+
+void process_random(void *bytes, size_t size)
+{
+    if (getrandom(bytes, size, GRND_NONBLOCK) == (ssize_t)size)
+        return;
+    for (size_t i = 0; i < size; i++)
+        ((unsigned char *)bytes)[i] = (unsigned char)stirred_random();
+}
+
+void process_init(void)
+{
+    uint64_t identity = 0;
+    while (identity == 0)
+        process_random(&identity, sizeof(identity));
+    atomic_store(&process_identity, identity);
+}
+
+ipccache_status_t process_thread(const char *name, void *(*run)(void *), void *arg)
+{
+    /* The new thread inherits the mask, so there is no moment at which it could take a signal. */
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    int failure = pthread_create(&thread, NULL, run, arg);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (failure)
+        return error_system(failure, "cannot start the thread %s (see ulimit -u and pids.max)",
+                            name);
+    (void)pthread_setname_np(thread, name);
+    pthread_detach(thread);
+    return IPCCACHE_SUCCESS;
+}
+
+bool process_enter_driver(void)
+{
+    /* Sequentially consistent on both sides: either we see the exit, or the exit sees us. */
+    atomic_fetch_add(&driver_calls, 1);
+    if (!atomic_load(&process_exiting))
+        return true;
+    process_leave_driver();
+    return false;
+}
+
+void process_leave_driver(void)
+{
+    atomic_fetch_sub(&driver_calls, 1);
+}
+
+ipccache_status_t process_exit_error(void)
+{
+    return error_set(IPCCACHE_ERR_NO_BACKEND,
+                     "the process is exiting, and the vendor's runtime may be gone");
+}
+
+void process_begin_exit(void)
+{
+    atomic_store(&process_exiting, true);
+    uint64_t deadline = clock_after(EXIT_PATIENCE);
+    while (atomic_load(&driver_calls) != 0 && clock_pause(deadline))
+        continue;
+}
+
+void process_after_fork(void)
+{
+    atomic_store(&driver_calls, 0);
+    process_init();
+}
+
+void process_abandon(void *state, size_t size)
+{
+    static void *volatile abandoned;
+    void **copy = malloc(sizeof(*copy) + size);
+    if (copy) {
+        *copy = abandoned;
+        memcpy(copy + 1, state, size);
+        abandoned = copy;
+    }
+    memset(state, 0, size);
+}

@@ -1,0 +1,348 @@
+/* The table of settings, and where each value came from. */
+#include "base/settings.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/parse.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#define PREFIX "IPCCACHE_"
+enum {
+    PREFIX_LENGTH = sizeof(PREFIX) - 1,
+    NAME_SIZE = 48,
+    DEFAULT_MAX_MAP_COUNT = 65530
+};
+
+/* A kind of value: one of some words, a number, or with neither a path. */
+struct type {
+    const char *forms;
+    const struct parse_word *words;
+    const char *(*parse)(const char *text, uint64_t *value);
+    void (*print)(uint64_t value, char *text, size_t size);
+};
+
+// clang-format off
+static const struct type switch_type = {"y, yes, on, true, 1; n, no, off, false, 0",
+    .words = (const struct parse_word[]){{"y", 1}, {"yes", 1}, {"on", 1}, {"true", 1}, {"1", 1},
+        {"n", 0}, {"no", 0}, {"off", 0}, {"false", 0}, {"0", 0}, {NULL, 0}}};
+static const struct type backend_type = {"auto, cuda, hip, ze, host",
+    .words = (const struct parse_word[]){{"auto", SETTING_BACKEND_AUTO},
+        {"cuda", IPCCACHE_BACKEND_CUDA}, {"hip", IPCCACHE_BACKEND_HIP},
+        {"rocm", IPCCACHE_BACKEND_HIP}, {"ze", IPCCACHE_BACKEND_ZE},
+        {"level-zero", IPCCACHE_BACKEND_ZE}, {"level_zero", IPCCACHE_BACKEND_ZE},
+        {"host", IPCCACHE_BACKEND_HOST}, {NULL, 0}}};
+static const struct type close_type = {"background, manual",
+    .words = (const struct parse_word[]){{"background", SETTING_CLOSE_BACKGROUND},
+        {"manual", SETTING_CLOSE_MANUAL}, {NULL, 0}}};
+static const struct type log_type = {"off, error, warn, info, debug",
+    .words = (const struct parse_word[]){{"off", 0}, {"none", 0}, {"n", 0}, {"no", 0},
+        {"false", 0}, {"0", 0}, {"error", IPCCACHE_LOG_ERROR}, {"warn", IPCCACHE_LOG_WARN},
+        {"warning", IPCCACHE_LOG_WARN}, {"info", IPCCACHE_LOG_INFO},
+        {"debug", IPCCACHE_LOG_DEBUG}, {NULL, 0}}};
+static const struct type count_type = {"a whole number such as 1000, or inf",
+    .parse = parse_count, .print = parse_print_count};
+static const struct type bytes_type = {"a size such as 4096, 512M or 1.5 GiB, or inf",
+    .parse = parse_bytes, .print = parse_print_bytes};
+static const struct type time_type = {"a time such as 250ms, 2s or 1min; 0, or inf",
+    .parse = parse_time, .print = parse_print_time};
+static const struct type path_type = {.forms = "a directory's path"};
+
+static const struct row {
+    const char *name;
+    const struct type *type;
+    const char *default_text;
+    bool fixed; /* once sharing has begun */
+    const char *help;
+} table[SETTING_COUNT] = {
+    [SETTING_ENABLE] = {"ENABLE", &switch_type, "y", false,
+        "n: the last release closes the mapping, in its caller; concurrent users still share it"},
+    [SETTING_BACKEND] = {"BACKEND", &backend_type, "auto", true,
+        "The GPU runtime to use; auto takes the one the program has started. Host memory works "
+        "beside any"},
+    [SETTING_MAX_MAPPINGS] = {"MAX_MAPPINGS", &count_type, "half of vm.max_map_count", false,
+        "Idle mappings are evicted to stay within it; those in use may exceed it"},
+    [SETTING_MAX_BYTES] = {"MAX_BYTES", &bytes_type, "inf", false,
+        "The same limit in mapped bytes"},
+    [SETTING_IDLE_TIMEOUT] = {"IDLE_TIMEOUT", &time_type, "1s", false,
+        "Life of an idle untracked mapping"},
+    [SETTING_CLOSE] = {"CLOSE", &close_type, "background", false,
+        "manual: mappings close only inside the program's own calls"},
+    [SETTING_TRACK] = {"TRACK", &switch_type, "y", true,
+        "n: no socket and no files, so only self-contained GPU handles work; with CLOSE=manual, "
+        "no thread"},
+    [SETTING_DIR] = {"DIR", &path_type, "/dev/shm/ipccache-UID", true,
+        "Where processes find each other"},
+    [SETTING_TIMEOUT] = {"TIMEOUT", &time_type, "10s", false,
+        "Longest wait for an owner's answer, or for a close that is in the way"},
+    [SETTING_MIN_SIZE] = {"MIN_SIZE", &bytes_type, "0", false,
+        "ipccache_query advises against IPC below it"},
+    [SETTING_SHORT_COPY] = {"SHORT_COPY", &bytes_type, "4K", false,
+        "Largest copy done by the CPU through GDRCopy; 0 turns that off"},
+    [SETTING_LOG] = {"LOG", &log_type, "warn", false,
+        "What is logged; info adds every failed call, debug every open and close"},
+    [SETTING_STATS] = {"STATS", &switch_type, "n", false,
+        "y: one summary line at exit"},
+};
+// clang-format on
+
+enum origin {
+    FROM_DEFAULT,
+    FROM_CALL,
+    FROM_ENVIRONMENT
+};
+
+struct value {
+    uint64_t number;
+    char path[PATH_MAX];
+};
+
+static struct {
+    pthread_mutex_t lock; /* Guards every write, and `dir`. Only the log's lock comes after it. */
+    atomic_bool loaded;
+    bool frozen;
+    _Atomic uint64_t values[SETTING_COUNT];
+    enum origin origins[SETTING_COUNT];
+    char dir[PATH_MAX];
+} settings = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static uint64_t max_map_count(void)
+{
+    char text[32] = "";
+    char trimmed[sizeof(text)];
+    uint64_t count = DEFAULT_MAX_MAP_COUNT;
+    int fd = open("/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return count;
+    if (read(fd, text, sizeof(text) - 1) > 0 && parse_trim(text, trimmed, sizeof(trimmed)))
+        (void)parse_count(trimmed, &count);
+    close(fd);
+    return count;
+}
+
+/* Made absolute now, since the program may change its directory later. */
+static const char *parse_path(const char *text, char path[PATH_MAX])
+{
+    char start[PATH_MAX] = "";
+    const char *home = secure_getenv("HOME");
+    if (text[0] == '~' && (text[1] == '/' || !text[1]) && home) {
+        (void)snprintf(start, sizeof(start), "%s", home);
+        text++;
+    } else if (text[0] != '/') {
+        if (!getcwd(start, sizeof(start) - 1))
+            return "relative, and the current directory is gone";
+        strncat(start, "/", 2);
+    }
+    return snprintf(path, PATH_MAX, "%s%s", start, text) < PATH_MAX ? NULL : "too long";
+}
+
+static const char *parse_value(const struct type *type, const char *text, struct value *value)
+{
+    if (type->words)
+        return parse_choice(text, type->words, &value->number);
+    return type->parse ? type->parse(text, &value->number) : parse_path(text, value->path);
+}
+
+static void default_value(enum setting setting, struct value *value)
+{
+    if (setting == SETTING_MAX_MAPPINGS)
+        value->number = max_map_count() / 2;
+    else if (setting == SETTING_DIR)
+        (void)snprintf(value->path, PATH_MAX, "/dev/shm/ipccache-%u", (unsigned)geteuid());
+    else
+        (void)parse_value(table[setting].type, table[setting].default_text, value);
+}
+
+/* Gives what is wrong with the text, or NULL. Empty text stands for the default. */
+static const char *read_value(enum setting setting, const char *text, struct value *value,
+                              bool *empty)
+{
+    char trimmed[PATH_MAX];
+    value->number = 0;
+    if (!parse_trim(text, trimmed, sizeof(trimmed)))
+        return "too long";
+    *empty = !*trimmed;
+    if (!*empty)
+        return parse_value(table[setting].type, trimmed, value);
+    default_value(setting, value);
+    return NULL;
+}
+
+static void store(enum setting setting, const struct value *value, enum origin origin)
+{
+    atomic_store_explicit(&settings.values[setting], value->number, memory_order_relaxed);
+    settings.origins[setting] = origin;
+    if (setting == SETTING_DIR)
+        memcpy(settings.dir, value->path, strlen(value->path) + 1);
+}
+
+static enum setting nearest_setting(const char *name, unsigned *distance)
+{
+    enum setting nearest = 0;
+    *distance = UINT_MAX;
+    for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+        unsigned changes = parse_distance(name, table[setting].name);
+        if (changes < *distance) {
+            *distance = changes;
+            nearest = setting;
+        }
+    }
+    return nearest;
+}
+
+static bool has_prefix(const char *name)
+{
+    char start[PREFIX_LENGTH + 1] = "";
+    memcpy(start, name, strnlen(name, PREFIX_LENGTH));
+    return parse_distance(start, PREFIX) == 0;
+}
+
+static void warn_of_unknown_names(void)
+{
+    for (char **entry = environ; entry && *entry; entry++) {
+        if (!has_prefix(*entry))
+            continue;
+        char name[NAME_SIZE];
+        (void)snprintf(name, sizeof(name), "%.*s", (int)strcspn(*entry, "="), *entry);
+        unsigned distance;
+        const char *nearest = table[nearest_setting(name + PREFIX_LENGTH, &distance)].name;
+        if (strncmp(name, PREFIX, PREFIX_LENGTH) != 0 || strcmp(name + PREFIX_LENGTH, nearest) != 0)
+            log_warn("%s is not a setting; did you mean " PREFIX "%s?", name, nearest);
+    }
+}
+
+static void load(void)
+{
+    const char *texts[SETTING_COUNT];
+    const char *wrong[SETTING_COUNT];
+    for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+        char name[NAME_SIZE];
+        (void)snprintf(name, sizeof(name), PREFIX "%s", table[setting].name);
+        const char *text = texts[setting] = secure_getenv(name);
+        struct value value;
+        bool empty;
+        wrong[setting] = read_value(setting, text ? text : "", &value, &empty);
+        if (wrong[setting])
+            (void)read_value(setting, "", &value, &empty);
+        store(setting, &value, empty ? FROM_DEFAULT : FROM_ENVIRONMENT);
+    }
+    atomic_store_explicit(&settings.loaded, true, memory_order_release);
+
+    /* Only now, because the log asks for its level. */
+    for (enum setting setting = 0; setting < SETTING_COUNT; setting++)
+        if (wrong[setting])
+            log_warn(PREFIX "%s=\"%.80s\" is ignored (%s); it takes %s. Using the default, %s",
+                     table[setting].name, texts[setting], wrong[setting],
+                     table[setting].type->forms, table[setting].default_text);
+    if (!getauxval(AT_SECURE))
+        warn_of_unknown_names();
+}
+
+static void lock_loaded(void)
+{
+    pthread_mutex_lock(&settings.lock);
+    if (!atomic_load_explicit(&settings.loaded, memory_order_relaxed))
+        load();
+}
+
+uint64_t settings_get(enum setting setting)
+{
+    if (!atomic_load_explicit(&settings.loaded, memory_order_acquire)) {
+        lock_loaded();
+        pthread_mutex_unlock(&settings.lock);
+    }
+    return atomic_load_explicit(&settings.values[setting], memory_order_relaxed);
+}
+
+void settings_dir(char path[PATH_MAX])
+{
+    lock_loaded();
+    memcpy(path, settings.dir, strlen(settings.dir) + 1);
+    pthread_mutex_unlock(&settings.lock);
+}
+
+static bool differs(enum setting setting, const struct value *value)
+{
+    return setting == SETTING_DIR ? strcmp(value->path, settings.dir) != 0
+                                  : value->number != settings_get(setting);
+}
+
+ipccache_status_t settings_configure(const char *name, const char *text)
+{
+    char trimmed[NAME_SIZE];
+    if (!parse_trim(name, trimmed, sizeof(trimmed)))
+        return error_set(IPCCACHE_ERR_INVALID, "\"%.80s\" is too long for a setting's name", name);
+    unsigned distance;
+    enum setting setting =
+        nearest_setting(trimmed + (has_prefix(trimmed) ? PREFIX_LENGTH : 0), &distance);
+    const struct row *row = &table[setting];
+    if (distance != 0)
+        return error_set(IPCCACHE_ERR_INVALID, "%s is not a setting; did you mean %s?", trimmed,
+                         row->name);
+    struct value value;
+    bool empty;
+    const char *wrong = read_value(setting, text, &value, &empty);
+    if (wrong)
+        return error_set(IPCCACHE_ERR_INVALID, "%s=\"%.80s\" is refused (%s); it takes %s",
+                         row->name, text, wrong, row->type->forms);
+
+    lock_loaded();
+    bool overruled = settings.origins[setting] == FROM_ENVIRONMENT;
+    bool too_late = !overruled && row->fixed && settings.frozen && differs(setting, &value);
+    if (!overruled && !too_late)
+        store(setting, &value, empty ? FROM_DEFAULT : FROM_CALL);
+    pthread_mutex_unlock(&settings.lock);
+    if (too_late)
+        return error_set(IPCCACHE_ERR_INVALID,
+                         "%s cannot change after sharing has begun; set it before the first "
+                         "export, open or acquire",
+                         row->name);
+    return IPCCACHE_SUCCESS;
+}
+
+void settings_describe(enum setting setting, struct setting_info *info)
+{
+    static const char *const origins[] = {"default", "ipccache_configure", "environment"};
+    const struct row *row = &table[setting];
+    info->name = row->name;
+    info->default_text = row->default_text;
+    info->forms = row->type->forms;
+    info->help = row->help;
+
+    lock_loaded();
+    info->origin = origins[settings.origins[setting]];
+    uint64_t number = settings_get(setting);
+    const struct parse_word *word = row->type->words;
+    while (word && word->value != number)
+        word++;
+    if (row->type->print)
+        row->type->print(number, info->value, sizeof(info->value));
+    else
+        (void)snprintf(info->value, sizeof(info->value), "%s", word ? word->word : settings.dir);
+    pthread_mutex_unlock(&settings.lock);
+}
+
+void settings_freeze(void)
+{
+    lock_loaded();
+    settings.frozen = true;
+    pthread_mutex_unlock(&settings.lock);
+}
+
+void settings_before_fork(void)
+{
+    pthread_mutex_lock(&settings.lock);
+}
+
+void settings_after_fork(bool child)
+{
+    if (child)
+        settings.frozen = false;
+    pthread_mutex_unlock(&settings.lock);
+}
