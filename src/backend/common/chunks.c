@@ -1,0 +1,48 @@
+/* Mapping a run of VMM chunks side by side, for any vendor that has them. */
+#include "backend/common/chunks.h"
+
+#include "base/error.h"
+
+ipccache_status_t chunks_open(const struct chunks_driver *driver,
+                              const struct backend_request *request, struct backend_source *source,
+                              struct backend_mapping *mapping, enum backend_refusal *refusal)
+{
+    if (!source)
+        return error_set(IPCCACHE_ERR_UNREACHABLE,
+                         "VMM chunks come from their owner, which is out of reach; both processes "
+                         "need the same IPCCACHE_DIR, and IPCCACHE_TRACK=y");
+    char *base = NULL;
+    ipccache_status_t status = driver->reserve(request, &base, refusal);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+
+    size_t mapped = 0;
+    while (mapped < request->size) {
+        struct backend_part part;
+        status = source->next(source, &part);
+        if (status != IPCCACHE_SUCCESS)
+            goto release;
+        if (part.size == 0 || part.size > request->size - mapped) {
+            status = error_set(IPCCACHE_ERR_INVALID,
+                               "the owner's chunks do not add up to the descriptor's %zu bytes",
+                               request->size);
+            goto release;
+        }
+        status = driver->map(request, &part, base + mapped, refusal);
+        if (status != IPCCACHE_SUCCESS)
+            goto release;
+        mapped += part.size;
+    }
+    if (driver->finish) {
+        status = driver->finish(request, base, refusal);
+        if (status != IPCCACHE_SUCCESS)
+            goto release;
+    }
+    mapping->base = base;
+    mapping->size = request->size;
+    return IPCCACHE_SUCCESS;
+
+release:
+    driver->release(base, mapped, request->size);
+    return status;
+}

@@ -1,0 +1,119 @@
+/* CUDA contexts as places. A reset keeps a context's address and changes its id, so the id is the
+ * token. */
+#include "backend/cuda/internal.h"
+#include "base/error.h"
+#include "base/process.h"
+
+#include <stdatomic.h>
+
+static struct primary {
+    _Atomic(CUcontext) context; /* once it has been seen */
+    atomic_bool retained;       /* by us, for good: mappings must not go with the program's hold */
+} primaries[BACKEND_MAX_DEVICES];
+
+uint64_t cuda_token(CUcontext context)
+{
+    /* An id of 0 is not ruled out, and the token 0 means none. */
+    unsigned long long id;
+    return cuda.cuCtxGetId(context, &id) == CUDA_SUCCESS ? id + 1 : 0;
+}
+
+uint64_t cuda_current(void)
+{
+    return cuda_token(NULL);
+}
+
+bool cuda_place_lost(const struct backend_place *place)
+{
+    return cuda_token(place->context) != place->token;
+}
+
+/* Retaining also starts the context, or starts it again after a reset. */
+static CUresult retain_primary(int device, bool keep)
+{
+    struct primary *primary = &primaries[device];
+    struct cuda_scope scope;
+    CUcontext context;
+    (void)cuda_enter(&scope, NULL);
+    CUresult result = cuda.cuDevicePrimaryCtxRetain(&context, device);
+    if (result == CUDA_SUCCESS) {
+        atomic_store(&primary->context, context);
+        if (!keep || atomic_exchange(&primary->retained, true))
+            (void)cuda.cuDevicePrimaryCtxRelease(device);
+    }
+    cuda_leave(&scope);
+    return result;
+}
+
+static ipccache_status_t primary_place(int device, struct backend_place *place)
+{
+    struct primary *primary = &primaries[device];
+    uint64_t token =
+        atomic_load(&primary->retained) ? cuda_token(atomic_load(&primary->context)) : 0;
+    if (token == 0) {
+        CUresult result = retain_primary(device, true);
+        if (result != CUDA_SUCCESS)
+            return cuda_check(result, "cuDevicePrimaryCtxRetain");
+        token = cuda_token(atomic_load(&primary->context));
+    }
+    if (token == 0)
+        return cuda_check(CUDA_ERROR_CONTEXT_IS_DESTROYED, "cuCtxGetId");
+    *place = (struct backend_place){device, atomic_load(&primary->context), token};
+    return IPCCACHE_SUCCESS;
+}
+
+/* A context that has been reset no longer says which device it is for, so learn that in time. */
+static void learn_primary(int device)
+{
+    unsigned flags;
+    int active = 0;
+    if (!atomic_load(&primaries[device].context) &&
+        cuda.cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active)
+        (void)retain_primary(device, false);
+}
+
+static ipccache_status_t current_place(struct backend_place *place)
+{
+    CUcontext context = NULL;
+    CUresult result = cuda.cuCtxGetCurrent(&context);
+    if (result != CUDA_SUCCESS)
+        return cuda_check(result, "cuCtxGetCurrent");
+    if (!context)
+        return error_driver(IPCCACHE_ERR_NO_BACKEND, CUDA_ERROR_INVALID_CONTEXT,
+                            "the thread has no current context; call cudaSetDevice or "
+                            "cuCtxSetCurrent first, or name a device");
+
+    uint64_t token = cuda_token(context);
+    if (token == 0) {
+        /* After cudaDeviceReset the runtime's next call would start the context again. */
+        for (int device = 0; device < cuda_device_count(); device++)
+            if (atomic_load(&primaries[device].context) == context)
+                return primary_place(device, place);
+        return cuda_check(CUDA_ERROR_CONTEXT_IS_DESTROYED, "cuCtxGetId");
+    }
+    CUdevice device;
+    result = cuda.cuCtxGetDevice(&device);
+    if (result != CUDA_SUCCESS)
+        return cuda_check(result, "cuCtxGetDevice");
+    if (device >= cuda_device_count())
+        return error_set(IPCCACHE_ERR_UNSUPPORTED, "only the first %d devices can be used",
+                         BACKEND_MAX_DEVICES);
+    learn_primary(device);
+    *place = (struct backend_place){device, context, token};
+    return IPCCACHE_SUCCESS;
+}
+
+ipccache_status_t cuda_place(int device, struct backend_place *place)
+{
+    if (device == IPCCACHE_CURRENT_DEVICE)
+        return current_place(place);
+    if (device < 0 || device >= cuda_device_count())
+        return error_set(IPCCACHE_ERR_INVALID, "there is no CUDA device %d; this process sees %d",
+                         device, cuda_device_count());
+    return primary_place(device, place);
+}
+
+void cuda_context_after_fork(void)
+{
+    process_abandon(primaries, sizeof(primaries));
+}

@@ -1,0 +1,51 @@
+/* Calling the CUDA driver: its functions, its errors, and the thread state that a call needs. */
+#ifndef IPCCACHE_BACKEND_CUDA_DRIVER_H
+#define IPCCACHE_BACKEND_CUDA_DRIVER_H
+
+#include "backend/backend.h"
+#include "backend/cuda/symbols.h"
+#include "backend/cuda/types.h"
+
+/* Fixed once cuda_probe() has succeeded. A CUdevice is its ordinal. */
+struct cuda_driver {
+    CUDA_SYMBOLS(CUDA_POINTER)
+};
+extern struct cuda_driver cuda;
+
+ipccache_status_t cuda_probe(void);
+int cuda_device_count(void);
+ipccache_status_t cuda_device_uuid(int device, unsigned char uuid[BACKEND_UUID_SIZE]);
+
+/* SUCCESS; else sets the error, with the cause and remedy that the code usually has. */
+ipccache_status_t cuda_check(CUresult result, const char *call);
+/* The same for a step of opening a mapping: names the devices if it is they that do not fit, and
+ * says what might cure the failure. */
+ipccache_status_t cuda_check_open(CUresult result, const char *call,
+                                  const struct backend_request *request,
+                                  enum backend_refusal *refusal);
+/* The same for giving a device access to memory. */
+ipccache_status_t cuda_check_access(CUresult result, const char *call, int device);
+/* For a call whose failure nobody can be told of. */
+void cuda_log_failure(CUresult result, const char *call);
+const char *cuda_result_name(CUresult result);
+
+/* Between enter and leave the thread's calls cannot break a graph capture, and `context` is
+ * current unless it is NULL. If entering fails there is nothing to leave. */
+struct cuda_scope {
+    CUstreamCaptureMode mode;
+    bool pushed;
+};
+CUresult cuda_enter(struct cuda_scope *scope, CUcontext context);
+void cuda_leave(struct cuda_scope *scope);
+
+static inline CUdeviceptr cuda_address(const void *ptr)
+{
+    return (uintptr_t)ptr;
+}
+
+static inline char *cuda_pointer(CUdeviceptr address)
+{
+    return (char *)(uintptr_t)address;
+}
+
+#endif

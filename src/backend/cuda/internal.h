@@ -1,0 +1,90 @@
+/* What the files of the CUDA back end offer each other. A function that is named after an operation
+ * of struct backend keeps that operation's contract. */
+#ifndef IPCCACHE_BACKEND_CUDA_INTERNAL_H
+#define IPCCACHE_BACKEND_CUDA_INTERNAL_H
+
+#include "backend/cuda/driver.h"
+
+/* The operations that differ by kind of memory. They run inside a cuda_scope, which for open()
+ * has the context of the request and for the others has none. */
+struct cuda_kind {
+    ipccache_status_t (*share)(const struct backend_memory *parts, size_t count,
+                               struct backend_share *share);
+    ipccache_status_t (*share_part)(const struct backend_memory *memory, struct backend_part *part);
+    ipccache_status_t (*open)(const struct backend_request *request,
+                              struct backend_mapping *mapping, enum backend_refusal *refusal);
+    bool (*close)(const struct backend_place *place, struct backend_mapping *mapping,
+                  bool background);
+    ipccache_status_t (*peer_mapping)(const struct backend_place *place,
+                                      struct backend_mapping *mapping, int peer, bool enable);
+};
+
+/* context.c */
+uint64_t cuda_current(void);
+ipccache_status_t cuda_place(int device, struct backend_place *place);
+/* What current() gives while `context` is current; 0 if it is destroyed, or reset and unused. */
+uint64_t cuda_token(CUcontext context);
+bool cuda_place_lost(const struct backend_place *place);
+void cuda_context_after_fork(void);
+
+/* memory.c */
+struct cuda_memory {
+    struct backend_memory memory;
+    CUcontext context; /* NULL for VMM and pool memory, which belong to none */
+    CUmemoryPool pool;
+    uint64_t handle_types; /* CU_MEM_HANDLE_TYPE_* bits */
+};
+bool cuda_describe(const void *ptr, struct cuda_memory *found);
+/* STALE if the address no longer holds that allocation. */
+ipccache_status_t cuda_describe_again(const struct backend_memory *memory,
+                                      struct cuda_memory *found);
+bool cuda_query(const void *ptr, struct backend_memory *memory);
+uint64_t cuda_identify(const void *ptr);
+
+/* shareable.c: a VMM chunk or a pool as a part, in an fd or else a fabric handle */
+/* Exports *object through `exporter`, which has the driver's signature. */
+typedef CUresult cuda_export_fn(void *handle, const void *object, CUmemAllocationHandleType type);
+ipccache_status_t cuda_export_part(cuda_export_fn *exporter, const char *call, const void *object,
+                                   uint64_t handle_types, struct backend_part *part);
+/* The two arguments by which the driver imports a part. */
+void *cuda_part_handle(const struct backend_part *part);
+CUmemAllocationHandleType cuda_part_type(const struct backend_part *part);
+CUmemAccessDesc cuda_access(int device, bool enable);
+
+/* legacy.c */
+extern const struct cuda_kind cuda_legacy;
+ipccache_status_t cuda_inspect(const unsigned char *handle, struct backend_traits *traits);
+void cuda_closer_done(int device);
+void cuda_legacy_after_fork(void);
+
+/* vmm.c */
+extern const struct cuda_kind cuda_vmm;
+
+/* pool.c */
+extern const struct cuda_kind cuda_pool;
+void cuda_pool_forget(uint64_t owner);
+void cuda_pool_after_fork(void);
+
+/* peer.c */
+ipccache_status_t cuda_peer_devices(int device, int peer, bool enable);
+/* Lets `peer` use the legacy mappings of a place, until the pair is disabled. */
+ipccache_status_t cuda_peer_link(const struct backend_place *place, int peer);
+/* Counts the legacy mappings through which `device` itself reaches memory on `home`. */
+void cuda_peer_count(int device, int home, int change);
+void cuda_peer_after_fork(void);
+
+/* stream.c */
+ipccache_status_t cuda_copy(const struct backend_place *place, void *dst, const void *src,
+                            size_t size, void *stream);
+ipccache_status_t cuda_stream_wait(const struct backend_place *place, void *stream);
+ipccache_status_t cuda_stream_mark(const struct backend_place *place, void *stream, void **mark);
+bool cuda_mark_reached(void *mark);
+
+/* gdr.c */
+bool cuda_short_copy(void *dst, const void *src, size_t size);
+bool cuda_short_copy_sweep(void);
+/* Before a mapping is closed, since a pin would keep its memory. */
+void cuda_gdr_unpin(const struct backend_mapping *mapping);
+void cuda_gdr_after_fork(void);
+
+#endif

@@ -1,0 +1,215 @@
+/* cuMemAlloc memory, shared by the driver's 64-byte handles.
+ *
+ * A close waits for all work in the mapping's context. If that context is current it also blocks
+ * every other thread's launches meanwhile, which can hang a program for good. With another context
+ * of the device current it blocks nobody, so background closes get a helper context. */
+#include "backend/cuda/internal.h"
+#include "base/log.h"
+#include "base/process.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+enum {
+    STATE_ID,  /* the import's buffer id: while it stands, the mapping has not been lost */
+    STATE_HOME /* the device that the memory is on */
+};
+
+static struct device {
+    _Atomic(CUcontext) helper; /* taken out by the thread that is using it */
+    _Atomic(CUcontext) first_context;
+    atomic_bool several_contexts; /* whether more than one has opened handles */
+} devices[BACKEND_MAX_DEVICES];
+
+/* ---- Getting and opening ---- */
+
+static ipccache_status_t legacy_share(const struct backend_memory *parts, size_t count,
+                                      struct backend_share *share)
+{
+    (void)count;
+    struct cuda_memory found;
+    ipccache_status_t status = cuda_describe_again(parts, &found);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    struct cuda_scope scope;
+    status = cuda_check(cuda_enter(&scope, found.context), "cuCtxPushCurrent");
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    CUipcMemHandle handle;
+    CUresult result = cuda.cuIpcGetMemHandle(&handle, cuda_address(parts->base));
+    cuda_leave(&scope);
+    if (result != CUDA_SUCCESS)
+        return cuda_check(result, "cuIpcGetMemHandle");
+    memcpy(share->handle, &handle, sizeof(handle));
+    share->handle_size = sizeof(handle);
+    share->self_contained = true;
+    return IPCCACHE_SUCCESS;
+}
+
+ipccache_status_t cuda_inspect(const unsigned char *handle, struct backend_traits *traits)
+{
+    static const unsigned char zeros[IPCCACHE_HANDLE_SIZE];
+    if (memcmp(handle, zeros, sizeof(zeros)) == 0)
+        return error_set(IPCCACHE_ERR_INVALID, "the handle is all zeros");
+    /* Equal bytes do come back for a small allocation, but then they name the same memory. */
+    *traits = (struct backend_traits){.self_contained = true, .may_repeat = false};
+    return IPCCACHE_SUCCESS;
+}
+
+static void note_context(const struct backend_place *place)
+{
+    struct device *device = &devices[place->device];
+    CUcontext first = NULL;
+    if (!atomic_compare_exchange_strong(&device->first_context, &first, place->context) &&
+        first != place->context)
+        atomic_store(&device->several_contexts, true);
+}
+
+static ipccache_status_t explain_refusal(CUresult result, const struct backend_request *request,
+                                         enum backend_refusal *refusal)
+{
+    ipccache_status_t status = cuda_check_open(result, "cuIpcOpenMemHandle", request, refusal);
+    if (status == IPCCACHE_ERR_ACCESS)
+        return status;
+    if (result == CUDA_ERROR_INVALID_CONTEXT)
+        return error_driver(IPCCACHE_ERR_INVALID, (int)result,
+                            "cuIpcOpenMemHandle gave %s, as it does for this process's own "
+                            "memory; take the handle with ipc_handle_get, which allows that",
+                            cuda_result_name(result));
+    if (result != CUDA_ERROR_INVALID_HANDLE)
+        return status;
+    /* One code stands for a dead owner and for a second context, which we may have caused. */
+    if (!atomic_load(&devices[request->place->device].several_contexts))
+        return error_driver(IPCCACHE_ERR_UNREACHABLE, (int)result,
+                            "cuIpcOpenMemHandle gave %s: the owner has exited or is on another "
+                            "node, or the program has its memory open in another context",
+                            cuda_result_name(result));
+    *refusal = BACKEND_REFUSED_OWNER;
+    return error_driver(IPCCACHE_ERR_BUSY, (int)result,
+                        "cuIpcOpenMemHandle gave %s: only one context of device %d can map an "
+                        "owner's memory, so release what the other holds (or the owner has exited)",
+                        cuda_result_name(result), request->place->device);
+}
+
+static ipccache_status_t legacy_open(const struct backend_request *request,
+                                     struct backend_mapping *mapping, enum backend_refusal *refusal)
+{
+    CUipcMemHandle handle;
+    if (request->handle_size != sizeof(handle))
+        return error_set(IPCCACHE_ERR_INVALID, "a CUDA handle has %zu bytes, not %zu",
+                         sizeof(handle), request->handle_size);
+    memcpy(&handle, request->handle, sizeof(handle));
+    note_context(request->place);
+    CUdeviceptr address;
+    CUresult result = cuda.cuIpcOpenMemHandle(&address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    if (result != CUDA_SUCCESS)
+        return explain_refusal(result, request, refusal);
+
+    struct cuda_memory found;
+    if (!cuda_describe(cuda_pointer(address), &found)) {
+        cuda_log_failure(cuda.cuIpcCloseMemHandle(address), "cuIpcCloseMemHandle");
+        return error_set(IPCCACHE_ERR_DRIVER,
+                         "the driver does not know the mapping that it has just made; the context "
+                         "may have been reset meanwhile");
+    }
+    mapping->base = cuda_pointer(address);
+    mapping->size = found.memory.size;
+    mapping->close_waits = true;
+    mapping->state[STATE_ID] = found.memory.id;
+    mapping->state[STATE_HOME] = (uint64_t)found.memory.device;
+    cuda_peer_count(request->place->device, found.memory.device, 1);
+    return IPCCACHE_SUCCESS;
+}
+
+/* ---- The helper context ---- */
+
+/* NULL if the device has no room for one. */
+static CUcontext helper_take(int device)
+{
+    CUcontext helper = atomic_exchange(&devices[device].helper, NULL);
+    if (helper)
+        return helper;
+    CUresult result = cuda.cuCtxCreate(&helper, 0, device);
+    if (result != CUDA_SUCCESS) {
+        log_warn_once("device %d cannot have a helper context (cuCtxCreate gave %s), so closing a "
+                      "mapping may hold up launches as cudaFree does; IPCCACHE_CLOSE=manual keeps "
+                      "closes inside the program's own calls",
+                      device, cuda_result_name(result));
+        return NULL;
+    }
+    /* It runs no kernel, and without these it needs half the memory. */
+    (void)cuda.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 0);
+    (void)cuda.cuCtxSetLimit(CU_LIMIT_PRINTF_FIFO_SIZE, 0);
+    (void)cuda.cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, 0);
+    CUcontext popped;
+    (void)cuda.cuCtxPopCurrent(&popped);
+    return helper;
+}
+
+/* Keeps `helper`, which may be NULL, in place of any other. */
+static void helper_put(int device, CUcontext helper)
+{
+    CUcontext other = atomic_exchange(&devices[device].helper, helper);
+    if (other)
+        cuda_log_failure(cuda.cuCtxDestroy(other), "cuCtxDestroy");
+}
+
+void cuda_closer_done(int device)
+{
+    struct cuda_scope scope;
+    (void)cuda_enter(&scope, NULL);
+    helper_put(device, NULL);
+    cuda_leave(&scope);
+}
+
+/* ---- Closing ---- */
+
+static bool is_mapped(const struct backend_mapping *mapping)
+{
+    return cuda_identify(mapping->base) == mapping->state[STATE_ID];
+}
+
+/* A lost mapping's address may be another's by now, so it must not be closed. */
+static bool close_from(CUcontext context, const struct backend_mapping *mapping)
+{
+    if (!is_mapped(mapping))
+        return false;
+    struct cuda_scope scope;
+    CUresult result = cuda_enter(&scope, context);
+    if (result == CUDA_SUCCESS) {
+        result = cuda.cuIpcCloseMemHandle(cuda_address(mapping->base));
+        cuda_leave(&scope);
+    }
+    cuda_log_failure(result, "cuIpcCloseMemHandle");
+    return true;
+}
+
+static bool legacy_close(const struct backend_place *place, struct backend_mapping *mapping,
+                         bool background)
+{
+    CUcontext helper = background && is_mapped(mapping) ? helper_take(place->device) : NULL;
+    bool closed = close_from(helper ? helper : place->context, mapping);
+    if (helper)
+        helper_put(place->device, helper);
+    cuda_peer_count(place->device, (int)mapping->state[STATE_HOME], -1);
+    return closed;
+}
+
+/* The driver grants access between whole contexts, so it ends only when the pair is disabled. */
+static ipccache_status_t legacy_peer(const struct backend_place *place,
+                                     struct backend_mapping *mapping, int peer, bool enable)
+{
+    return enable && is_mapped(mapping) ? cuda_peer_link(place, peer) : IPCCACHE_SUCCESS;
+}
+
+void cuda_legacy_after_fork(void)
+{
+    process_abandon(devices, sizeof(devices));
+}
+
+const struct cuda_kind cuda_legacy = {
+    .share = legacy_share,
+    .open = legacy_open,
+    .close = legacy_close,
+    .peer_mapping = legacy_peer,
+};

@@ -1,0 +1,129 @@
+/* What kind of CUDA memory an address holds. No query here needs a current context. */
+#include "backend/cuda/internal.h"
+#include "base/error.h"
+
+struct attributes {
+    CUcontext context;
+    CUmemoryPool pool;
+    unsigned long long id;
+    uint64_t handle_types;
+    CUdeviceptr range_start, mapping_start;
+    size_t range_size, mapping_size;
+    unsigned memory_type, managed, legacy_capable;
+    int device;
+};
+
+static bool get_attributes(const void *ptr, struct attributes *all)
+{
+    /* Not const, since the driver's parameter is not. */
+    static CUpointer_attribute names[] = {
+        CU_POINTER_ATTRIBUTE_CONTEXT,
+        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+        CU_POINTER_ATTRIBUTE_BUFFER_ID,
+        CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+        CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+    };
+    void *values[] = {
+        &all->context,      &all->pool,           &all->id,
+        &all->handle_types, &all->range_start,    &all->mapping_start,
+        &all->range_size,   &all->mapping_size,   &all->memory_type,
+        &all->managed,      &all->legacy_capable, &all->device,
+    };
+    _Static_assert(sizeof(names) / sizeof(*names) == sizeof(values) / sizeof(*values),
+                   "a value for each attribute");
+    *all = (struct attributes){0};
+    return cuda.cuPointerGetAttributes(sizeof(names) / sizeof(*names), names, values,
+                                       cuda_address(ptr)) == CUDA_SUCCESS &&
+           all->id != 0;
+}
+
+static ipccache_kind_t kind_of(const struct attributes *all)
+{
+    if (all->managed)
+        return IPCCACHE_KIND_MANAGED;
+    /* VMM and pools can also hand out host memory; with a handle type it is shared like theirs. */
+    if (all->memory_type != CU_MEMORYTYPE_DEVICE && all->handle_types == 0)
+        return IPCCACHE_KIND_PLAIN;
+    if (all->pool)
+        return IPCCACHE_KIND_POOL;
+    return all->context ? IPCCACHE_KIND_DEVICE : IPCCACHE_KIND_VMM;
+}
+
+/* The driver describes an import just as it does memory that was made unshareable. */
+#define IF_IMPORTED "; if it was mapped from another process, pass on that process's descriptor"
+
+static const char *remedy_for(ipccache_kind_t kind, const struct attributes *all)
+{
+    bool exportable = (all->handle_types &
+                       (CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR | CU_MEM_HANDLE_TYPE_FABRIC)) != 0;
+    if (kind == IPCCACHE_KIND_MANAGED)
+        return "managed memory cannot be shared; allocate it with cudaMalloc or cuMemAlloc";
+    if (kind == IPCCACHE_KIND_POOL && !exportable)
+        return "this memory's pool, like the default pool, has no handle type; allocate it with "
+               "cudaMallocFromPoolAsync from a pool created with handleTypes = "
+               "cudaMemHandleTypePosixFileDescriptor, or with cudaMalloc" IF_IMPORTED;
+    if (kind == IPCCACHE_KIND_VMM && !exportable)
+        return "this VMM memory has no handle type; call cuMemCreate with requestedHandleTypes = "
+               "CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR" IF_IMPORTED;
+    if (kind == IPCCACHE_KIND_DEVICE && !all->legacy_capable)
+        return "the driver has no IPC handle for this memory; allocate it with cudaMalloc or "
+               "cuMemAlloc" IF_IMPORTED;
+    return NULL;
+}
+
+bool cuda_describe(const void *ptr, struct cuda_memory *found)
+{
+    struct attributes all;
+    if (!get_attributes(ptr, &all))
+        return false;
+    ipccache_kind_t kind = kind_of(&all);
+    if (kind == IPCCACHE_KIND_PLAIN)
+        return false;
+    /* For VMM the range is the whole reservation; for the others the mapping is a whole block. */
+    bool chunk = kind == IPCCACHE_KIND_VMM;
+    *found = (struct cuda_memory){
+        .memory = {.base = cuda_pointer(chunk ? all.mapping_start : all.range_start),
+                   .size = chunk ? all.mapping_size : all.range_size,
+                   .id = all.id,
+                   .remedy = remedy_for(kind, &all),
+                   .device = all.device > 0 ? all.device : 0,
+                   .kind = kind},
+        .context = all.context,
+        .pool = all.pool,
+        .handle_types = all.handle_types,
+    };
+    return true;
+}
+
+ipccache_status_t cuda_describe_again(const struct backend_memory *memory,
+                                      struct cuda_memory *found)
+{
+    if (cuda_describe(memory->base, found) && found->memory.id == memory->id)
+        return IPCCACHE_SUCCESS;
+    (void)error_set(IPCCACHE_ERR_STALE, "the memory at %p has been freed", (void *)memory->base);
+    return IPCCACHE_ERR_STALE;
+}
+
+bool cuda_query(const void *ptr, struct backend_memory *memory)
+{
+    struct cuda_memory found;
+    if (!cuda_describe(ptr, &found))
+        return false;
+    *memory = found.memory;
+    return true;
+}
+
+uint64_t cuda_identify(const void *ptr)
+{
+    unsigned long long id;
+    CUresult result =
+        cuda.cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, cuda_address(ptr));
+    return result == CUDA_SUCCESS ? id : 0;
+}

@@ -1,0 +1,105 @@
+/* Peer access to legacy mappings, which CUDA grants from one whole context to another. That is the
+ * program's state as much as ours, so it is turned on only when a mapping needs it, and turned off
+ * only if it was we who turned it on. */
+#include "backend/cuda/internal.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/process.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+/* Access that we turned on. */
+struct link {
+    struct backend_place from, to;
+    struct link *next;
+};
+
+static struct {
+    pthread_mutex_t lock; /* guards the links, and is held while one is turned on or off */
+    struct link *links;
+    atomic_int crossings[BACKEND_MAX_DEVICES][BACKEND_MAX_DEVICES]; /* see cuda_peer_count() */
+} peers = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+void cuda_peer_count(int device, int home, int change)
+{
+    if (device != home && home < BACKEND_MAX_DEVICES)
+        atomic_fetch_add(&peers.crossings[device][home], change);
+}
+
+static CUresult turn(const struct link *link, bool on)
+{
+    struct cuda_scope scope;
+    CUresult result = cuda_enter(&scope, link->from.context);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = on ? cuda.cuCtxEnablePeerAccess(link->to.context, 0)
+                : cuda.cuCtxDisablePeerAccess(link->to.context);
+    cuda_leave(&scope);
+    return result;
+}
+
+ipccache_status_t cuda_peer_link(const struct backend_place *place, int peer)
+{
+    struct backend_place from;
+    ipccache_status_t status = cuda_place(peer, &from);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    struct link *link = malloc(sizeof(*link));
+    if (!link)
+        return error_no_memory();
+    *link = (struct link){.from = from, .to = *place};
+
+    pthread_mutex_lock(&peers.lock);
+    CUresult result = turn(link, true);
+    if (result == CUDA_SUCCESS)
+        LL_PREPEND(peers.links, link);
+    else
+        free(link);
+    pthread_mutex_unlock(&peers.lock);
+    if (result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+        return IPCCACHE_SUCCESS;
+    return cuda_check_access(result, "cuCtxEnablePeerAccess", peer);
+}
+
+static void unlink_pair(int device, int peer)
+{
+    /* Mappings that the peer acquired itself rest on the same access, and must keep working. */
+    if (atomic_load(&peers.crossings[peer][device]) > 0)
+        return;
+    pthread_mutex_lock(&peers.lock);
+    for (struct link **at = &peers.links; *at;) {
+        struct link *link = *at;
+        if (link->from.device != peer || link->to.device != device) {
+            at = &link->next;
+            continue;
+        }
+        /* It fails if the program has turned it off already, which is as good. */
+        if (!cuda_place_lost(&link->from) && !cuda_place_lost(&link->to))
+            (void)turn(link, false);
+        *at = link->next;
+        free(link);
+    }
+    pthread_mutex_unlock(&peers.lock);
+}
+
+ipccache_status_t cuda_peer_devices(int device, int peer, bool enable)
+{
+    if (!enable) {
+        unlink_pair(device, peer);
+        return IPCCACHE_SUCCESS;
+    }
+    int path = 0;
+    CUresult result = cuda.cuDeviceCanAccessPeer(&path, peer, device);
+    if (result != CUDA_SUCCESS || path)
+        return cuda_check(result, "cuDeviceCanAccessPeer");
+    return error_set(IPCCACHE_ERR_ACCESS,
+                     "device %d has no path to device %d; nvidia-smi topo -p2p r shows which "
+                     "devices have one",
+                     peer, device);
+}
+
+void cuda_peer_after_fork(void)
+{
+    process_abandon(&peers, sizeof(peers));
+}

@@ -1,0 +1,200 @@
+/* Stream-ordered memory, from pools that were created with a handle type. Like VMM memory it
+ * belongs to no context, and no call here waits for the GPU. */
+#include "backend/common/pools.h"
+#include "backend/cuda/internal.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/hash.h"
+#include "base/process.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A share's handle. */
+struct pool_handle {
+    uint64_t serial; /* which of the owner's pools */
+    CUmemPoolPtrExportData pointer;
+};
+
+/* ---- The owner's side ---- */
+
+struct known_pool {
+    CUmemoryPool pool;
+    uint64_t serial;
+    struct known_pool *next;
+};
+
+static struct {
+    pthread_mutex_t lock; /* guards the rest, and makes export_pointer() one step */
+    struct known_pool *pools;
+    uint64_t last_serial;
+} owned = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static CUresult export_pool(void *handle, const void *object, CUmemAllocationHandleType type)
+{
+    const CUmemoryPool *pool = object;
+    return cuda.cuMemPoolExportToShareableHandle(handle, *pool, type, 0);
+}
+
+static ipccache_status_t pool_part(const struct cuda_memory *found, struct backend_part *part)
+{
+    part->size = found->memory.size;
+    return cuda_export_part(export_pool, "cuMemPoolExportToShareableHandle", &found->pool,
+                            found->handle_types, part);
+}
+
+/* The driver exports no pointer before its pool has been exported. That also tells a new pool from
+ * a destroyed one that had the same address, which holders may still have imported. */
+static ipccache_status_t export_pointer(const struct cuda_memory *found, struct pool_handle *handle)
+{
+    struct known_pool *known;
+    LL_SEARCH_SCALAR(owned.pools, known, pool, found->pool);
+    if (!known) {
+        known = calloc(1, sizeof(*known));
+        if (!known)
+            return error_no_memory();
+        known->pool = found->pool;
+        known->serial = ++owned.last_serial;
+        LL_PREPEND(owned.pools, known);
+    }
+    CUdeviceptr base = cuda_address(found->memory.base);
+    CUresult result = cuda.cuMemPoolExportPointer(&handle->pointer, base);
+    if (result == CUDA_ERROR_INVALID_VALUE) {
+        struct backend_part part;
+        ipccache_status_t status = pool_part(found, &part);
+        if (status != IPCCACHE_SUCCESS)
+            return status;
+        known->serial = ++owned.last_serial;
+        result = cuda.cuMemPoolExportPointer(&handle->pointer, base);
+        fd_close(part.fd);
+    }
+    handle->serial = known->serial;
+    return cuda_check(result, "cuMemPoolExportPointer");
+}
+
+static ipccache_status_t pool_share(const struct backend_memory *parts, size_t count,
+                                    struct backend_share *share)
+{
+    (void)count;
+    struct cuda_memory found;
+    ipccache_status_t status = cuda_describe_again(parts, &found);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    struct pool_handle handle = {0}; /* The driver leaves its last bytes unwritten. */
+    pthread_mutex_lock(&owned.lock);
+    status = export_pointer(&found, &handle);
+    pthread_mutex_unlock(&owned.lock);
+    memcpy(share->handle, &handle, sizeof(handle));
+    share->handle_size = sizeof(handle);
+    return status;
+}
+
+static ipccache_status_t pool_share_part(const struct backend_memory *memory,
+                                         struct backend_part *part)
+{
+    struct cuda_memory found;
+    ipccache_status_t status = cuda_describe_again(memory, &found);
+    return status == IPCCACHE_SUCCESS ? pool_part(&found, part) : status;
+}
+
+/* ---- The holder's side ---- */
+
+static ipccache_status_t import_pool(const struct backend_request *request,
+                                     const struct backend_part *part, void **pool,
+                                     enum backend_refusal *refusal)
+{
+    CUmemoryPool imported = NULL;
+    CUresult result = cuda.cuMemPoolImportFromShareableHandle(&imported, cuda_part_handle(part),
+                                                              cuda_part_type(part), 0);
+    *pool = imported;
+    return cuda_check_open(result, "cuMemPoolImportFromShareableHandle", request, refusal);
+}
+
+static ipccache_status_t import_pointer(const struct backend_request *request, void *pool,
+                                        struct pools_pointer *pointer,
+                                        enum backend_refusal *refusal)
+{
+    struct pool_handle handle;
+    memcpy(&handle, request->handle, sizeof(handle));
+    CUdeviceptr address;
+    CUresult result = cuda.cuMemPoolImportPointer(&address, pool, &handle.pointer);
+    if (result != CUDA_SUCCESS)
+        return cuda_check_open(result, "cuMemPoolImportPointer", request, refusal);
+    *pointer = (struct pools_pointer){cuda_pointer(address), request->size, -1};
+    struct cuda_memory found;
+    if (cuda_describe(pointer->base, &found)) {
+        pointer->size = found.memory.size;
+        pointer->home = found.memory.device;
+    }
+    return IPCCACHE_SUCCESS;
+}
+
+static ipccache_status_t set_access(void *pool, int device, bool enable)
+{
+    CUmemAccessDesc access = cuda_access(device, enable);
+    return cuda_check_access(cuda.cuMemPoolSetAccess(pool, &access, 1), "cuMemPoolSetAccess",
+                             device);
+}
+
+static void free_pointer(char *base)
+{
+    cuda_log_failure(cuda.cuMemFree(cuda_address(base)), "cuMemFree");
+}
+
+static void destroy_pool(void *pool)
+{
+    cuda_log_failure(cuda.cuMemPoolDestroy(pool), "cuMemPoolDestroy");
+}
+
+static const struct pools_driver driver = {import_pool, import_pointer, set_access, free_pointer,
+                                           destroy_pool};
+
+static ipccache_status_t pool_open(const struct backend_request *request,
+                                   struct backend_mapping *mapping, enum backend_refusal *refusal)
+{
+    struct pool_handle handle;
+    if (request->handle_size != sizeof(handle))
+        return error_set(IPCCACHE_ERR_INVALID, "a CUDA pool handle has %zu bytes, not %zu",
+                         sizeof(handle), request->handle_size);
+    memcpy(&handle, request->handle, sizeof(handle));
+    return pools_open(&driver, request, handle.serial, mapping, refusal);
+}
+
+static bool pool_close(const struct backend_place *place, struct backend_mapping *mapping,
+                       bool background)
+{
+    (void)place;
+    (void)background;
+    pools_close(&driver, mapping);
+    return true;
+}
+
+static ipccache_status_t pool_peer(const struct backend_place *place,
+                                   struct backend_mapping *mapping, int peer, bool enable)
+{
+    (void)place;
+    return pools_set_access(&driver, mapping, peer, enable);
+}
+
+void cuda_pool_forget(uint64_t owner)
+{
+    struct cuda_scope scope;
+    (void)cuda_enter(&scope, NULL);
+    pools_forget(&driver, owner);
+    cuda_leave(&scope);
+}
+
+void cuda_pool_after_fork(void)
+{
+    process_abandon(&owned, sizeof(owned));
+    pools_after_fork();
+}
+
+const struct cuda_kind cuda_pool = {
+    .share = pool_share,
+    .share_part = pool_share_part,
+    .open = pool_open,
+    .close = pool_close,
+    .peer_mapping = pool_peer,
+};

@@ -1,0 +1,140 @@
+/* Copies, waits and marks on the program's CUDA streams. */
+#include "backend/common/marks.h"
+#include "backend/cuda/internal.h"
+#include "base/error.h"
+
+/* ---- Using a stream ---- */
+
+/* The default streams are small numbers, and mean those of the current context. */
+static bool needs_context(CUstream stream)
+{
+    CUcontext current = NULL;
+    return (uintptr_t)stream <= (uintptr_t)CU_STREAM_PER_THREAD &&
+           (cuda.cuCtxGetCurrent(&current) != CUDA_SUCCESS || !current);
+}
+
+/* On success the caller leaves the scope. */
+static ipccache_status_t enter_stream(struct cuda_scope *scope, const struct backend_place *place,
+                                      CUstream stream)
+{
+    CUresult result = cuda_enter(scope, place && needs_context(stream) ? place->context : NULL);
+    if (result != CUDA_SUCCESS)
+        return cuda_check(result, "cuCtxPushCurrent");
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    result = cuda.cuStreamIsCapturing(stream, &capture);
+    if (result == CUDA_SUCCESS && capture == CU_STREAM_CAPTURE_STATUS_NONE)
+        return IPCCACHE_SUCCESS;
+    cuda_leave(scope);
+    /* IMPLICIT: work on the default stream would wait for a stream that is being captured. */
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        return cuda_check(result, "cuStreamIsCapturing");
+    return error_driver(IPCCACHE_ERR_UNSUPPORTED, (int)result,
+                        "the stream is being captured, and a graph's replays would outlive the "
+                        "mapping; acquire the memory, and hold the ref for as long as the graph");
+}
+
+/* A place for a copy that has none: the device of one of its ends. */
+static const struct backend_place *place_of(const void *dst, const void *src,
+                                            struct backend_place *place)
+{
+    struct backend_memory memory;
+    if (!cuda_query(dst, &memory) && !cuda_query(src, &memory))
+        return NULL;
+    return cuda_place(memory.device, place) == IPCCACHE_SUCCESS ? place : NULL;
+}
+
+ipccache_status_t cuda_copy(const struct backend_place *place, void *dst, const void *src,
+                            size_t size, void *stream)
+{
+    /* Unlike the default stream, the thread's own neither waits for the program's other streams
+     * nor breaks their captures. */
+    bool sync = stream == IPCCACHE_SYNC;
+    CUstream chosen = sync ? CU_STREAM_PER_THREAD : stream;
+    struct backend_place found;
+    if (!place && needs_context(chosen))
+        place = place_of(dst, src, &found);
+
+    struct cuda_scope scope;
+    ipccache_status_t status = enter_stream(&scope, place, chosen);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    status = cuda_check(cuda.cuMemcpyAsync(cuda_address(dst), cuda_address(src), size, chosen),
+                        "cuMemcpyAsync");
+    if (sync && status == IPCCACHE_SUCCESS)
+        status = cuda_check(cuda.cuStreamSynchronize(chosen), "cuStreamSynchronize");
+    cuda_leave(&scope);
+    return status;
+}
+
+ipccache_status_t cuda_stream_wait(const struct backend_place *place, void *stream)
+{
+    /* With no context anywhere there is no default stream, and so no work on it. */
+    if (!place && needs_context(stream))
+        return IPCCACHE_SUCCESS;
+    struct cuda_scope scope;
+    ipccache_status_t status = enter_stream(&scope, place, stream);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    status = cuda_check(cuda.cuStreamSynchronize(stream), "cuStreamSynchronize");
+    cuda_leave(&scope);
+    return status;
+}
+
+/* ---- Marks ---- */
+
+static ipccache_status_t event_create(const struct backend_place *home, void **event)
+{
+    struct cuda_scope scope;
+    CUresult result = cuda_enter(&scope, home->context);
+    if (result != CUDA_SUCCESS)
+        return cuda_check(result, "cuCtxPushCurrent");
+    CUevent created = NULL;
+    result = cuda.cuEventCreate(&created, CU_EVENT_DISABLE_TIMING);
+    cuda_leave(&scope);
+    *event = created;
+    return cuda_check(result, "cuEventCreate");
+}
+
+static ipccache_status_t event_record(void *event, void *stream)
+{
+    return cuda_check(cuda.cuEventRecord(event, stream), "cuEventRecord");
+}
+
+static bool event_reached(void *event)
+{
+    return cuda.cuEventQuery(event) != CUDA_ERROR_NOT_READY;
+}
+
+static void event_destroy(void *event)
+{
+    cuda_log_failure(cuda.cuEventDestroy(event), "cuEventDestroy");
+}
+
+static const struct marks_driver events = {event_create, event_record, event_reached, event_destroy,
+                                           cuda_place_lost};
+
+ipccache_status_t cuda_stream_mark(const struct backend_place *place, void *stream, void **mark)
+{
+    struct cuda_scope scope;
+    ipccache_status_t status = enter_stream(&scope, place, stream);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    /* An event must be of the stream's context, which need not be the current one. */
+    CUcontext context = NULL;
+    status = cuda_check(cuda.cuStreamGetCtx(stream, &context), "cuStreamGetCtx");
+    if (status == IPCCACHE_SUCCESS) {
+        struct backend_place home = {.context = context, .token = cuda_token(context)};
+        status = marks_record(&events, &home, stream, mark);
+    }
+    cuda_leave(&scope);
+    return status;
+}
+
+bool cuda_mark_reached(void *mark)
+{
+    struct cuda_scope scope;
+    (void)cuda_enter(&scope, NULL);
+    bool reached = marks_reached(&events, mark);
+    cuda_leave(&scope);
+    return reached;
+}

@@ -1,0 +1,135 @@
+/* CUDA as a program uses it directly. It binds the driver for itself, since it is linked into
+ * programs beside the shared library. */
+#include "backend/tools.h"
+
+#include "backend/cuda/symbols.h"
+#include "backend/cuda/types.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+
+static struct driver {
+    CUDA_SYMBOLS(CUDA_POINTER)
+    CUDA_TOOLS_SYMBOLS(CUDA_POINTER)
+} driver;
+
+/* Gives the name of a function that is missing, or NULL. */
+static const char *bind_driver(void *library)
+{
+#define SYMBOL(name, version, parameters) {#name #version, offsetof(struct driver, name)},
+    static const struct {
+        const char *name;
+        size_t offset;
+    } symbols[] = {CUDA_SYMBOLS(SYMBOL) CUDA_TOOLS_SYMBOLS(SYMBOL)};
+    for (size_t i = 0; i < sizeof(symbols) / sizeof(*symbols); i++) {
+        void *function = dlsym(library, symbols[i].name);
+        if (!function)
+            return symbols[i].name;
+        memcpy((char *)&driver + symbols[i].offset, &function, sizeof(function));
+    }
+    return NULL;
+}
+
+static int start(char *why, size_t why_size)
+{
+    void *library = dlopen(CUDA_SONAME, RTLD_NOW);
+    if (!library) {
+        snprintf(why, why_size, "%s", dlerror());
+        return 0;
+    }
+    const char *missing = bind_driver(library);
+    if (missing) {
+        snprintf(why, why_size, CUDA_SONAME " lacks %s; CUDA 12.0 or later is needed", missing);
+        return 0;
+    }
+    int count = 0;
+    CUresult result = driver.cuInit(0);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuDeviceGetCount(&count);
+    if (count == 0) {
+        const char *name = NULL;
+        (void)driver.cuGetErrorName(result, &name);
+        snprintf(why, why_size, "no device: the driver gave %s (%d)", name ? name : "an error",
+                 (int)result);
+        return 0;
+    }
+    int version = 0;
+    (void)driver.cuDriverGetVersion(&version);
+    snprintf(why, why_size, "CUDA %d.%d", version / 1000, version % 1000 / 10);
+    return count;
+}
+
+static int device_name(int device, char *name, size_t name_size)
+{
+    return (int)driver.cuDeviceGetName(name, (int)name_size, device);
+}
+
+static int set_device(int device)
+{
+    CUcontext context;
+    CUresult result = driver.cuDevicePrimaryCtxRetain(&context, device);
+    return (int)(result == CUDA_SUCCESS ? driver.cuCtxSetCurrent(context) : result);
+}
+
+static int give_pointer(void **ptr, CUresult result, const CUdeviceptr *address)
+{
+    if (result == CUDA_SUCCESS)
+        *ptr = (void *)(uintptr_t)*address;
+    return (int)result;
+}
+
+static int alloc(void **ptr, size_t size)
+{
+    CUdeviceptr address = 0;
+    return give_pointer(ptr, driver.cuMemAlloc(&address, size), &address);
+}
+
+static int free_memory(void *ptr)
+{
+    return (int)driver.cuMemFree((uintptr_t)ptr);
+}
+
+/* cuMemcpy may return before a copy to the device has finished. */
+static int copy(void *dst, const void *src, size_t size)
+{
+    CUresult result = driver.cuMemcpyAsync((uintptr_t)dst, (uintptr_t)src, size, NULL);
+    return (int)(result == CUDA_SUCCESS ? driver.cuStreamSynchronize(NULL) : result);
+}
+
+static int memory_free(size_t *free_bytes, size_t *total_bytes)
+{
+    return (int)driver.cuMemGetInfo(free_bytes, total_bytes);
+}
+
+static int get_handle(void *handle, void *ptr)
+{
+    return (int)driver.cuIpcGetMemHandle(handle, (uintptr_t)ptr);
+}
+
+static int open_handle(void **ptr, const void *handle)
+{
+    CUdeviceptr address = 0;
+    return give_pointer(ptr,
+                        driver.cuIpcOpenMemHandle(&address, *(const CUipcMemHandle *)handle,
+                                                  CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+                        &address);
+}
+
+static int close_handle(void *ptr)
+{
+    return (int)driver.cuIpcCloseMemHandle((uintptr_t)ptr);
+}
+
+const struct backend_tools backend_tools_cuda = {
+    .start = start,
+    .device_name = device_name,
+    .set_device = set_device,
+    .alloc = alloc,
+    .free = free_memory,
+    .copy = copy,
+    .memory_free = memory_free,
+    .get = get_handle,
+    .open = open_handle,
+    .close = close_handle,
+};

@@ -1,0 +1,184 @@
+/* cuMemCreate memory: runs of chunks, shared by fds or fabric handles. It belongs to no context,
+ * so a reset loses nothing, and no call here waits for the GPU. */
+#include "backend/common/chunks.h"
+#include "backend/cuda/internal.h"
+#include "base/error.h"
+
+#include <string.h>
+
+/* A share's handle is empty, and the chunks come from the owner; or it is an array of these. */
+struct fabric_chunk {
+    uint64_t size;
+    CUmemFabricHandle handle;
+};
+
+enum {
+    FABRIC_CHUNKS_MAX = BACKEND_HANDLE_MAX / sizeof(struct fabric_chunk)
+};
+
+/* ---- The owner's side ---- */
+
+static CUresult export_allocation(void *handle, const void *object, CUmemAllocationHandleType type)
+{
+    const CUmemGenericAllocationHandle *allocation = object;
+    return cuda.cuMemExportToShareableHandle(handle, *allocation, type, 0);
+}
+
+static ipccache_status_t export_chunk(const struct backend_memory *memory, uint64_t handle_types,
+                                      struct backend_part *part)
+{
+    CUmemGenericAllocationHandle allocation;
+    CUresult result = cuda.cuMemRetainAllocationHandle(&allocation, memory->base);
+    /* Only now, or the chunk could be swapped between the look and the retain. */
+    struct cuda_memory found;
+    ipccache_status_t status = cuda_describe_again(memory, &found);
+    if (result != CUDA_SUCCESS)
+        return status != IPCCACHE_SUCCESS ? status
+                                          : cuda_check(result, "cuMemRetainAllocationHandle");
+    part->size = memory->size;
+    if (status == IPCCACHE_SUCCESS)
+        status = cuda_export_part(export_allocation, "cuMemExportToShareableHandle", &allocation,
+                                  found.handle_types & handle_types, part);
+    cuda_log_failure(cuda.cuMemRelease(allocation), "cuMemRelease");
+    return status;
+}
+
+static bool fits_as_fabric(const struct backend_memory *parts, size_t count)
+{
+    if (count > FABRIC_CHUNKS_MAX)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        struct cuda_memory found;
+        if (!cuda_describe(parts[i].base, &found) ||
+            !(found.handle_types & CU_MEM_HANDLE_TYPE_FABRIC))
+            return false;
+    }
+    return true;
+}
+
+static ipccache_status_t vmm_share(const struct backend_memory *parts, size_t count,
+                                   struct backend_share *share)
+{
+    if (!fits_as_fabric(parts, count))
+        return IPCCACHE_SUCCESS;
+    for (size_t i = 0; i < count; i++) {
+        struct backend_part part = {0};
+        ipccache_status_t status = export_chunk(&parts[i], CU_MEM_HANDLE_TYPE_FABRIC, &part);
+        if (status != IPCCACHE_SUCCESS)
+            return status;
+        struct fabric_chunk chunk = {.size = part.size};
+        memcpy(&chunk.handle, part.data, sizeof(chunk.handle));
+        memcpy(share->handle + i * sizeof(chunk), &chunk, sizeof(chunk));
+    }
+    share->handle_size = count * sizeof(struct fabric_chunk);
+    share->self_contained = true;
+    return IPCCACHE_SUCCESS;
+}
+
+static ipccache_status_t vmm_share_part(const struct backend_memory *memory,
+                                        struct backend_part *part)
+{
+    return export_chunk(memory, UINT64_MAX, part);
+}
+
+/* ---- The holder's side ---- */
+
+static ipccache_status_t reserve(const struct backend_request *request, char **base,
+                                 enum backend_refusal *refusal)
+{
+    CUdeviceptr address = 0;
+    CUresult result = cuda.cuMemAddressReserve(&address, request->size, 0, 0, 0);
+    *base = cuda_pointer(address);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        *refusal = BACKEND_REFUSED_FULL;
+    return cuda_check(result, "cuMemAddressReserve");
+}
+
+static ipccache_status_t map(const struct backend_request *request, const struct backend_part *part,
+                             char *at, enum backend_refusal *refusal)
+{
+    CUmemGenericAllocationHandle allocation;
+    CUresult result = cuda.cuMemImportFromShareableHandle(&allocation, cuda_part_handle(part),
+                                                          cuda_part_type(part));
+    if (result != CUDA_SUCCESS)
+        return cuda_check_open(result, "cuMemImportFromShareableHandle", request, refusal);
+    result = cuda.cuMemMap(cuda_address(at), part->size, 0, allocation, 0);
+    cuda_log_failure(cuda.cuMemRelease(allocation), "cuMemRelease");
+    return cuda_check_open(result, "cuMemMap", request, refusal);
+}
+
+static CUresult set_access(char *base, size_t size, int device, bool enable)
+{
+    CUmemAccessDesc access = cuda_access(device, enable);
+    return cuda.cuMemSetAccess(cuda_address(base), size, &access, 1);
+}
+
+static ipccache_status_t finish(const struct backend_request *request, char *base,
+                                enum backend_refusal *refusal)
+{
+    return cuda_check_open(set_access(base, request->size, request->place->device, true),
+                           "cuMemSetAccess", request, refusal);
+}
+
+static void release(char *base, size_t mapped, size_t size)
+{
+    if (mapped > 0)
+        cuda_log_failure(cuda.cuMemUnmap(cuda_address(base), mapped), "cuMemUnmap");
+    cuda_log_failure(cuda.cuMemAddressFree(cuda_address(base), size), "cuMemAddressFree");
+}
+
+/* Hands out the chunks that a descriptor carries itself. */
+struct fabric_source {
+    struct backend_source source;
+    const unsigned char *next, *end;
+};
+
+static ipccache_status_t next_fabric_chunk(struct backend_source *source, struct backend_part *part)
+{
+    struct fabric_source *fabric = (struct fabric_source *)source;
+    /* Past the end the size stays 0, which is refused. */
+    struct fabric_chunk chunk = {0};
+    if ((size_t)(fabric->end - fabric->next) >= sizeof(chunk)) {
+        memcpy(&chunk, fabric->next, sizeof(chunk));
+        fabric->next += sizeof(chunk);
+    }
+    *part = (struct backend_part){.size = chunk.size, .fd = -1};
+    memcpy(part->data, &chunk.handle, sizeof(chunk.handle));
+    return IPCCACHE_SUCCESS;
+}
+
+static ipccache_status_t vmm_open(const struct backend_request *request,
+                                  struct backend_mapping *mapping, enum backend_refusal *refusal)
+{
+    static const struct chunks_driver driver = {reserve, map, finish, release};
+    if (request->handle_size == 0)
+        return chunks_open(&driver, request, request->source, mapping, refusal);
+    struct fabric_source fabric = {
+        {next_fabric_chunk}, request->handle, request->handle + request->handle_size};
+    return chunks_open(&driver, request, &fabric.source, mapping, refusal);
+}
+
+static bool vmm_close(const struct backend_place *place, struct backend_mapping *mapping,
+                      bool background)
+{
+    (void)place;
+    (void)background;
+    release(mapping->base, mapping->size, mapping->size);
+    return true;
+}
+
+static ipccache_status_t vmm_peer(const struct backend_place *place,
+                                  struct backend_mapping *mapping, int peer, bool enable)
+{
+    (void)place;
+    return cuda_check_access(set_access(mapping->base, mapping->size, peer, enable),
+                             "cuMemSetAccess", peer);
+}
+
+const struct cuda_kind cuda_vmm = {
+    .share = vmm_share,
+    .share_part = vmm_share_part,
+    .open = vmm_open,
+    .close = vmm_close,
+    .peer_mapping = vmm_peer,
+};
