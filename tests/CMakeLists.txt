@@ -1,3 +1,4 @@
 # One folder for each kind of test.
 add_subdirectory(doubles)
 add_subdirectory(conformance)
+add_subdirectory(vendor_abi)

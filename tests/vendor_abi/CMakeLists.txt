@@ -1,0 +1,2 @@
+# Each vendor's declarations against its real headers and libraries.
+include(cuda.cmake)
