@@ -7,4 +7,5 @@ target_link_libraries(ipccache_tools PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 add_subdirectory(common)
 add_subdirectory(cuda)
+add_subdirectory(hip)
 add_subdirectory(host)

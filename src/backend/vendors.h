@@ -5,6 +5,7 @@
 // clang-format off
 #define BACKEND_LIST(X) \
     X(IPCCACHE_BACKEND_CUDA, cuda) \
+    X(IPCCACHE_BACKEND_HIP, hip) \
     X(IPCCACHE_BACKEND_HOST, host)
 // clang-format on
 

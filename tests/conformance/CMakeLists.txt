@@ -3,6 +3,7 @@ add_library(conformance_harness STATIC EXCLUDE_FROM_ALL
   harness/driver.c harness/expect.c harness/inspect.c harness/kit.c harness/main.c harness/memory.c
   harness/peer.c harness/runner.c harness/scratch.c harness/share.c harness/spawn.c
   harness/teardown.c harness/threads.c
+  kits/hip.c
   kits/host.c
 )
 target_include_directories(conformance_harness
@@ -35,6 +36,7 @@ function(ipccache_add_conformance name kit)
 endfunction()
 
 add_executable(conformance
+  hip_handles.c hip_runtime.c
   sharing.c
 )
 target_link_libraries(conformance PRIVATE conformance_harness)
@@ -44,3 +46,12 @@ if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/api)
 endif()
 
 ipccache_add_conformance(conformance_host host)
+
+ipccache_add_conformance(conformance_hip hip)
+ipccache_add_conformance(conformance_hip52 hip DOUBLE double_hip52)
+ipccache_add_conformance(conformance_hip60 hip DOUBLE double_hip60)
+ipccache_add_conformance(conformance_hip63 hip DOUBLE double_hip63
+  ENVIRONMENT HSA_ENABLE_IPC_MODE_LEGACY=1)
+ipccache_add_conformance(conformance_hip70_dmabuf hip DOUBLE double_hip70
+  ENVIRONMENT HSA_ENABLE_IPC_MODE_LEGACY=0)
+ipccache_add_conformance(conformance_hipdev hip DOUBLE double_hipdev)

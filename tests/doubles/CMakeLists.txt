@@ -17,3 +17,4 @@ function(add_double target name soversion)
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/doubles/${target})
 endfunction()
 
+add_subdirectory(hip)

@@ -6,9 +6,11 @@
 
 #include <string.h>
 
+extern const struct kit kit_hip;
 extern const struct kit kit_host;
 
 static const struct kit *const kits[] = {
+    &kit_hip,
     &kit_host,
 };
 

@@ -15,6 +15,7 @@
     X(TWO_DEVICES, "it needs two devices")                                                         \
     X(RAW_IPC, "the vendor's handle does not open in another process unaided")                     \
     /* Given by the kit. */                                                                        \
+    X(HIP, "it is about HIP alone")                                                                \
     X(UNTRACKED, "a handle needs its owner's help to open")                                        \
     X(UNIQUE_HANDLES, "a handle's bytes can repeat, so it is kept idle only when tracked")         \
     X(EQUAL_PIDS, "the driver tells processes apart by pid")                                       \

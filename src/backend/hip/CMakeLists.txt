@@ -1,0 +1,2 @@
+target_sources(ipccache_objects PRIVATE device.c hip.c ipc.c runtime.c stream.c vmm.c)
+target_sources(ipccache_tools PRIVATE tools.c)

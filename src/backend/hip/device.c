@@ -1,0 +1,182 @@
+/* HIP's devices: their identities, their resets, and the paths between them.
+ *
+ * HIP has no context id that would show a reset. But a reset frees all of a device's memory, so we
+ * keep one byte allocated there, the canary, and its buffer id stands in. */
+#include "backend/hip/device.h"
+
+#include "backend/hip/runtime.h"
+#include "base/error.h"
+#include "base/process.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+static struct {
+    /* Guards all but reading `canary`. A leaf, held over HIP calls that wait for no GPU work. */
+    pthread_mutex_t lock;
+    struct device {
+        void *_Atomic canary; /* NULL if there was no room for one; resets then go unnoticed */
+        uint32_t canary_id;
+        bool known;
+        void *stream;
+    } device[BACKEND_MAX_DEVICES];
+} devices = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+int hip_device_count(void)
+{
+    return hip.device_count;
+}
+
+static int read_uuid(int device, unsigned char uuid[BACKEND_UUID_SIZE])
+{
+    int code = hip.hipDeviceGetUuid(uuid, device);
+    if (code != HIP_OK || memcmp(uuid, "XX", 2) != 0)
+        return code;
+    /* Every card without a serial number has that UUID. Its slot tells it from the others. */
+    memset(uuid, 0, BACKEND_UUID_SIZE);
+    return hip.hipDeviceGetPCIBusId((char *)uuid, BACKEND_UUID_SIZE, device);
+}
+
+ipccache_status_t hip_device_uuid(int device, unsigned char uuid[BACKEND_UUID_SIZE])
+{
+    struct hip_visit visit = hip_enter();
+    int code = read_uuid(device, uuid);
+    hip_leave(&visit);
+    return code == HIP_OK ? IPCCACHE_SUCCESS : hip_failed("hipDeviceGetUuid", code);
+}
+
+int hip_device_find(const unsigned char *uuid)
+{
+    for (int device = 0; uuid && device < hip.device_count; device++) {
+        unsigned char own[BACKEND_UUID_SIZE];
+        if (read_uuid(device, own) == HIP_OK && memcmp(own, uuid, sizeof(own)) == 0)
+            return device;
+    }
+    return -1;
+}
+
+static bool is_device(int device)
+{
+    return device >= 0 && device < hip.device_count;
+}
+
+static ipccache_status_t no_such_device(int device)
+{
+    return error_set(IPCCACHE_ERR_INVALID, "there is no device %d; HIP shows this process %d",
+                     device, hip.device_count);
+}
+
+static uint32_t canary_id_now(int device)
+{
+    void *canary = atomic_load_explicit(&devices.device[device].canary, memory_order_acquire);
+    return canary ? hip_buffer_id(canary) : 0;
+}
+
+static uint64_t token_of(int device, uint32_t canary_id)
+{
+    return (uint64_t)canary_id << 32 | (uint32_t)(device + 1);
+}
+
+uint64_t hip_current(void)
+{
+    struct hip_visit visit = hip_enter();
+    int device = hip_current_device();
+    uint64_t token = is_device(device) ? token_of(device, canary_id_now(device)) : 0;
+    hip_leave(&visit);
+    return token;
+}
+
+/* With the lock held and the device current. Starts afresh on first use and after a reset. */
+static struct device *device_refresh(int ordinal)
+{
+    struct device *device = &devices.device[ordinal];
+    if (device->known && canary_id_now(ordinal) == device->canary_id)
+        return device;
+
+    void *canary = NULL;
+    if (hip.hipMalloc(&canary, 1) != HIP_OK)
+        canary = NULL;
+    atomic_store_explicit(&device->canary, canary, memory_order_release);
+    device->canary_id = canary_id_now(ordinal);
+    device->stream = NULL;
+    device->known = true;
+    return device;
+}
+
+ipccache_status_t hip_place(int device, struct backend_place *place)
+{
+    if (device != IPCCACHE_CURRENT_DEVICE && !is_device(device))
+        return no_such_device(device);
+
+    struct hip_visit visit = hip_enter_device(device);
+    int current = -1;
+    int code = hip.hipGetDevice(&current);
+    if (code == HIP_OK && is_device(current)) {
+        pthread_mutex_lock(&devices.lock);
+        *place = (struct backend_place){
+            .device = current, .token = token_of(current, device_refresh(current)->canary_id)};
+        pthread_mutex_unlock(&devices.lock);
+    }
+    hip_leave(&visit);
+    if (code != HIP_OK)
+        return hip_failed("hipGetDevice", code);
+    return is_device(current) ? IPCCACHE_SUCCESS : no_such_device(current);
+}
+
+ipccache_status_t hip_device_stream(void **stream)
+{
+    int ordinal = hip_current_device();
+    if (!is_device(ordinal))
+        return no_such_device(ordinal);
+
+    pthread_mutex_lock(&devices.lock);
+    struct device *device = device_refresh(ordinal);
+    int code = device->stream
+                   ? HIP_OK
+                   : hip.hipStreamCreateWithFlags(&device->stream, HIP_STREAM_NON_BLOCKING);
+    *stream = device->stream;
+    pthread_mutex_unlock(&devices.lock);
+    return code == HIP_OK ? IPCCACHE_SUCCESS : hip_failed("hipStreamCreateWithFlags", code);
+}
+
+static bool can_reach(int device, int other)
+{
+    int can = 0;
+    return device == other || (hip.hipDeviceCanAccessPeer(&can, device, other) == HIP_OK && can);
+}
+
+ipccache_status_t hip_device_blame(const struct backend_request *request, int code)
+{
+    if (!request->uuid)
+        return IPCCACHE_SUCCESS;
+    int owner = hip_device_find(request->uuid);
+    if (owner < 0)
+        return error_driver(IPCCACHE_ERR_ACCESS, code,
+                            "the memory is on GPU-%.16s, which this process does not see; check "
+                            "HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES",
+                            (const char *)request->uuid);
+    if (!can_reach(request->place->device, owner))
+        return error_driver(IPCCACHE_ERR_ACCESS, code,
+                            "the memory is on device %d, to which device %d has no path", owner,
+                            request->place->device);
+    return IPCCACHE_SUCCESS;
+}
+
+/* An IPC mapping is made for all of a device's peers, and VMM access is granted per mapping. So
+ * hipDeviceEnablePeerAccess is not needed, and stays the program's own switch. */
+ipccache_status_t hip_peer_devices(int device, int peer, bool enable)
+{
+    struct hip_visit visit = hip_enter();
+    bool possible = !enable || can_reach(peer, device);
+    hip_leave(&visit);
+    return possible
+               ? IPCCACHE_SUCCESS
+               : error_set(IPCCACHE_ERR_ACCESS, "device %d has no path to device %d", peer, device);
+}
+
+void hip_device_after_fork(void)
+{
+    process_abandon(&devices, sizeof(devices));
+    pthread_mutex_init(&devices.lock, NULL);
+}

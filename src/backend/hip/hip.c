@@ -1,0 +1,156 @@
+/* The HIP back end's table, and the calls that go one way or another by kind of memory. */
+#include "backend/hip/device.h"
+#include "backend/hip/ipc.h"
+#include "backend/hip/runtime.h"
+#include "backend/hip/stream.h"
+#include "backend/hip/vmm.h"
+#include "base/error.h"
+
+enum {
+    STATE_ID /* in a mapping's state: the buffer id at its base */
+};
+
+static void hip_after_fork(void)
+{
+    hip_runtime_after_fork();
+    hip_device_after_fork();
+}
+
+static bool describe(void *ptr, struct backend_memory *memory)
+{
+    /* The id comes first: it is the one query that raises no error on the host's memory. */
+    uint32_t id = hip_buffer_id(ptr);
+    struct hip_pointer_info info = {0};
+    if (!id || hip.hipPointerGetAttributes(&info, ptr) != HIP_OK ||
+        (!info.managed && info.type != HIP_MEMORY_TYPE_DEVICE(hip.version)))
+        return false;
+
+    /* Memory that only ROCr knows, such as a bare reservation, has an id but an empty range. */
+    void *base = NULL;
+    size_t size = 0;
+    if (hip.hipMemGetAddressRange(&base, &size, ptr) != HIP_OK ||
+        (uintptr_t)ptr - (uintptr_t)base >= size)
+        return false;
+
+    *memory = (struct backend_memory){
+        .base = base, .size = size, .id = id, .device = info.device, .kind = IPCCACHE_KIND_DEVICE};
+    if (info.managed) {
+        memory->kind = IPCCACHE_KIND_MANAGED;
+        memory->remedy = "managed memory cannot be shared between processes; use hipMalloc";
+    } else {
+        hip_vmm_classify(memory);
+    }
+    return true;
+}
+
+static bool hip_query(const void *ptr, struct backend_memory *memory)
+{
+    struct hip_visit visit = hip_enter();
+    bool found = describe((void *)ptr, memory);
+    hip_leave(&visit);
+    return found;
+}
+
+static uint64_t hip_identify(const void *ptr)
+{
+    struct hip_visit visit = hip_enter();
+    uint32_t id = hip_buffer_id(ptr);
+    hip_leave(&visit);
+    return id;
+}
+
+static ipccache_status_t hip_share(const struct backend_memory *parts, size_t count,
+                                   struct backend_share *share)
+{
+    (void)count;
+    if (parts->kind == IPCCACHE_KIND_VMM)
+        return IPCCACHE_SUCCESS; /* All of it travels as parts. */
+    struct hip_visit visit = hip_enter_device(parts->device);
+    ipccache_status_t status = hip_ipc_share(parts, share);
+    hip_leave(&visit);
+    return status;
+}
+
+static ipccache_status_t hip_share_part(const struct backend_memory *memory,
+                                        const struct backend_share *share,
+                                        struct backend_part *part)
+{
+    (void)share;
+    struct hip_visit visit = hip_enter();
+    ipccache_status_t status = hip_vmm_share_part(memory, part);
+    hip_leave(&visit);
+    return status;
+}
+
+static ipccache_status_t hip_open(const struct backend_request *request,
+                                  struct backend_mapping *mapping, enum backend_refusal *refusal)
+{
+    if (request->kind != IPCCACHE_KIND_DEVICE && request->kind != IPCCACHE_KIND_VMM)
+        return error_set(IPCCACHE_ERR_INVALID, "HIP shares no memory of kind %d",
+                         (int)request->kind);
+
+    struct hip_visit visit = hip_enter_device(request->place->device);
+    ipccache_status_t status = request->kind == IPCCACHE_KIND_VMM
+                                   ? hip_vmm_open(request, mapping, refusal)
+                                   : hip_ipc_open(request, mapping, refusal);
+    if (status == IPCCACHE_SUCCESS) {
+        mapping->state[STATE_ID] = hip_buffer_id(mapping->base);
+        mapping->close_waits = true;
+    }
+    hip_leave(&visit);
+    return status;
+}
+
+/* HIP waits for the device's streams without holding up launches, so the background needs no
+ * special way. */
+static bool hip_close(const struct backend_place *place, ipccache_kind_t kind,
+                      struct backend_mapping *mapping, bool background)
+{
+    (void)background;
+    struct hip_visit visit = hip_enter_device(place->device);
+    /* After a reset the address may hold the program's own memory, which 5.2 would free. */
+    bool present = hip_buffer_id(mapping->base) == mapping->state[STATE_ID];
+    if (present && kind == IPCCACHE_KIND_VMM)
+        hip_vmm_close(mapping);
+    else if (present)
+        hip_ipc_close(mapping);
+    hip_leave(&visit);
+    return present;
+}
+
+static ipccache_status_t hip_peer_mapping(const struct backend_place *place, ipccache_kind_t kind,
+                                          struct backend_mapping *mapping, int peer, bool enable)
+{
+    /* An IPC mapping is open to all of its device's peers, and no call takes that back. */
+    if (kind != IPCCACHE_KIND_VMM)
+        return IPCCACHE_SUCCESS;
+    struct hip_visit visit = hip_enter_device(place->device);
+    ipccache_status_t status = hip_vmm_set_access(mapping, peer, enable);
+    hip_leave(&visit);
+    return status;
+}
+
+const struct backend backend_hip = {
+    .id = IPCCACHE_BACKEND_HIP,
+    .name = "hip",
+    .probe = hip_probe,
+    .after_fork = hip_after_fork,
+    .device_count = hip_device_count,
+    .device_uuid = hip_device_uuid,
+    .current = hip_current,
+    .place = hip_place,
+    .query = hip_query,
+    .identify = hip_identify,
+    .share = hip_share,
+    .share_part = hip_share_part,
+    .handle_mask = hip_ipc_mask,
+    .inspect = hip_ipc_inspect,
+    .open = hip_open,
+    .close = hip_close,
+    .peer_devices = hip_peer_devices,
+    .peer_mapping = hip_peer_mapping,
+    .copy = hip_copy,
+    .stream_wait = hip_stream_wait,
+    .stream_mark = hip_stream_mark,
+    .mark_reached = hip_mark_reached,
+};

@@ -1,0 +1,13 @@
+/* Copies on HIP streams, and marks in them. */
+#ifndef IPCCACHE_BACKEND_HIP_STREAM_H
+#define IPCCACHE_BACKEND_HIP_STREAM_H
+
+#include "backend/backend.h"
+
+ipccache_status_t hip_copy(const struct backend_place *place, void *dst, const void *src,
+                           size_t size, void *stream);
+ipccache_status_t hip_stream_wait(const struct backend_place *place, void *stream);
+ipccache_status_t hip_stream_mark(const struct backend_place *place, void *stream, void **mark);
+bool hip_mark_reached(void *mark);
+
+#endif
