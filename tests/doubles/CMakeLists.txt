@@ -18,3 +18,5 @@ function(add_double target name soversion)
 endfunction()
 
 add_subdirectory(hip)
+add_subdirectory(cuda)
+add_subdirectory(gdr)

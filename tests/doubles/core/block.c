@@ -1,12 +1,13 @@
 /* Physical memory: ranges of one sparse file, and who pins them.
  *
- * A holder sets its bit in the block's record; an exported descriptor carries a lock on the byte
- * that stands for the block, and has the block as its file position. Anyone may collect a block
+ * A holder sets its bit in the block's record; an exported descriptor is of the block's own pin
+ * file, carries a lock on it, and has the block as its file position. Anyone may collect a block
  * that neither pins. A new pin changes the record's state word, so a collector that judged earlier
  * loses its compare-and-swap. */
 #include "internal.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -23,8 +24,6 @@ enum {
 static const uint64_t FILE_SIZE = UINT64_C(4) << 40; /* within ext4's limit */
 
 static int memory_fd = -1;
-static int pins_fd = -1;
-static struct stat pins_file;
 static uint64_t last_serial;
 static struct {
     sim_block_t block;
@@ -69,9 +68,24 @@ static bool has_holder(const struct shared_block *record, bool alive[MAX_PROCESS
     return false;
 }
 
-static struct flock pin_range(unsigned index, short type)
+/* Like a dma-buf, each block has an inode of its own. File systems reuse a removed file's at once,
+ * so the files stay, and one serves again only after many generations. */
+static const char *pin_file(sim_block_t block)
 {
-    return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = index, .l_len = 1};
+    static char name[32];
+    snprintf(name, sizeof(name), "pin%u", (unsigned)(block % (MAX_BLOCKS * 1024)));
+    return name;
+}
+
+static bool has_open_fd(sim_block_t block)
+{
+    int fd = machine_open(pin_file(block));
+    if (fd < 0)
+        return true;
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    bool locked = fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+    close(fd);
+    return locked;
 }
 
 static void collect(unsigned index, bool alive[MAX_PROCESSES])
@@ -80,8 +94,7 @@ static void collect(unsigned index, bool alive[MAX_PROCESSES])
     uint64_t state = record->state;
     if ((state & PHASE) == FREE || has_holder(record, alive))
         return;
-    struct flock range = pin_range(index, F_WRLCK);
-    if (record->exported && (fcntl(pins_fd, F_OFD_GETLK, &range) != 0 || range.l_type != F_UNLCK))
+    if (record->exported && has_open_fd((state >> 32) * MAX_BLOCKS + index))
         return;
     off_t start = (off_t)record->start;
     off_t size = (off_t)record->size;
@@ -107,9 +120,7 @@ static void collect_all(void)
 bool block_start(void)
 {
     memory_fd = machine_open("memory");
-    pins_fd = machine_open("pins");
-    if (memory_fd < 0 || pins_fd < 0 || ftruncate(memory_fd, (off_t)FILE_SIZE) != 0 ||
-        fstat(pins_fd, &pins_file) != 0)
+    if (memory_fd < 0 || ftruncate(memory_fd, (off_t)FILE_SIZE) != 0)
         return false;
     collect_all();
     return true;
@@ -277,10 +288,15 @@ int sim_block_export(sim_block_t block)
 {
     if (sim_block_hold(block) != SIM_OK)
         return -1;
-    record_of(block)->exported = true;
-    struct flock range = pin_range(block_index(block), F_RDLCK);
-    int fd = machine_open("pins");
-    if (fd >= 0 && (fcntl(fd, F_OFD_SETLK, &range) != 0 || lseek(fd, (off_t)block, SEEK_SET) < 0)) {
+    struct shared_block *record = record_of(block);
+    record->exported = true;
+    struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET};
+    struct stat file;
+    int fd = machine_open(pin_file(block));
+    if (fd >= 0 && fstat(fd, &file) == 0 && fcntl(fd, F_OFD_SETLK, &lock) == 0 &&
+        lseek(fd, (off_t)block, SEEK_SET) >= 0) {
+        record->inode = file.st_ino;
+    } else if (fd >= 0) {
         close(fd);
         fd = -1;
     }
@@ -291,14 +307,16 @@ int sim_block_export(sim_block_t block)
 sim_block_t sim_block_of_fd(int fd)
 {
     struct stat file;
-    if (fstat(fd, &file) != 0 || file.st_dev != pins_file.st_dev || file.st_ino != pins_file.st_ino)
-        return 0;
     off_t position = lseek(fd, 0, SEEK_CUR);
-    return position > 0 ? (sim_block_t)position : 0;
+    if (position <= 0 || fstat(fd, &file) != 0)
+        return 0;
+    const struct shared_block *record = record_of((sim_block_t)position);
+    return record->exported && record->inode == file.st_ino ? (sim_block_t)position : 0;
 }
 
-bool block_map(sim_block_t block, size_t offset, size_t size, void *at)
+void *sim_block_view(sim_block_t block, size_t offset, size_t size, void *at)
 {
-    return mmap(at, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memory_fd,
-                (off_t)(record_of(block)->start + offset)) != MAP_FAILED;
+    void *view = mmap(at, size, PROT_READ | PROT_WRITE, MAP_SHARED | (at ? MAP_FIXED : 0),
+                      memory_fd, (off_t)(record_of(block)->start + offset));
+    return view == MAP_FAILED ? NULL : view;
 }

@@ -80,6 +80,15 @@ enum sim_capture_state sim_capture_state(const struct sim_stream *stream)
     return stream->capture;
 }
 
+bool sim_capture_in_blocking(void *domain)
+{
+    for (const struct sim_stream *stream = stream_list; stream; stream = stream->next)
+        if (stream->domain == domain && stream->kind == SIM_STREAM_BLOCKING &&
+            stream->capture != SIM_CAPTURE_NONE)
+            return true;
+    return false;
+}
+
 enum sim_capture_mode sim_capture_exchange_mode(enum sim_capture_mode mode)
 {
     enum sim_capture_mode before = thread_mode;

@@ -17,6 +17,7 @@ enum double_counter {
     DOUBLE_OPENS,            /* successful opens and imports, repeated ones included */
     DOUBLE_CLOSES,           /* successful calls that undo one */
     DOUBLE_MAPPINGS,         /* distinct mappings of imported memory, now */
+    DOUBLE_IMPORTS,          /* imported pools and VMM handles that are still held, now */
     DOUBLE_STALLING_CLOSES,  /* closes made in the way that holds up launches, harmful or not */
     DOUBLE_STALLED_LAUNCHES, /* launches and copies that such a close did hold up */
     DOUBLE_WAITING_CALLS,    /* calls now waiting for the device, or in double_hold() */

@@ -17,7 +17,7 @@ enum {
 struct shared_block {
     _Atomic uint64_t state; /* see block.c */
     _Atomic uint64_t holders[MAX_PROCESSES / 64];
-    _Atomic uint64_t start, size, charge, creator, serial, note[2];
+    _Atomic uint64_t start, size, charge, creator, serial, inode, note[2];
     _Atomic int physical;
     _Atomic bool exported;
 };
@@ -44,7 +44,6 @@ bool machine_slot_alive(unsigned slot);
 /* block.c */
 bool block_start(void);
 unsigned block_index(sim_block_t block);
-bool block_map(sim_block_t block, size_t offset, size_t size, void *at);
 
 /* memory.c */
 bool memory_start(void);

@@ -205,7 +205,7 @@ static enum sim_status map(int device, sim_block_t block, size_t offset, size_t 
                                          .access = device == SIM_HOST ? ~0U : 1U << device};
     if (!mapping->whole.base)
         goto free_mapping;
-    if (!block_map(block, offset, count * SIM_GRANULE, mapping->whole.base))
+    if (!sim_block_view(block, offset, count * SIM_GRANULE, mapping->whole.base))
         goto return_addresses;
     set_mapping(&mapping->whole, mapping);
     *made = mapping;

@@ -54,7 +54,7 @@ bool sim_undisturbed(void);
 /* Joins the devices in DOUBLE_DIR; may be repeated. False if there is no device. */
 bool sim_start(void);
 bool sim_started(void); /* needs no lock */
-/* The vendor counts DOUBLE_OPENS, DOUBLE_CLOSES and DOUBLE_CONTEXTS; the rest is done here. */
+/* The vendor counts DOUBLE_OPENS, _CLOSES, _IMPORTS and _CONTEXTS; the rest is done here. */
 void sim_count(enum double_counter counter, long change);
 __attribute__((format(printf, 1, 2))) void sim_violation(const char *format, ...);
 /* A number from the environment. Needs no lock. */
@@ -103,8 +103,10 @@ enum sim_status sim_block_hold(sim_block_t block);
 void sim_block_release(sim_block_t block);
 bool sim_block_info(sim_block_t block, struct sim_block_info *info); /* false if it is gone */
 void sim_block_annotate(sim_block_t block, const uint64_t note[2]);
+/* A bare mmap, which pins nothing: over `at`, or anywhere if that is NULL. NULL on failure. */
+void *sim_block_view(sim_block_t block, size_t offset, size_t size, void *at);
 /* The lowest free descriptor, close-on-exec; it pins the block until every copy is closed, in any
- * process or socket. -1 on failure. */
+ * process or socket. Its inode is the block's own. -1 on failure. */
 int sim_block_export(sim_block_t block);
 sim_block_t sim_block_of_fd(int fd); /* 0 for any other descriptor */
 
@@ -251,6 +253,7 @@ struct sim_graph;
 bool sim_capture_begin(struct sim_stream *stream, enum sim_capture_mode mode);
 struct sim_graph *sim_capture_end(struct sim_stream *stream); /* NULL if it was broken */
 enum sim_capture_state sim_capture_state(const struct sim_stream *stream);
+bool sim_capture_in_blocking(void *domain); /* whether one of its blocking streams captures */
 /* Sets this thread's mode, and gives the earlier one. */
 enum sim_capture_mode sim_capture_exchange_mode(enum sim_capture_mode mode);
 /* Each breaks captures, and gives true if there was one, whereupon the call should fail: that of a
