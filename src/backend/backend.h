@@ -185,6 +185,15 @@ struct backend {
     /* Optional. Drops what short_copy() keeps for memory that has been freed. Called from the
      * service thread every few dozen ms after a short_copy(), for as long as it gives true. */
     bool (*short_copy_sweep)(void);
+
+    /* Optional, all three or none: what it takes to stand in for the vendor's own open and close.
+     * Without them the driver must count the opens of a mapping, and is given every call. */
+    /* False if the vendor's open would refuse the flags, or the handle as this process's own. */
+    bool (*open_allowed)(const unsigned char *handle, unsigned flags);
+    /* The mapping that the vendor's close would take ptr for; else NULL. */
+    void *(*close_base)(void *ptr);
+    /* Waits for the work that the vendor's close of a mapping on `device` would, and no more. */
+    void (*close_wait)(int device);
 };
 
 extern const struct backend backend_host;

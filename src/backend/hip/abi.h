@@ -97,6 +97,7 @@ typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
     X(hipDeviceGetPCIBusId, (char *, int, int))                                                    \
     X(hipDeviceCanAccessPeer, (int *, int, int))                                                   \
     X(hipMalloc, (void **, size_t))                                                                \
+    X(hipFree, (void *))                                                                           \
     X(hipPointerGetAttributes, (struct hip_pointer_info *, const void *))                          \
     X(hipDrvPointerGetAttributes, (unsigned, int *, void **, void *))                              \
     X(hipMemGetAddressRange, (void **, size_t *, void *))                                          \
@@ -117,6 +118,7 @@ typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
     X(hipMemcpyAsync, (void *, const void *, size_t, int, void *))                                 \
     X(hipStreamCreateWithFlags, (void **, unsigned))                                               \
     X(hipStreamSynchronize, (void *))                                                              \
+    X(hipDeviceSynchronize, (void))                                                                \
     X(hipStreamIsCapturing, (void *, int *))                                                       \
     X(hipStreamAddCallback, (void *, hip_stream_callback, void *, unsigned))                       \
     X(hipThreadExchangeStreamCaptureMode, (int *))                                                 \
@@ -125,7 +127,6 @@ typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
 /* For programs, as opposed to the library. */
 #define HIP_TOOL_FUNCTIONS(X)                                                                      \
     X(hipDeviceGetName, (char *, int, int))                                                        \
-    X(hipFree, (void *))                                                                           \
     X(hipMemGetInfo, (size_t *, size_t *))                                                         \
     X(hipStreamDestroy, (void *))
 

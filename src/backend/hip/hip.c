@@ -1,5 +1,6 @@
 /* The HIP back end's table, and the calls that go one way or another by kind of memory. */
 #include "backend/hip/device.h"
+#include "backend/hip/imitate.h"
 #include "backend/hip/ipc.h"
 #include "backend/hip/runtime.h"
 #include "backend/hip/stream.h"
@@ -153,4 +154,7 @@ const struct backend backend_hip = {
     .stream_wait = hip_stream_wait,
     .stream_mark = hip_stream_mark,
     .mark_reached = hip_mark_reached,
+    .open_allowed = hip_open_allowed,
+    .close_base = hip_close_base,
+    .close_wait = hip_close_wait,
 };

@@ -32,7 +32,6 @@ struct hip_pool_properties {
 
 #define HIP_TEST_FUNCTIONS(X)                                                                      \
     X(hipInit, (unsigned))                                                                         \
-    X(hipDeviceSynchronize, (void))                                                                \
     X(hipDeviceReset, (void))                                                                      \
     X(hipDeviceEnablePeerAccess, (int, unsigned))                                                  \
     X(hipDeviceDisablePeerAccess, (int))                                                           \
