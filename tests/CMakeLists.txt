@@ -2,3 +2,4 @@
 add_subdirectory(doubles)
 add_subdirectory(conformance)
 add_subdirectory(vendor_abi)
+add_subdirectory(driver)

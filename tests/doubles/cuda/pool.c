@@ -13,9 +13,9 @@ struct cu_pool {
     char *base;
     size_t size, charged;
     unsigned access;
-    long pointers;
+    long handles, pointers;
     int fd; /* an imported pool keeps a copy */
-    bool exported, destroyed;
+    bool exported;
 };
 
 /* The driver leaves the rest of the 64 bytes unwritten. */
@@ -47,6 +47,7 @@ static int hand_out(struct shareable *memory, cu_pool *pool)
     made->base = base;
     made->size = info.size;
     made->fd = -1;
+    made->handles = 1;
     int device = sim_device_ordinal(memory->physical);
     made->access = device >= 0 ? 1U << device : 0;
     LL_PREPEND(pools, made);
@@ -64,7 +65,7 @@ static int create(cu_pool *pool, int handle_types, struct cu_location location)
 
 static int check_pool(cu_pool pool)
 {
-    return object_is(pool, OBJECT_POOL) && !pool->destroyed ? CU_OK : CU_INVALID_VALUE;
+    return object_is(pool, OBJECT_POOL) && pool->handles > 0 ? CU_OK : CU_INVALID_VALUE;
 }
 
 static int default_pool(cu_pool *pool, int device)
@@ -96,7 +97,7 @@ static void settle(cu_pool pool)
     if (pool->pointers > 0)
         return;
     struct shareable *memory = &pool->head.memory;
-    if (pool->destroyed) {
+    if (pool->handles == 0) {
         if (pool->fd >= 0)
             close(pool->fd);
         LL_DELETE(pools, pool);
@@ -115,7 +116,7 @@ int cuMemPoolDestroy(cu_pool pool)
     TRY(check_pool(pool));
     int device = pool->head.memory.device;
     REQUIRE(device == SIM_HOST || pool != default_pools[device], CU_INVALID_VALUE);
-    pool->destroyed = true;
+    pool->handles--;
     settle(pool);
     return CU_OK;
 }
@@ -258,7 +259,8 @@ int cuMemPoolImportFromShareableHandle(cu_pool *pool, void *shareable, int type,
     struct shareable memory;
     TRY(shareable_import(&memory, MEMORY_POOL, type, shareable));
     for (cu_pool known = pools; known; known = known->next) {
-        if (known->head.memory.block == memory.block && !known->destroyed) {
+        if (known->head.memory.block == memory.block && known->handles > 0) {
+            known->handles++;
             shareable_release(&memory);
             *pool = known;
             return CU_OK;

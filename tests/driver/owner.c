@@ -1,0 +1,217 @@
+/* Starting the driver, and the owner processes. */
+#include "owner.h"
+
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    OWNERS = 40
+};
+
+struct cu_functions cu;
+static struct owner owners[OWNERS];
+static size_t taken;
+
+static void *find(void *library, const char *name, const char **missing)
+{
+    void *function = dlsym(library, name);
+    if (!function)
+        *missing = name;
+    return function;
+}
+
+void *driver_start(const char *path)
+{
+    void *library = dlopen(path, RTLD_NOW);
+    if (!library) {
+        printf("no CUDA driver: %s\n", dlerror());
+        return NULL;
+    }
+    const char *missing = NULL;
+#define BIND(name, suffix, since, parameters) cu.name = find(library, #name #suffix, &missing);
+    CU_FUNCTIONS(BIND)
+#undef BIND
+    if (missing) {
+        printf("the CUDA driver has no %s\n", missing);
+        return NULL;
+    }
+    cu_context context = NULL;
+    int result = cu.cuInit(0);
+    result = result ? result : cu.cuDevicePrimaryCtxRetain(&context, 0);
+    result = result ? result : cu.cuCtxSetCurrent(context);
+    if (result != CU_OK)
+        printf("no CUDA device: error %d\n", result);
+    return result == CU_OK ? library : NULL;
+}
+
+int driver_create_chunk(cu_allocation *chunk, size_t size, int handle_types)
+{
+    struct cu_allocation_properties properties = {.type = CU_ALLOCATION_PINNED,
+                                                  .handle_types = handle_types,
+                                                  .location = {CU_LOCATION_DEVICE, 0}};
+    return cu.cuMemCreate(chunk, size, &properties, 0);
+}
+
+int driver_map_chunk(cu_ptr at, size_t size, cu_allocation chunk)
+{
+    struct cu_access access = {{CU_LOCATION_DEVICE, 0}, CU_ACCESS_READ_WRITE};
+    int result = cu.cuMemMap(at, size, 0, chunk, 0);
+    result = result ? result : cu.cuMemSetAccess(at, size, &access, 1);
+    return result ? result : cu.cuMemRelease(chunk);
+}
+
+int driver_create_pool(cu_pool *pool)
+{
+    struct cu_pool_properties properties = {.type = CU_ALLOCATION_PINNED,
+                                            .handle_types = CU_HANDLE_FD,
+                                            .location = {CU_LOCATION_DEVICE, 0}};
+    return cu.cuMemPoolCreate(pool, &properties);
+}
+
+/* The tests look at the start only, and the rest stays sparse in the double. */
+static int fill(const struct owner_message *message)
+{
+    size_t size = message->size < 4096 ? message->size : 4096;
+    int result = cu.cuMemsetD8(message->ptr, (unsigned char)message->value, size);
+    return result ? result : cu.cuCtxSynchronize();
+}
+
+static int share_vmm(struct owner_message *message)
+{
+    cu_allocation chunk = NULL;
+    size_t size = message->size;
+    int result = driver_create_chunk(&chunk, size, CU_HANDLE_FD);
+    result =
+        result ? result : cu.cuMemExportToShareableHandle(&message->fd, chunk, CU_HANDLE_FD, 0);
+    result = result ? result : cu.cuMemAddressReserve(&message->ptr, size, 0, NULL, 0);
+    result = result ? result : driver_map_chunk(message->ptr, size, chunk);
+    result = result ? result : fill(message);
+    result = result ? result : cu.cuMemUnmap(message->ptr, size);
+    return result ? result : cu.cuMemAddressFree(message->ptr, size);
+}
+
+static int share_from_pool(struct owner_message *message)
+{
+    static cu_pool pool;
+    int result = pool ? CU_OK : driver_create_pool(&pool);
+    result =
+        result ? result : cu.cuMemPoolExportToShareableHandle(&message->fd, pool, CU_HANDLE_FD, 0);
+    result = result ? result : cu.cuMemAllocFromPoolAsync(&message->ptr, message->size, pool, NULL);
+    result = result ? result : fill(message);
+    return result ? result : cu.cuMemPoolExportPointer(&message->handle, message->ptr);
+}
+
+static int perform(struct owner_message *message, const char *driver_path)
+{
+    int result = CU_OK;
+    char pid[16];
+    switch (message->action) {
+    case OWNER_START:
+        snprintf(pid, sizeof(pid), "%d", message->value ? message->value : getpid());
+        setenv("DOUBLE_PID", pid, 1);
+        return driver_start(driver_path) ? CU_OK : CU_NO_DEVICE;
+    case OWNER_ALLOC:
+        result = cu.cuMemAlloc(&message->ptr, message->size);
+        result = result ? result : fill(message);
+        return result ? result : cu.cuIpcGetMemHandle(&message->handle, message->ptr);
+    case OWNER_FREE:
+        return cu.cuMemFree(message->ptr);
+    case OWNER_VMM:
+        return share_vmm(message);
+    case OWNER_POOL_ALLOC:
+        return share_from_pool(message);
+    default:
+        result = cu.cuMemFreeAsync(message->ptr, NULL);
+        return result ? result : cu.cuCtxSynchronize();
+    }
+}
+
+/* One message in either direction, with its fd if it has one. */
+static bool transfer(int socket, struct owner_message *message, bool sending)
+{
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } control = {.bytes = {0}};
+    struct iovec data = {message, sizeof(*message)};
+    struct msghdr header = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = &control};
+    header.msg_controllen = sending && message->fd < 0 ? 0 : sizeof(control);
+    if (sending) {
+        control.header.cmsg_len = CMSG_LEN(sizeof(int));
+        control.header.cmsg_level = SOL_SOCKET;
+        control.header.cmsg_type = SCM_RIGHTS;
+        memcpy(CMSG_DATA(&control.header), &message->fd, sizeof(int));
+        return sendmsg(socket, &header, MSG_NOSIGNAL) == sizeof(*message);
+    }
+    if (recvmsg(socket, &header, 0) != sizeof(*message))
+        return false;
+    message->fd = -1;
+    if (CMSG_FIRSTHDR(&header))
+        memcpy(&message->fd, CMSG_DATA(&control.header), sizeof(int));
+    return true;
+}
+
+static void serve(int socket, const char *driver_path)
+{
+    struct owner_message message;
+    while (transfer(socket, &message, false)) {
+        message.value = perform(&message, driver_path);
+        transfer(socket, &message, true);
+        if (message.fd >= 0)
+            close(message.fd);
+    }
+}
+
+bool owners_prepare(const char *driver_path)
+{
+    for (size_t i = 0; i < OWNERS; i++) {
+        int ends[2];
+        if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) != 0)
+            return false;
+        owners[i] = (struct owner){fork(), ends[0]};
+        if (owners[i].pid == 0) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            close(ends[0]);
+            serve(ends[1], driver_path);
+            _exit(0);
+        }
+        close(ends[1]);
+        if (owners[i].pid < 0)
+            return false;
+    }
+    return true;
+}
+
+struct owner *owners_take(void)
+{
+    return taken < OWNERS ? &owners[taken++] : NULL;
+}
+
+bool owner_call(const struct owner *owner, struct owner_message *message)
+{
+    message->fd = -1;
+    return transfer(owner->socket, message, true) && transfer(owner->socket, message, false);
+}
+
+void owner_kill(struct owner *owner)
+{
+    if (owner->pid <= 0)
+        return;
+    kill(owner->pid, SIGKILL);
+    waitpid(owner->pid, NULL, 0);
+    close(owner->socket);
+    owner->pid = 0;
+}
+
+void owners_end(bool unused_too)
+{
+    for (size_t i = 0; i < (unused_too ? OWNERS : taken); i++)
+        owner_kill(&owners[i]);
+}
