@@ -36,7 +36,7 @@ function(ipccache_add_conformance name kit)
 endfunction()
 
 add_executable(conformance
-  hip_handles.c hip_runtime.c
+  hip_driver.c hip_handles.c hip_runtime.c
   sharing.c
 )
 target_link_libraries(conformance PRIVATE conformance_harness)

@@ -1,0 +1,138 @@
+/* The facts in docs/hip.md, asked of HIP directly: a double and a real card must both agree. */
+#include "harness/test.h"
+#include "kits/hip.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+enum {
+    GARBAGE = 0xa5,
+    INSIDE = 1000
+};
+
+static bool from(int major, int minor)
+{
+    return hip_api.version >= HIP_RELEASE(major, minor);
+}
+
+static struct hip_handle handle_of(void *ptr)
+{
+    struct hip_handle handle;
+    memset(&handle, GARBAGE, sizeof(handle));
+    expect_zero(hip_api.hipIpcGetMemHandle(&handle, ptr));
+    return handle;
+}
+
+TEST(hip_writes_the_offset_and_leaves_the_tail, .needs = CAP_HIP)
+{
+    char *ptr = memory_alloc(BLOCK, MEMORY_DEVICE);
+    struct hip_handle base = handle_of(ptr);
+    struct hip_handle view = handle_of(ptr + INSIDE);
+    expect_zero(memcmp(base.rocr, view.rocr, sizeof(base.rocr)));
+    expect_eq(view.size, BLOCK);
+    expect_eq(view.offset, INSIDE);
+    expect_eq(view.unwritten[0], GARBAGE);
+    if (!from(5, 3))
+        expect_eq(view.pid & UINT8_MAX, GARBAGE);
+}
+
+TEST(hip_gives_small_neighbours_a_common_prefix, .needs = CAP_HIP)
+{
+    void *one = memory_alloc(SAMPLE, MEMORY_DEVICE);
+    void *other = memory_alloc(SAMPLE, MEMORY_DEVICE);
+    struct hip_handle handles[] = {handle_of(one), handle_of(other)};
+    if (kit_has(CAP_UNIQUE_HANDLES))
+        expect_zero(memcmp(handles[0].rocr, handles[1].rocr, 16));
+    expect(handles[0].rocr[6] >> 31 && handles[0].rocr[6] != handles[1].rocr[6]);
+}
+
+TEST(hip_writes_four_bytes_of_an_id_or_a_size, .needs = CAP_HIP)
+{
+    void *ptr = memory_alloc(BLOCK, MEMORY_DEVICE);
+    static const int attributes[] = {HIP_ATTRIBUTE_BUFFER_ID, HIP_ATTRIBUTE_RANGE_SIZE};
+    for (size_t i = 0; i < COUNT_OF(attributes); i++) {
+        uint32_t words[2] = {0, GARBAGE};
+        expect_zero(hip_api.hipPointerGetAttribute(words, attributes[i], ptr));
+        expect(words[0] != 0 && words[1] == GARBAGE);
+    }
+}
+
+static void get_a_view(void *arg)
+{
+    struct shared *buffer = arg;
+    expect_zero(tools->get(buffer->handle, (char *)buffer->ptr + INSIDE));
+}
+
+TEST(hip_opens_a_view_at_its_base_with_one_flag_only, .needs = CAP_HIP)
+{
+    struct peer *owner = peer_start();
+    struct shared buffer = share(owner, BLOCK);
+    peer_call(owner, get_a_view, &buffer);
+    struct hip_handle handle;
+    memcpy(&handle, buffer.handle, sizeof(handle));
+    void *ptrs[2];
+    expect_eq(hip_api.hipIpcOpenMemHandle(ptrs, handle, !from(6, 0)), HIP_INVALID_VALUE);
+    for (size_t i = 0; i < COUNT_OF(ptrs); i++) {
+        expect_zero(hip_api.hipIpcOpenMemHandle(&ptrs[i], handle, from(6, 0)));
+        expect_contents(ptrs[i], &buffer);
+    }
+    /* Which release in between began to count repeats is not known. */
+    if (from(7, 18) || !from(6, 4))
+        expect_eq(ptrs[0] == ptrs[1], from(7, 18));
+    for (size_t i = 0; i < COUNT_OF(ptrs); i++)
+        expect_zero(hip_api.hipIpcCloseMemHandle(ptrs[i]));
+    expect_eq(hip_api.hipIpcCloseMemHandle(ptrs[0]),
+              from(5, 6) ? HIP_INVALID_VALUE : HIP_INVALID_HANDLE);
+}
+
+TEST(hip_refuses_its_own_handle_from_5_6, .needs = CAP_HIP)
+{
+    struct hip_handle handle = handle_of(memory_alloc(BLOCK, MEMORY_DEVICE));
+    void *ptr = NULL;
+    expect_eq(tools->open(&ptr, &handle), from(5, 6) ? HIP_INVALID_CONTEXT : HIP_OK);
+    if (ptr)
+        expect_zero(tools->close(ptr));
+}
+
+TEST(a_success_clears_the_last_error_before_hip_7, .needs = CAP_HIP)
+{
+    int device = 0;
+    expect_eq(hip_api.hipSetDevice(-1), HIP_INVALID_DEVICE);
+    expect_zero(hip_api.hipGetDevice(&device));
+    expect_eq(hip_api.hipGetLastError(), from(7, 0) ? HIP_INVALID_DEVICE : HIP_OK);
+}
+
+struct closing {
+    void *ptr;
+    atomic_bool done;
+};
+
+static void close_directly(void *arg)
+{
+    struct closing *closing = arg;
+    expect_zero(tools->close(closing->ptr));
+    closing->done = true;
+}
+
+TEST(a_hip_close_waits_for_work_but_holds_up_no_launch, .needs = CAP_HIP)
+{
+    struct shared buffer = share(peer_start(), BLOCK);
+    struct closing closing = {0};
+    expect_zero(tools->open(&closing.ptr, buffer.handle));
+    void *flag = memory_alloc(sizeof(uint32_t), MEMORY_DEVICE);
+    expect_zero(tools->copy(flag, &(uint32_t){0}, sizeof(uint32_t)));
+    void *streams[2];
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        expect_zero(kit->stream_create(&streams[i]));
+
+    expect_zero(kit->launch_wait(from(6, 2) ? streams[0] : NULL, flag));
+    pthread_t closer = thread_start(close_directly, &closing);
+    sleep_ms(50);
+    expect(!closing.done);
+    expect_zero(kit->launch_set(streams[1], flag));
+    thread_join(closer);
+    for (size_t i = 0; i < COUNT_OF(streams); i++) {
+        expect_zero(kit->stream_sync(streams[i]));
+        expect_zero(kit->stream_destroy(streams[i]));
+    }
+}
