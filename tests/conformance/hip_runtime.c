@@ -12,7 +12,7 @@ static void use_the_library_beside_an_idle_runtime(void *arg)
 
     struct shared *buffer = arg;
     ipccache_ref_t ref;
-    ipccache_memory_info_t info;
+    ipccache_memory_info_t info = {0};
     void *ptr = NULL;
     expect_status(ipc_handle_acquire(&ref, &buffer->desc, 0), IPCCACHE_ERR_NO_BACKEND);
     expect_error("has not been started");

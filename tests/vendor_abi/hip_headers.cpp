@@ -56,9 +56,10 @@ struct same_call<R (*)(A, As...), S (*)(B, Bs...)>
                              alike<A, B>::value && same_call<R (*)(As...), S (*)(Bs...)>::value> {
 };
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declarator */
 #define EXPECT_SIGNATURE(name, parameters)                                                         \
     assert_true((same_call<int(*) parameters, decltype(&name)>::value));
+/* NOLINTEND(bugprone-macro-parentheses) */
 #define EXPECT_FIELD(ours, field, theirs, their_field)                                             \
     assert_int_equal(offsetof(ours, field), offsetof(theirs, their_field));                        \
     assert_int_equal(sizeof(ours::field), sizeof(theirs::their_field))
@@ -105,6 +106,8 @@ void layouts_match(void **)
     EXPECT_FIELD(hip_pointer_info, host_pointer, hipPointerAttribute_t, hostPointer);
     EXPECT_FIELD(hip_pointer_info, managed, hipPointerAttribute_t, isManaged);
 
+    EXPECT_FIELD(rocr_pointer_info, size, hsa_amd_pointer_info_t, size);
+    EXPECT_FIELD(rocr_pointer_info, type, hsa_amd_pointer_info_t, type);
     EXPECT_FIELD(hip_location, type, hipMemLocation, type);
     EXPECT_FIELD(hip_location, id, hipMemLocation, id);
     EXPECT_FIELD(hip_access, location, hipMemAccessDesc, location);
@@ -157,6 +160,8 @@ void values_match(void **)
     assert_int_equal(HIP_ALLOCATION_PINNED, hipMemAllocationTypePinned);
     assert_int_equal(HIP_ATTACH_GLOBAL, hipMemAttachGlobal);
     assert_int_equal(HIP_WAIT_AT_LEAST, hipStreamWaitValueGte);
+    assert_int_equal(ROCR_POINTER_ALLOCATED, HSA_EXT_POINTER_TYPE_HSA);
+    assert_int_equal(ROCR_POINTER_IMPORTED, HSA_EXT_POINTER_TYPE_IPC);
     assert_int_equal(ROCR_INFO_VERSION_MAJOR, HSA_SYSTEM_INFO_VERSION_MAJOR);
 }
 

@@ -38,6 +38,8 @@ enum {
     HIP_ACCESS_NONE = 0,
     HIP_ACCESS_READ_WRITE = 3,
     ROCR_INFO_VERSION_MAJOR = 0, /* 2 bytes */
+    ROCR_POINTER_ALLOCATED = 1,
+    ROCR_POINTER_IMPORTED = 4,
 };
 
 /* The only flags that hipIpcOpenMemHandle takes. */
@@ -80,6 +82,12 @@ struct hip_chunk_properties {
     struct hip_location location;
     void *win32_metadata;
     unsigned char flags[4];
+};
+
+/* The start of a struct of which ROCr fills only `size` bytes. */
+struct rocr_pointer_info {
+    uint32_t size;
+    int type;
 };
 
 typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
@@ -131,7 +139,9 @@ typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
     X(hipStreamDestroy, (void *))
 
 /* ROCr is the runtime under HIP. */
-#define ROCR_FUNCTIONS(X) X(hsa_system_get_info, (int, void *))
+#define ROCR_FUNCTIONS(X)                                                                          \
+    X(hsa_system_get_info, (int, void *))                                                          \
+    X(hsa_amd_pointer_info, (const void *, void *, void *, void *, void *))
 /* Needed from HIP 7.0. */
 #define ROCR_VMM_FUNCTIONS(X)                                                                      \
     X(hsa_amd_vmem_retain_alloc_handle, (uint64_t *, void *))                                      \

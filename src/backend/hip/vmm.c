@@ -25,6 +25,12 @@ static bool has_rocr_vmm(void)
 
 static bool is_virtual(const struct backend_memory *memory)
 {
+    /* HIP can only say no by failing, which would replace the program's last error. */
+    struct rocr_pointer_info info = {.size = sizeof(info)};
+    if (hip.hsa_amd_pointer_info(memory->base, &info, NULL, NULL, NULL) == 0 &&
+        (info.type == ROCR_POINTER_ALLOCATED || info.type == ROCR_POINTER_IMPORTED))
+        return false;
+
     /* Before 6.1 there is no VMM on Linux, and this call succeeds on anything. */
     unsigned long long flags = 0;
     const struct hip_location location = {HIP_LOCATION_DEVICE, memory->device};

@@ -284,3 +284,17 @@ int hipMemGetAddressRange(void **base, size_t *size, void *ptr)
         *size = size_of(region);
     return answer(HIP_OK);
 }
+
+int hsa_amd_pointer_info(const void *ptr, void *info, void *alloc, void *count, void *agents)
+{
+    SIM_CALL();
+    (void)alloc;
+    (void)count;
+    (void)agents;
+    const struct sim_region *region = find(ptr);
+    int type = 0;
+    if (region && region->kind != KIND_CHUNK && region->kind != KIND_HEAP)
+        type = region->kind == KIND_IMPORT ? ROCR_POINTER_IMPORTED : ROCR_POINTER_ALLOCATED;
+    ((struct rocr_pointer_info *)info)->type = type;
+    return 0;
+}

@@ -1,4 +1,4 @@
-/* The HIP double's virtual memory management, and the three ROCr calls beneath it that we use. */
+/* The HIP double's virtual memory management, and the ROCr calls beneath it. */
 #include "internal.h"
 
 #include <stdlib.h>
