@@ -16,7 +16,7 @@ grep -rnE --include='*.[ch]' '^\s*#\s*include' -- * | awk -v levels="$levels" '
     {
         split($0, where, ":")
         split($0, quoted, /["<>]/)
-        from_depth = split(where[1], from, "/")
+        split(where[1], from, "/")
         to_depth = split(quoted[2], to, "/")
         if (!(from[1] in rank))
             fail("scripts/layers.sh gives " from[1] " no level")
@@ -26,7 +26,8 @@ grep -rnE --include='*.[ch]' '^\s*#\s*include' -- * | awk -v levels="$levels" '
             next
         else if (to[1] != from[1] && rank[to[1]] >= rank[from[1]])
             fail(from[1] " may not include " quoted[2])
-        else if (to[1] == "backend" && to_depth > 2 && (from[1] != to[1] || from[2] != to[2]))
+        else if (to[1] == "backend" && to_depth > 2 &&
+                 (from[1] != to[1] || (from[2] != to[2] && to[2] != "common")))
             fail(quoted[2] " is private to its back end")
     }
     END { exit failed }'
