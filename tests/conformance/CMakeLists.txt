@@ -2,7 +2,8 @@
 add_library(conformance_harness STATIC EXCLUDE_FROM_ALL
   harness/driver.c harness/expect.c harness/inspect.c harness/kit.c harness/main.c harness/memory.c
   harness/peer.c harness/runner.c harness/scratch.c harness/share.c harness/spawn.c
-  harness/teardown.c harness/threads.c
+  harness/teardown.c harness/threads.c harness/gate.c
+  kits/cuda.c
   kits/hip.c
   kits/host.c
 )
@@ -37,7 +38,8 @@ endfunction()
 
 add_executable(conformance
   hip_driver.c hip_handles.c hip_runtime.c
-  sharing.c
+  sharing.c errors.c staleness.c lifetime.c revoke.c waiting.c eviction.c concurrency.c process.c
+  device.c surroundings.c settings.c
 )
 target_link_libraries(conformance PRIVATE conformance_harness)
 
@@ -46,6 +48,10 @@ if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/api)
 endif()
 
 ipccache_add_conformance(conformance_host host)
+
+ipccache_add_conformance(conformance_cuda cuda)
+ipccache_add_conformance(conformance_cuda_double cuda DOUBLE double_cuda
+  ENVIRONMENT DOUBLE_CUDA_FABRIC=1)
 
 ipccache_add_conformance(conformance_hip hip)
 ipccache_add_conformance(conformance_hip52 hip DOUBLE double_hip52)

@@ -4,12 +4,15 @@
 #include "harness/driver.h"
 #include "harness/expect.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+extern const struct kit kit_cuda;
 extern const struct kit kit_hip;
 extern const struct kit kit_host;
 
 static const struct kit *const kits[] = {
+    &kit_cuda,
     &kit_hip,
     &kit_host,
 };
@@ -41,6 +44,9 @@ const char *kit_start(void)
     found |= driver_find() ? CAP_DOUBLE : 0;
     found |= devices > 1 ? CAP_TWO_DEVICES : 0;
     found |= tools->open ? CAP_RAW_IPC : 0;
+    const char *probed = getenv(KIT_PROBED_VARIABLE);
+    if (probed)
+        found |= (unsigned)strtoul(probed, NULL, 10);
     return text;
 }
 

@@ -73,6 +73,8 @@ struct kit {
     int open_failure;
     /* Once in each process, with device 0 current. Gives the kit's capabilities. */
     unsigned (*start)(void);
+    /* Optional. Once in a run, in a process of its own: those that take an allocation to find. */
+    unsigned (*probe)(void);
 
     /* Both are complete on return. */
     int (*alloc)(void **ptr, size_t size, enum memory_kind kind);
@@ -104,6 +106,9 @@ struct kit {
     int (*capture_begin)(void *stream);
     int (*capture_end)(void *stream);
 };
+
+/* Carries what probe() found to the processes of each test. */
+#define KIT_PROBED_VARIABLE "CONFORMANCE_PROBED"
 
 extern const struct kit *kit;
 extern const struct backend_tools *tools;

@@ -33,7 +33,7 @@ static void be_probe(const char *unused)
     puts(kit_start());
     FILE *file = fopen(scratch_path("capabilities").text, "we");
     expect(file);
-    fprintf(file, "%u", kit_capabilities());
+    fprintf(file, "%u %u", kit_capabilities(), kit->probe ? kit->probe() : 0);
     expect_zero(fclose(file));
 }
 

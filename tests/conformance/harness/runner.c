@@ -16,6 +16,7 @@
 
 enum {
     DEADLINE_SECONDS = 100,
+    FULL_DEADLINE_SECONDS = 3600,
     JOBS_MIN = 4, /* tests spend much of their time waiting */
     JOBS_MAX = 8
 };
@@ -60,7 +61,9 @@ static void start(struct job *job, const char *role)
 
 static void collect(struct job *job)
 {
-    unsigned seconds = job->test->seconds ? job->test->seconds : DEADLINE_SECONDS;
+    unsigned seconds = job->test->seconds;
+    if (seconds == 0)
+        seconds = (unsigned)test_rounds(DEADLINE_SECONDS, FULL_DEADLINE_SECONDS);
     siginfo_t info = {0};
     /* Until the leader is reaped, the group's number cannot pass to someone else. */
     expect_zero(waitid(P_PID, (id_t)job->pid, &info, WEXITED | WNOHANG | WNOWAIT));
@@ -184,7 +187,10 @@ static int probe(void)
     if (judge(&job))
         return EXIT_FAILURE;
     const char *text = scratch_read(path_of("%s/capabilities", job.scratch.text).text);
-    capabilities = (unsigned)strtoul(text, NULL, 10);
+    char *probed = NULL;
+    capabilities = (unsigned)strtoul(text, &probed, 10);
+    capabilities |= (unsigned)strtoul(probed, NULL, 10);
+    expect_zero(setenv(KIT_PROBED_VARIABLE, probed, 1));
     if (options.on_double == !(capabilities & CAP_DOUBLE)) {
         fputs(options.on_double ? "--double was given, but the driver is no double\n"
                                 : "the driver is a double: pass --double\n",
