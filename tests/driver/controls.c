@@ -2,6 +2,7 @@
 #include "fixture.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -96,7 +97,31 @@ static void test_memory_runs_out_and_comes_back_from_the_killed(void **state)
     assert_int_equal(first_byte(ptr), 0);
 }
 
-static void test_hundred_thousand_small_allocations_fit(void **state)
+static void test_processes_stopped_or_killed_at_any_point_leave_the_count_right(void **state)
+{
+    (void)state;
+    size_t before = free_bytes();
+    struct owner *owners[8];
+    for (int i = 0; i < 8; i++) {
+        owners[i] = start_owner(0);
+        owner_alloc(owners[i], OWNER_CHURN, CHUNK, 0);
+        pause_ms(2);
+        if (i >= 2)
+            kill(owners[i - 2]->pid, SIGSTOP);
+    }
+    for (int i = 0; i < 8; i++) {
+        cu_ptr ptr = NULL;
+        OK(cu.cuMemAlloc(&ptr, CHUNK));
+        OK(cu.cuMemsetD8(ptr, 9, 1));
+        owner_kill(owners[i]);
+        assert_true(free_bytes() <= before - CHUNK); /* no snapshot, while others run */
+        assert_int_equal(first_byte(ptr), 9);
+        OK(cu.cuMemFree(ptr));
+    }
+    assert_int_equal(free_bytes(), before);
+}
+
+static void test_hundred_thousand_small_allocations_can_be_mapped(void **state)
 {
     (void)state;
     enum {
@@ -104,9 +129,14 @@ static void test_hundred_thousand_small_allocations_fit(void **state)
         SIZE = 512
     };
     size_t before = free_bytes();
-    cu_ptr ptr = NULL;
-    for (int i = 0; i < MANY; i++)
-        OK(cu.cuMemAlloc(&ptr, SIZE));
+    FILE *handles = fdopen(owner_alloc(start_owner(0), OWNER_ALLOC_MANY, SIZE, MANY).fd, "r");
+    assert_non_null(handles);
+    rewind(handles);
+    cu_handle handle;
+    while (fread(&handle, sizeof(handle), 1, handles) == 1)
+        open_handle(handle);
+    fclose(handles);
+    assert_int_equal(count(DOUBLE_MAPPINGS), MANY);
     assert_in_range(before - free_bytes(), MANY * SIZE, MANY * SIZE + CHUNK);
 }
 
@@ -189,7 +219,8 @@ int run_control_tests(void)
         FACT(test_mappings_are_counted_and_limited),
         FACT(test_owner_restarted_with_its_pid_repeats_its_handles),
         FACT(test_memory_runs_out_and_comes_back_from_the_killed),
-        FACT(test_hundred_thousand_small_allocations_fit),
+        FACT(test_processes_stopped_or_killed_at_any_point_leave_the_count_right),
+        FACT(test_hundred_thousand_small_allocations_can_be_mapped),
         FACT(test_peers_reach_memory_only_once_enabled),
         FACT(test_unmap_under_a_queued_copy_is_a_violation),
         FACT(test_forked_child_has_no_driver_and_harms_nothing),

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -108,6 +109,27 @@ static int share_from_pool(struct owner_message *message)
     return result ? result : cu.cuMemPoolExportPointer(&message->handle, message->ptr);
 }
 
+static int share_many(struct owner_message *message)
+{
+    message->fd = memfd_create("handles", 0);
+    int result = CU_OK;
+    for (int i = 0; result == CU_OK && i < message->value; i++) {
+        result = cu.cuMemAlloc(&message->ptr, message->size);
+        result = result ? result : cu.cuIpcGetMemHandle(&message->handle, message->ptr);
+        if (write(message->fd, &message->handle, sizeof(cu_handle)) != sizeof(cu_handle))
+            result = CU_UNKNOWN;
+    }
+    return result;
+}
+
+static void churn(size_t size)
+{
+    struct owner_message message = {.size = size};
+    while (share_vmm(&message) == CU_OK && cu.cuMemAlloc(&message.ptr, size) == CU_OK &&
+           cu.cuMemFree(message.ptr) == CU_OK)
+        close(message.fd);
+}
+
 static int perform(struct owner_message *message, const char *driver_path)
 {
     int result = CU_OK;
@@ -121,6 +143,10 @@ static int perform(struct owner_message *message, const char *driver_path)
         result = cu.cuMemAlloc(&message->ptr, message->size);
         result = result ? result : fill(message);
         return result ? result : cu.cuIpcGetMemHandle(&message->handle, message->ptr);
+    case OWNER_ALLOC_MANY:
+        return share_many(message);
+    case OWNER_CHURN:
+        return CU_OK;
     case OWNER_FREE:
         return cu.cuMemFree(message->ptr);
     case OWNER_VMM:
@@ -166,6 +192,8 @@ static void serve(int socket, const char *driver_path)
         transfer(socket, &message, true);
         if (message.fd >= 0)
             close(message.fd);
+        if (message.action == OWNER_CHURN)
+            churn(message.size);
     }
 }
 

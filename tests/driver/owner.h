@@ -25,6 +25,8 @@ int driver_create_pool(cu_pool *pool);
 enum owner_action {
     OWNER_START, /* value: the pid to pretend, or 0 */
     OWNER_ALLOC,
+    OWNER_ALLOC_MANY, /* value: how many; the reply's fd is a file of their handles */
+    OWNER_CHURN,      /* after the reply, allocates, exports and frees until it is killed */
     OWNER_FREE,
     OWNER_VMM,        /* keeps nothing: only the reply's fd holds the memory */
     OWNER_POOL_ALLOC, /* the reply's fd is the pool's */

@@ -126,11 +126,15 @@ bool block_start(void)
     return true;
 }
 
-static size_t bytes_left(int physical)
+/* Collecting in the same pass leaves no time for others to drop more that would still count. */
+static size_t bytes_left(int physical, bool collecting)
 {
+    bool alive[MAX_PROCESSES] = {false};
     size_t used = 0;
     for (unsigned i = 0, count = machine_shared->blocks_used; i < count; i++) {
         const struct shared_block *record = &machine_shared->blocks[i];
+        if (collecting)
+            collect(i, alive);
         if ((record->state & PHASE) == LIVE && record->physical == physical)
             used += record->charge;
     }
@@ -139,17 +143,14 @@ static size_t bytes_left(int physical)
 
 size_t sim_device_free(int device)
 {
-    collect_all();
-    return bytes_left(sim_device_physical(device));
+    return bytes_left(sim_device_physical(device), true);
 }
 
 /* Processes that ask at the same moment can overdraw a device together. */
 static bool has_room(int physical, size_t bytes)
 {
-    if (physical == SIM_HOST || bytes <= bytes_left(physical))
-        return true;
-    collect_all();
-    return bytes <= bytes_left(physical);
+    return physical == SIM_HOST || bytes <= bytes_left(physical, false) ||
+           bytes <= bytes_left(physical, true);
 }
 
 static bool range_in_use(uint64_t start, uint64_t size)
@@ -204,6 +205,10 @@ enum sim_status sim_block_create(int device, size_t size, size_t charge, sim_blo
         return SIM_NO_MEMORY;
     uint64_t start = take_range(size);
     sim_block_t made = take_record();
+    if (!made) {
+        collect_all();
+        made = take_record();
+    }
     if (!made)
         return SIM_NO_MEMORY;
     struct shared_block *record = record_of(made);

@@ -237,7 +237,8 @@ static void unmap(struct mapping *mapping)
         (void)mmap(whole->base, size, PROT_NONE, INACCESSIBLE | MAP_FIXED, -1, 0);
     if (mapping->published)
         sim_publish((uintptr_t)whole->base, 0);
-    if (mapping->slices && whole->imported)
+    if (whole->device != SIM_HOST &&
+        sliced_imports[block_index(whole->block)][whole->device] == mapping)
         sliced_imports[block_index(whole->block)][whole->device] = NULL;
     stop_packing(mapping);
     set_mapping(whole, NULL);
@@ -370,10 +371,8 @@ enum sim_status sim_map_slice(int device, sim_block_t block, size_t offset, size
     if (status != SIM_OK)
         return status;
     mapping->whole.imported = true;
-    status = add_slice(mapping, offset, size, region);
-    if (status == SIM_OK)
-        *known = mapping;
-    return status;
+    *known = mapping;
+    return add_slice(mapping, offset, size, region);
 }
 
 void sim_free(struct sim_region *region)

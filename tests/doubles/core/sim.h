@@ -43,7 +43,7 @@ extern const struct sim_vendor {
     if (sim_refusal)                                                                               \
     return sim_refusal
 /* Its halves. sim_enter() takes the lock whatever it gives: 0, or the code to fail with. */
-int sim_enter(const char *function);
+int sim_enter(const char *name);
 void sim_leave_scope(const int *unused);
 void sim_lock(void);
 void sim_unlock(void);
