@@ -20,5 +20,10 @@ endif()
 
 add_subdirectory(base)
 add_subdirectory(backend)
+add_subdirectory(link)
+add_subdirectory(cache)
+add_subdirectory(export)
+add_subdirectory(progress)
+add_subdirectory(api)
 
 include(${PROJECT_SOURCE_DIR}/cmake/Libraries.cmake)

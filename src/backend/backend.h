@@ -207,6 +207,8 @@ ipccache_status_t backend_need_gpu(const struct backend **backend);
 const struct backend *backend_chosen(void);
 /* The back end that `id` names, if this process can use it; else NO_BACKEND with the reason. */
 ipccache_status_t backend_get(unsigned id, const struct backend **backend);
+/* The same, but whether or not the program has started its runtime. */
+ipccache_status_t backend_allowed(unsigned id, const struct backend **backend);
 /* Entry `id` of the list of back ends, usable or not; NULL if this build has none. */
 const struct backend *backend_listed(unsigned id);
 /* Has `callback` run when the GPU back end is chosen. Set before any other call. */

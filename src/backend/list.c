@@ -30,19 +30,16 @@ static bool is_allowed(const struct backend *backend)
     return wanted == SETTING_BACKEND_AUTO || wanted == backend->id;
 }
 
+/* Also succeeds if another thread has just chosen, whichever that was. */
 static ipccache_status_t choose(const struct backend *backend)
 {
     if (!process_enter_driver())
         return process_exit_error();
     ipccache_status_t status = IPCCACHE_SUCCESS;
     pthread_mutex_lock(&probe_lock);
-    const struct backend *chosen = atomic_load(&gpu);
-    if (chosen && chosen != backend)
-        status = error_set(IPCCACHE_ERR_NO_BACKEND,
-                           "this needs the %s back end, but the process uses %s; "
-                           "IPCCACHE_BACKEND chooses",
-                           backend->name, chosen->name);
-    else if (!chosen && (status = backend->probe()) == IPCCACHE_SUCCESS) {
+    if (!atomic_load(&gpu))
+        status = backend->probe();
+    if (!atomic_load(&gpu) && status == IPCCACHE_SUCCESS) {
         if (on_chosen)
             on_chosen();
         atomic_store(&gpu, backend);
@@ -69,22 +66,33 @@ const struct backend *backend_gpu(void)
     return backend_chosen();
 }
 
+ipccache_status_t backend_allowed(unsigned id, const struct backend **backend)
+{
+    *backend = backend_listed(id);
+    if (!*backend)
+        return error_set(IPCCACHE_ERR_NO_BACKEND, "this release has no back end number %u", id);
+    const struct backend *chosen = backend_chosen();
+    if (*backend == &backend_host || *backend == chosen)
+        return IPCCACHE_SUCCESS;
+    if (!is_allowed(*backend))
+        return error_set(IPCCACHE_ERR_NO_BACKEND,
+                         "this needs the %s back end, which IPCCACHE_BACKEND rules out",
+                         (*backend)->name);
+    if (chosen)
+        return error_set(IPCCACHE_ERR_NO_BACKEND,
+                         "this needs the %s back end, but the process uses %s; "
+                         "IPCCACHE_BACKEND chooses",
+                         (*backend)->name, chosen->name);
+    return IPCCACHE_SUCCESS;
+}
+
 ipccache_status_t backend_get(unsigned id, const struct backend **backend)
 {
-    const struct backend *wanted = backend_listed(id);
-    if (!wanted)
-        return error_set(IPCCACHE_ERR_NO_BACKEND, "this release has no back end number %u", id);
-    if (wanted != &backend_host && wanted != backend_chosen()) {
-        if (!is_allowed(wanted))
-            return error_set(IPCCACHE_ERR_NO_BACKEND,
-                             "this needs the %s back end, which IPCCACHE_BACKEND rules out",
-                             wanted->name);
-        ipccache_status_t status = choose(wanted);
-        if (status != IPCCACHE_SUCCESS)
-            return status;
-    }
-    *backend = wanted;
-    return IPCCACHE_SUCCESS;
+    ipccache_status_t status = backend_allowed(id, backend);
+    if (status != IPCCACHE_SUCCESS || *backend == &backend_host || *backend == backend_chosen())
+        return status;
+    status = choose(*backend);
+    return status == IPCCACHE_SUCCESS ? backend_allowed(id, backend) : status;
 }
 
 ipccache_status_t backend_need_gpu(const struct backend **backend)

@@ -64,16 +64,28 @@ bool fd_register(int fd)
     return true;
 }
 
+/* A daemon has closed its standard streams, and will dup2() over them or print to them. */
+static int above_standard_streams(int fd)
+{
+    int moved = fd >= 0 && fd <= STDERR_FILENO ? fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
+    if (moved < 0)
+        return fd;
+    close(fd);
+    return moved;
+}
+
+int fd_end_keeping(int fd)
+{
+    fd = above_standard_streams(fd);
+    if (fd >= 0 && cover(fd))
+        bits[fd / 64] |= UINT64_C(1) << (fd % 64);
+    pthread_mutex_unlock(&lock);
+    return fd;
+}
+
 int fd_end(int fd)
 {
-    /* A daemon has closed its standard streams, and will dup2() over them or print to them. */
-    if (fd >= 0 && fd <= STDERR_FILENO) {
-        int low = fd;
-        fd = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-        int failure = errno;
-        close(low);
-        errno = failure;
-    }
+    fd = above_standard_streams(fd);
     if (fd >= 0 && !fd_register(fd))
         fd = -1;
     pthread_mutex_unlock(&lock);

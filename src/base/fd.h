@@ -13,7 +13,11 @@ enum {
 /* FD_NEW(call) makes a call that returns a new close-on-exec descriptor and does not block, and
  * registers the result with no fork in between. Gives -1 and errno; EMFILE for a spare number. */
 #define FD_NEW(call) (fd_begin(), fd_end(call))
+/* The same for one that must not be lost: it is kept even if it is spare or cannot be registered.
+ */
+#define FD_KEEP(call) (fd_begin(), fd_end_keeping(call))
 void fd_begin(void);
+int fd_end_keeping(int fd);
 int fd_end(int fd);
 /* Between fd_begin() and fd_end(), for a call that gives several. Closes fd if it fails. */
 bool fd_register(int fd);

@@ -95,6 +95,15 @@ void process_begin_exit(void)
         continue;
 }
 
+bool process_lock_for_exit(pthread_mutex_t *lock)
+{
+    uint64_t deadline = clock_after(EXIT_PATIENCE);
+    while (pthread_mutex_trylock(lock) != 0)
+        if (!clock_pause(deadline))
+            return false;
+    return true;
+}
+
 void process_after_fork(void)
 {
     atomic_store(&driver_calls, 0);

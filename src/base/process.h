@@ -3,6 +3,7 @@
 #define IPCCACHE_BASE_PROCESS_H
 
 #include <ipccache.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -42,6 +43,8 @@ void process_leave_driver(void);
 ipccache_status_t process_exit_error(void);
 /* Shuts that door, and gives the calls under way a moment to finish. */
 void process_begin_exit(void);
+/* Gives up after a moment: exit() may come from a signal handler that interrupted the holder. */
+bool process_lock_for_exit(pthread_mutex_t *lock);
 
 void process_after_fork(void);
 /* In a forked child: zeroes a module's state, which another thread may have left half-changed, and

@@ -1,0 +1,1 @@
+target_sources(ipccache_objects PRIVATE api.c devices.c handles.c memory.c query.c)

@@ -1,0 +1,118 @@
+/* The ipc_handle_* calls: the hit inline, and all else out of its way. */
+#include "api/api.h"
+#include "export/export.h"
+
+#define SLOW __attribute__((noinline, cold))
+
+static ipccache_status_t export(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
+{
+    if (!desc)
+        return api_null(native ? "handle" : "desc");
+    if (size == 0)
+        return error_set(IPCCACHE_ERR_INVALID, "size is 0; a range has at least one byte");
+    ipccache_status_t status = api_check_range("ptr", ptr, size);
+    if (status == IPCCACHE_SUCCESS)
+        status = progress_start();
+    return status == IPCCACHE_SUCCESS ? export_range(desc, ptr, size, native) : status;
+}
+
+static SLOW ipccache_status_t export_slowly(ipccache_desc_t *desc, const void *ptr, size_t size,
+                                            bool native)
+{
+    API_CALL_AS(native ? "ipc_handle_get" : "ipc_handle_export", export(desc, ptr, size, native));
+}
+
+ipccache_status_t ipc_handle_export(ipccache_desc_t *desc, const void *ptr, size_t size)
+{
+    if (LIKELY(desc && export_repeat(desc, ptr, size, false)))
+        return IPCCACHE_SUCCESS;
+    return export_slowly(desc, ptr, size, false);
+}
+
+ipccache_status_t ipc_handle_get(void *handle, void *ptr)
+{
+    ipccache_desc_t desc;
+    if (UNLIKELY(!handle))
+        return export_slowly(NULL, ptr, 1, true);
+    ipccache_status_t status =
+        export_repeat(&desc, ptr, 1, true) ? IPCCACHE_SUCCESS : export_slowly(&desc, ptr, 1, true);
+    if (status == IPCCACHE_SUCCESS)
+        memcpy(handle, desc.bytes + offsetof(struct descriptor, handle), IPCCACHE_HANDLE_SIZE);
+    return status;
+}
+
+size_t ipccache_desc_size(const ipccache_desc_t *desc)
+{
+    return desc ? descriptor_length(desc) : 0;
+}
+
+static SLOW ipccache_status_t open_slowly(void **ptr, const void *handle)
+{
+    API_CALL_AS("ipc_handle_open",
+                ptr && handle ? progress_open(ptr, handle) : api_null(ptr ? "handle" : "ptr"));
+}
+
+ipccache_status_t ipc_handle_open(void **ptr, const void *handle)
+{
+    if (LIKELY(ptr && handle && hit_open(ptr, handle)))
+        return IPCCACHE_SUCCESS;
+    return open_slowly(ptr, handle);
+}
+
+static SLOW ipccache_status_t close_slowly(void *ptr)
+{
+    API_CALL_AS("ipc_handle_close", ptr ? progress_close(ptr) : api_null("ptr"));
+}
+
+ipccache_status_t ipc_handle_close(void *ptr)
+{
+    return LIKELY(hit_close(ptr)) ? IPCCACHE_SUCCESS : close_slowly(ptr);
+}
+
+static SLOW ipccache_status_t acquire_slowly(ipccache_ref_t *ref, const ipccache_desc_t *desc,
+                                             int device, enum acquire_mode mode)
+{
+    API_CALL_AS(mode == ACQUIRE_TRY ? "ipc_handle_try_acquire" : "ipc_handle_acquire",
+                ref && desc ? progress_acquire(ref, desc, device, mode)
+                            : api_null(ref ? "desc" : "ref"));
+}
+
+ipccache_status_t ipc_handle_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device)
+{
+    if (LIKELY(ref && desc && hit_acquire(ref, desc, device)))
+        return IPCCACHE_SUCCESS;
+    return acquire_slowly(ref, desc, device, ACQUIRE_WAIT);
+}
+
+ipccache_status_t ipc_handle_try_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc,
+                                         int device)
+{
+    if (LIKELY(ref && desc && hit_acquire(ref, desc, device)))
+        return IPCCACHE_SUCCESS;
+    return acquire_slowly(ref, desc, device, ACQUIRE_TRY);
+}
+
+static ipccache_status_t zeroed_if_released(ipccache_ref_t *ref, ipccache_status_t status)
+{
+    if (status == IPCCACHE_SUCCESS)
+        *ref = (ipccache_ref_t){0};
+    return status;
+}
+
+static SLOW ipccache_status_t release_slowly(ipccache_ref_t *ref)
+{
+    API_CALL_AS("ipc_handle_release",
+                ref ? zeroed_if_released(ref, cache_release(ref, true)) : api_null("ref"));
+}
+
+ipccache_status_t ipc_handle_release(ipccache_ref_t *ref)
+{
+    if (LIKELY(ref && hit_release(ref)))
+        return zeroed_if_released(ref, IPCCACHE_SUCCESS);
+    return release_slowly(ref);
+}
+
+ipccache_status_t ipc_handle_release_async(ipccache_ref_t *ref, void *stream)
+{
+    API_CALL(ref ? zeroed_if_released(ref, pending_release(ref, stream)) : api_null("ref"));
+}

@@ -1,0 +1,48 @@
+/* The calls that allocate host memory and give memory back. */
+#include "api/api.h"
+
+static ipccache_status_t revoke_range(const void *ptr, size_t size, int timeout_ms)
+{
+    ipccache_status_t status = api_check_range("ptr", ptr, size);
+    return status == IPCCACHE_SUCCESS ? progress_revoke(ptr, size, timeout_ms) : status;
+}
+
+ipccache_status_t ipccache_revoke(const void *ptr, size_t size, int timeout_ms)
+{
+    API_CALL(revoke_range(ptr, size, timeout_ms));
+}
+
+ipccache_status_t ipccache_reclaim(int timeout_ms)
+{
+    API_CALL(progress_reclaim(timeout_ms));
+}
+
+ipccache_status_t ipccache_trim(void)
+{
+    API_CALL((progress_trim(), IPCCACHE_SUCCESS));
+}
+
+ipccache_status_t ipccache_progress(void)
+{
+    API_CALL((progress_close_due(), IPCCACHE_SUCCESS));
+}
+
+static ipccache_status_t allocate(void **ptr, size_t size)
+{
+    if (!ptr)
+        return api_null("ptr");
+    if (size == 0)
+        return error_set(IPCCACHE_ERR_INVALID, "size is 0; an allocation has at least one byte");
+    return progress_host_alloc(ptr, size);
+}
+
+ipccache_status_t ipccache_host_alloc(void **ptr, size_t size)
+{
+    API_CALL(allocate(ptr, size));
+}
+
+/* NULL is nothing to free, as for free() and the vendors. */
+ipccache_status_t ipccache_host_free(void *ptr)
+{
+    API_CALL(ptr ? progress_host_free(ptr) : IPCCACHE_SUCCESS);
+}

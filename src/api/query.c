@@ -1,0 +1,85 @@
+/* The calls that only ask. */
+#include "api/api.h"
+#include "base/process.h"
+#include "base/settings.h"
+#include "export/export.h"
+
+#include <stdlib.h>
+
+static ipccache_share_t share_of(ipccache_kind_t kind)
+{
+    return kind == IPCCACHE_KIND_PLAIN ? IPCCACHE_SHARE_COPY : IPCCACHE_SHARE_MAP;
+}
+
+static ipccache_status_t query(ipccache_memory_info_t *theirs, size_t info_size, const void *ptr,
+                               size_t size)
+{
+    struct export_memory memory;
+    ipccache_status_t status = api_check_range("ptr", ptr, size);
+    if (status == IPCCACHE_SUCCESS)
+        status = export_describe(ptr, size, &memory);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    ipccache_memory_info_t info = {.backend = memory.backend->id,
+                                   .kind = memory.parts->kind,
+                                   .share = share_of(memory.parts->kind),
+                                   .device = memory.parts->device,
+                                   .base = memory.base,
+                                   .size = memory.size,
+                                   .remedy = memory.remedy};
+    free(memory.parts);
+    if (info.kind == IPCCACHE_KIND_PLAIN)
+        info.size = size; /* where its allocation ends is not known */
+    if (info.remedy)
+        info.share = IPCCACHE_SHARE_NONE;
+    else if ((size ? size : info.size) < settings_get(SETTING_MIN_SIZE))
+        info.share = IPCCACHE_SHARE_SMALL;
+    return api_give(theirs, info_size, &info, sizeof(info));
+}
+
+ipccache_status_t ipccache_query(ipccache_memory_info_t *info, size_t info_size, const void *ptr,
+                                 size_t size)
+{
+    API_CALL(query(info, info_size, ptr, size));
+}
+
+static ipccache_status_t describe(ipccache_desc_info_t *theirs, size_t info_size,
+                                  const ipccache_desc_t *desc)
+{
+    if (!desc)
+        return api_null("desc");
+    struct descriptor descriptor;
+    ipccache_status_t status = descriptor_decode(desc, &descriptor);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    ipccache_desc_info_t info = {.backend = (ipccache_backend_t)descriptor.head.backend,
+                                 .kind = (ipccache_kind_t)descriptor.head.kind,
+                                 .share = share_of((ipccache_kind_t)descriptor.head.kind),
+                                 .device = progress_find_device(&descriptor),
+                                 .offset = descriptor.head.offset,
+                                 .size = descriptor.head.size,
+                                 .allocation_size = descriptor.allocation_size,
+                                 .owner = descriptor.owner,
+                                 .own = descriptor.owner == process_id()};
+    info.local = info.own || (descriptor.dir_mark != 0 && descriptor.dir_mark == dir_peek_mark());
+    memcpy(info.device_uuid, descriptor.uuid, sizeof(info.device_uuid));
+    return api_give(theirs, info_size, &info, sizeof(info));
+}
+
+ipccache_status_t ipccache_desc_info(ipccache_desc_info_t *info, size_t info_size,
+                                     const ipccache_desc_t *desc)
+{
+    API_CALL(describe(info, info_size, desc));
+}
+
+static ipccache_status_t count(ipccache_stats_t *theirs, size_t size)
+{
+    ipccache_stats_t stats;
+    progress_stats(&stats);
+    return api_give(theirs, size, &stats, sizeof(stats));
+}
+
+ipccache_status_t ipccache_stats(ipccache_stats_t *stats, size_t size)
+{
+    API_CALL(count(stats, size));
+}

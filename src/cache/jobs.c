@@ -1,0 +1,144 @@
+/* The waits for an owner that try_acquire starts. Each owner has one thread at most, so that a
+ * stopped one delays no other's. */
+#include "base/process.h"
+#include "base/settings.h"
+#include "cache/internal.h"
+
+#include <stdlib.h>
+
+enum {
+    MOST_WORKERS = 16
+};
+/* A failure is kept this long for its caller, who would otherwise just start again. */
+#define FAILURE_LIFE (60 * CLOCK_SECOND)
+
+struct job {
+    struct key key;
+    struct miss miss;
+    struct job *prev, *next;  /* waiting, or failed */
+    ipccache_status_t status; /* AGAIN until it has failed */
+    struct error error;
+    uint64_t expires;
+    UT_hash_handle hh;
+};
+
+/* The jobs that wait for one owner. */
+struct errand {
+    uint64_t owner;
+    struct job *waiting;
+    bool running;
+    struct errand *prev, *next;
+};
+
+static void free_job(struct job *job)
+{
+    HASH_DELETE(hh, cache.jobs, job);
+    if (job->status != IPCCACHE_ERR_AGAIN)
+        DL_DELETE(cache.failed_jobs, job);
+    free(job);
+}
+
+static void run_job(struct job *job)
+{
+    ipccache_status_t status = miss_run(&job->miss, NULL, NULL);
+    /* After a timeout the next try starts again: how long to go on is the caller's choice. */
+    if (status == IPCCACHE_SUCCESS || status == IPCCACHE_ERR_TIMEOUT) {
+        free_job(job);
+        return;
+    }
+    job->status = status;
+    job->error = *error_last();
+    job->expires = clock_after(FAILURE_LIFE);
+    DL_APPEND(cache.failed_jobs, job);
+}
+
+static void *work(void *arg)
+{
+    (void)arg;
+    cache_lock();
+    for (struct errand *errand = cache.errands; errand;) {
+        if (errand->running) {
+            errand = errand->next;
+            continue;
+        }
+        errand->running = true;
+        for (struct job *job; (job = errand->waiting) != NULL;) {
+            DL_DELETE(errand->waiting, job);
+            run_job(job);
+        }
+        DL_DELETE(cache.errands, errand);
+        free(errand);
+        errand = cache.errands;
+    }
+    cache.workers--;
+    cache_unlock();
+    return NULL;
+}
+
+static ipccache_status_t get_errand(uint64_t owner, struct errand **errand)
+{
+    DL_SEARCH_SCALAR(cache.errands, *errand, owner, owner);
+    if (*errand)
+        return IPCCACHE_SUCCESS;
+    *errand = calloc(1, sizeof(**errand));
+    if (!*errand)
+        return error_no_memory();
+    ipccache_status_t status = cache.workers < MOST_WORKERS
+                                   ? process_thread("ipccache-open", work, NULL)
+                                   : IPCCACHE_ERR_BUSY;
+    cache.workers += status == IPCCACHE_SUCCESS;
+    if (cache.workers == 0) {
+        free(*errand);
+        return status;
+    }
+    (*errand)->owner = owner;
+    DL_APPEND(cache.errands, *errand);
+    return IPCCACHE_SUCCESS;
+}
+
+static ipccache_status_t under_way(void)
+{
+    return error_set(IPCCACHE_ERR_AGAIN, "waiting for the owner; call again");
+}
+
+ipccache_status_t jobs_start(const struct miss *miss)
+{
+    struct key key = {miss->request.key, miss->place};
+    ipccache_status_t status = jobs_collect(&key); /* another thread may have been quicker */
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    struct errand *errand;
+    status = get_errand(miss->request.locator.owner, &errand);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    struct job *job = calloc(1, sizeof(*job));
+    if (!job)
+        return error_no_memory();
+    job->key = key;
+    job->miss = (struct miss){
+        .request = miss->request, .place = miss->place, .may_wait = true, .background = true};
+    job->status = IPCCACHE_ERR_AGAIN;
+    HASH_ADD(hh, cache.jobs, key, sizeof(key), job);
+    if (!HASH_ADDED(hh, job)) {
+        free(job);
+        return error_no_memory();
+    }
+    DL_APPEND(errand->waiting, job);
+    return under_way();
+}
+
+ipccache_status_t jobs_collect(const struct key *key)
+{
+    while (cache.failed_jobs && cache.failed_jobs->expires < clock_now())
+        free_job(cache.failed_jobs);
+    struct job *job;
+    HASH_FIND(hh, cache.jobs, key, sizeof(*key), job);
+    if (!job)
+        return IPCCACHE_SUCCESS;
+    ipccache_status_t status = job->status;
+    if (status == IPCCACHE_ERR_AGAIN)
+        return under_way();
+    error_restore(&job->error);
+    free_job(job);
+    return status;
+}

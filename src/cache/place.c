@@ -1,0 +1,92 @@
+/* The contexts that mappings live in, and what happens when one is reset or handed back. */
+#include "base/log.h"
+#include "base/process.h"
+#include "cache/internal.h"
+
+#include <stdlib.h>
+
+/* The back end knows which of these mappings went with the context, and does not close those. */
+static void lose(struct place *place)
+{
+    log_info("the context of device %d was reset; forgetting its mappings", place->where.device);
+    place->lost = true;
+    struct mapping *mapping;
+    DL_FOREACH2 (cache.all, mapping, all_next) {
+        if (mapping->key.place != place)
+            continue;
+        /* A new mapping may get the same address, and a close must then mean that one. */
+        struct name *name;
+        LL_FOREACH (mapping->names, name) {
+            if (name->native)
+                lease_cancel(name);
+        }
+        mapping_end_names(mapping);
+    }
+}
+
+struct place *place_get(const struct backend *backend, const struct backend_place *where)
+{
+    struct place *place;
+    struct place *replaced = NULL;
+    LL_FOREACH (cache.places, place) {
+        if (place->lost || place->backend != backend || place->where.device != where->device ||
+            place->where.context != where->context)
+            continue;
+        if (place->where.token == where->token)
+            return place;
+        replaced = place;
+    }
+    place = calloc(1, sizeof(*place));
+    if (!place)
+        return NULL;
+    if (replaced)
+        lose(replaced);
+    place->backend = backend;
+    place->where = *where;
+    LL_PREPEND(cache.places, place);
+    if (backend != &backend_host && !process_exiting) {
+        hit_globals.current[backend->id] = backend->current;
+        hit_globals.gpu = backend;
+    }
+    return place;
+}
+
+ipccache_status_t cache_aim(struct cache_request *request, const struct backend *backend,
+                            int device)
+{
+    if (!process_enter_driver())
+        return process_exit_error();
+    ipccache_status_t status = backend->place(device, &request->place);
+    process_leave_driver();
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    if (request->place.device >= BACKEND_MAX_DEVICES)
+        return error_set(IPCCACHE_ERR_UNSUPPORTED, "device %d is past the limit of %d devices",
+                         request->place.device, BACKEND_MAX_DEVICES);
+    request->backend = backend;
+    request->selector = device >= 0
+                            ? (uint32_t)device
+                            : hit_current_selector(backend->current ? request->place.token : 0);
+    return IPCCACHE_SUCCESS;
+}
+
+ipccache_status_t cache_drop_context(const void *context)
+{
+    size_t in_use = 0;
+    cache_lock();
+    cache.closing_in_caller = true;
+    struct mapping *mapping;
+    DL_FOREACH2 (cache.all, mapping, all_next) {
+        if (mapping->key.place->where.context != context)
+            continue;
+        (void)mapping_doom(mapping);
+        in_use += mapping->state < MAPPING_QUEUED;
+    }
+    cache.closing_in_caller = false;
+    (void)close_wait(CLOCK_NEVER, true);
+    cache_unlock();
+    if (in_use)
+        return error_set(IPCCACHE_ERR_BUSY,
+                         "%zu mappings of that context are in use; release them first", in_use);
+    return IPCCACHE_SUCCESS;
+}

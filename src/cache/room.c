@@ -1,0 +1,103 @@
+/* When an open is refused: close what may be in its way, the likeliest first, so that it can be
+ * tried again. Each call takes one step, and finds the next from the state of the cache alone. */
+#include "cache/internal.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+/* What the owner has ended may not have reached us as a message yet. */
+static void end_stale_names(void)
+{
+    owners_read();
+    struct mapping *mapping;
+    DL_FOREACH2 (cache.all, mapping, all_next) {
+        for (struct name *name = mapping->names; name;) {
+            if (!name->live || name_is_current(name)) {
+                name = name->next;
+                continue;
+            }
+            name_end(name);
+            name = mapping->names;
+        }
+    }
+}
+
+/* The idle mappings of one owner, with those that could be anyone's; `before` limits their age. */
+static size_t evict_matching(const uint64_t *owner, const uint32_t *before)
+{
+    size_t evicted = 0;
+    struct mapping *mapping;
+    DL_FOREACH2 (cache.all, mapping, all_next) {
+        if (!mapping->resident || mapping->awaited || mapping_in_use(mapping) ||
+            (owner && *owner && mapping->owner_id && mapping->owner_id != *owner) ||
+            (before && is_earlier(*before, mapping->born)))
+            continue;
+        evicted += mapping_doom(mapping);
+    }
+    cache.stats.evictions += evicted;
+    return evicted;
+}
+
+static struct refused *find_refused(const struct key *identity)
+{
+    for (struct refused *refused = cache.refused; refused < cache.refused + REFUSED_KEPT; refused++)
+        if (memcmp(&refused->key, identity, sizeof(*identity)) == 0)
+            return refused;
+    return NULL;
+}
+
+static size_t evict_for(const struct miss *miss)
+{
+    /* A handle that failed with all idle mappings closed is either bad, or was kept out by the ones
+     * then in use. Only those are worth closing for it, so a bad one cannot empty the cache again.
+     * But if the driver has not allowed more mappings since, newer ones may have taken their room.
+     */
+    const struct refused *refused =
+        miss->refusal == BACKEND_REFUSED_FULL ? NULL : find_refused(&miss->identity);
+    bool suspect = refused && cache.stats.mappings > refused->mappings;
+    if (miss->refusal == BACKEND_REFUSED_OWNER)
+        return evict_matching(&miss->request.locator.owner, suspect ? &refused->clock : NULL);
+    if (suspect)
+        return evict_matching(NULL, &refused->clock);
+    return evict_some((size_t)1 << (miss->evictions < 30 ? miss->evictions : 30));
+}
+
+static ipccache_status_t give_up(const struct miss *miss, ipccache_status_t status)
+{
+    if (!find_refused(&miss->identity))
+        cache.refused[cache.next_refused++ % REFUSED_KEPT] =
+            (struct refused){miss->identity, evict_tick(), cache.stats.mappings};
+    if (miss->refusal == BACKEND_REFUSED_OWNER)
+        return status;
+    bool unclear = miss->refusal == BACKEND_REFUSED_UNCLEAR;
+    const struct refused *refused = find_refused(&miss->identity);
+    if (unclear && (cache.stats.mappings == 0 || cache.stats.mappings > refused->mappings))
+        return status;
+    const struct error *error = error_last();
+    return error_driver(IPCCACHE_ERR_NO_RESOURCES, error->code,
+                        "%s. Every idle mapping has been closed, and the limit was met with "
+                        "%" PRIu64 " mappings (%" PRIu64 " bytes) in use; release some%s",
+                        error->text, cache.stats.mappings, cache.stats.mapped_bytes,
+                        unclear ? ", unless the handle itself is bad" : "");
+}
+
+ipccache_status_t room_make(struct miss *miss, ipccache_status_t status)
+{
+    /* Something that has been closed since the open began may have been what was in its way. */
+    bool changed = cache.closes != miss->closes_before;
+    /* Looking at every name is for overlaps; a full driver is served as well by any eviction. */
+    if (!changed && !cache.pending && miss->refusal != BACKEND_REFUSED_FULL && miss->evictions == 0)
+        end_stale_names();
+    if (!changed && !cache.pending) {
+        changed = error_last()->code == EMFILE && owners_drop_unused() > 0;
+        if (!changed && evict_for(miss) == 0)
+            return give_up(miss, status);
+        miss->evictions += !changed;
+    }
+    if (clock_now() > miss->deadline && miss->retries > 0)
+        return miss_gave_up(miss, "the driver to find room");
+    miss->retries++;
+    if (changed || (miss->may_wait && close_wait(miss->deadline, miss_may_close(miss))))
+        return IPCCACHE_SUCCESS;
+    return miss_gave_up(miss, "the close of mappings that are in the way, which waits for the GPU");
+}

@@ -1,0 +1,67 @@
+/* The owner's side: what this process has exported, and who has it mapped. */
+#ifndef IPCCACHE_EXPORT_H
+#define IPCCACHE_EXPORT_H
+
+#include "link/descriptor.h"
+#include "link/wire.h"
+
+enum {
+    EXPORT_MAX_PARTS = 1 << 16
+};
+
+void export_init(void);
+void export_after_fork(void);
+/* Removes this process's files. False if the lock is stuck. */
+bool export_begin_exit(void);
+/* Makes this process findable in IPCCACHE_DIR, if it is not yet. */
+ipccache_status_t export_listen(void);
+
+/* The allocations under a range: one, or for VMM a run of chunks. Has no side effect. */
+struct export_memory {
+    const struct backend *backend;
+    struct backend_memory *parts; /* the caller frees them */
+    size_t count;
+    char *base;
+    size_t size;
+    const char *remedy; /* if any part cannot be shared */
+};
+/* size 0 stands for the allocation at ptr. */
+ipccache_status_t export_describe(const void *ptr, size_t size, struct export_memory *memory);
+
+/* A repeated export, with no lock and one driver query at most. False if it is not that simple.
+ * With `native`, size is ignored, and the handle is at its place in the descriptor. */
+bool export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size, bool native);
+ipccache_status_t export_range(ipccache_desc_t *desc, const void *ptr, size_t size, bool native);
+
+/* Where the range of one of this process's own descriptors is; STALE if it has ended. No lock. */
+ipccache_status_t export_own_descriptor(const struct descriptor *descriptor, void **ptr);
+/* The same for one of its own native handles. *base is NULL, or the result false, for another. */
+ipccache_status_t export_own_open(struct hash128 handle_key, void **base);
+bool export_own_close(const void *base);
+
+/* Ends the exports that overlap the range. */
+void export_end_range(const void *ptr, size_t size, bool freed);
+void export_end_device(int device);
+/* Looks at once for what has been freed. */
+void export_find_freed(void);
+
+/* The ended exports in a range; with ptr NULL, all that have been freed. */
+struct export_wait {
+    const void *ptr;
+    size_t size;
+    bool reallocated; /* leave out those of freed memory that used to be at that address */
+};
+void export_wait_for_range(struct export_wait *wait, const void *ptr, size_t size);
+/* Until no holder maps them. */
+ipccache_status_t export_wait(const struct export_wait *wait, uint64_t deadline);
+
+/* For the service thread: when a socket has an event, and each time round for the next deadline.
+ * `answer` is called, with no lock, for each question that is not about an export. */
+void export_read_holders(void);
+uint64_t export_serve(uint64_t now, void (*answer)(int fd, const struct wire_message *question));
+
+/* Fill in the owner's fields. */
+void export_stats(ipccache_stats_t *stats);
+void export_report(struct wire_report *report);
+
+#endif

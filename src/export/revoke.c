@@ -1,0 +1,127 @@
+/* Ending exports on request, and waiting for their holders to let go. */
+#include "base/process.h"
+#include "export/internal.h"
+
+void export_end_range(const void *ptr, size_t size, bool freed)
+{
+    exports_lock();
+    struct record *record = record_overlapping(ptr, size, NULL);
+    bool any = record != NULL;
+    for (; record; record = record_overlapping(ptr, size, record))
+        record_end(record, freed);
+    if (any)
+        holders_confirm();
+    exports_unlock();
+}
+
+void export_end_device(int device)
+{
+    exports_lock();
+    for (int state = RECORD_UNPOLLED; state <= RECORD_WATCHED; state++) {
+        struct record *record;
+        struct record *next;
+        DL_FOREACH_SAFE (exports.lists[state], record, next) {
+            if (record->memory.parts->device == device)
+                record_end(record, true);
+        }
+    }
+    holders_confirm();
+    exports_unlock();
+}
+
+/* What keeps a wait from ending; the worse of two is the later here. */
+struct obstacle {
+    enum {
+        CLEAR,
+        UNREAD,
+        SILENT,
+        IN_USE
+    } kind;
+    int pid;
+    const struct record *record;
+};
+
+static void look_at(const struct record *record, struct obstacle *worst)
+{
+    if (record->state == RECORD_ENDING && worst->kind < UNREAD)
+        *worst = (struct obstacle){UNREAD, 0, record};
+    for (const struct attachment *at = record->attachments; at; at = at->next)
+        if (worst->kind < (at->in_use ? IN_USE : SILENT))
+            *worst =
+                (struct obstacle){at->in_use ? IN_USE : SILENT, at->client->channel.pid, record};
+}
+
+/* Whether a reclaim waits for it. Where a free cannot be seen, a revoke stands for one. */
+static bool counts_as_freed(const struct record *record)
+{
+    ipccache_kind_t kind = record->memory.parts->kind;
+    return record->freed || kind == IPCCACHE_KIND_POOL || kind == IPCCACHE_KIND_PLAIN;
+}
+
+/* Unless `thorough`, it stops at the first. */
+static struct obstacle find_obstacle(const struct export_wait *wait, bool thorough)
+{
+    struct obstacle worst = {CLEAR, 0, NULL};
+    if (wait->ptr) {
+        for (struct record *record = NULL;
+             (thorough || worst.kind == CLEAR) &&
+             (record = record_overlapping(wait->ptr, wait->size, record)) != NULL;)
+            if (!record_is_live(record) && !(record->freed && wait->reallocated))
+                look_at(record, &worst);
+        return worst;
+    }
+    for (int state = RECORD_ENDING; state <= RECORD_DRAINING; state++)
+        for (const struct record *record = exports.lists[state];
+             record && (thorough || worst.kind == CLEAR); record = record->next)
+            if (counts_as_freed(record))
+                look_at(record, &worst);
+    return worst;
+}
+
+static ipccache_status_t explain(struct obstacle obstacle)
+{
+    if (obstacle.kind == CLEAR)
+        return IPCCACHE_SUCCESS;
+    if (obstacle.kind == UNREAD)
+        return error_set(IPCCACHE_ERR_NO_RESOURCES,
+                         "a holder's connection cannot be read for lack of file descriptors or "
+                         "memory, so it may have this mapped; raise ulimit -n");
+    size_t size = obstacle.record->memory.size;
+    void *base = obstacle.record->memory.base;
+    if (obstacle.kind == IN_USE)
+        return error_set(IPCCACHE_ERR_BUSY,
+                         "process %d is still using the %zu bytes at %p; call again once it has "
+                         "released them",
+                         obstacle.pid, size, base);
+    return error_set(
+        IPCCACHE_ERR_TIMEOUT,
+        "process %d has not yet unmapped the %zu bytes at %p: it is stopped, its close "
+        "is waiting for the GPU, or it has IPCCACHE_CLOSE=manual and makes no call",
+        obstacle.pid, size, base);
+}
+
+ipccache_status_t export_wait(const struct export_wait *wait, uint64_t deadline)
+{
+    exports_lock();
+    while (find_obstacle(wait, false).kind != CLEAR &&
+           clock_wait(&exports.drained, &exports.lock, deadline))
+        continue;
+    ipccache_status_t status = explain(find_obstacle(wait, true));
+    exports_unlock();
+    return status;
+}
+
+void export_wait_for_range(struct export_wait *wait, const void *ptr, size_t size)
+{
+    *wait = (struct export_wait){.ptr = ptr, .size = size};
+    exports_lock();
+    struct record *record = NULL;
+    while ((record = record_overlapping(ptr, size, record)) != NULL && !record->freed)
+        continue;
+    const struct backend *backend = record ? record->memory.backend : NULL;
+    exports_unlock();
+    if (backend && process_enter_driver()) {
+        wait->reallocated = backend->identify(ptr) != 0;
+        process_leave_driver();
+    }
+}

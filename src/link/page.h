@@ -1,0 +1,40 @@
+/* The liveness page: a file in which an owner keeps one tag for each live export, and 0 for one
+ * that has ended. Holders map it read-only, so a hit sees a free without asking. A released format.
+ */
+#ifndef IPCCACHE_LINK_PAGE_H
+#define IPCCACHE_LINK_PAGE_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+enum {
+    PAGE_SLOTS = 1 << 20
+};
+
+struct page {
+    uint64_t magic;
+    _Atomic uint64_t slots; /* how many tags the file holds; past them a read would fault */
+    uint64_t reserved[6];
+    _Atomic uint64_t tags[PAGE_SLOTS];
+};
+
+/* The owner's pages, newest first: holders go on reading one whose file was deleted. */
+struct page_writer {
+    struct page_writer *older;
+    struct page *page;
+    int fd;
+};
+
+/* These give 0 or an errno. Adds a page under this process's name, with the tags so far. */
+int page_publish(struct page_writer **pages);
+int page_set(struct page_writer *pages, uint32_t slot, uint64_t tag);
+/* Ends with a fence: whoever reads the tag after our next system call finds it cleared. */
+void page_clear(struct page_writer *pages, uint32_t slot);
+
+/* EPROTO if the file is not a page of our format. */
+int page_map(uint64_t owner, const struct page **page);
+void page_unmap(const struct page *page);
+/* NULL if the page has no such slot. */
+const _Atomic uint64_t *page_tag(const struct page *page, uint32_t slot);
+
+#endif

@@ -1,0 +1,150 @@
+/* Turns a descriptor or a native handle that missed into a request for the cache. */
+#include "base/error.h"
+#include "base/process.h"
+#include "export/export.h"
+#include "progress/progress.h"
+
+static ipccache_status_t inspect(struct cache_request *request)
+{
+    if (!process_enter_driver())
+        return process_exit_error();
+    ipccache_status_t status = request->backend->inspect(request->handle, &request->traits);
+    process_leave_driver();
+    return status;
+}
+
+static ipccache_status_t make_request(const struct descriptor *descriptor, int device,
+                                      struct cache_request *request)
+{
+    const struct descriptor_head *head = &descriptor->head;
+    *request = (struct cache_request){
+        .kind = (ipccache_kind_t)head->kind,
+        .key = {{head->key[0], head->key[1]}},
+        .handle_size = head->handle_size,
+        .locator = {descriptor->owner, descriptor_tag(head->key), descriptor->slot,
+                    descriptor->stamp},
+        .tracked = head->flags & DESCRIPTOR_TRACKED,
+        .dir_mark = descriptor->dir_mark,
+        .size = descriptor->allocation_size,
+    };
+    memcpy(request->handle, descriptor->handle, head->handle_size);
+    memcpy(request->uuid, descriptor->uuid, sizeof(request->uuid));
+    const struct backend *backend;
+    ipccache_status_t status = backend_get(head->backend, &backend);
+    if (status == IPCCACHE_SUCCESS)
+        status = cache_aim(request, backend, device);
+    if (status == IPCCACHE_SUCCESS && request->kind == IPCCACHE_KIND_DEVICE)
+        status = inspect(request);
+    request->traits.self_contained = head->flags & DESCRIPTOR_SELF_CONTAINED;
+    return status;
+}
+
+ipccache_status_t progress_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
+                                   enum acquire_mode mode)
+{
+    progress_init();
+    if (device < IPCCACHE_CURRENT_DEVICE)
+        return error_set(IPCCACHE_ERR_INVALID,
+                         "device %d is neither an ordinal nor IPCCACHE_CURRENT_DEVICE", device);
+    struct descriptor descriptor;
+    ipccache_status_t status = descriptor_decode(desc, &descriptor);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    bool plain = descriptor.head.kind == IPCCACHE_KIND_PLAIN;
+    if (plain && mode != ACQUIRE_TO_COPY)
+        return error_set(IPCCACHE_ERR_UNSUPPORTED,
+                         "plain host memory cannot be mapped; use ipccache_read and "
+                         "ipccache_write, or have the owner allocate it with ipccache_host_alloc");
+    if (descriptor.owner == process_id()) {
+        void *ptr;
+        status = export_own_descriptor(&descriptor, &ptr);
+        if (status == IPCCACHE_SUCCESS)
+            cache_own_ref(ref, ptr, descriptor.head.size);
+        return status;
+    }
+
+    struct cache_request request;
+    ipccache_ref_t whole;
+    status = make_request(&descriptor, device, &request);
+    if (status == IPCCACHE_SUCCESS)
+        status = progress_start();
+    if (status == IPCCACHE_SUCCESS)
+        status = cache_acquire(&request, mode != ACQUIRE_TRY, &whole);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    *ref = whole;
+    ref->ptr = plain ? NULL : (char *)whole.ptr + descriptor.head.offset;
+    ref->size = descriptor.head.size;
+    return IPCCACHE_SUCCESS;
+}
+
+static bool is_blank(const void *handle)
+{
+    static const unsigned char blank[IPCCACHE_HANDLE_SIZE];
+    return memcmp(handle, blank, sizeof(blank)) == 0;
+}
+
+ipccache_status_t progress_open(void **ptr, const void *handle)
+{
+    progress_init();
+    if (is_blank(handle))
+        return error_set(IPCCACHE_ERR_INVALID, "the handle is all zeros");
+    const struct backend *backend = &backend_host;
+    ipccache_status_t status =
+        host_is_handle(handle) ? IPCCACHE_SUCCESS : backend_need_gpu(&backend);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    uint64_t masked[BACKEND_HANDLE_WORDS];
+    struct cache_request request = {
+        .kind = backend == &backend_host ? IPCCACHE_KIND_HOST : IPCCACHE_KIND_DEVICE,
+        .native = true,
+        .key = descriptor_handle_key(backend, handle, masked),
+        .handle_size = IPCCACHE_HANDLE_SIZE,
+    };
+    memcpy(request.handle, handle, IPCCACHE_HANDLE_SIZE);
+
+    ipccache_ref_t whole;
+    status = export_own_open(request.key, &whole.ptr);
+    if (status == IPCCACHE_SUCCESS && !whole.ptr) {
+        status = cache_aim(&request, backend, IPCCACHE_CURRENT_DEVICE);
+        if (status == IPCCACHE_SUCCESS)
+            status = inspect(&request);
+        if (status == IPCCACHE_SUCCESS)
+            status = progress_start();
+        if (status == IPCCACHE_SUCCESS)
+            status = cache_acquire(&request, true, &whole);
+    }
+    if (status == IPCCACHE_SUCCESS)
+        *ptr = whole.ptr;
+    return status;
+}
+
+ipccache_status_t progress_close(const void *ptr)
+{
+    progress_init();
+    if (cache_close(ptr) || export_own_close(ptr))
+        return IPCCACHE_SUCCESS;
+    return error_set(IPCCACHE_ERR_INVALID,
+                     "%p is not open: close takes exactly the address that ipc_handle_open gave, "
+                     "once for each open",
+                     ptr);
+}
+
+int progress_find_device(const struct descriptor *descriptor)
+{
+    const struct backend *gpu =
+        descriptor->head.backend == IPCCACHE_BACKEND_HOST ? NULL : backend_gpu();
+    if (!gpu || gpu->id != descriptor->head.backend || !process_enter_driver())
+        return -1;
+    error_mute(true);
+    int found = -1;
+    for (int device = 0, count = gpu->device_count(); device < count && found < 0; device++) {
+        unsigned char uuid[BACKEND_UUID_SIZE];
+        if (gpu->device_uuid(device, uuid) == IPCCACHE_SUCCESS &&
+            memcmp(uuid, descriptor->uuid, sizeof(uuid)) == 0)
+            found = device;
+    }
+    error_mute(false);
+    process_leave_driver();
+    return found;
+}

@@ -1,0 +1,199 @@
+/* Refs that are released once a stream has reached a mark. The service thread asks after the marks:
+ * a callback in the stream would stall it, and a thread that waited would need one for each stream.
+ */
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/process.h"
+#include "link/poller.h"
+#include "progress/progress.h"
+
+#include <stdlib.h>
+
+/* The pause doubles while nothing comes due. The thread goes on looking for a while after the last
+ * one, so that a steady stream of releases never has to wake it. */
+#define SHORTEST_PAUSE CLOCK_MS
+#define LONGEST_PAUSE (16 * CLOCK_MS)
+#define AFTERGLOW (50 * CLOCK_MS)
+
+/* With no service thread, a caller collects when this many have been added. */
+enum {
+    COLLECT_EVERY = 64
+};
+
+struct release {
+    ipccache_ref_t ref;
+    void *stream, *mark;
+    struct release *prev, *next;
+};
+
+static struct {
+    pthread_mutex_t collecting; /* held for a whole collection; taken before any other lock */
+    pthread_mutex_t lock;       /* guards the rest; no other is taken under it */
+    struct release *waiting, *spare;
+    uint64_t count, added;
+    bool looking; /* the service thread will come by without being woken */
+    uint64_t due, pause, last_busy, added_seen;
+} pending = {.collecting = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
+
+static ipccache_status_t mark_stream(const struct backend *gpu, const struct cache_target *target,
+                                     struct release *release)
+{
+    if (!process_enter_driver())
+        return process_exit_error();
+    ipccache_status_t status = gpu->stream_mark(target->backend == gpu ? target->place : NULL,
+                                                release->stream, &release->mark);
+    process_leave_driver();
+    return status;
+}
+
+static struct release *new_release(void)
+{
+    pthread_mutex_lock(&pending.lock);
+    struct release *release = pending.spare;
+    if (release)
+        pending.spare = release->next;
+    pthread_mutex_unlock(&pending.lock);
+    return release ? release : malloc(sizeof(*release));
+}
+
+ipccache_status_t pending_release(const ipccache_ref_t *ref, void *stream)
+{
+    struct cache_target target;
+    ipccache_status_t status = cache_target(ref, &target);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    const struct backend *gpu = stream == IPCCACHE_SYNC ? NULL : backend_gpu();
+    if (!gpu || !gpu->stream_mark)
+        return cache_release(ref, true);
+
+    struct release *release = new_release();
+    if (!release)
+        return error_no_memory();
+    *release = (struct release){.ref = *ref, .stream = stream};
+    status = mark_stream(gpu, &target, release);
+    if (status != IPCCACHE_SUCCESS) {
+        free(release);
+        /* With no context there is no default stream, and so no work on host memory to wait for. */
+        if (status == IPCCACHE_ERR_NO_BACKEND && !stream && target.backend != gpu)
+            return cache_release(ref, true);
+        return status;
+    }
+    pthread_mutex_lock(&pending.lock);
+    DL_APPEND(pending.waiting, release);
+    pending.count++;
+    bool turn = ++pending.added % COLLECT_EVERY == 0;
+    bool ring = !pending.looking;
+    pending.looking = true;
+    pthread_mutex_unlock(&pending.lock);
+    if (ring)
+        poller_ring();
+    if (turn && !service_is_running())
+        pending_collect();
+    return IPCCACHE_SUCCESS;
+}
+
+/* Moves the reached ones to *reached, and gives how many. A stream reaches its marks in order, so
+ * after one that is not reached the next ones of that stream are passed over. */
+static uint64_t sift(struct release **list, struct release **reached)
+{
+    if (!*list || !process_enter_driver())
+        return 0;
+    const struct backend *gpu = backend_chosen();
+    const void *behind = IPCCACHE_SYNC;
+    uint64_t count = 0;
+    struct release *release;
+    struct release *next;
+    DL_FOREACH_SAFE (*list, release, next) {
+        /* The small handles mean "the default stream", which is another in each thread or context.
+         */
+        if (release->stream == behind && (uintptr_t)behind > UINT8_MAX)
+            continue;
+        if (!gpu->mark_reached(release->mark)) {
+            behind = release->stream;
+            continue;
+        }
+        DL_DELETE(*list, release);
+        DL_APPEND(*reached, release);
+        count++;
+    }
+    process_leave_driver();
+    return count;
+}
+
+static uint64_t collect(void)
+{
+    pthread_mutex_lock(&pending.collecting);
+    pthread_mutex_lock(&pending.lock);
+    struct release *list = pending.waiting;
+    pending.waiting = NULL;
+    pthread_mutex_unlock(&pending.lock);
+
+    struct release *reached = NULL;
+    uint64_t count = sift(&list, &reached);
+    for (const struct release *release = reached; release; release = release->next)
+        (void)cache_release(&release->ref, false);
+
+    pthread_mutex_lock(&pending.lock);
+    DL_CONCAT(list, pending.waiting);
+    pending.waiting = list;
+    pending.count -= count;
+    if (reached) {
+        reached->prev->next = pending.spare;
+        pending.spare = reached;
+    }
+    pthread_mutex_unlock(&pending.lock);
+    pthread_mutex_unlock(&pending.collecting);
+    return count;
+}
+
+void pending_collect(void)
+{
+    (void)collect();
+}
+
+uint64_t pending_serve(uint64_t now)
+{
+    pthread_mutex_lock(&pending.lock);
+    bool looking = pending.looking && !process_exiting;
+    uint64_t due = pending.due;
+    pthread_mutex_unlock(&pending.lock);
+    if (!looking || now < due)
+        return looking ? due : CLOCK_NEVER;
+
+    bool moved = collect() > 0;
+    struct release *unneeded = NULL;
+    pthread_mutex_lock(&pending.lock);
+    moved |= pending.added != pending.added_seen;
+    pending.added_seen = pending.added;
+    pending.pause = moved ? SHORTEST_PAUSE : clock_earlier(2 * pending.pause, LONGEST_PAUSE);
+    if (moved || pending.count > 0)
+        pending.last_busy = now;
+    pending.looking = now - pending.last_busy < AFTERGLOW;
+    pending.due = pending.looking ? clock_after(pending.pause) : 0;
+    due = pending.looking ? pending.due : CLOCK_NEVER;
+    if (!pending.looking) {
+        unneeded = pending.spare;
+        pending.spare = NULL;
+    }
+    pthread_mutex_unlock(&pending.lock);
+    struct release *release;
+    struct release *next;
+    LL_FOREACH_SAFE (unneeded, release, next)
+        free(release);
+    return due;
+}
+
+uint64_t pending_count(void)
+{
+    pthread_mutex_lock(&pending.lock);
+    uint64_t count = pending.count;
+    pthread_mutex_unlock(&pending.lock);
+    return count;
+}
+
+void pending_after_fork(void)
+{
+    process_abandon(&pending, sizeof(pending));
+    pthread_mutex_init(&pending.collecting, NULL);
+    pthread_mutex_init(&pending.lock, NULL);
+}

@@ -1,0 +1,121 @@
+/* The calls that give memory back, which need both the owner's and the holder's side. */
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/process.h"
+#include "base/settings.h"
+#include "export/export.h"
+#include "progress/progress.h"
+
+void progress_close_due(void)
+{
+    pending_collect();
+    /* Whatever the service thread has not got round to, or all of it if there is none. */
+    cache_read_owners();
+    (void)cache_serve(clock_now());
+    cache_close_queued();
+}
+
+void progress_forget_unused(void)
+{
+    const struct backend *gpu = backend_chosen();
+    if (gpu && gpu->forget && process_enter_driver()) {
+        gpu->forget(0);
+        process_leave_driver();
+    }
+}
+
+void progress_trim(void)
+{
+    pending_collect();
+    cache_trim();
+    progress_forget_unused();
+}
+
+/* With CLOSE=manual nothing else closes, and the holder that we wait for may be waiting for us. */
+static ipccache_status_t wait_for_holders(const struct export_wait *wait, uint64_t deadline,
+                                          bool may_wait)
+{
+    while (may_wait && settings_get(SETTING_CLOSE) == SETTING_CLOSE_MANUAL) {
+        cache_close_queued();
+        if (clock_now() >= deadline)
+            break;
+        error_mute(true);
+        ipccache_status_t status =
+            export_wait(wait, clock_earlier(deadline, clock_after(CLOCK_MS)));
+        error_mute(false);
+        if (status == IPCCACHE_SUCCESS)
+            return status;
+    }
+    return export_wait(wait, deadline);
+}
+
+static uint64_t deadline_of(int timeout_ms)
+{
+    return timeout_ms < 0 ? CLOCK_NEVER : clock_after((uint64_t)timeout_ms * CLOCK_MS);
+}
+
+ipccache_status_t progress_revoke(const void *ptr, size_t size, int timeout_ms)
+{
+    uint64_t deadline = deadline_of(timeout_ms);
+    size = size ? size : 1; /* every export of an allocation covers all of it */
+    struct export_wait wait;
+    export_end_range(ptr, size, false);
+    export_wait_for_range(&wait, ptr, size);
+    return wait_for_holders(&wait, deadline, timeout_ms != 0);
+}
+
+ipccache_status_t progress_reclaim(int timeout_ms)
+{
+    uint64_t deadline = deadline_of(timeout_ms);
+    export_find_freed();
+    return wait_for_holders(&(struct export_wait){0}, deadline, timeout_ms != 0);
+}
+
+/* Its ordinal may be given to another context's device. */
+static void forget_device(const struct backend *backend, int device)
+{
+    export_end_device(device);
+    for (int other = 0; other < BACKEND_MAX_DEVICES; other++) {
+        (void)cache_peer(backend, device, other, false);
+        (void)cache_peer(backend, other, device, false);
+    }
+}
+
+ipccache_status_t progress_remove_context(const struct backend *backend, void *context)
+{
+    pending_collect();
+    ipccache_status_t status = cache_drop_context(context);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    if (!process_enter_driver())
+        return process_exit_error();
+    error_mute(true);
+    for (int device = 0; device < backend->device_count(); device++) {
+        struct backend_place place;
+        if (backend->place(device, &place) == IPCCACHE_SUCCESS && place.context == context)
+            forget_device(backend, device);
+    }
+    error_mute(false);
+    status = backend->remove_context(context);
+    process_leave_driver();
+    return status;
+}
+
+ipccache_status_t progress_host_alloc(void **ptr, size_t size)
+{
+    ipccache_status_t status = host_alloc(ptr, size);
+    if (status == IPCCACHE_SUCCESS) /* plain memory that was freed without a revoke */
+        export_end_range(*ptr, size, true);
+    return status;
+}
+
+ipccache_status_t progress_host_free(void *ptr)
+{
+    size_t size;
+    ipccache_status_t status = host_withdraw(ptr, &size);
+    if (status == IPCCACHE_SUCCESS) {
+        export_end_range(ptr, size, true);
+        host_unmap(ptr, size);
+    }
+    return status;
+}

@@ -1,0 +1,110 @@
+/* The service thread: it reads the links, keeps the timers, and never waits for a GPU. */
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "base/settings.h"
+#include "export/export.h"
+#include "link/packet.h"
+#include "link/poller.h"
+#include "link/sweep.h"
+#include "progress/progress.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#define SHORT_COPY_PERIOD (50 * CLOCK_MS)
+
+static atomic_bool running, broken;
+static atomic_bool short_copies; /* there has been one since the last sweep, or it left something */
+
+static void answer(int fd, const struct wire_message *question)
+{
+    if (question->header.type == WIRE_TRIM) {
+        cache_evict_all();
+        progress_forget_unused();
+    }
+    struct wire_report report = {.header = wire_header(WIRE_REPORT)};
+    (void)snprintf(report.name, sizeof(report.name), "%s", program_invocation_short_name);
+    cache_report(&report);
+    export_report(&report);
+    (void)packet_send(fd, &report,
+                      offsetof(struct wire_report, rows) + report.row_count * sizeof(*report.rows),
+                      NULL);
+}
+
+void service_sweep_short_copies(void)
+{
+    if (!short_copies && !atomic_exchange(&short_copies, true))
+        poller_ring();
+}
+
+static uint64_t serve_short_copies(uint64_t now, uint64_t due)
+{
+    if (!short_copies)
+        return CLOCK_NEVER;
+    if (due == CLOCK_NEVER || now < due)
+        return clock_earlier(due, now + SHORT_COPY_PERIOD);
+    short_copies = false;
+    if (!process_enter_driver())
+        return CLOCK_NEVER;
+    if (backend_chosen()->short_copy_sweep())
+        short_copies = true;
+    process_leave_driver();
+    return now + SHORT_COPY_PERIOD;
+}
+
+static const char closed_behind_our_back[] =
+    "the program has closed the library's file descriptors (closefrom, or a loop over all); it may "
+    "do so only before its first call, or in a forked child";
+
+static void *serve(void *arg)
+{
+    (void)arg;
+    uint64_t short_copies_due = CLOCK_NEVER;
+    for (unsigned ready = 0;;) {
+        if (ready & 1U << POLLER_HOLDER)
+            cache_read_owners();
+        if (ready & 1U << POLLER_OWNER)
+            export_read_holders();
+        uint64_t now = clock_now();
+        uint64_t due = export_serve(now, answer);
+        due = clock_earlier(due, pending_serve(now));
+        due = clock_earlier(due, cache_serve(now));
+        due = clock_earlier(due, sweep_serve(now));
+        short_copies_due = serve_short_copies(now, short_copies_due);
+        if (!poller_sleep(clock_earlier(due, short_copies_due), &ready))
+            break;
+    }
+    broken = true;
+    if (!process_exiting)
+        log_error("%s", closed_behind_our_back);
+    return NULL;
+}
+
+ipccache_status_t service_start(void)
+{
+    if (running ||
+        (!settings_get(SETTING_TRACK) && settings_get(SETTING_CLOSE) == SETTING_CLOSE_MANUAL))
+        return service_health();
+    ipccache_status_t status = poller_open();
+    if (status == IPCCACHE_SUCCESS)
+        status = process_thread("ipccache", serve, NULL);
+    running = status == IPCCACHE_SUCCESS;
+    return status;
+}
+
+bool service_is_running(void)
+{
+    return running && !broken;
+}
+
+ipccache_status_t service_health(void)
+{
+    return broken ? error_driver(IPCCACHE_ERR_DRIVER, EBADF, "%s", closed_behind_our_back)
+                  : IPCCACHE_SUCCESS;
+}
+
+void service_after_fork(void)
+{
+    running = broken = short_copies = false;
+}
