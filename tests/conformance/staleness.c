@@ -124,6 +124,21 @@ TEST(an_allocation_over_a_neighbour_in_use_is_busy, .needs = CAP_OVERLAP_REFUSED
     touch(NULL, &both);
 }
 
+TEST(a_trim_cures_the_vendors_refusal_of_the_programs_own_open,
+     .needs = CAP_OVERLAP_REFUSED | CAP_RAW_IPC, .in.env = {"IPCCACHE_CLOSE=manual"})
+{
+    struct peer *owner = peer_start();
+    struct shared *small = share_many(owner, 3, SMALL);
+    touch(NULL, &small[0]);
+    struct shared both = merge(owner, small);
+    void *ptr = NULL;
+    expect(tools->open(&ptr, both.handle) != 0);
+    expect_ok(ipccache_trim());
+    expect_zero(tools->open(&ptr, both.handle));
+    expect_contents(ptr, &both);
+    expect_zero(tools->close(ptr));
+}
+
 /* A double can pretend to have a pid, and then repeats its addresses and handles too. */
 static struct peer *start_with_fixed_pid(void)
 {

@@ -103,11 +103,11 @@ TEST(what_try_acquire_started_is_not_evicted_before_it_is_collected, .needs = CA
     peer_stop(owner);
     expect_status(try_status(&buffers[0]), IPCCACHE_ERR_AGAIN);
     peer_continue(owner);
+    eventually(stats().driver_opens == 1);
     for (size_t i = 1; i < 8; i++)
         touch(NULL, &buffers[i]);
-    /* The owner answers in order, so nothing more is needed from it. */
     peer_stop(owner);
-    try_until_done(&buffers[0]);
+    expect_ok(try_status(&buffers[0]));
     peer_continue(owner);
 }
 
@@ -202,7 +202,9 @@ static void hit_with_system_calls_fatal(void *arg)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
     };
     struct sock_fprog program = {.len = COUNT_OF(filter), .filter = filter};
-    bool good = hit_both_ways(arg) && hit_both_ways(arg);
+    bool good = true;
+    for (int i = 0; i < 2; i++)
+        good &= hit_both_ways(arg);
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program, 0, 0) != 0)
         skip_test("this machine allows no seccomp filter");

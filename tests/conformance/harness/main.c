@@ -16,6 +16,14 @@ enum {
 
 static struct test *tests;
 
+#ifdef __SANITIZE_THREAD__
+/* The library starts threads in a forked child. */
+const char *__tsan_default_options(void)
+{
+    return "die_after_fork=0:halt_on_error=1";
+}
+#endif
+
 void test_add(struct test *test)
 {
     DL_APPEND(tests, test);
@@ -74,14 +82,16 @@ static bool play_role(int argc, char **argv)
 
 static void keep_matching(char **patterns)
 {
+    struct test *all = tests;
     struct test *test;
     struct test *following;
-    DL_FOREACH_SAFE (tests, test, following) {
+    tests = NULL;
+    DL_FOREACH_SAFE (all, test, following) {
         bool wanted = !*patterns;
         for (char **pattern = patterns; *pattern; pattern++)
             wanted |= fnmatch(*pattern, test->name, 0) == 0;
-        if (!wanted)
-            DL_DELETE(tests, test);
+        if (wanted)
+            test_add(test);
     }
 }
 

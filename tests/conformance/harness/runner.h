@@ -11,6 +11,6 @@ struct run_options {
 };
 
 /* Gives the program's exit status. */
-int runner_run(struct test *tests, const struct run_options *options);
+int runner_run(struct test *tests, const struct run_options *chosen);
 
 #endif
