@@ -4,6 +4,7 @@ set -euo pipefail
 cd "${1:-$(dirname "$0")/../src}"
 
 # Bottom first. Folders on one level do not include each other.
+# A vendor back end is reached through the vtable only; the built-in host back end is open to all.
 levels="base backend link cache,export progress copy api dropin preload,cli"
 
 grep -rnE --include='*.[ch]' '^\s*#\s*include' -- * | awk -v levels="$levels" '
@@ -26,7 +27,7 @@ grep -rnE --include='*.[ch]' '^\s*#\s*include' -- * | awk -v levels="$levels" '
             next
         else if (to[1] != from[1] && rank[to[1]] >= rank[from[1]])
             fail(from[1] " may not include " quoted[2])
-        else if (to[1] == "backend" && to_depth > 2 &&
+        else if (to[1] == "backend" && to_depth > 2 && to[2] != "host" &&
                  (from[1] != to[1] || (from[2] != to[2] && to[2] != "common")))
             fail(quoted[2] " is private to its back end")
     }
