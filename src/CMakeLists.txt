@@ -24,6 +24,7 @@ add_subdirectory(link)
 add_subdirectory(cache)
 add_subdirectory(export)
 add_subdirectory(progress)
+add_subdirectory(copy)
 add_subdirectory(api)
 
 include(${PROJECT_SOURCE_DIR}/cmake/Libraries.cmake)

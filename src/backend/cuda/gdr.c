@@ -10,6 +10,7 @@
 #define GDR_SONAME "libgdrapi.so.2"
 /* Pins take scarce BAR space, and keep the service thread sweeping. */
 #define PIN_IDLE_LIFE (2 * CLOCK_SECOND)
+#define PIN_RETRY_PAUSE (100 * CLOCK_MS)
 
 enum {
     GDR_PAGE = 64 * 1024, /* a pin that is not aligned to this cannot be mapped */
@@ -40,7 +41,8 @@ struct pin {
     struct backend_memory memory;
     uintptr_t start, end;
     gdr_mh_t handle;
-    char *cpu; /* NULL if the pin failed; remembered until the next sweep, since trying is slow */
+    char *cpu;         /* NULL if the pin failed */
+    uint64_t retry_at; /* if so: trying is slow, so it is not done for every copy */
     uint64_t used;     /* the serial of its latest copy */
     uint64_t deadline; /* 0 if it has been used since the last sweep */
 };
@@ -89,6 +91,7 @@ static void pin_make(struct pin *pin, CUcontext context)
 {
     size_t size = pin->end - pin->start;
     struct cuda_scope scope;
+    pin->retry_at = clock_after(PIN_RETRY_PAUSE);
     if (cuda_enter(&scope, context) != CUDA_SUCCESS)
         return;
     int code = gdr.call.gdr_pin_buffer(gdr.session, pin->start, size, 0, 0, &pin->handle);
@@ -136,9 +139,8 @@ static void drop_oldest(void)
 }
 
 /* Buffer ids are never reused, so a pin with the allocation's id shows the allocation. */
-static struct pin *pin_get(const struct cuda_memory *found, uintptr_t start, uintptr_t end)
+static struct pin *pin_get(const struct backend_memory *memory, uintptr_t start, uintptr_t end)
 {
-    const struct backend_memory *memory = &found->memory;
     for (size_t i = gdr.count; i-- > 0;) {
         struct pin *pin = &gdr.pins[i];
         if (pin->memory.id == memory->id && pin->start <= start && end <= pin->end)
@@ -151,7 +153,6 @@ static struct pin *pin_get(const struct cuda_memory *found, uintptr_t start, uin
     *pin = (struct pin){.memory = *memory,
                         .start = start / GDR_PAGE * GDR_PAGE,
                         .end = (end + GDR_PAGE - 1) / GDR_PAGE * GDR_PAGE};
-    pin_make(pin, found->context);
     return pin;
 }
 
@@ -193,7 +194,9 @@ static bool copy_locked(const struct cuda_memory *found, bool to_device, void *d
                         size_t size)
 {
     uintptr_t device = (uintptr_t)(to_device ? dst : src);
-    struct pin *pin = pin_get(found, device, device + size);
+    struct pin *pin = pin_get(&found->memory, device, device + size);
+    if (!pin->cpu && clock_now() >= pin->retry_at)
+        pin_make(pin, found->context);
     pin->used = ++gdr.copies;
     pin->deadline = 0;
     if (!pin->cpu)

@@ -1,0 +1,141 @@
+/* Moving the bytes, by the route that suits their size and kinds of memory. */
+#include "copy/routes.h"
+
+#include "backend/host/host.h"
+#include "base/error.h"
+#include "base/process.h"
+#include "base/settings.h"
+#include "progress/progress.h"
+
+#include <stdlib.h>
+
+enum {
+    STAGE_SIZE = 1 << 20 /* large enough to hide each call's cost, and to stay in the CPU's cache */
+};
+
+static ipccache_status_t count(enum copy_route route, ipccache_status_t status)
+{
+    if (status == IPCCACHE_SUCCESS)
+        atomic_fetch_add_explicit(&progress_copies[route], 1, memory_order_relaxed);
+    return status;
+}
+
+int route_device_of(const void *ptr)
+{
+    const struct backend *gpu = backend_gpu();
+    if (!gpu || !process_enter_driver())
+        return -1;
+    struct backend_memory memory;
+    int device = gpu->query(ptr, &memory) ? memory.device : -1;
+    process_leave_driver();
+    return device;
+}
+
+/* Once exit has begun nobody can say what a pointer is, and the CPU must not touch a device's. */
+static ipccache_status_t check_not_exiting(void)
+{
+    return process_exiting && backend_chosen() ? process_exit_error() : IPCCACHE_SUCCESS;
+}
+
+ipccache_status_t route_wait(const struct backend_place *place, void *stream)
+{
+    const struct backend *gpu = backend_chosen();
+    if (stream == IPCCACHE_SYNC || !gpu || !gpu->stream_wait)
+        return check_not_exiting();
+    if (!process_enter_driver())
+        return process_exit_error();
+    ipccache_status_t status = gpu->stream_wait(place, stream);
+    process_leave_driver();
+    return status;
+}
+
+static ipccache_status_t by_vendor(const struct backend_place *place, void *dst, const void *src,
+                                   size_t size, void *stream)
+{
+    const struct backend *gpu = backend_chosen();
+    if (!gpu->copy)
+        return error_set(IPCCACHE_ERR_UNSUPPORTED, "the %s back end cannot copy", gpu->name);
+    if (!process_enter_driver())
+        return process_exit_error();
+    ipccache_status_t status = gpu->copy(place, dst, src, size, stream);
+    process_leave_driver();
+    return status;
+}
+
+static bool by_short_copy(void *dst, const void *src, size_t size)
+{
+    const struct backend *gpu = backend_chosen();
+    if (!gpu->short_copy || size > settings_get(SETTING_SHORT_COPY) || !process_enter_driver())
+        return false;
+    bool copied = gpu->short_copy(dst, src, size);
+    process_leave_driver();
+    /* The copy has been made, whether or not a thread can be had to sweep up after it. */
+    if (copied && progress_start() == IPCCACHE_SUCCESS)
+        service_sweep_short_copies();
+    return copied;
+}
+
+/* With no context and no place, nothing could later be made to wait for the default stream. */
+static bool is_out_of_reach(const struct backend_place *place, const void *stream)
+{
+    const struct backend *gpu = backend_chosen();
+    if (place || stream || !gpu->current || !process_enter_driver())
+        return false;
+    bool none = gpu->current() == 0;
+    process_leave_driver();
+    return none;
+}
+
+ipccache_status_t route_direct(const struct backend_place *place, void *dst, const void *src,
+                               size_t size, void *stream, bool *queued)
+{
+    *queued = false;
+    if (!place && route_device_of(dst) < 0 && route_device_of(src) < 0) {
+        /* The stream's earlier work may be on either range, if that is pinned. */
+        ipccache_status_t status = route_wait(NULL, stream);
+        if (status == IPCCACHE_SUCCESS)
+            memmove(dst, src, size);
+        return count(COPY_MEMCPY, status);
+    }
+    if (stream == IPCCACHE_SYNC && by_short_copy(dst, src, size))
+        return count(COPY_GDR, IPCCACHE_SUCCESS);
+    if (is_out_of_reach(place, stream))
+        stream = IPCCACHE_SYNC;
+    ipccache_status_t status = by_vendor(place, dst, src, size, stream);
+    *queued = status == IPCCACHE_SUCCESS && stream != IPCCACHE_SYNC;
+    return count(COPY_VENDOR, status);
+}
+
+/* The kernel cannot reach device memory, so the bytes stop over in a buffer. */
+static ipccache_status_t by_stages(const struct backend_mapping *mapping,
+                                   const struct copy_request *request)
+{
+    void *stage = malloc(request->size < STAGE_SIZE ? request->size : STAGE_SIZE);
+    if (!stage)
+        return error_no_memory();
+    ipccache_status_t status = IPCCACHE_SUCCESS;
+    for (size_t done = 0; done < request->size && status == IPCCACHE_SUCCESS; done += STAGE_SIZE) {
+        size_t size = request->size - done < STAGE_SIZE ? request->size - done : STAGE_SIZE;
+        char *device = (char *)request->local + done;
+        if (request->write)
+            status = by_vendor(NULL, stage, device, size, IPCCACHE_SYNC);
+        if (status == IPCCACHE_SUCCESS)
+            status = plain_transfer(mapping, request->offset + done, stage, size, request->write);
+        if (status == IPCCACHE_SUCCESS && !request->write)
+            status = by_vendor(NULL, device, stage, size, IPCCACHE_SYNC);
+    }
+    free(stage);
+    return status;
+}
+
+ipccache_status_t route_plain(const struct backend_mapping *mapping,
+                              const struct copy_request *request)
+{
+    bool on_device = route_device_of(request->local) >= 0;
+    ipccache_status_t status = route_wait(NULL, request->stream);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    return count(COPY_CMA, on_device ? by_stages(mapping, request)
+                                     : plain_transfer(mapping, request->offset, request->local,
+                                                      request->size, request->write));
+}
