@@ -28,3 +28,4 @@ add_subdirectory(copy)
 add_subdirectory(api)
 
 include(${PROJECT_SOURCE_DIR}/cmake/Libraries.cmake)
+add_subdirectory(cli)

@@ -1,0 +1,13 @@
+# What the command shares with the benchmarks. The shared library comes before ipccache_internal,
+# so that every public call goes through it, as a user's would.
+add_library(ipccache_measure STATIC
+  json.c options.c table.c text.c
+  measure/batch.c measure/partner.c measure/subject.c measure/system.c measure/timer.c
+  measure/vendor.c)
+target_link_libraries(ipccache_measure PUBLIC ipccache_tools ipccache ipccache_internal)
+
+add_executable(ipccache_cli bench.c info.c main.c processes.c ps.c run.c trim.c)
+target_link_libraries(ipccache_cli PRIVATE ipccache ipccache_measure)
+set_target_properties(ipccache_cli PROPERTIES OUTPUT_NAME ipccache)
+# The build tree can be moved too.
+set_target_properties(ipccache_cli PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
