@@ -1,0 +1,43 @@
+/* The groups of measurements. Each runs in a new process that has not started a GPU runtime. */
+#ifndef BENCH_H
+#define BENCH_H
+
+#include "base/clock.h"
+#include "cli/measure/batch.h"
+#include "cli/measure/system.h"
+#include "cli/measure/timer.h"
+#include "cli/measure/vendor.h"
+#include "cli/text.h"
+#include "figure.h"
+
+#define MIB ((size_t)1 << 20)
+#define GIB ((size_t)1 << 30)
+
+void bench_hit(void);
+void bench_host(void);
+void bench_miss(void);
+void bench_release(void);
+void bench_return(void);
+void bench_cycles(void);
+void bench_stalls(void);
+void bench_eviction(void);
+void bench_watch(void);
+void bench_footprint(void);
+void bench_scale(void);
+void bench_vmm(void);
+void bench_copy(void);
+void bench_cma(void);
+
+/* report(name, value, peer, peer_value, rule, limit, unit), each but the first two optional. */
+#define report(...) bench_report((struct figure){.name = __VA_ARGS__})
+void bench_report(struct figure figure);
+/* A size or a count, and the smaller one for --quick. */
+size_t sized(size_t full, size_t quick);
+/* UCX where it can be measured; else NULL, for which NO_UCX is the note. */
+const struct subject *bench_ucx(void);
+#define NO_UCX "needs UCX 1.22 and CUDA"
+#define FEW_BUFFERS "`ulimit -n` or vm.max_map_count is too low"
+ipccache_stats_t bench_stats(void);
+double since(uint64_t start);
+
+#endif

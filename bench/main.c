@@ -1,0 +1,212 @@
+/* Runs groups of measurements, each in a process of its own, and reports their figures. */
+#include "base/settings.h"
+#include "bench.h"
+#include "cli/options.h"
+#include "peers.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    MAX_FIGURES = 256,
+    GROUP_SECONDS = 100, /* after which it has hung */
+    EXIT_MISSED = 3
+};
+
+enum runs_on {
+    ON_HOST,
+    ON_ANY,
+    ON_GPU,
+    ON_CUDA
+};
+
+static const struct group {
+    const char *name;
+    void (*run)(void);
+    enum runs_on runs_on;
+} groups[] = {
+    {"hit", bench_hit, ON_GPU},        {"host", bench_host, ON_HOST},
+    {"miss", bench_miss, ON_GPU},      {"release", bench_release, ON_CUDA},
+    {"return", bench_return, ON_GPU},  {"cycles", bench_cycles, ON_GPU},
+    {"stalls", bench_stalls, ON_CUDA}, {"eviction", bench_eviction, ON_HOST},
+    {"watch", bench_watch, ON_ANY},    {"footprint", bench_footprint, ON_HOST},
+    {"vmm", bench_vmm, ON_CUDA},       {"copy", bench_copy, ON_CUDA},
+    {"cma", bench_cma, ON_HOST},       {"scale", bench_scale, ON_ANY},
+};
+#define GROUP_COUNT (sizeof(groups) / sizeof(groups[0]))
+
+/* Shared with the groups' processes, of which one writes at a time. */
+static struct {
+    size_t count;
+    struct figure figures[MAX_FIGURES];
+} * results;
+static const struct group *running;
+static struct vendor machine;
+static bool quick, without_ucx;
+
+void bench_report(struct figure figure)
+{
+    if (results->count == MAX_FIGURES)
+        die("too many figures");
+    figure.group = running->name;
+    results->figures[results->count++] = figure;
+}
+
+size_t sized(size_t full, size_t quick_size)
+{
+    return quick ? quick_size : full;
+}
+
+const struct subject *bench_ucx(void)
+{
+    return machine.id == IPCCACHE_BACKEND_CUDA && !without_ucx ? peer_ucx : NULL;
+}
+
+ipccache_stats_t bench_stats(void)
+{
+    ipccache_stats_t stats;
+    must(ipccache_stats(&stats, sizeof(stats)));
+    return stats;
+}
+
+double since(uint64_t start)
+{
+    return (double)(clock_now() - start);
+}
+
+static void find_machine(void *arg)
+{
+    *(struct vendor *)arg = *vendor();
+}
+
+static void enter_group(void *arg)
+{
+    (void)arg;
+    alarm(GROUP_SECONDS);
+    vendor_choose(running->runs_on == ON_HOST ? IPCCACHE_BACKEND_HOST : machine.id);
+    running->run();
+}
+
+static bool run_group(const struct group *group)
+{
+    if ((group->runs_on == ON_GPU && machine.id == IPCCACHE_BACKEND_HOST) ||
+        (group->runs_on == ON_CUDA && machine.id != IPCCACHE_BACKEND_CUDA)) {
+        printf("\n== %s: skipped, it needs %s\n", group->name,
+               group->runs_on == ON_GPU ? "a GPU" : "CUDA");
+        return true;
+    }
+    running = group;
+    size_t first = results->count;
+    uint64_t start = clock_now();
+    struct partner *process = partner_start();
+    bool finished = partner_try(process, enter_group, NULL, 0);
+    (finished ? partner_stop : partner_kill)(process);
+    printf("\n== %s, on %s (%s)%s\n", group->name,
+           vendor_name(group->runs_on == ON_HOST ? IPCCACHE_BACKEND_HOST : machine.id),
+           text_time(since(start)).chars, finished ? "" : ": FAILED or hung");
+    figures_print(results->figures + first, results->count - first, !quick);
+    return finished;
+}
+
+static void write_json(FILE *file)
+{
+    struct json json = {.out = file};
+    json_open(&json, NULL, '{');
+    vendor_json(&machine, &json);
+    json_open(&json, "figures", '[');
+    for (size_t i = 0; i < results->count; i++)
+        figure_json(&results->figures[i], !quick, &json);
+    json_close(&json, ']');
+    json_close(&json, '}');
+    if (ferror(file) || fclose(file) != 0)
+        die("cannot write the JSON: %s", strerror(errno));
+}
+
+static int summarize(unsigned failed)
+{
+    unsigned verdicts[VERDICT_UNKNOWN + 1] = {0};
+    for (size_t i = 0; i < results->count && !quick; i++)
+        verdicts[figure_verdict(&results->figures[i])]++;
+    if (quick)
+        printf("\nA quick run judges no target; %u groups failed.\n", failed);
+    else
+        printf("\n%u targets met, %u missed, %u not measured; %u groups failed.\n",
+               verdicts[VERDICT_MET], verdicts[VERDICT_MISSED], verdicts[VERDICT_UNKNOWN], failed);
+    if (failed > 0)
+        return EXIT_FAILURE;
+    return verdicts[VERDICT_MISSED] > 0 ? EXIT_MISSED : EXIT_SUCCESS;
+}
+
+static const struct command command = {
+    .synopsis = "ipccache_targets [--quick] [--no-ucx] [--json FILE] [GROUP]...",
+    .summary = "Measure libipccache against its targets, beside the driver and other caches",
+    .help = "  hit        hits and repeated exports, by threads and handles; their floor\n"
+            "  host       the hit on host memory, beside mutex+uthash\n"
+            "  miss       first opens, in bursts and isolated\n"
+            "  release    a release beside a running kernel\n"
+            "  return     how soon memory comes back after a free or a kill\n"
+            "  cycles     sharing and freeing 60% of the GPU, over and over\n"
+            "  stalls     launches, a waiting kernel and a capture during closes\n"
+            "  eviction   hit rates with room for 100 mappings\n"
+            "  watch      the free watch's CPU time and wake-ups\n"
+            "  footprint  host memory for each mapping and thread\n"
+            "  vmm        sharing VMM memory again, beside importing it again\n"
+            "  copy       ipccache_read beside the bare device copy\n"
+            "  cma        ipccache_read beside process_vm_readv\n"
+            "  scale      from 10,000 to 100,000 mappings\n\n"
+            "  --quick      small and short, to see that it runs; judges nothing\n"
+            "  --no-ucx     leave UCX out\n"
+            "  --json FILE  also write the figures there\n\n"
+            "With no GROUP it runs them all, and needs the GPU to itself. The exit status is 1 if\n"
+            "a group failed, else 3 if a target was missed.\n",
+    .options = (const struct option[]){{"quick", no_argument, NULL, 'q'},
+                                       {"no-ucx", no_argument, NULL, 'u'},
+                                       {"json", required_argument, NULL, 'j'},
+                                       OPTIONS_END},
+};
+
+static size_t find_group(const char *name)
+{
+    for (size_t i = 0; i < GROUP_COUNT; i++)
+        if (strcmp(groups[i].name, name) == 0)
+            return i;
+    usage_error(&command, "unknown group '%s'", name);
+}
+
+int main(int argc, char **argv)
+{
+    const char *json_path = NULL;
+    for (int option; (option = option_next(&command, argc, argv));) {
+        quick |= option == 'q';
+        without_ucx |= option == 'u';
+        json_path = option == 'j' ? optarg : json_path;
+    }
+    bool wanted[GROUP_COUNT] = {false};
+    for (int i = optind; i < argc; i++)
+        wanted[find_group(argv[i])] = true;
+    FILE *json = json_path ? fopen(json_path, "we") : NULL;
+    if (json_path && !json)
+        die("cannot write %s: %s", json_path, strerror(errno));
+    results =
+        mmap(NULL, sizeof(*results), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (results == MAP_FAILED)
+        die("out of memory");
+    timer_round_ns = sized(timer_round_ns, CLOCK_MS / 10);
+
+    vendor_choose(settings_get(SETTING_BACKEND));
+    struct partner *scout = partner_start();
+    partner_call(scout, find_machine, &machine, sizeof(machine));
+    partner_stop(scout);
+    vendor_print(&machine);
+
+    unsigned failed = 0;
+    for (size_t i = 0; i < GROUP_COUNT; i++)
+        if (wanted[i] || optind == argc)
+            failed += !run_group(&groups[i]);
+    if (json)
+        write_json(json);
+    return summarize(failed);
+}

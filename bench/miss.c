@@ -1,0 +1,46 @@
+/* The first acquire or open of an allocation, beside the driver's first open. */
+#include "bench.h"
+
+enum {
+    WAYS = 3,
+    ROUNDS = 5
+};
+
+static void compare(struct partner *owner, const char *const names[WAYS - 1], size_t size,
+                    uint64_t pause_ns)
+{
+    static const struct subject *const ways[WAYS] = {&subject_explicit, &subject_native,
+                                                     &subject_driver};
+    size_t rounds = sized(ROUNDS, 1);
+    size_t count = sized(24, 3);
+    double ns[WAYS][ROUNDS];
+    /* Taking turns, so that a drift in the machine's speed falls on all alike. */
+    for (size_t round = 0; round < rounds; round++) {
+        for (unsigned way = 0; way < WAYS; way++) {
+            ns[way][round] = NAN;
+            if (ways[way] == &subject_driver && !vendor_tools()->open)
+                continue;
+            struct batch batch = batch_new(owner, ways[way], count, size);
+            ns[way][round] = batch_time_first(&batch, 1, count, pause_ns);
+            batch_free(&batch);
+        }
+    }
+    for (unsigned way = 0; way < WAYS - 1; way++)
+        report(names[way], timer_median(ns[way], rounds), "driver's first open",
+               timer_median(ns[WAYS - 1], rounds), TIMES_PEER, 1.3,
+               .note = "this vendor has no open of its own");
+}
+
+void bench_miss(void)
+{
+    struct partner *owner = partner_start();
+    /* After such a pause the owner is asleep and the caches are cold. */
+    uint64_t pause_ns = 3 * CLOCK_MS;
+    compare(owner, (const char *[]){"acquire, 64 MiB, in a burst", "open, 64 MiB, in a burst"},
+            64 * MIB, 0);
+    compare(owner, (const char *[]){"acquire, 64 MiB, isolated", "open, 64 MiB, isolated"},
+            64 * MIB, pause_ns);
+    compare(owner, (const char *[]){"acquire, 2 MiB, in a burst", "open, 2 MiB, in a burst"},
+            2 * MIB, 0);
+    partner_stop(owner);
+}

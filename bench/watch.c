@@ -1,0 +1,63 @@
+/* What an owner spends on watching for frees, with many exports and with none. */
+#include "bench.h"
+
+#include <glob.h>
+#include <time.h>
+
+struct usage {
+    double percent;  /* of a core, by the whole process */
+    double wake_ups; /* of the library's threads */
+};
+
+static double cpu_ns(void)
+{
+    struct timespec spent;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &spent);
+    return (double)spent.tv_sec * CLOCK_SECOND + (double)spent.tv_nsec;
+}
+
+static double wake_ups(void)
+{
+    glob_t threads;
+    if (glob("/proc/self/task/*/status", 0, NULL, &threads) != 0)
+        return NAN;
+    long count = 0;
+    for (char **path = threads.gl_pathv; *path; path++)
+        if (system_number(*path, "Name:\tipccache") >= 0 &&
+            system_number(*path, "Pid:") != system_number(*path, "Tgid:"))
+            count += system_number(*path, "voluntary_ctxt_switches:");
+    globfree(&threads);
+    return count > 0 ? (double)count : NAN; /* A thread that waits has switched at least once. */
+}
+
+static void observe(void *arg)
+{
+    uint64_t period = sized(CLOCK_SECOND, 20 * CLOCK_MS);
+    system_sleep(period / 4); /* to settle */
+    double woken = wake_ups();
+    double spent = cpu_ns();
+    uint64_t start = clock_now();
+    system_sleep(2 * period);
+    double percent = 100 * (cpu_ns() - spent) / since(start);
+    *(struct usage *)arg = (struct usage){percent, wake_ups() - woken};
+}
+
+void bench_watch(void)
+{
+    struct partner *owner = partner_start();
+    size_t count = sized(10000, 100);
+    struct usage busy = {NAN, NAN};
+    struct usage idle = {NAN, NAN};
+    if (count < vendor_most_buffers()) {
+        struct batch batch = batch_new(owner, &subject_explicit, count, BATCH_SMALL);
+        batch_touch(&batch);
+        partner_call(owner, observe, &busy, sizeof(busy));
+        batch_free(&batch);
+        partner_call(owner, observe, &idle, sizeof(idle));
+    }
+    partner_stop(owner);
+    report("the owner's CPU with 10,000 exports mapped", busy.percent, "with none", idle.percent,
+           AT_MOST, 1, UNIT_PERCENT, .note = FEW_BUFFERS);
+    report("wake-ups in 2 s with no export", idle.wake_ups, "with 10,000", busy.wake_ups, AT_MOST,
+           0, UNIT_COUNT, .note = "the system does not count them");
+}
