@@ -5,26 +5,26 @@ here=$(dirname "$0")
 library=$2
 baseline=$here/$(uname -m).abi
 
-# Anything but an addition fails: abidiff calls a changed struct only "possibly" incompatible.
+# Anything but a new call or enumerator fails. So does a member appended to a struct that may grow:
+# abidiff's rule for allowing that also hides members that change places.
 compatible() {
-    abidiff --no-default-suppression --no-added-syms --suppressions "$here/growable.ini" \
-        "$1" "$work/now.abi"
+    abidiff --no-default-suppression --no-added-syms "$1" "$work/now.abi"
 }
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 abidw --exported-interfaces-only --no-corpus-path --no-comp-dir-path --no-show-locs \
-    --no-elf-needed --no-parameter-names --type-id-style hash "$library" >"$work/now.abi"
+    --short-locs --no-elf-needed --no-parameter-names --type-id-style hash "$library" >"$work/now.abi"
 
 case $1 in
 renew) cp "$work/now.abi" "$baseline" ;;
 check)
     compatible "$baseline" || {
-        echo "abi: programs built for the release would break. If that is meant, raise the" \
-            "major version and run ./dev abi renew" >&2
+        echo "abi: this differs from the release. Run ./dev abi renew only if a struct that is" \
+            "passed with its size has grown at its end, or with a new major version." >&2
         exit 1
     }
-    # Without debug information, or with too wide a suppression, anything would pass.
+    # Without debug information, nearly anything would pass.
     for change in "s/\(name='IPCCACHE_ERR_STALE' value=\)'4'/\1'40'/" \
         "s/\(name='ipccache_ref_t' size-in-bits=\)'256'/\1'192'/" \
         "s/name='hits'/name='@'/; s/name='misses'/name='hits'/; s/name='@'/name='misses'/" \
