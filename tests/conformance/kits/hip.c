@@ -33,14 +33,17 @@ static bool in_legacy_mode(void)
     return handle.rocr[2] != (uint32_t)handle.pid;
 }
 
+static unsigned probe(void)
+{
+    return in_legacy_mode() ? CAP_UNIQUE_HANDLES | CAP_EQUAL_PIDS : 0;
+}
+
 static unsigned start(void)
 {
     bind_functions();
     expect_zero(hip_api.hipRuntimeGetVersion(&hip_api.version));
     unsigned found = CAP_HIP | CAP_UNTRACKED | CAP_NO_PTRACE | CAP_RESET | CAP_STREAMS |
                      CAP_KERNELS | CAP_CAPTURE | CAP_MANAGED;
-    if (in_legacy_mode())
-        found |= CAP_UNIQUE_HANDLES | CAP_EQUAL_PIDS;
     if (hip_api.version >= HIP_RELEASE(6, 2))
         found |= CAP_VMM;
     return found;
@@ -207,6 +210,7 @@ const struct kit kit_hip = {
     .close_call = "hipIpcCloseMemHandle",
     .open_failure = HIP_INVALID_VALUE,
     .start = start,
+    .probe = probe,
     .alloc = alloc,
     .free = release,
     .vmm_reserve = vmm_reserve,
