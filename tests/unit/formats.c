@@ -1,0 +1,261 @@
+/* The released formats, byte for byte. A change that fails here breaks programs and their peers:
+ * add to a format as docs/formats.md allows, and never edit these bytes. */
+#include "backend/host/host.h"
+#include "link/descriptor.h"
+#include "link/dir.h"
+#include "link/page.h"
+#include "link/wire.h"
+#include "scratch.h"
+#include "unit.h"
+
+#include <glob.h>
+#include <limits.h>
+#include <unistd.h>
+
+static size_t from_hex(const char *hex, void *bytes)
+{
+    size_t size = 0;
+    for (; *hex; hex += 2) {
+        hex += *hex == ' ';
+        ((unsigned char *)bytes)[size++] =
+            (unsigned char)strtoul((char[]){hex[0], hex[1], '\0'}, NULL, 16);
+    }
+    return size;
+}
+
+static void expect_bytes(const void *bytes, size_t size, const char *hex)
+{
+    unsigned char expected[512];
+    assert_int_equal(from_hex(hex, expected), size);
+    assert_memory_equal(bytes, expected, size);
+}
+
+static const char descriptor_1_0[] =
+    "49504364 01 00 a000 0102030405060708 1122334455667788 0010000000000000 0300000000000000 "
+    "77fdd91d 01 02 03 40 41a13844 07000000 efcdab8967452301 0000200000000000 0d0c0b0a 2a000000 "
+    "a0a1a2a3a4a5a6a7a8a9aaabacadaeaf "
+    "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f"
+    "202122232425262728292a2b2c2d2e2f303132333435363738393a3b3c3d3e3f";
+
+static struct descriptor sample(void)
+{
+    struct descriptor descriptor = {
+        .head = {.key = {0x0807060504030201, 0x8877665544332211},
+                 .offset = 4096,
+                 .size = 3,
+                 .backend = IPCCACHE_BACKEND_CUDA,
+                 .kind = IPCCACHE_KIND_DEVICE,
+                 .flags = DESCRIPTOR_TRACKED | DESCRIPTOR_SELF_CONTAINED,
+                 .handle_size = IPCCACHE_HANDLE_SIZE},
+        .slot = 7,
+        .owner = 0x0123456789abcdef,
+        .allocation_size = 2 << 20,
+        .dir_mark = 0x0a0b0c0d,
+        .stamp = 42};
+    for (unsigned char i = 0; i < IPCCACHE_HANDLE_SIZE; i++)
+        descriptor.handle[i] = i;
+    for (unsigned char i = 0; i < BACKEND_UUID_SIZE; i++)
+        descriptor.uuid[i] = (unsigned char)(0xa0 + i);
+    descriptor.head.range_check = descriptor_range_check(descriptor.head.key, 4096, 3);
+    descriptor_seal(&descriptor);
+    return descriptor;
+}
+
+static ipccache_status_t decode(const struct descriptor *descriptor)
+{
+    ipccache_desc_t bytes;
+    struct descriptor decoded;
+    memcpy(&bytes, descriptor, sizeof(bytes));
+    return descriptor_decode(&bytes, &decoded);
+}
+
+static void test_a_descriptor_is_written_and_read_as_released(void **state)
+{
+    (void)state;
+    struct descriptor written = sample();
+    expect_bytes(&written, 160, descriptor_1_0);
+
+    ipccache_desc_t desc;
+    memset(&desc, 0xee, sizeof(desc));
+    assert_int_equal(from_hex(descriptor_1_0, &desc), 160);
+    assert_int_equal(ipccache_desc_size(&desc), 160);
+    struct descriptor read;
+    assert_int_equal(descriptor_decode(&desc, &read), IPCCACHE_SUCCESS);
+    assert_memory_equal(&read, &written, sizeof(read));
+    assert_int_equal(descriptor_tag(read.head.key), 0x8070605040302010);
+}
+
+static void test_every_flipped_bit_of_a_descriptor_is_caught(void **state)
+{
+    (void)state;
+    for (size_t bit = 0; bit < (size_t)160 * 8; bit++) {
+        struct descriptor descriptor = sample();
+        ((unsigned char *)&descriptor)[bit / 8] ^= (unsigned char)(1U << bit % 8);
+        assert_int_equal(decode(&descriptor), bit / 8 == offsetof(struct descriptor_head, major)
+                                                  ? IPCCACHE_ERR_VERSION
+                                                  : IPCCACHE_ERR_INVALID);
+    }
+}
+
+static void test_a_later_minor_version_is_read_and_a_later_kind_is_refused(void **state)
+{
+    (void)state;
+    struct descriptor later = sample();
+    later.head = (struct descriptor_head){.magic = DESCRIPTOR_MAGIC,
+                                          .major = 1,
+                                          .minor = 9,
+                                          .length = 200,
+                                          .key = {1, 2},
+                                          .backend = IPCCACHE_BACKEND_CUDA,
+                                          .kind = IPCCACHE_KIND_DEVICE,
+                                          .flags = 0xff,
+                                          .handle_size = IPCCACHE_HANDLE_SIZE};
+    memset(later.handle + IPCCACHE_HANDLE_SIZE, 0x55, 40);
+    later.checksum = 0;
+    later.checksum = (uint32_t)hash64(&later, 200, 0);
+    later.head.size = 1;
+    later.head.range_check = descriptor_range_check(later.head.key, 0, 1);
+    assert_int_equal(decode(&later), IPCCACHE_SUCCESS);
+
+    later = sample();
+    later.head.kind = 9;
+    descriptor_seal(&later);
+    assert_int_equal(decode(&later), IPCCACHE_ERR_VERSION);
+    later = sample();
+    later.head.kind = IPCCACHE_KIND_HOST;
+    descriptor_seal(&later);
+    assert_int_equal(decode(&later), IPCCACHE_ERR_INVALID);
+}
+
+static void test_messages_are_as_released(void **state)
+{
+    (void)state;
+    struct wire_message message = {
+        wire_header(WIRE_ATTACH), .slot = 2,  .serial = 3, .sender = 4, .tag = 5,
+        .proof = {6, 7},          .first = 8, .count = 9};
+    expect_bytes(&message, sizeof(message),
+                 "0100 0100 02000000 0300000000000000 0400000000000000 0500000000000000 "
+                 "0600000000000000 0700000000000000 08000000 09000000");
+    const uint8_t types[] = {WIRE_ATTACH, WIRE_DETACH, WIRE_ENDED, WIRE_IN_USE, WIRE_FETCH,
+                             WIRE_PARTS,  WIRE_STATUS, WIRE_TRIM,  WIRE_REPORT};
+    expect_bytes(types, sizeof(types), "010203040506070809");
+
+    static const struct wire_parts parts = {{WIRE_MAJOR, WIRE_PARTS},
+                                            .status = 1,
+                                            .code = 2,
+                                            .count = 3,
+                                            .text = "x",
+                                            .parts = {{.size = 4, .has_fd = 1, .data = {5}}}};
+    expect_bytes(&parts, 17, "0100 0600 01000000 02000000 03000000 78");
+    expect_bytes((const char *)&parts + 272, 17, "0400000000000000 01000000 00000000 05");
+    assert_int_equal(sizeof(parts), 272 + 32 * 80);
+}
+
+static void test_a_report_is_as_released(void **state)
+{
+    (void)state;
+    static const struct wire_report report = {{WIRE_MAJOR, WIRE_REPORT},
+                                              .row_count = 1,
+                                              .name = "a",
+                                              .exports = 1,
+                                              .exported_bytes = 2,
+                                              .ended_exports = 3,
+                                              .ended_bytes = 4,
+                                              .hits = 5,
+                                              .misses = 6,
+                                              .evictions = 7,
+                                              .mappings = 8,
+                                              .mappings_in_use = 9,
+                                              .mapped_bytes = 10,
+                                              .idle_bytes = 11,
+                                              .closes_pending = 12,
+                                              .manual_close = 1,
+                                              .rows = {{.owner = 1,
+                                                        .mappings = 2,
+                                                        .mappings_in_use = 3,
+                                                        .bytes = 4,
+                                                        .idle_bytes = 5,
+                                                        .pid = 6,
+                                                        .gone = 1}}};
+    expect_bytes(&report, 160 + sizeof(struct wire_row),
+                 "0100 0900 01000000 61000000000000000000000000000000 0100000000000000 "
+                 "0200000000000000 0300000000000000 0400000000000000 0500000000000000 "
+                 "0600000000000000 0700000000000000 0800000000000000 0900000000000000 "
+                 "0a00000000000000 0b00000000000000 0c00000000000000 0100000000000000 "
+                 "0000000000000000 0000000000000000 0000000000000000 0000000000000000 "
+                 "0100000000000000 0200000000000000 0300000000000000 0400000000000000 "
+                 "0500000000000000 06000000 01000000");
+}
+
+static void find_file(const char *pattern, char path[PATH_MAX])
+{
+    glob_t found;
+    (void)snprintf(path, PATH_MAX, "%s/*-%s", scratch_dir, pattern);
+    assert_int_equal(glob(path, GLOB_NOCHECK, NULL, &found), 0);
+    assert_int_equal(found.gl_pathc, 1);
+    (void)snprintf(path, PATH_MAX, "%s", found.gl_pathv[0]);
+    globfree(&found);
+}
+
+static void test_a_handles_link_is_as_released(void **state)
+{
+    (void)state;
+    uint64_t masked[BACKEND_HANDLE_WORDS];
+    struct hash128 key = descriptor_handle_key(&backend_host, sample().handle, masked);
+    expect_bytes(&key, sizeof(key), "74ce04db1d97c190 e54555460a146e9c");
+    assert_int_equal(dir_open(), IPCCACHE_SUCCESS);
+    assert_int_equal(dir_link_write(dir_link_id(key), &(struct locator){0xa, 0xb, 0xc, 0xd}), 0);
+
+    char path[PATH_MAX];
+    char text[80] = "";
+    find_file("3184de6aefbf78de.link", path);
+    assert_true(readlink(path, text, sizeof(text) - 1) > 0);
+    assert_string_equal(text, "1-000000000000000a-000000000000000b-0000000c-0000000d");
+}
+
+static void test_an_owners_files_and_host_handle_are_as_released(void **state)
+{
+    (void)state;
+    void *memory;
+    ipccache_desc_t desc;
+    struct descriptor descriptor;
+    uint64_t handle[BACKEND_HANDLE_WORDS];
+    assert_int_equal(ipccache_host_alloc(&memory, 5000), IPCCACHE_SUCCESS);
+    assert_int_equal(ipc_handle_export(&desc, memory, 1), IPCCACHE_SUCCESS);
+    assert_int_equal(ipc_handle_get(handle, memory), IPCCACHE_SUCCESS);
+    assert_int_equal(descriptor_decode(&desc, &descriptor), IPCCACHE_SUCCESS);
+    assert_memory_equal(handle, "ipcchost", 8);
+    assert_int_equal(handle[3], 5000);
+    assert_int_equal(handle[4], descriptor.owner);
+
+    char name[32];
+    char path[PATH_MAX];
+    (void)snprintf(name, sizeof(name), "%016llx.sock", (unsigned long long)descriptor.owner);
+    find_file(name, path);
+    assert_int_equal(access(path, F_OK), 0);
+    (void)snprintf(name, sizeof(name), "%016llx.live", (unsigned long long)descriptor.owner);
+    find_file(name, path);
+    FILE *page = fopen(path, "rb");
+    uint64_t words[512];
+    assert_non_null(page);
+    assert_int_equal(fread(words, sizeof(words), 1, page), 1);
+    assert_int_equal(fclose(page), 0);
+    assert_memory_equal(words, "IPClive1", 8);
+    assert_int_equal(words[1], 504);
+    assert_int_equal(words[8 + descriptor.slot], descriptor_tag(descriptor.head.key));
+    assert_int_equal(ipccache_host_free(memory), IPCCACHE_SUCCESS);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_descriptor_is_written_and_read_as_released),
+        cmocka_unit_test(test_every_flipped_bit_of_a_descriptor_is_caught),
+        cmocka_unit_test(test_a_later_minor_version_is_read_and_a_later_kind_is_refused),
+        cmocka_unit_test(test_messages_are_as_released),
+        cmocka_unit_test(test_a_report_is_as_released),
+        cmocka_unit_test(test_a_handles_link_is_as_released),
+        cmocka_unit_test(test_an_owners_files_and_host_handle_are_as_released),
+    };
+    return cmocka_run_group_tests(tests, scratch_make, scratch_remove);
+}
