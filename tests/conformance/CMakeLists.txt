@@ -6,6 +6,7 @@ add_library(conformance_harness STATIC EXCLUDE_FROM_ALL
   kits/cuda.c
   kits/hip.c
   kits/host.c
+  kits/ze.c
 )
 target_include_directories(conformance_harness
   PUBLIC . ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
@@ -61,3 +62,4 @@ ipccache_add_conformance(conformance_hip63 hip DOUBLE double_hip63
 ipccache_add_conformance(conformance_hip70_dmabuf hip DOUBLE double_hip70
   ENVIRONMENT HSA_ENABLE_IPC_MODE_LEGACY=0)
 ipccache_add_conformance(conformance_hipdev hip DOUBLE double_hipdev)
+add_subdirectory(ze)

@@ -1,0 +1,286 @@
+/* The holder's side: getting the owner's file descriptor, mapping it, and residency.
+ *
+ * The driver is only ever given a local fd. Left to fetch one itself, it takes the number for a
+ * local one when the exporter is dead, and keeps what it fetched after the number has been reused.
+ */
+#include "backend/ze/imports.h"
+#include "backend/ze/operations.h"
+#include "base/fd.h"
+#include "base/log.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Older C libraries lack these. The numbers are the same on x86-64 and aarch64. */
+#ifndef SYS_pidfd_getfd
+#define SYS_pidfd_getfd 438
+#endif
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+
+/* The words of a mapping's state. */
+enum {
+    STATE_BUFFER, /* what the driver's open gave; a pool's buffer begins below the mapping */
+    STATE_PEERS,  /* one bit for each ordinal that has made it resident */
+};
+
+static ipccache_status_t check_foreign(const unsigned char *handle, int ordinal)
+{
+    struct ze_device *device;
+    ze_contexts_enter();
+    ipccache_status_t status = ze_device_need(ordinal, &device);
+    if (device)
+        status = ze_handle_check_foreign(handle, device->context->habits.format);
+    ze_contexts_leave();
+    return status;
+}
+
+ipccache_status_t ze_inspect(const unsigned char *handle, struct backend_traits *traits)
+{
+    bool foreign = !ze_handle_is_stamped(handle);
+    *traits = (struct backend_traits){.self_contained = foreign, .may_repeat = true};
+    return foreign ? check_foreign(handle, IPCCACHE_CURRENT_DEVICE) : IPCCACHE_SUCCESS;
+}
+
+/* Takes the fd of an opaque handle out of an owner that does not use this library. */
+static ipccache_status_t fetch_foreign(const unsigned char *handle, int *fd)
+{
+    int pid = ze_handle_pid(handle);
+    int owner = FD_NEW((int)syscall(SYS_pidfd_open, pid, 0));
+    *fd = owner < 0 ? -1 : FD_NEW((int)syscall(SYS_pidfd_getfd, owner, ze_handle_fd(handle), 0));
+    fd_close(owner);
+    if (*fd >= 0)
+        return IPCCACHE_SUCCESS;
+    switch (errno) {
+    case ESRCH:
+    case EINVAL:
+    case ENOENT:
+        return error_driver(IPCCACHE_ERR_UNREACHABLE, errno,
+                            "the handle's owner, process %d, is gone or in another container", pid);
+    case EBADF:
+        return error_driver(IPCCACHE_ERR_STALE, errno,
+                            "process %d has freed the memory or put its handle", pid);
+    case EPERM:
+    case ENOSYS:
+        return error_driver(errno == EPERM ? IPCCACHE_ERR_ACCESS : IPCCACHE_ERR_UNSUPPORTED, errno,
+                            "a handle that is not from ipc_handle_get needs pidfd_getfd and the "
+                            "right to ptrace process %d; have the owner use ipc_handle_get",
+                            pid);
+    default:
+        return error_system(errno, "cannot fetch the handle's file descriptor from process %d",
+                            pid);
+    }
+}
+
+static ipccache_status_t need_path(const struct ze_device *from, const struct ze_device *to)
+{
+    ze_bool_t path = from->handle == to->handle;
+    ipccache_status_t status =
+        path ? IPCCACHE_SUCCESS : ZE_CALL(zeDeviceCanAccessPeer, from->handle, to->handle, &path);
+    if (status != IPCCACHE_SUCCESS || path)
+        return status;
+    return error_set(IPCCACHE_ERR_ACCESS, "device %d has no path to the memory of device %d",
+                     from->ordinal, to->ordinal);
+}
+
+static const struct ze_device *find_uuid(const unsigned char *uuid)
+{
+    for (const struct ze_context *context = ze_contexts(); uuid && context; context = context->next)
+        for (unsigned i = 0; i < context->count; i++)
+            if (memcmp(context->devices[i].uuid, uuid, BACKEND_UUID_SIZE) == 0)
+                return &context->devices[i];
+    return NULL;
+}
+
+/* The driver has one code for every failed import, so the cause is what we cannot rule out. */
+static ipccache_status_t refused(ze_result_t result, const struct ze_device *device,
+                                 const unsigned char *uuid, enum backend_refusal *refusal)
+{
+    if (result != ZE_RESULT_ERROR_INVALID_ARGUMENT) {
+        ipccache_status_t status = ze_check(result, "zeMemOpenIpcHandle");
+        *refusal =
+            status == IPCCACHE_ERR_NO_RESOURCES ? BACKEND_REFUSED_FULL : BACKEND_REFUSED_FINAL;
+        return status;
+    }
+    if (find_uuid(uuid)) {
+        *refusal = BACKEND_REFUSED_FULL;
+        return error_driver(IPCCACHE_ERR_NO_RESOURCES, (int)result,
+                            "zeMemOpenIpcHandle refused live memory: the driver is out of memory "
+                            "or of mappings (see vm.max_map_count)");
+    }
+    *refusal = BACKEND_REFUSED_UNCLEAR;
+    if (!uuid)
+        return error_driver(IPCCACHE_ERR_INVALID, (int)result,
+                            "zeMemOpenIpcHandle refused the handle: it is bad or stale, device %d "
+                            "has no path to it, or the driver is out of memory",
+                            device->ordinal);
+    char text[2 * BACKEND_UUID_SIZE + 1];
+    for (size_t i = 0; i < BACKEND_UUID_SIZE; i++)
+        snprintf(text + 2 * i, 3, "%02x", uuid[i]);
+    return error_driver(IPCCACHE_ERR_ACCESS, (int)result,
+                        "device %d cannot map memory of device %s, which is in none of the "
+                        "library's contexts; check ZE_AFFINITY_MASK",
+                        device->ordinal, text);
+}
+
+static void unimport(const struct ze_device *device, void *buffer)
+{
+    ze_result_t result = ze_unimport(device, buffer);
+    if (result != ZE_RESULT_SUCCESS)
+        log_error("zeMemCloseIpcHandle(%p) gave %#x", buffer, result);
+}
+
+/* Finds the allocation in its buffer. size 0: the rest of the buffer. */
+static ipccache_status_t settle(const struct ze_device *device, char *buffer, uint64_t offset,
+                                size_t size, struct backend_mapping *mapping)
+{
+    ze_context_handle_t context = device->context->handle;
+    size_t whole;
+    ipccache_status_t status = ZE_CALL(zeMemGetAddressRange, context, buffer, NULL, &whole);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    if (offset >= whole || size > whole - offset)
+        return error_set(
+            IPCCACHE_ERR_INVALID,
+            "the handle is damaged: its range lies outside the %zu bytes of its buffer", whole);
+    *mapping = (struct backend_mapping){.base = buffer + offset,
+                                        .size = size ? size : whole - offset,
+                                        .close_waits = true,
+                                        .state[STATE_BUFFER] = (uintptr_t)buffer};
+    return ZE_CALL(zeContextMakeMemoryResident, context, device->handle, mapping->base,
+                   mapping->size);
+}
+
+static ipccache_status_t removed(void)
+{
+    return error_set(IPCCACHE_ERR_NO_BACKEND, "the device's context has been removed");
+}
+
+/* uuid is the owner's device, or NULL. */
+static ipccache_status_t map(const struct backend_request *request, const struct backend_part *part,
+                             const unsigned char *uuid, struct backend_mapping *mapping,
+                             enum backend_refusal *refusal)
+{
+    const struct ze_device *device = ze_device_of(request->place);
+    if (!device)
+        return removed();
+    const struct ze_device *home = find_uuid(uuid);
+    ipccache_status_t status = home ? need_path(device, home) : IPCCACHE_SUCCESS;
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    void *buffer;
+    ze_result_t result = ze_import(device, ze_handle_for_fd(request->handle, part->fd), &buffer);
+    if (result != ZE_RESULT_SUCCESS)
+        return refused(result, device, uuid, refusal);
+    status = settle(device, buffer, ze_handle_offset(request->handle), part->size, mapping);
+    if (status != IPCCACHE_SUCCESS)
+        unimport(device, buffer);
+    if (status == IPCCACHE_ERR_NO_RESOURCES)
+        *refusal = BACKEND_REFUSED_FULL;
+    return status;
+}
+
+static ipccache_status_t fetch_part(const struct backend_request *request,
+                                    struct backend_part *part)
+{
+    if (!request->source)
+        return error_set(
+            IPCCACHE_ERR_UNREACHABLE,
+            "the memory's file descriptor has to come from its owner, which has freed "
+            "it, is gone, or does not share this IPCCACHE_DIR (with IPCCACHE_TRACK=y)");
+    ipccache_status_t status = request->source->next(request->source, part);
+    if (status == IPCCACHE_SUCCESS &&
+        (part->fd < 0 || part->size == 0 || (request->size && part->size != request->size)))
+        return error_set(IPCCACHE_ERR_INVALID, "the owner's answer does not fit the handle");
+    return status;
+}
+
+ipccache_status_t ze_open(const struct backend_request *request, struct backend_mapping *mapping,
+                          enum backend_refusal *refusal)
+{
+    if (request->kind != IPCCACHE_KIND_DEVICE || request->handle_size != IPCCACHE_HANDLE_SIZE)
+        return error_set(IPCCACHE_ERR_INVALID, "this is no handle of Level Zero device memory");
+    bool foreign = !ze_handle_is_stamped(request->handle);
+    struct backend_part part = {.size = request->size, .fd = -1};
+    ipccache_status_t status = foreign ? check_foreign(request->handle, request->place->device)
+                                       : fetch_part(request, &part);
+    if (status == IPCCACHE_SUCCESS && foreign)
+        status = fetch_foreign(request->handle, &part.fd);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    ze_contexts_enter();
+    status = map(request, &part, foreign ? NULL : part.data, mapping, refusal);
+    ze_contexts_leave();
+    if (foreign)
+        fd_close(part.fd);
+    return status;
+}
+
+bool ze_close(const struct backend_place *place, ipccache_kind_t kind,
+              struct backend_mapping *mapping, bool background)
+{
+    (void)kind;
+    (void)background;
+    ze_contexts_enter();
+    const struct ze_device *device = ze_device_of(place);
+    if (device) /* Closing evicts it from every device. */
+        unimport(device, (void *)(uintptr_t)mapping->state[STATE_BUFFER]);
+    ze_contexts_leave();
+    return device != NULL;
+}
+
+ipccache_status_t ze_peer_devices(int ordinal, int peer_ordinal, bool enable)
+{
+    struct ze_device *device;
+    struct ze_device *peer = NULL;
+    if (!enable) /* The driver keeps nothing for a pair. */
+        return IPCCACHE_SUCCESS;
+    ze_contexts_enter();
+    ipccache_status_t status = ze_device_need(ordinal, &device);
+    if (device)
+        status = ze_device_need(peer_ordinal, &peer);
+    if (peer)
+        status = need_path(peer, device);
+    ze_contexts_leave();
+    return status;
+}
+
+/* A device that is in several contexts has several ordinals, and any of them may want it there. */
+static bool is_wanted_on(const struct ze_device *device, uint64_t peers, ze_device_handle_t handle)
+{
+    for (; peers; peers &= peers - 1) {
+        const struct ze_device *peer = ze_device_at(__builtin_ctzll(peers));
+        if (peer && peer->handle == handle)
+            return true;
+    }
+    return device->handle == handle;
+}
+
+ipccache_status_t ze_peer_mapping(const struct backend_place *place, ipccache_kind_t kind,
+                                  struct backend_mapping *mapping, int peer_ordinal, bool enable)
+{
+    (void)kind;
+    ipccache_status_t status = IPCCACHE_SUCCESS;
+    ze_contexts_enter();
+    const struct ze_device *device = ze_device_of(place);
+    const struct ze_device *peer = ze_device_at(peer_ordinal);
+    if (device && peer && ze_device_in(device->context, peer->handle)) {
+        ze_context_handle_t context = device->context->handle;
+        uint64_t bit = UINT64_C(1) << peer->ordinal;
+        uint64_t others = mapping->state[STATE_PEERS] & ~bit;
+        bool was_enabled = others != mapping->state[STATE_PEERS];
+        if ((enable || was_enabled) && !is_wanted_on(device, others, peer->handle))
+            status = enable ? ZE_CALL(zeContextMakeMemoryResident, context, peer->handle,
+                                      mapping->base, mapping->size)
+                            : ZE_CALL(zeContextEvictMemory, context, peer->handle, mapping->base,
+                                      mapping->size);
+        if (status == IPCCACHE_SUCCESS)
+            mapping->state[STATE_PEERS] = enable ? others | bit : others;
+    }
+    ze_contexts_leave();
+    return status;
+}

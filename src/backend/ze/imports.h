@@ -1,0 +1,11 @@
+/* The driver's open and close, made safe for the driver that gives one buffer one address. */
+#ifndef IPCCACHE_BACKEND_ZE_IMPORTS_H
+#define IPCCACHE_BACKEND_ZE_IMPORTS_H
+
+#include "backend/ze/context.h"
+
+ze_result_t ze_import(const struct ze_device *device, ze_ipc_mem_handle_t handle, void **buffer);
+ze_result_t ze_unimport(const struct ze_device *device, void *buffer);
+void ze_imports_after_fork(void);
+
+#endif

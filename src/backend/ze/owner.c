@@ -1,0 +1,249 @@
+/* The owner's side: what a pointer is, its handle, and its file descriptor for a holder. */
+#include "backend/ze/context.h"
+#include "backend/ze/operations.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/hash.h"
+#include "base/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SERVING_FDS = 16 /* exports stop short of the limit, so that holders can still be served */
+};
+
+struct allocation {
+    struct ze_context *context;
+    struct ze_device *device; /* NULL if it is on none that was handed over */
+    void *base;
+    size_t size;
+    uint64_t id;
+    bool shared;
+};
+
+/* One get. The driver may close its fd at any time: at the free, at a put by the program, and in a
+ * pool at the free of a neighbour. So the number counts only while it leads to the same buffer. */
+struct grant {
+    ze_ipc_mem_handle_t handle;
+    struct stat buffer;
+    bool fd_is_ours;
+};
+
+/* Intel's driver answers for every context, so we prefer one that has the allocation's device. */
+static bool find(const void *ptr, struct allocation *found)
+{
+    *found = (struct allocation){0};
+    for (struct ze_context *context = ze_contexts(); context && !found->device;
+         context = context->next) {
+        ze_memory_allocation_properties_t properties = {
+            .stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
+        ze_device_handle_t device = NULL;
+        void *base;
+        size_t size;
+        if (ze_api.zeMemGetAllocProperties(context->handle, ptr, &properties, &device) !=
+                ZE_RESULT_SUCCESS ||
+            (properties.type != ZE_MEMORY_TYPE_DEVICE &&
+             properties.type != ZE_MEMORY_TYPE_SHARED) ||
+            ze_api.zeMemGetAddressRange(context->handle, ptr, &base, &size) != ZE_RESULT_SUCCESS)
+            continue;
+        /* Allocations in a pool share the driver's id, and differ only in their range. */
+        uint64_t id[] = {properties.id, (uintptr_t)base, size};
+        *found = (struct allocation){.context = context,
+                                     .device = ze_device_in(context, device),
+                                     .base = base,
+                                     .size = size,
+                                     .id = hash64(id, sizeof(id), 0) | 1,
+                                     .shared = properties.type == ZE_MEMORY_TYPE_SHARED};
+    }
+    return found->context != NULL;
+}
+
+static const char *remedy(const struct allocation *allocation)
+{
+    if (allocation->shared)
+        return "managed memory (zeMemAllocShared) cannot be shared; allocate it with "
+               "zeMemAllocDevice";
+    if (!allocation->device)
+        return "the memory is on a device that the library was not given; pass that very device or "
+               "sub-device to ipccache_ze_add_context";
+    if (allocation->device->tiled)
+        return "the memory is spread over several tiles, and a handle covers only one; allocate it "
+               "on a sub-device, or set ZE_FLAT_DEVICE_HIERARCHY=FLAT";
+    return allocation->context->habits.remedy;
+}
+
+bool ze_query(const void *ptr, struct backend_memory *memory)
+{
+    struct allocation found;
+    ze_contexts_enter();
+    bool ours = find(ptr, &found);
+    if (ours)
+        *memory = (struct backend_memory){
+            .base = found.base,
+            .size = found.size,
+            .id = found.id,
+            .remedy = remedy(&found),
+            .device = (found.device ? found.device : found.context->devices)->ordinal,
+            .kind = found.shared ? IPCCACHE_KIND_MANAGED : IPCCACHE_KIND_DEVICE};
+    ze_contexts_leave();
+    return ours;
+}
+
+uint64_t ze_identify(const void *ptr)
+{
+    struct allocation found;
+    ze_contexts_enter();
+    (void)find(ptr, &found);
+    ze_contexts_leave();
+    return found.id;
+}
+
+/* The memory's device, if the address still holds that allocation. */
+static struct ze_device *still_on(const struct backend_memory *memory)
+{
+    struct allocation found;
+    return find(memory->base, &found) && found.id == memory->id ? found.device : NULL;
+}
+
+static ipccache_status_t freed(void)
+{
+    return error_set(IPCCACHE_ERR_STALE, "the memory has been freed, or its context removed");
+}
+
+static void grant_end(const struct backend_memory *memory, const struct grant *grant)
+{
+    int fd = ze_handle_fd(&grant->handle);
+    if (!ze_fd_is(fd, &grant->buffer))
+        return;
+    if (grant->fd_is_ours) {
+        fd_close(fd);
+        return;
+    }
+    /* A free counts as the put, and a second one would hit whoever has the number now. Without
+     * put, the driver keeps its one fd until the free. */
+    const struct ze_device *device = still_on(memory);
+    if (device && ze_api.zeMemPutIpcHandle)
+        (void)ze_api.zeMemPutIpcHandle(device->context->handle, grant->handle);
+}
+
+static ipccache_status_t grant_begin(const struct ze_context *context, const void *base,
+                                     struct grant *grant)
+{
+    *grant = (struct grant){.fd_is_ours = context->habits.fd_per_get};
+    ipccache_status_t status = ZE_CALL(zeMemGetIpcHandle, context->handle, base, &grant->handle);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    int fd = ze_handle_fd(&grant->handle);
+    if (grant->fd_is_ours) {
+        fd = FD_NEW(fd);
+        memcpy(grant->handle.data, &fd, sizeof(fd));
+        if (fd < 0)
+            return error_system(errno, "cannot keep the memory's file descriptor");
+    }
+    /* A pool's fd may be gone already, and then nothing matches the zeros. */
+    (void)fstat(fd, &grant->buffer);
+    return IPCCACHE_SUCCESS;
+}
+
+static ipccache_status_t publish(const struct backend_memory *memory, struct grant *grant,
+                                 unsigned char *handle)
+{
+    const struct ze_device *device = still_on(memory);
+    if (!device)
+        return freed();
+    ipccache_status_t status = grant_begin(device->context, memory->base, grant);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    memcpy(handle, &grant->handle, IPCCACHE_HANDLE_SIZE);
+    /* The same for each export of one allocation, so that holders can keep to one mapping. */
+    uint64_t stamp = hash64(&memory->id, sizeof(memory->id), process_id());
+    status = ze_handle_stamp(handle, device->context->habits.format, stamp);
+    if (status != IPCCACHE_SUCCESS)
+        grant_end(memory, grant);
+    return status;
+}
+
+ipccache_status_t ze_share(const struct backend_memory *memory, size_t count,
+                           struct backend_share *share)
+{
+    (void)count;
+    if (fd_room(SERVING_FDS) < SERVING_FDS)
+        return error_system(EMFILE, "each exported Level Zero allocation takes a file descriptor");
+    struct grant *grant = malloc(sizeof(*grant));
+    if (!grant)
+        return error_no_memory();
+    ze_contexts_enter();
+    ipccache_status_t status = publish(memory, grant, share->handle);
+    ze_contexts_leave();
+    if (status != IPCCACHE_SUCCESS) {
+        free(grant);
+        return status;
+    }
+    share->handle_size = IPCCACHE_HANDLE_SIZE;
+    share->state = grant;
+    return IPCCACHE_SUCCESS;
+}
+
+void ze_unshare(const struct backend_memory *memory, struct backend_share *share)
+{
+    ze_contexts_enter();
+    grant_end(memory, share->state);
+    ze_contexts_leave();
+    free(share->state);
+}
+
+/* -1 with EBADF if the driver has closed it. */
+static int grant_duplicate(const struct grant *grant)
+{
+    int original = ze_handle_fd(&grant->handle);
+    int fd = -1;
+    /* Checked before, since closing a copy of one of the program's files would drop its locks. */
+    if (ze_fd_is(original, &grant->buffer)) {
+        fd = FD_NEW(fcntl(original, F_DUPFD_CLOEXEC, 0));
+        if (fd < 0 || ze_fd_is(fd, &grant->buffer))
+            return fd;
+    }
+    fd_close(fd);
+    errno = EBADF;
+    return -1;
+}
+
+static ipccache_status_t make_part(const struct backend_memory *memory, const struct grant *grant,
+                                   struct backend_part *part)
+{
+    const struct ze_device *device = still_on(memory);
+    if (!device)
+        return freed();
+    *part = (struct backend_part){.size = memory->size, .fd = grant_duplicate(grant)};
+    memcpy(part->data, device->uuid, BACKEND_UUID_SIZE);
+    int failure = errno;
+    /* Each further round needs a neighbour to be freed between the get and the copy. */
+    for (int round = 0; part->fd < 0 && failure == EBADF && round < 8; round++) {
+        struct grant again;
+        ipccache_status_t status = grant_begin(device->context, memory->base, &again);
+        if (status != IPCCACHE_SUCCESS)
+            return still_on(memory) ? status : freed();
+        part->fd = grant_duplicate(&again);
+        failure = errno;
+        grant_end(memory, &again);
+    }
+    if (part->fd < 0)
+        return error_system(failure, "cannot copy the memory's file descriptor");
+    if (still_on(memory))
+        return IPCCACHE_SUCCESS;
+    fd_close(part->fd);
+    part->fd = -1;
+    return freed();
+}
+
+ipccache_status_t ze_share_part(const struct backend_memory *memory,
+                                const struct backend_share *share, struct backend_part *part)
+{
+    ze_contexts_enter();
+    ipccache_status_t status = make_part(memory, share->state, part);
+    ze_contexts_leave();
+    return status;
+}

@@ -1,0 +1,141 @@
+/* Copies and marks. A stream is an immediate command list of the program's. Level Zero has no
+ * default one, so NULL stands for a synchronous list of ours, whose work is always done. */
+#include "backend/ze/context.h"
+#include "backend/ze/operations.h"
+#include "base/error.h"
+
+#include <stdlib.h>
+
+/* It outlives its event if the context is removed, so it names the context by a place. */
+struct mark {
+    struct backend_place place;
+    struct ze_event *event; /* NULL on our own list */
+};
+
+static bool is_own_list(const void *stream)
+{
+    return !stream || stream == IPCCACHE_SYNC;
+}
+
+static ipccache_status_t check_list(ze_command_list_handle_t list)
+{
+    ze_bool_t immediate = 1;
+    if (ze_api.zeCommandListIsImmediate &&
+        ze_api.zeCommandListIsImmediate(list, &immediate) == ZE_RESULT_SUCCESS && !immediate)
+        return error_set(IPCCACHE_ERR_UNSUPPORTED,
+                         "this command list is recorded, so it may run after any release; pass an "
+                         "immediate command list");
+    return IPCCACHE_SUCCESS;
+}
+
+static int ordinal_of(const struct backend_place *place)
+{
+    return place ? place->device : IPCCACHE_CURRENT_DEVICE;
+}
+
+static ipccache_status_t copy_now(struct ze_device *device, void *dst, const void *src, size_t size)
+{
+    ze_command_queue_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
+                                    .mode = ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS};
+    ipccache_status_t status = IPCCACHE_SUCCESS;
+    pthread_mutex_lock(&device->list_lock);
+    if (!device->list)
+        status = ZE_CALL(zeCommandListCreateImmediate, device->context->handle, device->handle,
+                         &desc, &device->list);
+    if (status == IPCCACHE_SUCCESS)
+        status =
+            ZE_CALL(zeCommandListAppendMemoryCopy, device->list, dst, src, size, NULL, 0, NULL);
+    pthread_mutex_unlock(&device->list_lock);
+    return status;
+}
+
+ipccache_status_t ze_copy(const struct backend_place *place, void *dst, const void *src,
+                          size_t size, void *stream)
+{
+    ipccache_status_t status;
+    if (!is_own_list(stream)) {
+        status = check_list(stream);
+        return status == IPCCACHE_SUCCESS
+                   ? ZE_CALL(zeCommandListAppendMemoryCopy, stream, dst, src, size, NULL, 0, NULL)
+                   : status;
+    }
+    int ordinal = ordinal_of(place);
+    struct backend_memory memory;
+    if (!place && (ze_query(dst, &memory) || ze_query(src, &memory)))
+        ordinal = memory.device;
+    struct ze_device *device;
+    ze_contexts_enter();
+    status = ze_device_need(ordinal, &device);
+    if (device)
+        status = copy_now(device, dst, src, size);
+    ze_contexts_leave();
+    return status;
+}
+
+/* A barrier, since a list need not run its commands in order. */
+static ipccache_status_t append_mark(const struct backend_place *place,
+                                     ze_command_list_handle_t list, struct mark *mark)
+{
+    struct ze_device *device;
+    ipccache_status_t status = ze_device_need(ordinal_of(place), &device);
+    if (!device)
+        return status;
+    struct ze_context *context = device->context;
+    mark->place = (struct backend_place){.device = device->ordinal, .token = device->token};
+    status = check_list(list);
+    if (status == IPCCACHE_SUCCESS)
+        status = ze_event_take(&context->events, context->handle, &mark->event);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    status = ZE_CALL(zeCommandListAppendBarrier, list, mark->event->handle, 0, NULL);
+    if (status != IPCCACHE_SUCCESS)
+        ze_event_give_back(&context->events, mark->event);
+    return status;
+}
+
+ipccache_status_t ze_stream_wait(const struct backend_place *place, void *stream)
+{
+    if (is_own_list(stream))
+        return IPCCACHE_SUCCESS;
+    struct mark mark = {0};
+    ze_contexts_enter();
+    ipccache_status_t status = append_mark(place, stream, &mark);
+    if (status == IPCCACHE_SUCCESS && mark.event)
+        status = ZE_CALL(zeEventHostSynchronize, mark.event->handle, UINT64_MAX);
+    /* After a failed wait the list may still signal it, so it is not reused. */
+    if (status == IPCCACHE_SUCCESS)
+        ze_event_give_back(&ze_device_of(&mark.place)->context->events, mark.event);
+    ze_contexts_leave();
+    return status;
+}
+
+ipccache_status_t ze_stream_mark(const struct backend_place *place, void *stream, void **mark)
+{
+    struct mark *made = calloc(1, sizeof(*made));
+    if (!made)
+        return error_no_memory();
+    ze_contexts_enter();
+    ipccache_status_t status =
+        is_own_list(stream) ? IPCCACHE_SUCCESS : append_mark(place, stream, made);
+    ze_contexts_leave();
+    if (status == IPCCACHE_SUCCESS)
+        *mark = made;
+    else
+        free(made);
+    return status;
+}
+
+bool ze_mark_reached(void *mark)
+{
+    const struct mark *made = mark;
+    ze_contexts_enter();
+    /* A context is only removed once all its marks are reached. */
+    struct ze_device *device = made->event ? ze_device_of(&made->place) : NULL;
+    bool reached = !device || !ze_event_is_pending(made->event);
+    if (device && reached)
+        ze_event_give_back(&device->context->events, made->event);
+    ze_contexts_leave();
+    if (reached)
+        free(mark);
+    return reached;
+}

@@ -1,0 +1,21 @@
+/* What the Level Zero tools have started, for tests that go on to call the vendor themselves. */
+#ifndef IPCCACHE_BACKEND_ZE_TOOLS_H
+#define IPCCACHE_BACKEND_ZE_TOOLS_H
+
+enum {
+    ZE_TOOLS_MAX_DEVICES = 32
+};
+
+/* Handles are untyped, so that this goes with the vendor's header as well as with ours. */
+struct ze_tools_session {
+    void *loader, *driver, *context;
+    void *devices[ZE_TOOLS_MAX_DEVICES]; /* by ordinal */
+    int count;
+};
+
+/* Filled by start(), which hands the context to the library. */
+extern struct ze_tools_session ze_tools_session;
+/* The device that this thread has set. */
+void *ze_tools_device(void);
+
+#endif
