@@ -204,5 +204,5 @@ TEST(stats_prints_one_summary_line_at_exit, .needs = CAP_HOST)
     expect_zero(strlen(peer_output(holder)));
     peer_exit(holder);
     expect_eq(count_occurrences(peer_output(holder), "\n"), 1);
-    expect_text(peer_output(holder), "37 hits");
+    expect_text(peer_output(holder), "hits=37 misses=1 ");
 }
