@@ -44,10 +44,6 @@ add_executable(conformance
 )
 target_link_libraries(conformance PRIVATE conformance_harness)
 
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/api)
-  set_target_properties(conformance PROPERTIES EXCLUDE_FROM_ALL ON)
-endif()
-
 ipccache_add_conformance(conformance_host host)
 
 ipccache_add_conformance(conformance_cuda cuda)
