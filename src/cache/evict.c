@@ -9,13 +9,15 @@
 
 #include <stdlib.h>
 
-/* When an evicted mapping was last used. Each key has one cell, and a newer ghost overwrites it. */
+/* When an evicted mapping was last used. Each key has a set of cells, and takes the oldest: two
+ * keys with one cell between them would wipe each other out, and neither would ever be let in. */
 struct ghost {
     uint32_t check, last_use;
 };
 
 enum {
     GHOSTS_PER_MAPPING = 8,
+    GHOSTS_PER_SET = 8,
     FEWEST_GHOSTS = 4096
 };
 
@@ -26,11 +28,22 @@ uint32_t evict_tick(void)
     return now;
 }
 
+/* The mapping's own cell, if that has *check; else the one that it would take. */
 static struct ghost *ghost_of(const struct mapping *mapping, uint32_t *check)
 {
     uint64_t hash = hash64(&mapping->key, sizeof(mapping->key), 0);
     *check = (uint32_t)(hash >> 32) | 1;
-    return cache.ghosts ? &cache.ghosts[hash % cache.ghost_count] : NULL;
+    if (!cache.ghosts)
+        return NULL;
+    struct ghost *set = &cache.ghosts[hash % (cache.ghost_count / GHOSTS_PER_SET) * GHOSTS_PER_SET];
+    struct ghost *taken = set;
+    for (struct ghost *ghost = set; ghost < set + GHOSTS_PER_SET; ghost++) {
+        if (ghost->check == *check || !ghost->check) /* a set fills from its start */
+            return ghost;
+        if (is_earlier(ghost->last_use, taken->last_use))
+            taken = ghost;
+    }
+    return taken;
 }
 
 static void leave_ghost(struct mapping *mapping)

@@ -270,8 +270,9 @@ void owners_detach(struct name *name);
 void owners_read(void);
 /* STALE or UNREACHABLE if the name's owner has ended it or died; else SUCCESS. */
 ipccache_status_t owners_verdict(const struct name *name);
-/* Ends the links that nothing is attached through. Gives how many. */
-size_t owners_drop_unused(void);
+/* Ends the links that nothing is attached through. Gives how many. The `wanted` owner's stays: a
+ * retry would only make it again, and so for ever. */
+size_t owners_drop_unused(uint64_t wanted);
 /* Without the lock. Frees the owners that are gone and unused. */
 void owners_reap(void);
 

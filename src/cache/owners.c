@@ -48,13 +48,13 @@ void owners_reap(void)
     }
 }
 
-size_t owners_drop_unused(void)
+size_t owners_drop_unused(uint64_t wanted)
 {
     size_t count = 0;
     struct owner *owner;
     struct owner *next;
     HASH_ITER (hh, cache.owners, owner, next) {
-        if (owner->names || owner->channel.queue)
+        if (owner->names || owner->channel.queue || owner->id == wanted)
             continue;
         HASH_DELETE(hh, cache.owners, owner);
         discard(owner);
@@ -290,9 +290,11 @@ static ipccache_status_t explain_no_link(struct miss *miss)
     if (!settings_get(SETTING_TRACK))
         return error_set(IPCCACHE_ERR_UNSUPPORTED, "this memory needs a link to its owner, which "
                                                    "IPCCACHE_TRACK=n rules out");
-    if (dir_open() != IPCCACHE_SUCCESS)
-        return error_set(IPCCACHE_ERR_UNREACHABLE, "this memory needs a link to its owner: %s",
-                         error_last()->text);
+    ipccache_status_t status = dir_open();
+    if (status != IPCCACHE_SUCCESS)
+        return error_driver(status == IPCCACHE_ERR_DRIVER ? IPCCACHE_ERR_UNREACHABLE : status,
+                            error_last()->code, "this memory needs a link to its owner: %s",
+                            error_last()->text);
     uint64_t id = miss->request.traits.owner;
     struct owner *owner = NULL;
     if (id == process_id() || (id && link_owner(id, &owner) == 0))

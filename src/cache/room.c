@@ -89,7 +89,8 @@ ipccache_status_t room_make(struct miss *miss, ipccache_status_t status)
     if (!changed && !cache.pending && miss->refusal != BACKEND_REFUSED_FULL && miss->evictions == 0)
         end_stale_names();
     if (!changed && !cache.pending) {
-        changed = error_last()->code == EMFILE && owners_drop_unused() > 0;
+        changed =
+            error_last()->code == EMFILE && owners_drop_unused(miss->request.locator.owner) > 0;
         if (!changed && evict_for(miss) == 0)
             return give_up(miss, status);
         miss->evictions += !changed;
