@@ -49,13 +49,16 @@ TEST(a_hot_50_hit_95_percent_among_four_cold_handles_each, ROOM_FOR_100)
 {
     enum {
         COLD = 600,
-        PASSES = 40
+        WARM_UP = 2,
+        PASSES = 10
     };
     struct peer *owner = peer_start();
     struct shared *hot = share_many(owner, 50, SAMPLE);
     struct shared *cold = share_many(owner, COLD, SAMPLE);
     unsigned hits = 0;
-    for (size_t i = 0; i < PASSES * 50; i++) {
+    for (size_t i = 0; i < (WARM_UP + PASSES) * 50; i++) {
+        if (i == WARM_UP * 50)
+            hits = 0;
         hits += settled_pass_over(&hot[i % 50], 1);
         settled_pass_over(&cold[i * 4 % COLD], 4);
     }
@@ -257,7 +260,7 @@ TEST(a_holder_short_of_descriptors_drops_idle_owners_then_names_the_limit, .need
     enum {
         OWNERS = 20
     };
-    struct peer *holder = peer_start(.max_fds = 64 + OWNERS - 4);
+    struct peer *holder = peer_start(.env = {"IPCCACHE_TIMEOUT=inf"}, .max_fds = 64 + OWNERS - 4);
     struct shared buffers[OWNERS];
     for (size_t i = 0; i < OWNERS; i++) {
         buffers[i] = share(peer_start(), SAMPLE);

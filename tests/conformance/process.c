@@ -308,6 +308,7 @@ TEST(the_library_survives_dlclose_with_mappings_open, .needs = CAP_HOST)
     size_t files = scratch_count_files(scratch_path("ipccache").text);
     peer_call(holder, unload_in_a_thread, &buffers);
     expect_ok(ipccache_revoke(buffers[0].ptr, 0, PATIENCE_MS));
+    share_again(NULL, &buffers[0]);
     expect_clean_exit(holder, files);
 }
 

@@ -83,7 +83,7 @@ TEST(configure_refuses_a_bad_value_or_name_and_changes_nothing, .needs = CAP_HOS
 {
     expect_status(ipccache_configure("MAX_BYTES", "1,5G"), IPCCACHE_ERR_INVALID);
     expect_error("MAX_BYTES");
-    expect_error("4G");
+    expect_error("GiB");
     expect_status(ipccache_configure("TIMEOUT", "5"), IPCCACHE_ERR_INVALID);
     expect_error("unit");
     expect_status(ipccache_configure("MAX_BYTE", "1"), IPCCACHE_ERR_INVALID);
