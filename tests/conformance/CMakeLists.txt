@@ -41,8 +41,10 @@ add_executable(conformance
   hip_driver.c hip_handles.c hip_runtime.c
   sharing.c errors.c staleness.c lifetime.c revoke.c waiting.c eviction.c concurrency.c process.c
   device.c surroundings.c settings.c
+  copies.c peers.c plain.c pools.c query.c short_copies.c streams.c vmm.c
 )
 target_link_libraries(conformance PRIVATE conformance_harness)
+target_compile_definitions(conformance PRIVATE GDR_DOUBLE_PATH="$<TARGET_FILE:double_gdr>")
 
 ipccache_add_conformance(conformance_host host)
 

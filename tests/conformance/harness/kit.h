@@ -29,6 +29,8 @@
     X(VMM, "VMM memory cannot be shared")                                                          \
     X(FABRIC, "fabric handles cannot be made")                                                     \
     X(POOLS, "stream-ordered pools cannot be shared")                                              \
+    X(PEER_CHOICE, "every peer can reach an ordinary mapping")                                     \
+    X(GDRCOPY, "GDRCopy is for CUDA")                                                              \
     X(MANAGED, "there is no managed memory")
 
 enum {
@@ -71,6 +73,7 @@ struct kit {
      * handle, and a code from the open that closing other mappings would not cure. */
     const char *open_call, *close_call;
     int open_failure;
+    const char *pool_import_call; /* the call that imports a pool */
     /* Once in each process, with device 0 current. Gives the kit's capabilities. */
     unsigned (*start)(void);
     /* Optional. Once in a run, in a process of its own: those that take an allocation to find. */

@@ -226,7 +226,8 @@ static unsigned start(void)
 #define BIND(name, suffix, since, parameters) *(void **)&cu.name = dlsym(library, #name #suffix);
     CU_FUNCTIONS(BIND)
     return CAP_UNTRACKED | CAP_UNIQUE_HANDLES | CAP_EQUAL_PIDS | CAP_NO_PTRACE |
-           CAP_OVERLAP_REFUSED | CAP_CONTEXTS | CAP_RESET | CAP_STREAMS | CAP_KERNELS | CAP_CAPTURE;
+           CAP_OVERLAP_REFUSED | CAP_CONTEXTS | CAP_RESET | CAP_STREAMS | CAP_KERNELS |
+           CAP_CAPTURE | CAP_PEER_CHOICE | CAP_GDRCOPY;
 }
 
 const struct kit kit_cuda = {
@@ -234,6 +235,7 @@ const struct kit kit_cuda = {
     .backend = IPCCACHE_BACKEND_CUDA,
     .visible_devices = "CUDA_VISIBLE_DEVICES",
     .open_call = "cuIpcOpenMemHandle",
+    .pool_import_call = "cuMemPoolImportFromShareableHandle",
     .close_call = "cuIpcCloseMemHandle",
     .open_failure = CU_ILLEGAL_STATE,
     .start = start,

@@ -1,0 +1,120 @@
+/* Stream-ordered memory: pointers are mapped only while in use, and their pool until it is dead. */
+#include "harness/test.h"
+
+static void revoke_and_free(struct peer *owner, const struct shared *buffer)
+{
+    expect_ok(share_revoke(owner, buffer, PATIENCE_MS, NULL));
+    share_free(owner, buffer);
+}
+
+static void pool_memory_is_shared(void)
+{
+    static const size_t sizes[] = {3, 5000, BLOCK, 40 * MIB};
+    struct peer *owner = peer_start();
+    ipccache_ref_t refs[COUNT_OF(sizes)];
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        struct shared buffer = share_kind(owner, sizes[i], MEMORY_POOL);
+        refs[i] = hold(NULL, &buffer);
+    }
+    expect_eq(stats().mappings, COUNT_OF(sizes));
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        let_go(NULL, refs[i]);
+}
+
+TEST(pool_memory_of_any_size_is_shared, .needs = CAP_POOLS)
+{
+    pool_memory_is_shared();
+}
+
+TEST(pool_memory_needs_no_ptrace_right_and_no_pidfd, .needs = CAP_POOLS, .in.no_ptrace = true)
+{
+    pool_memory_is_shared();
+}
+
+TEST(a_pool_pointer_is_mapped_until_its_last_release_and_no_longer, .needs = CAP_POOLS)
+{
+    struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_POOL);
+    ipccache_ref_t first = hold(NULL, &buffer);
+    ipccache_ref_t second = hold(NULL, &buffer);
+    expect(first.ptr == second.ptr);
+    let_go(NULL, first);
+    expect_ok(ipccache_trim());
+    expect_contents(second.ptr, &buffer);
+    let_go(NULL, second);
+    eventually(stats().mappings == 0);
+    touch(NULL, &buffer);
+}
+
+static void reacquire(void *arg)
+{
+    for (unsigned long round = test_rounds(200, 20000); round > 0; round--)
+        touch(NULL, arg);
+}
+
+TEST(a_pool_pointer_that_is_imported_during_its_close_stays_mapped, .needs = CAP_POOLS)
+{
+    struct shared buffer = share_kind(peer_start(), SAMPLE, MEMORY_POOL);
+    threads_run(2, reacquire, &buffer);
+}
+
+TEST(two_devices_share_a_pool_import_and_release_it_apart, .needs = CAP_POOLS | CAP_TWO_DEVICES)
+{
+    struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_POOL);
+    ipccache_ref_t other;
+    ipccache_status_t status = ipc_handle_acquire(&other, &buffer.desc, 1);
+    if (status == IPCCACHE_ERR_ACCESS && !kit_has(CAP_DOUBLE))
+        skip_test("devices 0 and 1 are not peers");
+    expect_ok(status);
+    ipccache_ref_t ref = hold(NULL, &buffer);
+    let_go(NULL, other);
+    eventually(stats().mappings == 1);
+    expect_contents(ref.ptr, &buffer);
+    let_go(NULL, ref);
+}
+
+TEST(a_reused_pool_address_shows_the_new_allocation, .needs = CAP_POOLS)
+{
+    struct peer *owner = peer_start();
+    for (size_t round = 1; round <= 10; round++) {
+        struct shared buffer = share_kind(owner, round * 100 * KIB, MEMORY_POOL);
+        touch(NULL, &buffer);
+        revoke_and_free(owner, &buffer);
+        expect_status(acquire_status(NULL, &buffer), IPCCACHE_ERR_STALE);
+    }
+}
+
+TEST(revoking_pool_memory_waits_for_its_release, .needs = CAP_POOLS)
+{
+    struct peer *owner = peer_start();
+    struct shared buffer = share_kind(owner, BLOCK, MEMORY_POOL);
+    ipccache_ref_t ref = hold(NULL, &buffer);
+    eventually(share_revoke(owner, &buffer, 20, NULL) == IPCCACHE_ERR_BUSY);
+    expect_contents(ref.ptr, &buffer);
+    let_go(NULL, ref);
+    revoke_and_free(owner, &buffer);
+}
+
+TEST(a_pool_is_imported_once_for_all_its_pointers, .needs = CAP_POOLS | CAP_DOUBLE)
+{
+    struct peer *owner = peer_start();
+    for (int round = 0; round < 5; round++) {
+        struct shared buffer = share_kind(owner, BLOCK, MEMORY_POOL);
+        touch(NULL, &buffer);
+        revoke_and_free(owner, &buffer);
+    }
+    expect_eq(DRIVER(calls)(kit->pool_import_call), 1);
+}
+
+TEST(an_imported_pool_does_not_keep_a_dead_owners_memory, .needs = CAP_POOLS, .alone = true)
+{
+    enum {
+        SIZE = 1024 * MIB
+    };
+    size_t before = memory_available();
+    struct peer *owner = peer_start();
+    struct shared buffer = share_kind(owner, SIZE, MEMORY_POOL);
+    touch(NULL, &buffer);
+    expect(memory_available() + SIZE <= before);
+    peer_kill(owner);
+    eventually(memory_available() + SIZE / 2 > before);
+}

@@ -1,0 +1,338 @@
+/* VMM memory: any range over any number of chunks maps contiguously, and follows its segment. */
+#include "harness/test.h"
+
+#include <stdlib.h>
+
+/* A reservation in the owner. Chunk i holds the bytes from i * VMM_CHUNK on of a seed's pattern. */
+struct segment {
+    struct peer *owner;
+    char *base;
+    size_t chunks;
+    enum memory_kind kind;
+};
+
+struct job {
+    struct segment segment;
+    size_t from, to; /* chunks; bytes for an export */
+    unsigned seed;
+    ipccache_status_t status;
+    ipccache_desc_t desc;
+};
+
+static size_t bytes(size_t chunks)
+{
+    return chunks * VMM_CHUNK;
+}
+
+static struct job run(peer_fn *fn, struct job job)
+{
+    peer_call(job.segment.owner, fn, &job);
+    return job;
+}
+
+static void do_reserve(void *arg)
+{
+    struct job *job = arg;
+    void *base = NULL;
+    expect_zero(kit->vmm_reserve(&base, bytes(job->segment.chunks)));
+    job->segment.base = base;
+}
+
+/* Fills a sample at each end of a chunk, or with seed 0 leaves it untouched. */
+static void do_map(void *arg)
+{
+    const struct job *job = arg;
+    for (size_t i = job->from; i < job->to; i++) {
+        char *chunk = job->segment.base + bytes(i);
+        expect_zero(kit->vmm_map(chunk, VMM_CHUNK, job->segment.kind));
+        if (job->seed) {
+            memory_fill(chunk, SAMPLE, job->seed, bytes(i));
+            memory_fill(chunk + VMM_CHUNK - SAMPLE, SAMPLE, job->seed, bytes(i + 1) - SAMPLE);
+        }
+    }
+}
+
+static void do_unmap(void *arg)
+{
+    const struct job *job = arg;
+    for (size_t i = job->from; i < job->to; i++)
+        expect_zero(kit->vmm_unmap(job->segment.base + bytes(i), VMM_CHUNK));
+}
+
+static void do_export(void *arg)
+{
+    struct job *job = arg;
+    expect_status(ipc_handle_export(&job->desc, job->segment.base + job->from, job->to - job->from),
+                  job->status);
+}
+
+static struct segment reserve(size_t chunks, enum memory_kind kind)
+{
+    struct segment segment = {.owner = peer_start(), .chunks = chunks, .kind = kind};
+    return run(do_reserve, (struct job){.segment = segment}).segment;
+}
+
+static void map(struct segment segment, size_t from, size_t to, unsigned seed)
+{
+    run(do_map, (struct job){.segment = segment, .from = from, .to = to, .seed = seed});
+}
+
+static void unmap(struct segment segment, size_t from, size_t to)
+{
+    run(do_unmap, (struct job){.segment = segment, .from = from, .to = to});
+}
+
+static ipccache_desc_t export_bytes(struct segment segment, size_t from, size_t to)
+{
+    return run(do_export, (struct job){.segment = segment, .from = from, .to = to}).desc;
+}
+
+static ipccache_ref_t acquire(ipccache_desc_t desc)
+{
+    ipccache_ref_t ref;
+    expect_ok(ipc_handle_acquire(&ref, &desc, IPCCACHE_CURRENT_DEVICE));
+    return ref;
+}
+
+static bool is_stale(ipccache_desc_t desc)
+{
+    return acquire_status(NULL, &(struct shared){.desc = desc}) == IPCCACHE_ERR_STALE;
+}
+
+/* `ref` starts at the segment's first byte. */
+static void expect_chunk(ipccache_ref_t ref, size_t chunk, unsigned seed)
+{
+    size_t last = bytes(chunk + 1) - SAMPLE;
+    expect_pattern((char *)ref.ptr + bytes(chunk), SAMPLE, seed, bytes(chunk));
+    expect_pattern((char *)ref.ptr + last, SAMPLE, seed, last);
+}
+
+static void ranges_map_contiguously(void)
+{
+    struct segment segment = reserve(3, MEMORY_VMM);
+    map(segment, 0, 3, 1);
+    const size_t ranges[][2] = {
+        {0, bytes(3)},
+        {bytes(1) - 1, bytes(2) + 1},
+        {bytes(1), bytes(2)},
+        {bytes(1) - 7, bytes(1)},
+        {bytes(2) - 100, bytes(3)},
+        {bytes(3) - 3, bytes(3)},
+    };
+    for (size_t i = 0; i < COUNT_OF(ranges); i++) {
+        size_t from = ranges[i][0];
+        size_t to = ranges[i][1];
+        ipccache_ref_t ref = acquire(export_bytes(segment, from, to));
+        expect_eq(ref.size, to - from);
+        /* One copy across each seam, cut to the range. */
+        for (size_t seam = 0; seam <= bytes(3); seam += VMM_CHUNK) {
+            size_t low = seam > from + SAMPLE ? seam - SAMPLE : from;
+            size_t high = seam + SAMPLE < to ? seam + SAMPLE : to;
+            if (low < high)
+                expect_pattern((char *)ref.ptr + (low - from), high - low, 1, low);
+        }
+        let_go(NULL, ref);
+    }
+    unmap(segment, 0, 3);
+}
+
+TEST(any_range_over_vmm_chunks_maps_contiguously, .needs = CAP_VMM)
+{
+    ranges_map_contiguously();
+}
+
+TEST(vmm_chunks_need_no_ptrace_right_and_no_pidfd, .needs = CAP_VMM, .in.no_ptrace = true)
+{
+    ranges_map_contiguously();
+}
+
+TEST(a_repeated_vmm_export_is_a_hit, .needs = CAP_VMM)
+{
+    struct segment segment = reserve(4, MEMORY_VMM);
+    map(segment, 0, 4, 1);
+    for (int i = 0; i < 20; i++)
+        let_go(NULL, acquire(export_bytes(segment, 0, bytes(4))));
+    expect_eq(stats().misses, 1);
+    expect_eq(stats().hits, 19);
+    expect_eq(stats().mapped_bytes, bytes(4));
+    expect_eq(stats_of(segment.owner).exports, 1);
+    unmap(segment, 0, 4);
+}
+
+TEST(a_new_export_shows_a_swapped_vmm_chunk, .needs = CAP_VMM)
+{
+    struct segment segment = reserve(3, MEMORY_VMM);
+    map(segment, 0, 3, 1);
+    ipccache_desc_t old_desc = export_bytes(segment, 0, bytes(3));
+    ipccache_ref_t old_ref = acquire(old_desc);
+    unmap(segment, 1, 2);
+    map(segment, 1, 2, 2);
+
+    ipccache_ref_t new_ref = acquire(export_bytes(segment, 0, bytes(3)));
+    for (size_t chunk = 0; chunk < 3; chunk++) {
+        expect_chunk(new_ref, chunk, chunk == 1 ? 2 : 1);
+        expect_chunk(old_ref, chunk, 1);
+    }
+    expect(is_stale(old_desc));
+    let_go(NULL, old_ref);
+    let_go(NULL, new_ref);
+    eventually(stats().mappings == 1);
+    unmap(segment, 0, 3);
+}
+
+TEST(a_vmm_segment_that_grows_and_shrinks_stays_right, .needs = CAP_VMM)
+{
+    struct segment segment = reserve(4, MEMORY_VMM);
+    map(segment, 0, 2, 1);
+    ipccache_desc_t small = export_bytes(segment, 0, bytes(2));
+    let_go(NULL, acquire(small));
+
+    map(segment, 2, 4, 2);
+    ipccache_desc_t large = export_bytes(segment, 0, bytes(4));
+    ipccache_ref_t ref = acquire(large);
+    expect_chunk(ref, 1, 1);
+    expect_chunk(ref, 3, 2);
+    let_go(NULL, ref);
+
+    unmap(segment, 3, 4);
+    eventually(stats().mapped_bytes < bytes(4));
+    expect(is_stale(large));
+    ref = acquire(small);
+    expect_chunk(ref, 0, 1);
+    expect_chunk(ref, 1, 1);
+    let_go(NULL, ref);
+    ref = acquire(export_bytes(segment, 0, bytes(3)));
+    expect_chunk(ref, 2, 2);
+    let_go(NULL, ref);
+    unmap(segment, 0, 3);
+}
+
+TEST(freed_vmm_chunks_come_back_while_the_holder_sleeps, .needs = CAP_VMM, .alone = true)
+{
+    enum {
+        CHUNKS = 32
+    };
+    struct segment segment = reserve(CHUNKS, MEMORY_VMM);
+    map(segment, 0, CHUNKS, 0);
+    let_go(NULL, acquire(export_bytes(segment, 0, bytes(CHUNKS))));
+    size_t while_shared = memory_available();
+    unmap(segment, 0, CHUNKS);
+    eventually(memory_available() >= while_shared + bytes(CHUNKS));
+}
+
+TEST(a_vmm_range_with_a_hole_or_a_private_chunk_is_refused, .needs = CAP_VMM)
+{
+    struct segment segment = reserve(3, MEMORY_VMM);
+    map(segment, 0, 1, 1);
+    map(segment, 2, 3, 1);
+    struct job whole = {.segment = segment, .to = bytes(3), .status = IPCCACHE_ERR_INVALID};
+    run(do_export, whole);
+    segment.kind = MEMORY_VMM_PRIVATE;
+    map(segment, 1, 2, 1);
+    whole.status = IPCCACHE_ERR_UNSUPPORTED;
+    run(do_export, whole);
+    expect_zero(stats_of(segment.owner).exports);
+    unmap(segment, 0, 3);
+}
+
+TEST(four_thousand_vmm_chunks_map_with_1024_descriptors, .needs = CAP_VMM, .alone = true,
+     .in = {.max_fds = 1024, .env = {"DOUBLE_DEVICE_MIB=16384"}})
+{
+    enum {
+        CHUNKS = 4000,
+        STEP = 100
+    };
+    struct segment segment = reserve(CHUNKS, MEMORY_VMM);
+    if (memory_available() < bytes(CHUNKS + STEP))
+        skip_test("the device has less than 8 GiB free");
+    for (size_t first = 0; first < CHUNKS; first += STEP) {
+        map(segment, first, first + STEP - 1, 0);
+        map(segment, first + STEP - 1, first + STEP, 1);
+    }
+    ipccache_ref_t ref = acquire(export_bytes(segment, 0, bytes(CHUNKS)));
+    for (size_t first = 0; first < CHUNKS; first += STEP)
+        expect_chunk(ref, first + STEP - 1, 1);
+    let_go(NULL, ref);
+    unmap(segment, 0, CHUNKS);
+}
+
+TEST(try_acquire_collects_many_vmm_chunks, .needs = CAP_VMM)
+{
+    enum {
+        CHUNKS = 150
+    };
+    struct segment segment = reserve(CHUNKS, MEMORY_VMM);
+    map(segment, 0, CHUNKS, 1);
+    ipccache_desc_t desc = export_bytes(segment, 0, bytes(CHUNKS));
+    ipccache_ref_t ref;
+    peer_stop(segment.owner);
+    expect_status(ipc_handle_try_acquire(&ref, &desc, 0), IPCCACHE_ERR_AGAIN);
+    peer_continue(segment.owner);
+    ipccache_status_t status;
+    eventually((status = ipc_handle_try_acquire(&ref, &desc, 0)) != IPCCACHE_ERR_AGAIN);
+    expect_ok(status);
+    for (size_t chunk = 0; chunk < CHUNKS; chunk++)
+        expect_chunk(ref, chunk, 1);
+    let_go(NULL, ref);
+    unmap(segment, 0, CHUNKS);
+}
+
+TEST(a_vmm_open_that_fails_halfway_leaves_nothing, .needs = CAP_VMM | CAP_DOUBLE)
+{
+    struct segment segment = reserve(3, MEMORY_VMM);
+    map(segment, 0, 3, 1);
+    ipccache_desc_t desc = export_bytes(segment, 0, bytes(3));
+    ipccache_ref_t ref;
+    DRIVER(limit_mappings)(2);
+    expect_status(ipc_handle_acquire(&ref, &desc, 0), IPCCACHE_ERR_NO_RESOURCES);
+    expect(DRIVER(count)(DOUBLE_OPENS) > 0);
+    expect_zero(DRIVER(count)(DOUBLE_MAPPINGS));
+    DRIVER(limit_mappings)(-1);
+    ref = acquire(desc);
+    expect_chunk(ref, 2, 1);
+    let_go(NULL, ref);
+    unmap(segment, 0, 3);
+}
+
+TEST(vmm_memory_maps_again_after_a_reset, .needs = CAP_VMM | CAP_RESET)
+{
+    struct shared buffer = share_kind(peer_start(), VMM_CHUNK, MEMORY_VMM);
+    touch(NULL, &buffer);
+    expect_zero(kit->reset());
+    touch(NULL, &buffer);
+    eventually(stats().mappings == 1);
+}
+
+TEST(fabric_chunks_open_untracked_with_no_link_to_the_owner, .needs = CAP_FABRIC)
+{
+    struct segment segment = reserve(3, MEMORY_VMM_FABRIC);
+    map(segment, 0, 3, 1);
+    /* This process has not read its settings yet. */
+    expect_zero(setenv("IPCCACHE_DIR", scratch_path("another-node").text, 1));
+
+    ipccache_ref_t ref = acquire(export_bytes(segment, 0, bytes(2)));
+    expect_chunk(ref, 0, 1);
+    expect_chunk(ref, 1, 1);
+    expect_eq(stats().mappings_untracked, 1);
+    let_go(NULL, ref);
+
+    /* A descriptor has room for two handles. */
+    ipccache_desc_t three = export_bytes(segment, 0, bytes(3));
+    expect_status(ipc_handle_acquire(&ref, &three, 0), IPCCACHE_ERR_UNREACHABLE);
+    expect_ok(ipccache_trim());
+    unmap(segment, 0, 3);
+}
+
+TEST(on_one_node_any_number_of_fabric_chunks_opens_tracked, .needs = CAP_FABRIC)
+{
+    struct segment segment = reserve(5, MEMORY_VMM_FABRIC);
+    map(segment, 0, 5, 1);
+    for (size_t chunks = 1; chunks <= 5; chunks++) {
+        ipccache_ref_t ref = acquire(export_bytes(segment, 0, bytes(chunks)));
+        expect_chunk(ref, chunks - 1, 1);
+        expect_zero(stats().mappings_untracked);
+        let_go(NULL, ref);
+    }
+    unmap(segment, 0, 5);
+    eventually(stats().mappings == 0);
+}
