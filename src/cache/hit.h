@@ -82,6 +82,9 @@ HIT_INLINE uint32_t hit_current_selector(uint64_t token)
     return (uint32_t)token | UINT32_C(1) << 31;
 }
 
+/* That of plain memory's leases, which a copy may hit and an acquire must not. */
+#define HIT_PLAIN_SELECTOR UINT32_MAX
+
 HIT_INLINE uint32_t hit_ask_current(unsigned backend)
 {
     uint64_t (*current)(void) =
@@ -180,7 +183,8 @@ HIT_INLINE bool hit_drop(struct lease *lease, uint64_t word, uint64_t generation
     return true;
 }
 
-HIT_INLINE bool hit_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device)
+HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
+                               bool to_copy)
 {
     struct reader *reader = hit_this_reader();
     if (UNLIKELY(!reader || device < IPCCACHE_CURRENT_DEVICE))
@@ -189,9 +193,12 @@ HIT_INLINE bool hit_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, in
     const uint64_t known = DESCRIPTOR_MAGIC | (uint64_t)DESCRIPTOR_MAJOR << 32;
     if (UNLIKELY((hit_word_at(desc, 0) & UINT64_C(0xffffffffff)) != known))
         return false;
+    bool plain =
+        to_copy && desc->bytes[offsetof(struct descriptor_head, kind)] == IPCCACHE_KIND_PLAIN;
     uint32_t selector =
-        device >= 0 ? (uint32_t)device
-                    : hit_ask_current(desc->bytes[offsetof(struct descriptor_head, backend)]);
+        plain         ? HIT_PLAIN_SELECTOR
+        : device >= 0 ? (uint32_t)device
+                      : hit_ask_current(desc->bytes[offsetof(struct descriptor_head, backend)]);
 
     uint64_t key[2] = {hit_word_at(desc, offsetof(struct descriptor_head, key[0])),
                        hit_word_at(desc, offsetof(struct descriptor_head, key[1]))};
@@ -213,11 +220,16 @@ HIT_INLINE bool hit_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, in
                  !descriptor_range_fits(offset, size, lease->size) || !hit_take(lease, &word)))
         return false;
     hit_note(reader, lease);
-    ref->ptr = lease->base + offset;
+    ref->ptr = plain ? NULL : lease->base + offset;
     ref->size = size;
     ref->opaque[0] = (uintptr_t)lease;
     ref->opaque[1] = hit_ref_seal((uintptr_t)lease, word);
     return true;
+}
+
+HIT_INLINE bool hit_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device)
+{
+    return hit_descriptor(ref, desc, device, false);
 }
 
 HIT_INLINE bool hit_release(const ipccache_ref_t *ref)

@@ -67,6 +67,8 @@ ipccache_status_t cache_aim(struct cache_request *request, const struct backend 
     request->selector = device >= 0
                             ? (uint32_t)device
                             : hit_current_selector(backend->current ? request->place.token : 0);
+    if (request->kind == IPCCACHE_KIND_PLAIN)
+        request->selector = HIT_PLAIN_SELECTOR;
     return IPCCACHE_SUCCESS;
 }
 

@@ -126,8 +126,6 @@ static void expect_unshareable(enum memory_kind memory, ipccache_kind_t kind, co
 {
     char *ptr = memory_alloc(BLOCK, memory);
     ipccache_memory_info_t info = expect_allocation(ptr, kind);
-    if (kit_has(CAP_HIP) && kind == IPCCACHE_KIND_VMM && info.share == IPCCACHE_SHARE_MAP)
-        skip_test("from HIP 7.0 all VMM memory can be shared");
     expect_eq(info.share, IPCCACHE_SHARE_NONE);
     expect(info.remedy);
     expect_text(info.remedy, way);
@@ -153,7 +151,7 @@ TEST(the_default_pool_is_refused_with_the_remedy, .needs = CAP_POOLS)
     expect_unshareable(MEMORY_DEFAULT_POOL, IPCCACHE_KIND_POOL, "handle type");
 }
 
-TEST(vmm_memory_without_a_handle_type_is_refused_with_the_remedy, .needs = CAP_VMM)
+TEST(vmm_memory_without_a_handle_type_is_refused_with_the_remedy, .needs = CAP_PRIVATE_VMM)
 {
     expect_unshareable(MEMORY_VMM_PRIVATE, IPCCACHE_KIND_VMM, "MemCreate");
 }

@@ -230,7 +230,8 @@ TEST(a_vmm_range_with_a_hole_or_a_private_chunk_is_refused, .needs = CAP_VMM)
     segment.kind = MEMORY_VMM_PRIVATE;
     map(segment, 1, 2, 1);
     whole.status = IPCCACHE_ERR_UNSUPPORTED;
-    run(do_export, whole);
+    if (kit_has(CAP_PRIVATE_VMM))
+        run(do_export, whole);
     expect_zero(stats_of(segment.owner).exports);
     unmap(segment, 0, 3);
 }

@@ -27,6 +27,7 @@
     X(KERNELS, "the kit has no kernels")                                                           \
     X(CAPTURE, "there is no graph capture")                                                        \
     X(VMM, "VMM memory cannot be shared")                                                          \
+    X(PRIVATE_VMM, "no VMM memory is unshareable for want of a handle type")                       \
     X(FABRIC, "fabric handles cannot be made")                                                     \
     X(POOLS, "stream-ordered pools cannot be shared")                                              \
     X(PEER_CHOICE, "every peer can reach an ordinary mapping")                                     \

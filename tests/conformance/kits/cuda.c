@@ -206,7 +206,7 @@ static unsigned probe(void)
     cu_allocation chunk = NULL;
     void *ptr = NULL;
     if (make_chunk(&chunk, VMM_CHUNK, MEMORY_VMM) == CU_OK && cu.cuMemRelease(chunk) == CU_OK)
-        found |= CAP_VMM;
+        found |= CAP_VMM | CAP_PRIVATE_VMM;
     if (make_chunk(&chunk, VMM_CHUNK, MEMORY_VMM_FABRIC) == CU_OK &&
         cu.cuMemRelease(chunk) == CU_OK)
         found |= CAP_FABRIC;

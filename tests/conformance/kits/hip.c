@@ -46,6 +46,8 @@ static unsigned start(void)
                      CAP_KERNELS | CAP_CAPTURE | CAP_MANAGED;
     if (hip_api.version >= HIP_RELEASE(6, 2))
         found |= CAP_VMM;
+    if (found & CAP_VMM && hip_api.version < HIP_RELEASE(7, 0))
+        found |= CAP_PRIVATE_VMM;
     return found;
 }
 
