@@ -217,7 +217,10 @@ static void be_refused_by_name(void *arg)
     expect_eq(info.device, -1);
     expect_status(acquire_status(NULL, buffer), IPCCACHE_ERR_ACCESS);
     const unsigned char *uuid = info.device_uuid;
-    expect_error(path_of("%02x%02x%02x%02x", uuid[0], uuid[1], uuid[2], uuid[3]).text);
+    if (kit_has(CAP_HIP)) /* whose UUIDs are text */
+        expect_error(path_of("%.16s", (const char *)uuid).text);
+    else
+        expect_error(path_of("%02x%02x%02x%02x", uuid[0], uuid[1], uuid[2], uuid[3]).text);
 }
 
 TEST(a_holder_with_no_path_to_the_owners_hidden_device_is_told_which_it_is, .needs = CAP_DOUBLE)

@@ -50,7 +50,7 @@ static struct outcome open_every_view(int (*open)(void **, const void *), int (*
     struct shared buffer = share(owner, BLOCK);
     void **ptrs = calloc(VIEWS, sizeof(*ptrs));
     expect(ptrs);
-    unsigned maps = count_maps("");
+    unsigned maps = count_maps("\n");
 
     static struct views views;
     size_t opened = 0;
@@ -62,7 +62,7 @@ static struct outcome open_every_view(int (*open)(void **, const void *), int (*
         if (open(&ptrs[opened], views.handles[opened % BATCH]) != 0)
             break;
     }
-    struct outcome outcome = {opened, count_maps("") - maps};
+    struct outcome outcome = {opened, count_maps("\n") - maps};
     expect(opened > 0);
     expect_contents(ptrs[0], &buffer);
     expect_contents(ptrs[opened - 1], &buffer);

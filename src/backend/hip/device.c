@@ -5,11 +5,10 @@
 #include "backend/hip/device.h"
 
 #include "backend/hip/runtime.h"
-#include "base/error.h"
+#include "base/log.h"
 #include "base/process.h"
 
 #include <pthread.h>
-#include <stdio.h>
 #include <string.h>
 
 static struct {
@@ -73,9 +72,10 @@ static uint32_t canary_id_now(int device)
     return canary ? hip_buffer_id(canary) : 0;
 }
 
+/* A hit compares only the low 31 bits. */
 static uint64_t token_of(int device, uint32_t canary_id)
 {
-    return (uint64_t)canary_id << 32 | (uint32_t)(device + 1);
+    return (uint64_t)canary_id * (BACKEND_MAX_DEVICES + 1) + (uint64_t)device + 1;
 }
 
 uint64_t hip_current(void)
@@ -151,11 +151,16 @@ ipccache_status_t hip_device_blame(const struct backend_request *request, int co
     if (!request->uuid)
         return IPCCACHE_SUCCESS;
     int owner = hip_device_find(request->uuid);
-    if (owner < 0)
+    if (owner < 0) {
+        /* ROCm's UUIDs are text, and rocminfo shows them so. */
+        char name[BACKEND_UUID_SIZE + 1] = {0};
+        memcpy(name, request->uuid, BACKEND_UUID_SIZE);
+        log_sanitize(name);
         return error_driver(IPCCACHE_ERR_ACCESS, code,
-                            "the memory is on GPU-%.16s, which this process does not see; check "
+                            "the memory is on GPU-%s, which this process does not see; check "
                             "HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES",
-                            (const char *)request->uuid);
+                            name);
+    }
     if (!can_reach(request->place->device, owner))
         return error_driver(IPCCACHE_ERR_ACCESS, code,
                             "the memory is on device %d, to which device %d has no path", owner,
