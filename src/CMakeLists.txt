@@ -26,6 +26,8 @@ add_subdirectory(export)
 add_subdirectory(progress)
 add_subdirectory(copy)
 add_subdirectory(api)
+add_subdirectory(dropin)
 
 include(${PROJECT_SOURCE_DIR}/cmake/Libraries.cmake)
 add_subdirectory(cli)
+add_subdirectory(preload)

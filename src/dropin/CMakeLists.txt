@@ -1,0 +1,1 @@
+target_sources(ipccache_objects PRIVATE calls.c opened.c)

@@ -1,0 +1,93 @@
+# The vendor-signature headers, the C++ header and the preload library.
+set(preload LD_PRELOAD=$<TARGET_FILE:ipccache_preload>)
+# ASan wants to be the first library loaded, which matters only if another replaces malloc.
+set(asan_second ASAN_OPTIONS=verify_asan_link_order=0)
+
+ipccache_add_test(dropin_raii SOURCES raii.cpp LIBRARIES ipccache::ipccache LABELS dropin)
+
+# ---- Whole programs ----
+
+add_library(preload_neighbour SHARED neighbour.c)
+add_library(preload_plugin MODULE neighbour.c)
+target_compile_definitions(preload_plugin PRIVATE neighbour_dlsym=plugin_dlsym)
+ipccache_add_test(preload_guest SOURCES guest.c LIBRARIES preload_neighbour ${CMAKE_DL_LIBS}
+  LABELS dropin ENVIRONMENT ${preload} ${asan_second})
+target_compile_definitions(preload_guest PRIVATE PLUGIN="$<TARGET_FILE:preload_plugin>")
+add_dependencies(preload_guest preload_plugin ipccache_preload)
+
+add_executable(preload_unmodified unmodified.c)
+target_link_libraries(preload_unmodified PRIVATE double_cuda)
+ipccache_add_test(preload_programs LABELS dropin native plain
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs.sh $<TARGET_FILE:ipccache_preload>
+          $<TARGET_FILE:preload_unmodified> $<TARGET_FILE:preload_neighbour>)
+
+# ---- The same tests by every route to a vendor ----
+
+add_executable(dropin calls.c memory.c program.c)
+target_link_libraries(dropin PRIVATE conformance_harness)
+add_dependencies(dropin ipccache_preload)
+
+add_library(cudart_static_double STATIC cudart.c)
+set_target_properties(cudart_static_double PROPERTIES C_VISIBILITY_PRESET hidden)
+add_library(cudart_shared_double SHARED cudart.c)
+
+# add_route(NAME KIT DRIVER|RUNTIME|HIP LIBRARY [DOUBLE target] [HEADERS folder] [GPU])
+#
+# Builds route.c against LIBRARY, and tests it on DOUBLE and, with GPU, on the machine's driver.
+# With HEADERS, the vendor's, the route goes through our header; else it runs under the preload.
+function(add_route name kit api library)
+  cmake_parse_arguments(PARSE_ARGV 4 arg GPU "DOUBLE;HEADERS" "")
+  if(DEFINED arg_HEADERS AND NOT arg_HEADERS)
+    ipccache_skip_test(${name} "no ${kit} headers" LABELS dropin)
+    return()
+  endif()
+  set(route route_${name})
+  add_library(${route} MODULE route.c)
+  target_compile_definitions(${route} PRIVATE ROUTE_${api})
+  target_link_libraries(${route} PRIVATE ${library} ${CMAKE_DL_LIBS})
+  add_dependencies(dropin ${route})
+  set(options ENVIRONMENT ROUTE=$<TARGET_FILE:${route}>)
+  if(arg_HEADERS)
+    target_compile_definitions(${route} PRIVATE ROUTE_HEADER __HIP_PLATFORM_AMD__)
+    target_include_directories(${route} SYSTEM PRIVATE ${arg_HEADERS})
+    target_link_libraries(${route} PRIVATE ipccache::ipccache)
+    list(APPEND options PATTERNS calls_*)
+  else()
+    list(APPEND options ${preload} ${asan_second})
+  endif()
+  if(arg_DOUBLE)
+    ipccache_add_conformance(${name} ${kit} PROGRAM dropin DOUBLE ${arg_DOUBLE} ${options})
+  endif()
+  if(arg_GPU)
+    ipccache_add_conformance(${name}_gpu ${kit} PROGRAM dropin ${options} LABELS plain)
+  endif()
+endfunction()
+
+find_path(IPCCACHE_CUDART_INCLUDE_DIR crt/host_defines.h NO_CMAKE_FIND_ROOT_PATH
+  HINTS ${IPCCACHE_CUDA_INCLUDE_DIR})
+add_route(preload_driver cuda DRIVER double_cuda DOUBLE double_cuda GPU)
+add_route(preload_cudart_static cuda RUNTIME cudart_static_double DOUBLE double_cuda)
+add_route(preload_cudart_shared cuda RUNTIME cudart_shared_double DOUBLE double_cuda)
+add_route(header_driver cuda DRIVER double_cuda DOUBLE double_cuda GPU
+  HEADERS ${IPCCACHE_CUDART_INCLUDE_DIR})
+add_route(header_cudart cuda RUNTIME cudart_static_double DOUBLE double_cuda
+  HEADERS ${IPCCACHE_CUDART_INCLUDE_DIR})
+
+find_library(IPCCACHE_CUDART_STATIC_LIBRARY cudart_static PATH_SUFFIXES lib64 lib
+  HINTS ${IPCCACHE_CUDA_INCLUDE_DIR}/..)
+if(IPCCACHE_CUDART_STATIC_LIBRARY AND IPCCACHE_CUDART_INCLUDE_DIR AND NOT CMAKE_CROSSCOMPILING)
+  add_route(preload_cudart cuda RUNTIME "${IPCCACHE_CUDART_STATIC_LIBRARY};rt" GPU)
+  add_route(header_cudart_real cuda RUNTIME "${IPCCACHE_CUDART_STATIC_LIBRARY};rt" GPU
+    HEADERS ${IPCCACHE_CUDART_INCLUDE_DIR})
+else()
+  ipccache_skip_test(preload_cudart_gpu "no CUDA toolkit" LABELS dropin gpu)
+endif()
+
+foreach(release 52 63 70 dev)
+  add_route(preload_hip${release} hip HIP double_hip${release} DOUBLE double_hip${release})
+endforeach()
+set(hip_headers ${PROJECT_BINARY_DIR}/tests/vendor_abi/hip_include)
+if(NOT EXISTS ${hip_headers})
+  set(hip_headers NOTFOUND)
+endif()
+add_route(header_hip hip HIP double_hip63 DOUBLE double_hip63 HEADERS ${hip_headers})

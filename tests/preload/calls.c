@@ -1,0 +1,234 @@
+/* Get, open and close are cached and yet behave as the vendor's: by header and by preload alike. */
+#include "program.h"
+
+#include <string.h>
+
+TEST(calls_a_thousand_opens_make_one_mapping)
+{
+    struct shared buffer = offer(peer_start(), BLOCK);
+    for (int i = 0; i < 1000; i++)
+        visit(&buffer);
+    expect_eq(stats().driver_opens, 1);
+    expect_eq(stats().mappings, 1);
+    expect_eq(stats().mappings_untracked, 0);
+    expect_eq(stats().mappings_in_use, 0);
+    if (kit_has(CAP_DOUBLE))
+        expect_eq(DRIVER(count)(DOUBLE_MAPPINGS), 1);
+}
+
+TEST(calls_may_be_the_first_that_the_runtime_gets, .in.no_vendor = true)
+{
+    if (!the_route()->starts_itself)
+        skip_test("the driver must be started first");
+    struct shared buffer = offer(peer_start(), BLOCK);
+    void *ptr;
+    expect_zero(calls()->open(&ptr, buffer.handle, open_flags()));
+    if (!the_route()->hip_version)
+        expect_eq(stats().mappings_in_use, 1);
+    kit_start();
+    expect_contents(ptr, &buffer);
+    expect_zero(calls()->close(ptr));
+}
+
+enum {
+    ANSWERS_MAX = 64
+};
+
+struct mistakes {
+    struct shared buffer;
+    size_t count;
+    struct {
+        int line, code, last_error;
+    } answers[ANSWERS_MAX];
+};
+
+static void note(struct mistakes *made, int line, int code)
+{
+    expect(made->count < ANSWERS_MAX);
+    made->answers[made->count].line = line;
+    made->answers[made->count].code = code;
+    made->answers[made->count++].last_error = the_route()->last_error();
+}
+
+static void make_mistakes(struct mistakes *made, const struct route_calls *call)
+{
+#define NOTE(code) note(made, __LINE__, code)
+    const unsigned char *good = made->buffer.handle;
+    unsigned char handle[IPCCACHE_HANDLE_SIZE] = {0};
+    unsigned flags = open_flags();
+    void *ptr = NULL;
+    void *own = memory_alloc(BLOCK, MEMORY_DEVICE);
+
+    NOTE(call->open(&ptr, handle, flags));
+    NOTE(call->get(handle, &flags));
+    NOTE(call->get(NULL, own));
+    NOTE(call->close(NULL));
+    NOTE(call->close(&flags));
+
+    /* The handle is in the cache while these are tried, and idle at the second close. */
+    NOTE(call->open(&ptr, good, flags));
+    void *opened = ptr;
+    NOTE(call->open(&ptr, good, !flags));
+    NOTE(call->open(NULL, good, flags));
+    int inside = call->close((char *)opened + KIB);
+    NOTE(inside);
+    if (inside != 0)
+        NOTE(call->close(opened));
+    NOTE(call->close(opened));
+
+    NOTE(call->open(&ptr, good, flags));
+    expect_contents(ptr, &made->buffer);
+    NOTE(call->close(ptr));
+
+    NOTE(call->get(handle, own));
+    int own_handle = call->open(&ptr, handle, flags);
+    NOTE(own_handle);
+    if (own_handle == 0)
+        NOTE(call->close(ptr));
+#undef NOTE
+}
+
+static void make_mistakes_uncached(void *made)
+{
+    make_mistakes(made, &the_route()->vendor);
+    expect_eq(stats().misses, 0);
+}
+
+TEST(calls_fail_as_the_vendors_do)
+{
+    struct mistakes cached = {.buffer = offer(peer_start(), BLOCK)};
+    struct mistakes plain = cached;
+    struct peer *holder = plain_peer_start();
+    peer_call(holder, make_mistakes_uncached, &plain);
+    make_mistakes(&cached, calls());
+    expect(stats().misses > 0 && plain.answers[0].code != 0);
+    expect_eq(cached.count, plain.count);
+    for (size_t i = 0; i < plain.count; i++) {
+        if (memcmp(&cached.answers[i], &plain.answers[i], sizeof(plain.answers[i])) != 0)
+            fail_test("line %d gave %d and left %d; the vendor gives %d and leaves %d",
+                      plain.answers[i].line, cached.answers[i].code, cached.answers[i].last_error,
+                      plain.answers[i].code, plain.answers[i].last_error);
+    }
+}
+
+TEST(calls_close_waits_for_what_the_vendors_waits_for, .needs = CAP_KERNELS)
+{
+    struct shared buffer = offer(peer_start(), BLOCK);
+    void *ptr = open_checked(&buffer);
+    expect_zero(kit->launch_spin(NULL, 50));
+    expect_zero(calls()->close(ptr));
+    expect(!kit->stream_busy(NULL));
+
+    void *stream;
+    expect_zero(kit->stream_create(&stream));
+    ptr = open_checked(&buffer);
+    if (!the_route()->hip_version || the_route()->hip_version() >= 602) {
+        expect_zero(kit->launch_spin(stream, 50));
+        expect_zero(calls()->close(ptr));
+        expect(!kit->stream_busy(stream));
+    } else {
+        /* To wait for more than the vendor does would hang here. */
+        void *flag = memory_alloc(BLOCK, MEMORY_DEVICE);
+        expect_zero(tools->copy(flag, &(uint32_t){0}, sizeof(uint32_t)));
+        expect_zero(kit->launch_wait(stream, flag));
+        expect_zero(calls()->close(ptr));
+        expect_zero(kit->launch_set(NULL, flag));
+        expect_zero(kit->stream_sync(stream));
+    }
+    expect_zero(kit->stream_destroy(stream));
+    expect_eq(stats().driver_opens, 1);
+}
+
+TEST(calls_break_no_graph_capture, .needs = CAP_CAPTURE)
+{
+    struct shared buffer = offer(peer_start(), BLOCK);
+    void *stream;
+    void *ptr;
+    expect_zero(kit->stream_create(&stream));
+    expect_zero(kit->capture_begin(stream));
+    expect_zero(calls()->open(&ptr, buffer.handle, open_flags()));
+    expect_zero(calls()->close(ptr));
+    expect_zero(kit->capture_end(stream));
+    expect_zero(kit->stream_destroy(stream));
+}
+
+TEST(calls_share_one_cache_with_the_linked_library)
+{
+    struct shared buffer = offer(peer_start(), BLOCK);
+    void *linked;
+    expect_ok(ipc_handle_open(&linked, buffer.handle));
+    void *ptr = open_checked(&buffer);
+    expect(ptr == linked);
+    expect_zero(calls()->close(ptr));
+    expect_ok(ipccache_trim());
+    expect_contents(linked, &buffer);
+    expect_ok(ipc_handle_close(linked));
+    expect_eq(stats().driver_opens, 1);
+}
+
+TEST(calls_pass_a_pointer_they_did_not_open_to_the_vendor)
+{
+    if (!the_route()->header.open)
+        skip_test("the preload library sees every open");
+    struct shared buffer = offer(peer_start(), BLOCK);
+    void *linked;
+    void *direct;
+    expect_ok(ipc_handle_open(&linked, buffer.handle));
+    expect_zero(the_route()->vendor.open(&direct, buffer.handle, open_flags()));
+    expect_zero(calls()->close(direct));
+    expect_eq(stats().mappings_in_use, 1);
+    expect_ok(ipc_handle_close(linked));
+    expect_ok(ipccache_trim());
+    expect(the_route()->vendor.close(direct) != 0);
+}
+
+TEST(calls_work_where_the_cache_may_not_serve, .in.env = {"IPCCACHE_BACKEND=host"})
+{
+    struct shared buffer = offer(peer_start(), BLOCK);
+    visit(&buffer);
+    expect_eq(stats().misses, 0);
+}
+
+TEST(calls_show_the_memory_that_replaced_what_was_freed)
+{
+    /* Each size covers the two before it, which the driver refuses while those are mapped. */
+    struct peer *owner = peer_start();
+    for (size_t size = 64 * KIB; size <= 2 * BLOCK; size *= 2) {
+        for (int again = 0; again < 2; again++) {
+            struct shared pair[] = {lend(owner, size), lend(owner, size)};
+            visit(&pair[0]);
+            visit(&pair[1]);
+            withdraw(owner, &pair[0]);
+            withdraw(owner, &pair[1]);
+        }
+    }
+    eventually(stats().mappings == 0);
+}
+
+TEST(calls_let_go_of_a_dead_owners_memory)
+{
+    struct peer *owner = peer_start();
+    struct shared idle = offer(owner, BLOCK);
+    struct shared used = offer(owner, BLOCK);
+    visit(&idle);
+    void *ptr = open_checked(&used);
+    peer_kill(owner);
+    eventually(stats().mappings == 1);
+    expect_contents(ptr, &used);
+    expect_zero(calls()->close(ptr));
+    eventually(stats().mappings == 0);
+}
+
+static void visit_often(void *buffer)
+{
+    for (int i = 0; i < 100; i++)
+        visit(buffer);
+}
+
+TEST(calls_from_many_threads_make_one_mapping)
+{
+    struct shared buffer = offer(peer_start(), BLOCK);
+    threads_run(4, visit_often, &buffer);
+    expect_eq(stats().driver_opens, 1);
+    expect_eq(stats().mappings_in_use, 0);
+}

@@ -1,0 +1,87 @@
+/* The steps of a program that uses only the route which the variable ROUTE names. */
+#include "program.h"
+
+#include <stdlib.h>
+
+const struct route *the_route(void)
+{
+    static const struct route *_Atomic loaded;
+    if (!loaded) {
+        const char *path = getenv("ROUTE");
+        if (!path)
+            fail_test("ROUTE must name a module built from route.c");
+        void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+        if (!module)
+            fail_test("%s", dlerror());
+        loaded = dlsym(module, "route");
+        expect(loaded);
+    }
+    return loaded;
+}
+
+const struct route_calls *calls(void)
+{
+    return the_route()->header.open ? &the_route()->header : &the_route()->vendor;
+}
+
+unsigned open_flags(void)
+{
+    return !the_route()->hip_version || the_route()->hip_version() >= 600;
+}
+
+static void make(void *arg)
+{
+    struct shared *shared = arg;
+    if (!shared->ptr)
+        shared->ptr = memory_alloc(shared->size, MEMORY_DEVICE);
+    memory_fill_ends(shared->ptr, shared->size, shared->seed);
+    expect_zero(calls()->get(shared->handle, shared->ptr));
+}
+
+static void make_by_route(void *arg)
+{
+    struct shared *shared = arg;
+    expect_zero(the_route()->alloc(&shared->ptr, shared->size));
+    make(shared);
+}
+
+static struct shared offer_from(struct peer *owner, peer_fn *maker, size_t size)
+{
+    static unsigned seed;
+    struct shared shared = {.size = size, .seed = ++seed};
+    peer_call(owner, maker, &shared);
+    return shared;
+}
+
+struct shared offer(struct peer *owner, size_t size)
+{
+    return offer_from(owner, make, size);
+}
+
+struct shared lend(struct peer *owner, size_t size)
+{
+    return offer_from(owner, make_by_route, size);
+}
+
+static void unmake(void *arg)
+{
+    expect_zero(the_route()->free(((struct shared *)arg)->ptr));
+}
+
+void withdraw(struct peer *owner, struct shared *shared)
+{
+    peer_call(owner, unmake, shared);
+}
+
+void *open_checked(const struct shared *shared)
+{
+    void *ptr;
+    expect_zero(calls()->open(&ptr, shared->handle, open_flags()));
+    expect_contents(ptr, shared);
+    return ptr;
+}
+
+void visit(const struct shared *shared)
+{
+    expect_zero(calls()->close(open_checked(shared)));
+}

@@ -1,0 +1,26 @@
+/* The steps of a program that uses only the route which the variable ROUTE names. */
+#ifndef PRELOAD_PROGRAM_H
+#define PRELOAD_PROGRAM_H
+
+#include "harness/test.h"
+#include "route.h"
+
+const struct route *the_route(void);
+/* The header's calls if the route has them, else the vendor's, for the preload library to catch. */
+const struct route_calls *calls(void);
+unsigned open_flags(void);
+
+/* Starts a peer that has no preload library. */
+#define plain_peer_start() peer_start(.env = {"LD_PRELOAD"})
+
+/* The owner allocates, fills and gets the handle; the descriptor is left empty. */
+struct shared offer(struct peer *owner, size_t size);
+/* The same with the route's own allocation, which the test must withdraw. */
+struct shared lend(struct peer *owner, size_t size);
+void withdraw(struct peer *owner, struct shared *shared);
+
+/* Each checks the contents. `visit` closes again. */
+void *open_checked(const struct shared *shared);
+void visit(const struct shared *shared);
+
+#endif
