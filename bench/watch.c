@@ -42,6 +42,13 @@ static void observe(void *arg)
     *(struct usage *)arg = (struct usage){percent, wake_ups() - woken};
 }
 
+static void observe_without_exports(void *arg)
+{
+    while (bench_stats().exports > 0)
+        system_sleep(CLOCK_MS);
+    observe(arg);
+}
+
 void bench_watch(void)
 {
     struct partner *owner = partner_start();
@@ -53,7 +60,7 @@ void bench_watch(void)
         batch_touch(&batch);
         partner_call(owner, observe, &busy, sizeof(busy));
         batch_free(&batch);
-        partner_call(owner, observe, &idle, sizeof(idle));
+        partner_call(owner, observe_without_exports, &idle, sizeof(idle));
     }
     partner_stop(owner);
     report("the owner's CPU with 10,000 exports mapped", busy.percent, "with none", idle.percent,
