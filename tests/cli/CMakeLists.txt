@@ -1,0 +1,36 @@
+# The programs as a user runs them: the ipccache command, the demo and the benchmarks.
+ipccache_add_test(bench_verdict
+  SOURCES verdict.c ${PROJECT_SOURCE_DIR}/bench/figure.c LIBRARIES ipccache_measure m)
+target_include_directories(bench_verdict PRIVATE ${PROJECT_SOURCE_DIR}/bench)
+
+add_executable(cli_actor actor.c)
+target_link_libraries(cli_actor PRIVATE ipccache::ipccache)
+
+find_package(Python3 3.9 QUIET COMPONENTS Interpreter)
+
+# add_program_test(NAME MODULE [NAME=value...] [LABELS label...])
+function(add_program_test name module)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" LABELS)
+  if(NOT Python3_FOUND)
+    ipccache_skip_test(${name} "it needs Python 3.9")
+    return()
+  endif()
+  ipccache_add_test(${name} COMMAND ${Python3_EXECUTABLE} -B -m unittest ${module}
+    LABELS cli native ${arg_LABELS} TIMEOUT 300
+    ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR} TEST_CLI=$<TARGET_FILE:ipccache_cli>
+                TEST_DOUBLE=$<TARGET_FILE:double_cuda> ${arg_UNPARSED_ARGUMENTS})
+endfunction()
+
+add_program_test(cli_command test_command TEST_NM=${CMAKE_NM})
+add_program_test(cli_ps test_ps TEST_ACTOR=$<TARGET_FILE:cli_actor>)
+# A sanitized library cannot be preloaded into the system's shell.
+add_program_test(cli_run test_run TEST_PRELOAD=$<TARGET_FILE:ipccache_preload> LABELS plain)
+add_program_test(demo test_demo TEST_DEMO=$<TARGET_FILE:ipccache_demo>)
+add_program_test(benchmarks test_benchmarks TEST_TARGETS=$<TARGET_FILE:ipccache_targets>)
+if(TARGET ucx_rest)
+  # UCX patches the memory calls, as the sanitizers do.
+  add_program_test(benchmarks_ucx test_ucx TEST_TARGETS=$<TARGET_FILE:ipccache_targets>
+    TEST_UCX_REST=$<TARGET_FILE:ucx_rest> LABELS plain)
+else()
+  ipccache_skip_test(benchmarks_ucx "it needs UCX 1.22 built with CUDA" LABELS cli native plain)
+endif()

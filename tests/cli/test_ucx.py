@@ -1,0 +1,16 @@
+"""That the benchmarks drive an installed UCX's cache, here on the CUDA double."""
+
+from common import Case, program, strict_json
+
+
+class Ucx(Case):
+    def test_it_hits_and_keeps_freed_memory(self):
+        self.use_double()
+        self.env["LD_LIBRARY_PATH"] += f":{program('UCX_REST').parent}"
+        del self.env["DOUBLE_VIOLATION_EXIT"]  # UCX's destructor calls the driver too late.
+        path = self.scratch / "figures.json"
+        self.execute(program("TARGETS"), "--quick", "--json", path, "hit", "cycles")
+        figures = strict_json(path.read_bytes())["figures"]
+        ucx = {f["name"]: f["peer_value"] for f in figures if f.get("peer") == "UCX"}
+        self.assertGreater(min(ucx["acquire + release"], ucx["repeated export"]), 0)
+        self.assertEqual(ucx["cycles with reclaim after a failure"], 1)
