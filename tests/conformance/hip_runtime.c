@@ -122,16 +122,12 @@ TEST(a_refused_open_does_not_show_in_the_last_error, .needs = CAP_HIP | CAP_DOUB
 
 /* ---- Allocators ---- */
 
-TEST(pool_memory_is_shared_as_an_ordinary_allocation, .needs = CAP_HIP)
+TEST(pool_memory_counts_as_an_ordinary_allocation, .needs = CAP_HIP)
 {
-    struct peer *owner = peer_start();
-    for (int round = 0; round < 3; round++) {
-        struct shared buffer = share_kind(owner, BLOCK, MEMORY_POOL);
-        touch(NULL, &buffer);
-        expect_ok(share_revoke(owner, &buffer, PATIENCE_MS, NULL));
-        expect_zero(stats().mappings);
-        share_free(owner, &buffer);
-    }
+    ipccache_memory_info_t info;
+    expect_ok(ipccache_query(&info, sizeof(info), memory_alloc(BLOCK, MEMORY_POOL), 0));
+    expect_eq(info.kind, IPCCACHE_KIND_DEVICE);
+    expect_eq(info.share, IPCCACHE_SHARE_MAP);
 }
 
 TEST(the_default_pool_is_shared_until_it_becomes_a_vmm_heap, .needs = CAP_HIP)
@@ -147,17 +143,12 @@ TEST(the_default_pool_is_shared_until_it_becomes_a_vmm_heap, .needs = CAP_HIP)
     expect_error("hipMemPoolCreate");
 }
 
-TEST(a_chunk_needs_a_handle_type_only_before_hip_7, .needs = CAP_HIP | CAP_VMM)
+TEST(from_hip_7_a_chunk_needs_no_handle_type, .needs = CAP_HIP | CAP_VMM)
 {
-    if (hip_api.version >= HIP_RELEASE(7, 0)) {
-        struct shared buffer = share_kind(peer_start(), VMM_CHUNK, MEMORY_VMM_PRIVATE);
-        touch(NULL, &buffer);
-        return;
-    }
-    ipccache_desc_t desc;
-    expect_status(ipc_handle_export(&desc, memory_alloc(VMM_CHUNK, MEMORY_VMM_PRIVATE), 1),
-                  IPCCACHE_ERR_UNSUPPORTED);
-    expect_error("hipMemHandleTypePosixFileDescriptor");
+    if (kit_has(CAP_PRIVATE_VMM))
+        skip_test("before 7.0 it does");
+    struct shared buffer = share_kind(peer_start(), VMM_CHUNK, MEMORY_VMM_PRIVATE);
+    touch(NULL, &buffer);
 }
 
 enum {

@@ -72,7 +72,7 @@ TEST(peer_access_reaches_vmm_mappings_present_and_future, .needs = NEEDS | CAP_V
     follows_the_pair(MEMORY_VMM);
 }
 
-TEST(peer_access_reaches_pool_mappings_present_and_future, .needs = NEEDS | CAP_POOLS)
+TEST(peer_access_reaches_pool_mappings_present_and_future, .needs = NEEDS | CAP_POOL_KIND)
 {
     follows_the_pair(MEMORY_POOL);
 }

@@ -57,7 +57,7 @@ TEST(a_pool_pointer_that_is_imported_during_its_close_stays_mapped, .needs = CAP
     threads_run(2, reacquire, &buffer);
 }
 
-TEST(two_devices_share_a_pool_import_and_release_it_apart, .needs = CAP_POOLS | CAP_TWO_DEVICES)
+TEST(two_devices_share_a_pool_import_and_release_it_apart, .needs = CAP_POOL_KIND | CAP_TWO_DEVICES)
 {
     struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_POOL);
     ipccache_ref_t other;
@@ -94,7 +94,7 @@ TEST(revoking_pool_memory_waits_for_its_release, .needs = CAP_POOLS)
     revoke_and_free(owner, &buffer);
 }
 
-TEST(a_pool_is_imported_once_for_all_its_pointers, .needs = CAP_POOLS | CAP_DOUBLE)
+TEST(a_pool_is_imported_once_for_all_its_pointers, .needs = CAP_POOL_KIND | CAP_DOUBLE)
 {
     struct peer *owner = peer_start();
     for (int round = 0; round < 5; round++) {

@@ -49,7 +49,7 @@ TEST(query_describes_each_kind_of_mappable_memory_and_starts_nothing)
     expect_mappable(MEMORY_HOST, IPCCACHE_KIND_HOST);
     if (kit_has(CAP_VMM))
         expect_mappable(MEMORY_VMM, IPCCACHE_KIND_VMM);
-    if (kit_has(CAP_POOLS))
+    if (kit_has(CAP_POOL_KIND))
         expect_mappable(MEMORY_POOL, IPCCACHE_KIND_POOL);
     expect_zero(stats().exports);
     expect_zero(library_threads().count);
@@ -146,7 +146,7 @@ TEST(managed_memory_is_refused_with_the_remedy, .needs = CAP_MANAGED)
     expect_unshareable(MEMORY_MANAGED, IPCCACHE_KIND_MANAGED, "lloc");
 }
 
-TEST(the_default_pool_is_refused_with_the_remedy, .needs = CAP_POOLS)
+TEST(the_default_pool_is_refused_with_the_remedy, .needs = CAP_POOL_KIND)
 {
     expect_unshareable(MEMORY_DEFAULT_POOL, IPCCACHE_KIND_POOL, "handle type");
 }

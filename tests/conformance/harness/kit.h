@@ -30,6 +30,7 @@
     X(PRIVATE_VMM, "no VMM memory is unshareable for want of a handle type")                       \
     X(FABRIC, "fabric handles cannot be made")                                                     \
     X(POOLS, "stream-ordered pools cannot be shared")                                              \
+    X(POOL_KIND, "pool memory is not a kind of its own")                                           \
     X(PEER_CHOICE, "every peer can reach an ordinary mapping")                                     \
     X(GDRCOPY, "GDRCopy is for CUDA")                                                              \
     X(MANAGED, "there is no managed memory")

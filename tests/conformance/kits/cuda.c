@@ -215,7 +215,7 @@ static unsigned probe(void)
     int types = 0;
     if (cu.cuDeviceGetAttribute(&types, ATTRIBUTE_POOL_HANDLE_TYPES, ordinal()) == CU_OK &&
         (types & CU_HANDLE_FD))
-        found |= CAP_POOLS;
+        found |= CAP_POOLS | CAP_POOL_KIND;
     return found;
 }
 

@@ -215,7 +215,7 @@ static bool passes_size_check(const void *ptr, size_t size)
     if (!from(7, 0) || is_development() || !sim_find_reservation(ptr, &base, &reserved))
         return true;
     size_t sum = 0;
-    for (const struct sim_region *region = sim_next(base - 1);
+    for (const struct sim_region *region = chunk_at(base) ? chunk_at(base) : sim_next(base);
          region && region->base < base + reserved && sum < size; region = sim_next(region->base))
         sum += region->size;
     return sum == size;
