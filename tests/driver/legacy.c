@@ -87,7 +87,7 @@ static void test_dead_handle_opens_what_replaced_it(void **state)
     struct owner_message old = owner_alloc(owner, OWNER_ALLOC, CHUNK, 1);
     OK(cu.cuIpcCloseMemHandle(open_handle(old.handle)));
     owner_free(owner, OWNER_FREE, old.ptr);
-    assert_int_equal(open_result(old.handle), CU_INVALID_HANDLE);
+    assert_int_equal(open_result(old.handle), CU_INVALID_VALUE);
     owner_alloc(owner, OWNER_ALLOC, CHUNK, 2);
     assert_int_equal(first_byte(open_handle(old.handle)), 2);
 }

@@ -146,11 +146,12 @@ static void test_imported_pool_pointers_have_no_count(void **state)
     assert_int_equal(first_byte(ptr), 1);
 
     owner_free(owner, OWNER_POOL_FREE, old.ptr);
-    struct owner_message fresh = owner_alloc(owner, OWNER_POOL_ALLOC, CHUNK, 2);
+    struct owner_message fresh = owner_alloc(owner, OWNER_POOL_ALLOC, 3 * CHUNK, 2);
     close(fresh.fd);
     assert_ptr_equal(fresh.ptr, old.ptr);
     assert_ptr_equal(import_pointer(pool, fresh.handle), ptr);
     assert_int_equal(first_byte(ptr), 2);
+    assert_int_equal(attribute(CU_POINTER_RANGE_SIZE, ptr), CHUNK);
 
     block_stream(); /* neither the free nor the pool's end waits for it */
     OK(cu.cuMemFree(ptr));

@@ -86,13 +86,13 @@ static int map_handle(const struct handle *handle, int device, struct sim_region
 {
     sim_block_t block = sim_lookup(handle->owner, handle->block_address);
     struct sim_block_info info;
-    REQUIRE(block && sim_block_info(block, &info) && info.physical != SIM_HOST, CU_INVALID_HANDLE);
+    if (!block || !sim_block_info(block, &info) || info.physical == SIM_HOST)
+        return sim_process_alive(handle->owner) ? CU_INVALID_VALUE : CU_INVALID_HANDLE;
     REQUIRE(sim_has_path(sim_device_physical(device), info.physical), CU_PEER_ACCESS_UNSUPPORTED);
     enum sim_status status =
         handle->packed ? sim_map_slice(device, block, handle->offset, handle->size, region)
                        : sim_map(device, block, 0, handle->size, NULL, SIM_IMPORTED, region);
     REQUIRE(status != SIM_OVERLAP, CU_ALREADY_MAPPED);
-    REQUIRE(status != SIM_INVALID, CU_INVALID_HANDLE);
     return result_of(status);
 }
 

@@ -268,7 +268,7 @@ int cuMemPoolImportFromShareableHandle(cu_pool *pool, void *shareable, int type,
     }
     TRY(hand_out(&memory, pool));
     if (type == CU_HANDLE_FD)
-        (*pool)->fd = fcntl((int)(intptr_t)shareable, F_DUPFD_CLOEXEC, 0);
+        (*pool)->fd = fcntl((int)(intptr_t)shareable, F_DUPFD, 0); /* not close-on-exec */
     return CU_OK;
 }
 
@@ -287,7 +287,8 @@ int cuMemPoolExportPointer(cu_handle *data, cu_ptr ptr)
     return CU_OK;
 }
 
-/* There is no count: the import of an address that is imported already is that one. */
+/* There is no count: the import of an address that is imported already is that one, with
+ * its old size. */
 int cuMemPoolImportPointer(cu_ptr *ptr, cu_pool pool, cu_handle *data)
 {
     CU_CALL();
@@ -300,7 +301,7 @@ int cuMemPoolImportPointer(cu_ptr *ptr, cu_pool pool, cu_handle *data)
             CU_INVALID_VALUE);
     char *base = pool->base + given.offset;
     const struct sim_region *known = sim_find(base);
-    if (known && known->base == base && known->size >= given.size) {
+    if (known && known->base == base) {
         *ptr = base;
     } else {
         for (size_t offset = 0; offset < given.size; offset += SIM_GRANULE) {
