@@ -39,8 +39,8 @@ static void test_every_function_resolves(void **state)
 #define PRESENT(name, ...) assert_non_null(dlsym(loader, #name));
     ZE_COMMON_FUNCTIONS(PRESENT)
     ZE_LIBRARY_FUNCTIONS(PRESENT)
-    ZE_TOOLS_FUNCTIONS(PRESENT) ZE_COMMON_FUNCTIONS(BOUND) ZE_LIBRARY_FUNCTIONS(BOUND)
-        ZE_OPTIONAL_FUNCTIONS(BOUND)
+    ZE_TOOLS_FUNCTIONS(PRESENT)
+    ZE_COMMON_FUNCTIONS(BOUND) ZE_LIBRARY_FUNCTIONS(BOUND) ZE_OPTIONAL_FUNCTIONS(BOUND)
 }
 
 static void test_no_device_is_reported_and_host_memory_works(void **state)

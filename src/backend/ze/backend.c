@@ -5,6 +5,7 @@
 static void after_fork(void)
 {
     ze_contexts_after_fork();
+    ze_owner_after_fork();
     ze_imports_after_fork();
 }
 

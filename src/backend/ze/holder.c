@@ -25,6 +25,7 @@
 /* The words of a mapping's state. */
 enum {
     STATE_BUFFER, /* what the driver's open gave; a pool's buffer begins below the mapping */
+    STATE_INODE,  /* of the buffer */
     STATE_PEERS,  /* one bit for each ordinal that has made it resident */
 };
 
@@ -127,9 +128,10 @@ static ipccache_status_t refused(ze_result_t result, const struct ze_device *dev
                         device->ordinal, text);
 }
 
-static void unimport(const struct ze_device *device, void *buffer)
+static void unimport(const struct ze_device *device, const struct backend_mapping *mapping)
 {
-    ze_result_t result = ze_unimport(device, buffer);
+    void *buffer = (void *)(uintptr_t)mapping->state[STATE_BUFFER];
+    ze_result_t result = ze_unimport(device, buffer, mapping->state[STATE_INODE]);
     if (result != ZE_RESULT_SUCCESS)
         log_error("zeMemCloseIpcHandle(%p) gave %#x", buffer, result);
 }
@@ -147,10 +149,9 @@ static ipccache_status_t settle(const struct ze_device *device, char *buffer, ui
         return error_set(
             IPCCACHE_ERR_INVALID,
             "the handle is damaged: its range lies outside the %zu bytes of its buffer", whole);
-    *mapping = (struct backend_mapping){.base = buffer + offset,
-                                        .size = size ? size : whole - offset,
-                                        .close_waits = true,
-                                        .state[STATE_BUFFER] = (uintptr_t)buffer};
+    mapping->base = buffer + offset;
+    mapping->size = size ? size : whole - offset;
+    mapping->close_waits = true;
     return ZE_CALL(zeContextMakeMemoryResident, context, device->handle, mapping->base,
                    mapping->size);
 }
@@ -172,13 +173,19 @@ static ipccache_status_t map(const struct backend_request *request, const struct
     ipccache_status_t status = home ? need_path(device, home) : IPCCACHE_SUCCESS;
     if (status != IPCCACHE_SUCCESS)
         return status;
+    struct stat file;
+    if (fstat(part->fd, &file) != 0)
+        return error_system(errno, "cannot examine the memory's file descriptor");
     void *buffer;
-    ze_result_t result = ze_import(device, ze_handle_for_fd(request->handle, part->fd), &buffer);
+    ze_result_t result =
+        ze_import(device, ze_handle_for_fd(request->handle, part->fd), file.st_ino, &buffer);
     if (result != ZE_RESULT_SUCCESS)
         return refused(result, device, uuid, refusal);
+    mapping->state[STATE_BUFFER] = (uintptr_t)buffer;
+    mapping->state[STATE_INODE] = file.st_ino;
     status = settle(device, buffer, ze_handle_offset(request->handle), part->size, mapping);
     if (status != IPCCACHE_SUCCESS)
-        unimport(device, buffer);
+        unimport(device, mapping);
     if (status == IPCCACHE_ERR_NO_RESOURCES)
         *refusal = BACKEND_REFUSED_FULL;
     return status;
@@ -228,7 +235,7 @@ bool ze_close(const struct backend_place *place, ipccache_kind_t kind,
     ze_contexts_enter();
     const struct ze_device *device = ze_device_of(place);
     if (device) /* Closing evicts it from every device. */
-        unimport(device, (void *)(uintptr_t)mapping->state[STATE_BUFFER]);
+        unimport(device, mapping);
     ze_contexts_leave();
     return device != NULL;
 }

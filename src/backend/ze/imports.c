@@ -13,10 +13,49 @@ struct import {
     UT_hash_handle hh;
 };
 
-/* Guards the table, and keeps an open from getting an address that is being closed. Comes after the
- * lock of the contexts. */
+/* An open or a close under way. Those of one buffer take turns, so that an open never gets an
+ * address that is being closed. */
+struct turn {
+    ino_t inode;
+    struct turn *next;
+};
+
+/* Guards the two below. Comes after the lock of the contexts, and is not held in the driver. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct import *imports;
+static struct turn *turns;
+static pthread_cond_t turn_ended = PTHREAD_COND_INITIALIZER;
+
+static void turn_begin(struct turn *turn)
+{
+    pthread_mutex_lock(&lock);
+    for (const struct turn *other = turns; other;) {
+        if (other->inode == turn->inode) {
+            pthread_cond_wait(&turn_ended, &lock);
+            other = turns;
+        } else {
+            other = other->next;
+        }
+    }
+    LL_PREPEND(turns, turn);
+    pthread_mutex_unlock(&lock);
+}
+
+static void turn_end(struct turn *turn)
+{
+    pthread_mutex_lock(&lock);
+    LL_DELETE(turns, turn);
+    pthread_cond_broadcast(&turn_ended);
+    pthread_mutex_unlock(&lock);
+}
+
+static bool locked(bool (*count)(void *buffer), void *buffer)
+{
+    pthread_mutex_lock(&lock);
+    bool result = count(buffer);
+    pthread_mutex_unlock(&lock);
+    return result;
+}
 
 static bool count_open(void *buffer)
 {
@@ -49,36 +88,42 @@ static bool count_close(void *buffer)
     return true;
 }
 
-ze_result_t ze_import(const struct ze_device *device, ze_ipc_mem_handle_t handle, void **buffer)
+ze_result_t ze_import(const struct ze_device *device, ze_ipc_mem_handle_t handle, ino_t inode,
+                      void **buffer)
 {
     const struct ze_context *context = device->context;
     if (!context->habits.fd_per_get)
         return ze_api.zeMemOpenIpcHandle(context->handle, device->handle, handle, 0, buffer);
-    pthread_mutex_lock(&lock);
+    struct turn turn = {.inode = inode};
+    turn_begin(&turn);
     ze_result_t result =
         ze_api.zeMemOpenIpcHandle(context->handle, device->handle, handle, 0, buffer);
-    if (result == ZE_RESULT_SUCCESS && !count_open(*buffer)) {
+    if (result == ZE_RESULT_SUCCESS && !locked(count_open, *buffer)) {
         (void)ze_api.zeMemCloseIpcHandle(context->handle, *buffer);
         result = ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
     }
-    pthread_mutex_unlock(&lock);
+    turn_end(&turn);
     return result;
 }
 
-ze_result_t ze_unimport(const struct ze_device *device, void *buffer)
+ze_result_t ze_unimport(const struct ze_device *device, void *buffer, ino_t inode)
 {
     const struct ze_context *context = device->context;
     if (!context->habits.fd_per_get)
         return ze_api.zeMemCloseIpcHandle(context->handle, buffer);
-    pthread_mutex_lock(&lock);
-    ze_result_t result = count_close(buffer) ? ze_api.zeMemCloseIpcHandle(context->handle, buffer)
-                                             : ZE_RESULT_SUCCESS;
-    pthread_mutex_unlock(&lock);
+    struct turn turn = {.inode = inode};
+    turn_begin(&turn);
+    ze_result_t result = locked(count_close, buffer)
+                             ? ze_api.zeMemCloseIpcHandle(context->handle, buffer)
+                             : ZE_RESULT_SUCCESS;
+    turn_end(&turn);
     return result;
 }
 
 void ze_imports_after_fork(void)
 {
     pthread_mutex_init(&lock, NULL);
+    pthread_cond_init(&turn_ended, NULL);
     process_abandon(&imports, sizeof(struct import *));
+    turns = NULL;
 }

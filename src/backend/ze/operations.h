@@ -12,6 +12,7 @@ ipccache_status_t ze_share(const struct backend_memory *memory, size_t count,
 void ze_unshare(const struct backend_memory *memory, struct backend_share *share);
 ipccache_status_t ze_share_part(const struct backend_memory *memory,
                                 const struct backend_share *share, struct backend_part *part);
+void ze_owner_after_fork(void);
 
 /* holder.c */
 ipccache_status_t ze_inspect(const unsigned char *handle, struct backend_traits *traits);

@@ -32,6 +32,19 @@ struct grant {
     bool fd_is_ours;
 };
 
+/* A revoked export lasts while a holder has it mapped. A new export of that allocation shares its
+ * get, so that the handle is the same, and with it the holder's mapping. */
+struct standing {
+    uint64_t id;
+    size_t exports;
+    struct grant grant;
+    UT_hash_handle hh;
+};
+
+/* Guards the table and the counts. Comes after the lock of the contexts. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct standing *standings;
+
 /* Intel's driver answers for every context, so we prefer one that has the allocation's device. */
 static bool find(const void *ptr, struct allocation *found)
 {
@@ -148,21 +161,75 @@ static ipccache_status_t grant_begin(const struct ze_context *context, const voi
     return IPCCACHE_SUCCESS;
 }
 
-static ipccache_status_t publish(const struct backend_memory *memory, struct grant *grant,
-                                 unsigned char *handle)
+static struct standing *standing_join(uint64_t id)
+{
+    struct standing *standing;
+    pthread_mutex_lock(&lock);
+    HASH_FIND(hh, standings, &id, sizeof(id), standing);
+    if (standing && !ze_fd_is(ze_handle_fd(&standing->grant.handle), &standing->grant.buffer))
+        standing = NULL;
+    if (standing)
+        standing->exports++;
+    pthread_mutex_unlock(&lock);
+    return standing;
+}
+
+static void standing_leave(const struct backend_memory *memory, struct standing *standing)
+{
+    pthread_mutex_lock(&lock);
+    bool last = --standing->exports == 0;
+    if (last && HASH_ADDED(hh, standing))
+        HASH_DEL(standings, standing);
+    pthread_mutex_unlock(&lock);
+    if (last) {
+        grant_end(memory, &standing->grant);
+        free(standing);
+    }
+}
+
+/* NULL on failure. */
+static struct standing *standing_new(const struct ze_context *context,
+                                     const struct backend_memory *memory, ipccache_status_t *status)
+{
+    if (fd_room(SERVING_FDS) < SERVING_FDS) {
+        *status =
+            error_system(EMFILE, "each exported Level Zero allocation takes a file descriptor");
+        return NULL;
+    }
+    struct standing *standing = calloc(1, sizeof(*standing));
+    *status = standing ? grant_begin(context, memory->base, &standing->grant) : error_no_memory();
+    if (!standing || *status != IPCCACHE_SUCCESS) {
+        free(standing);
+        return NULL;
+    }
+    standing->id = memory->id;
+    standing->exports = 1;
+    /* If there is no memory for this, it is merely not shared. */
+    pthread_mutex_lock(&lock);
+    HASH_ADD(hh, standings, id, sizeof(standing->id), standing);
+    pthread_mutex_unlock(&lock);
+    return standing;
+}
+
+static ipccache_status_t publish(const struct backend_memory *memory, struct backend_share *share)
 {
     const struct ze_device *device = still_on(memory);
     if (!device)
         return freed();
-    ipccache_status_t status = grant_begin(device->context, memory->base, grant);
-    if (status != IPCCACHE_SUCCESS)
+    ipccache_status_t status = IPCCACHE_SUCCESS;
+    struct standing *standing = standing_join(memory->id);
+    if (!standing)
+        standing = standing_new(device->context, memory, &status);
+    if (!standing)
         return status;
-    memcpy(handle, &grant->handle, IPCCACHE_HANDLE_SIZE);
-    /* The same for each export of one allocation, so that holders can keep to one mapping. */
+    memcpy(share->handle, &standing->grant.handle, IPCCACHE_HANDLE_SIZE);
+    share->handle_size = IPCCACHE_HANDLE_SIZE;
     uint64_t stamp = hash64(&memory->id, sizeof(memory->id), process_id());
-    status = ze_handle_stamp(handle, device->context->habits.format, stamp);
-    if (status != IPCCACHE_SUCCESS)
-        grant_end(memory, grant);
+    status = ze_handle_stamp(share->handle, device->context->habits.format, stamp);
+    if (status == IPCCACHE_SUCCESS)
+        share->state = standing;
+    else
+        standing_leave(memory, standing);
     return status;
 }
 
@@ -170,29 +237,23 @@ ipccache_status_t ze_share(const struct backend_memory *memory, size_t count,
                            struct backend_share *share)
 {
     (void)count;
-    if (fd_room(SERVING_FDS) < SERVING_FDS)
-        return error_system(EMFILE, "each exported Level Zero allocation takes a file descriptor");
-    struct grant *grant = malloc(sizeof(*grant));
-    if (!grant)
-        return error_no_memory();
     ze_contexts_enter();
-    ipccache_status_t status = publish(memory, grant, share->handle);
+    ipccache_status_t status = publish(memory, share);
     ze_contexts_leave();
-    if (status != IPCCACHE_SUCCESS) {
-        free(grant);
-        return status;
-    }
-    share->handle_size = IPCCACHE_HANDLE_SIZE;
-    share->state = grant;
-    return IPCCACHE_SUCCESS;
+    return status;
 }
 
 void ze_unshare(const struct backend_memory *memory, struct backend_share *share)
 {
     ze_contexts_enter();
-    grant_end(memory, share->state);
+    standing_leave(memory, share->state);
     ze_contexts_leave();
-    free(share->state);
+}
+
+void ze_owner_after_fork(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    process_abandon(&standings, sizeof(struct standing *));
 }
 
 /* -1 with EBADF if the driver has closed it. */
@@ -242,8 +303,9 @@ static ipccache_status_t make_part(const struct backend_memory *memory, const st
 ipccache_status_t ze_share_part(const struct backend_memory *memory,
                                 const struct backend_share *share, struct backend_part *part)
 {
+    const struct standing *standing = share->state;
     ze_contexts_enter();
-    ipccache_status_t status = make_part(memory, share->state, part);
+    ipccache_status_t status = make_part(memory, &standing->grant, part);
     ze_contexts_leave();
     return status;
 }

@@ -77,14 +77,19 @@ static bool begin(char *why, size_t why_size)
     if (!load(why, why_size))
         return false;
     ze_result_t result = create_context(&count);
-    if (result != ZE_RESULT_SUCCESS || count == 0)
+    if (result != ZE_RESULT_SUCCESS || count == 0) {
         snprintf(why, why_size, "no device (Level Zero gave %#x)", result);
-    else if (ipccache_ze_add_context(session->context, session->devices, count, NULL) !=
-             IPCCACHE_SUCCESS)
+        return false;
+    }
+    /* The runtime works also where the library has chosen another back end. */
+    ipccache_status_t status =
+        ipccache_ze_add_context(session->context, session->devices, count, NULL);
+    if (status != IPCCACHE_SUCCESS && status != IPCCACHE_ERR_NO_BACKEND) {
         snprintf(why, why_size, "%s", ipccache_last_error());
-    else
-        session->count = (int)count;
-    return session->count > 0;
+        return false;
+    }
+    session->count = (int)count;
+    return true;
 }
 
 static int start(char *why, size_t why_size)

@@ -41,7 +41,8 @@ static unsigned start(void)
 #define BIND(name, ...) bind_function(#name, &ze.name);
     ZE_ALL_REQUIRED(BIND)
     ZE_ALL_OPTIONAL(BIND)
-    return CAP_EQUAL_PIDS | CAP_NO_PTRACE | CAP_STREAMS | CAP_KERNELS | CAP_MANAGED;
+    return CAP_EQUAL_PIDS | CAP_NO_PTRACE | CAP_STREAMS | CAP_KERNELS | CAP_MANAGED |
+           CAP_PEER_CHOICE;
 }
 
 static int allocate(void **ptr, size_t size, enum memory_kind kind)
