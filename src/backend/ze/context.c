@@ -143,7 +143,7 @@ static void publish_current(void)
     atomic_store_explicit(&current_token, device ? device->token : 0, memory_order_release);
 }
 
-static struct ze_context *find_context(const void *handle)
+struct ze_context *ze_context_find(const void *handle)
 {
     struct ze_context *context = table.contexts;
     while (context && context->handle != handle)
@@ -192,7 +192,7 @@ static ipccache_status_t too_many(unsigned count)
 /* Gives the context the first free run of ordinals. */
 static ipccache_status_t enter_context(struct ze_context *context, int *first_device)
 {
-    const struct ze_context *known = find_context(context->handle);
+    const struct ze_context *known = ze_context_find(context->handle);
     if (known)
         return error_set(IPCCACHE_ERR_ALREADY,
                          "this context was added before; its devices are %d to %d",
@@ -268,7 +268,7 @@ static ipccache_status_t withdraw_context(struct ze_context *context)
 ipccache_status_t ze_remove_context(void *handle)
 {
     pthread_rwlock_wrlock(&lock);
-    ipccache_status_t status = withdraw_context(find_context(handle));
+    ipccache_status_t status = withdraw_context(ze_context_find(handle));
     pthread_rwlock_unlock(&lock);
     return status;
 }

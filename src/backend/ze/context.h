@@ -31,6 +31,8 @@ void ze_contexts_enter(void);
 void ze_contexts_leave(void);
 
 struct ze_context *ze_contexts(void);
+/* NULL if it was not handed over. */
+struct ze_context *ze_context_find(const void *handle);
 /* Also IPCCACHE_CURRENT_DEVICE. NULL if there is none. */
 struct ze_device *ze_device_at(int ordinal);
 /* The same, or the error. */

@@ -44,6 +44,7 @@
 /* Missing from old loaders. A new loader over an old driver has them, and gives an error. */
 #define ZE_OPTIONAL_FUNCTIONS(X)                                                                   \
     X(zeMemPutIpcHandle, ze_context_handle_t, ze_ipc_mem_handle_t)                                 \
+    X(zeCommandListGetContextHandle, ze_command_list_handle_t, ze_context_handle_t *)              \
     X(zeCommandListIsImmediate, ze_command_list_handle_t, ze_bool_t *)
 
 #define ZE_TOOLS_FUNCTIONS(X)                                                                      \

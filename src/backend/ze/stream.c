@@ -72,12 +72,23 @@ ipccache_status_t ze_copy(const struct backend_place *place, void *dst, const vo
     return status;
 }
 
+/* An event serves only lists of its context. An old loader cannot say which that is. */
+static int ordinal_of_list(ze_command_list_handle_t list, const struct backend_place *place)
+{
+    ze_context_handle_t handle;
+    const struct ze_context *context = NULL;
+    if (ze_api.zeCommandListGetContextHandle &&
+        ze_api.zeCommandListGetContextHandle(list, &handle) == ZE_RESULT_SUCCESS)
+        context = ze_context_find(handle);
+    return context ? context->devices[0].ordinal : ordinal_of(place);
+}
+
 /* A barrier, since a list need not run its commands in order. */
 static ipccache_status_t append_mark(const struct backend_place *place,
                                      ze_command_list_handle_t list, struct mark *mark)
 {
     struct ze_device *device;
-    ipccache_status_t status = ze_device_need(ordinal_of(place), &device);
+    ipccache_status_t status = ze_device_need(ordinal_of_list(list, place), &device);
     if (!device)
         return status;
     struct ze_context *context = device->context;

@@ -107,6 +107,8 @@ static struct command *command_new(void *stream)
 
 static int stream_sync(void *stream)
 {
+    if (!stream) /* There is no default stream, so nothing is queued on it. */
+        return 0;
     ze_event_handle_t done = command_new(stream)->done;
     ze_result_t result = ze.zeCommandListAppendBarrier(stream, done, 0, NULL);
     return (int)(result != ZE_RESULT_SUCCESS ? result

@@ -245,6 +245,22 @@ TEST(a_recorded_command_list_is_refused, .needs = CAP_GPU)
     expect_zero(ze.zeCommandListDestroy(list));
 }
 
+TEST(a_release_is_marked_with_an_event_of_the_lists_own_context, .needs = CAP_GPU)
+{
+    if (!ze.zeCommandListGetContextHandle)
+        skip_test("this loader has no zeCommandListGetContextHandle");
+    struct shared own = share(NULL, BLOCK);
+    struct context second = context_add(1);
+    ze_command_list_handle_t list;
+    ze_command_queue_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC};
+    expect_zero(ze.zeCommandListCreateImmediate(second.handle, DEVICE(0), &desc, &list));
+    ipccache_ref_t ref = hold(NULL, &own);
+    expect_ok(ipc_handle_release_async(&ref, list));
+    eventually(stats().releases_pending == 0);
+    expect_zero(ze.zeCommandListDestroy(list));
+    context_end(second);
+}
+
 TEST(events_are_reused_and_go_with_their_context, .needs = CAP_DOUBLE)
 {
     enum {

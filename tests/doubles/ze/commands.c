@@ -66,6 +66,14 @@ ze_result_t zeCommandListDestroy(ze_command_list_handle_t hCommandList)
     return ZE_RESULT_SUCCESS;
 }
 
+ze_result_t zeCommandListGetContextHandle(ze_command_list_handle_t hCommandList,
+                                          ze_context_handle_t *phContext)
+{
+    SIM_CALL();
+    *phContext = hCommandList->context;
+    return ZE_RESULT_SUCCESS;
+}
+
 ze_result_t zeCommandListIsImmediate(ze_command_list_handle_t hCommandList, ze_bool_t *pIsImmediate)
 {
     SIM_CALL();

@@ -59,6 +59,8 @@ ze_result_t zeMemGetIpcHandleFromFileDescriptorExp(ze_context_handle_t hContext,
 ze_result_t zeMemGetFileDescriptorFromIpcHandleExp(ze_context_handle_t hContext,
                                                    ze_ipc_mem_handle_t ipcHandle,
                                                    uint64_t *pHandle);
+ze_result_t zeCommandListGetContextHandle(ze_command_list_handle_t hCommandList,
+                                          ze_context_handle_t *phContext);
 ze_result_t zeCommandListIsImmediate(ze_command_list_handle_t hCommandList,
                                      ze_bool_t *pIsImmediate);
 

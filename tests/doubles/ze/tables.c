@@ -12,6 +12,7 @@ enum {
     SLOT_MEM_PUT = 10,
     SLOT_MEM_EXP_FROM_FD = 0,
     SLOT_MEM_EXP_TO_FD = 1,
+    SLOT_LIST_CONTEXT = 30,
     SLOT_LIST_IS_IMMEDIATE = 33,
 };
 
@@ -46,6 +47,7 @@ TABLE(zeGetContext, ze_context_dditable_t, SET(zeContext, Create), SET(zeContext
 TABLE(zeGetCommandList, ze_command_list_dditable_t, SET(zeCommandList, Create),
       SET(zeCommandList, CreateImmediate), SET(zeCommandList, Destroy),
       SET(zeCommandList, AppendBarrier), SET(zeCommandList, AppendMemoryCopy);
+      SET_SLOT(SLOT_LIST_CONTEXT, 9, zeCommandListGetContextHandle);
       SET_SLOT(SLOT_LIST_IS_IMMEDIATE, 9, zeCommandListIsImmediate))
 TABLE(zeGetEventPool, ze_event_pool_dditable_t, SET(zeEventPool, Create), SET(zeEventPool, Destroy))
 TABLE(zeGetEvent, ze_event_dditable_t, SET(zeEvent, Create), SET(zeEvent, Destroy),
