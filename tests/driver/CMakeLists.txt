@@ -2,7 +2,7 @@
 ipccache_add_test(driver_facts
   SOURCES capture.c closing.c controls.c fixture.c gdr.c legacy.c main.c owner.c vmm.c
   LIBRARIES Threads::Threads ${CMAKE_DL_LIBS}
-  COMMAND driver_facts $<TARGET_FILE:double_cuda> $<TARGET_FILE:double_gdr>)
+  COMMAND driver_facts $<TARGET_FILE:double_cuda> $<TARGET_FILE:double_gdr> LABELS native)
 target_include_directories(driver_facts PRIVATE ../doubles ../doubles/core)
 add_dependencies(driver_facts double_cuda double_gdr)
 
