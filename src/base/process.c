@@ -19,6 +19,7 @@
 _Atomic uint64_t process_identity;
 atomic_bool process_exiting;
 static atomic_uint driver_calls;
+static atomic_bool exit_went_on;
 
 /* Where getrandom is filtered out: the kernel's 16 random bytes for this program, stirred with what
  * tells a forked child from its parent and one call from the next. */
@@ -93,6 +94,13 @@ void process_begin_exit(void)
     uint64_t deadline = clock_after(EXIT_PATIENCE);
     while (atomic_load(&driver_calls) != 0 && clock_pause(deadline))
         continue;
+    atomic_store(&exit_went_on, true);
+}
+
+void process_halt_if_outlived(void)
+{
+    while (atomic_load(&exit_went_on))
+        pause();
 }
 
 bool process_lock_for_exit(pthread_mutex_t *lock)

@@ -43,6 +43,9 @@ void process_leave_driver(void);
 ipccache_status_t process_exit_error(void);
 /* Shuts that door, and gives the calls under way a moment to finish. */
 void process_begin_exit(void);
+/* For a thread of the library's own, after a driver call that can take long, and with no lock held.
+ * Never returns if exit has stopped waiting for that call: the vendor's runtime may be gone. */
+void process_halt_if_outlived(void);
 /* Gives up after a moment: exit() may come from a signal handler that interrupted the holder. */
 bool process_lock_for_exit(pthread_mutex_t *lock);
 

@@ -130,6 +130,7 @@ static CUcontext helper_take(int device)
     if (helper)
         return helper;
     CUresult result = cuda.cuCtxCreate(&helper, 0, device);
+    process_halt_if_outlived();
     if (result != CUDA_SUCCESS) {
         log_warn_once("device %d cannot have a helper context (cuCtxCreate gave %s), so closing a "
                       "mapping may hold up launches as cudaFree does; IPCCACHE_CLOSE=manual keeps "
@@ -138,9 +139,12 @@ static CUcontext helper_take(int device)
         return NULL;
     }
     /* It runs no kernel, and without these it needs half the memory. */
-    (void)cuda.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 0);
-    (void)cuda.cuCtxSetLimit(CU_LIMIT_PRINTF_FIFO_SIZE, 0);
-    (void)cuda.cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, 0);
+    static const CUlimit limits[] = {CU_LIMIT_STACK_SIZE, CU_LIMIT_PRINTF_FIFO_SIZE,
+                                     CU_LIMIT_MALLOC_HEAP_SIZE};
+    for (size_t i = 0; i < sizeof(limits) / sizeof(*limits); i++) {
+        (void)cuda.cuCtxSetLimit(limits[i], 0);
+        process_halt_if_outlived();
+    }
     CUcontext popped;
     (void)cuda.cuCtxPopCurrent(&popped);
     return helper;
@@ -150,8 +154,9 @@ static CUcontext helper_take(int device)
 static void helper_put(int device, CUcontext helper)
 {
     CUcontext other = atomic_exchange(&devices[device].helper, helper);
-    if (other)
-        cuda_log_failure(cuda.cuCtxDestroy(other), "cuCtxDestroy");
+    CUresult result = other ? cuda.cuCtxDestroy(other) : CUDA_SUCCESS;
+    process_halt_if_outlived();
+    cuda_log_failure(result, "cuCtxDestroy");
 }
 
 void cuda_closer_done(int device)
@@ -170,7 +175,7 @@ static bool is_mapped(const struct backend_mapping *mapping)
 }
 
 /* A lost mapping's address may be another's by now, so it must not be closed. */
-static bool close_from(CUcontext context, const struct backend_mapping *mapping)
+static bool close_from(CUcontext context, const struct backend_mapping *mapping, bool background)
 {
     if (!is_mapped(mapping))
         return false;
@@ -178,6 +183,8 @@ static bool close_from(CUcontext context, const struct backend_mapping *mapping)
     CUresult result = cuda_enter(&scope, context);
     if (result == CUDA_SUCCESS) {
         result = cuda.cuIpcCloseMemHandle(cuda_address(mapping->base));
+        if (background)
+            process_halt_if_outlived();
         cuda_leave(&scope);
     }
     cuda_log_failure(result, "cuIpcCloseMemHandle");
@@ -188,7 +195,7 @@ static bool legacy_close(const struct backend_place *place, struct backend_mappi
                          bool background)
 {
     CUcontext helper = background && is_mapped(mapping) ? helper_take(place->device) : NULL;
-    bool closed = close_from(helper ? helper : place->context, mapping);
+    bool closed = close_from(helper ? helper : place->context, mapping, background);
     if (helper)
         helper_put(place->device, helper);
     cuda_peer_count(place->device, (int)mapping->state[STATE_HOME], -1);

@@ -6,6 +6,7 @@
 #include "backend/hip/stream.h"
 #include "backend/hip/vmm.h"
 #include "base/error.h"
+#include "base/process.h"
 
 enum {
     STATE_ID /* in a mapping's state: the buffer id at its base */
@@ -107,7 +108,6 @@ static ipccache_status_t hip_open(const struct backend_request *request,
 static bool hip_close(const struct backend_place *place, ipccache_kind_t kind,
                       struct backend_mapping *mapping, bool background)
 {
-    (void)background;
     struct hip_visit visit = hip_enter_device(place->device);
     /* After a reset the address may hold the program's own memory, which 5.2 would free. */
     bool present = hip_buffer_id(mapping->base) == mapping->state[STATE_ID];
@@ -115,6 +115,8 @@ static bool hip_close(const struct backend_place *place, ipccache_kind_t kind,
         hip_vmm_close(mapping);
     else if (present)
         hip_ipc_close(mapping);
+    if (background)
+        process_halt_if_outlived();
     hip_leave(&visit);
     return present;
 }
