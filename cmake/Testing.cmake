@@ -43,4 +43,7 @@ endfunction()
 # Stands in for a test whose dependency is missing, so that the gap shows in the results.
 function(ipccache_skip_test name reason)
   ipccache_add_test(${name} ${ARGN} COMMAND sh -c "echo \"skipped: $0\" && exit 77" "${reason}")
+  if(CMAKE_CROSSCOMPILING) # The vendors' libraries and MPI are here for this machine only.
+    set_property(TEST ${name} APPEND PROPERTY LABELS native)
+  endif()
 endfunction()

@@ -13,6 +13,10 @@ target_include_directories(conformance_harness
 target_include_directories(conformance_harness SYSTEM PUBLIC ${IPCCACHE_UTHASH_INCLUDE_DIR})
 target_link_libraries(conformance_harness
   PUBLIC ipccache_tools ipccache::ipccache cmocka::cmocka Threads::Threads ${CMAKE_DL_LIBS})
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR "\",\"" emulator)
+  set_property(SOURCE harness/spawn.c PROPERTY COMPILE_DEFINITIONS "SPAWN_EMULATOR=\"${emulator}\"")
+endif()
 
 # ipccache_add_conformance(NAME KIT [DOUBLE target] [PROGRAM target] [PATTERNS pattern...]
 #                          [LABELS label...] [ENVIRONMENT NAME=value...])
@@ -47,6 +51,13 @@ target_link_libraries(conformance PRIVATE conformance_harness)
 target_compile_definitions(conformance PRIVATE GDR_DOUBLE_PATH="$<TARGET_FILE:double_gdr>")
 
 ipccache_add_conformance(conformance_host host)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  # qemu-user has no cross-memory attach, and cannot start a thread after a threaded program forks.
+  set(beyond_qemu a_fork* *plain_memory* *_transfer_* a_copy_beyond_* *_has_the_owners_pid_*)
+  list(JOIN beyond_qemu | beyond_qemu)
+  ipccache_add_test(conformance_host_emulated COMMAND conformance host "!(${beyond_qemu})"
+    TIMEOUT 900)
+endif()
 
 ipccache_add_conformance(conformance_cuda cuda)
 ipccache_add_conformance(conformance_cuda_double cuda DOUBLE double_cuda

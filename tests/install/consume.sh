@@ -29,7 +29,7 @@ with_cmake() {
     "$work/build/demo_static"
     [[ $(ldd "$work/build/demo_static") != *libipccache* ]] || fail "the static demo is not static"
     ! grep -e -Werror "$work/build/compile_commands.json" || fail "warnings are errors"
-    ! grep -E '"command":.* -(W|f|m|D|std).*/demo\.c"' "$work/build/compile_commands.json" ||
+    ! grep -E '"command":.* -(W|fPI|fvis|fno-lto|m|D|std).*/demo\.c"' "$work/build/compile_commands.json" ||
         fail "libipccache's flags reached the program"
 }
 

@@ -89,7 +89,7 @@ static void keep_matching(char **patterns)
     DL_FOREACH_SAFE (all, test, following) {
         bool wanted = !*patterns;
         for (char **pattern = patterns; *pattern; pattern++)
-            wanted |= fnmatch(*pattern, test->name, 0) == 0;
+            wanted |= fnmatch(*pattern, test->name, FNM_EXTMATCH) == 0;
         if (wanted)
             test_add(test);
     }

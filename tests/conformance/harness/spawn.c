@@ -77,7 +77,11 @@ static bool enter_container(const struct launch *launch)
 /* The raw calls keep clear of the sanitizers, whose locks another thread may have held. */
 static void become_child(const struct spawn *request, const struct launch *launch)
 {
-    const char *argv[] = {launch->program, request->role, kit->name, request->argument, NULL};
+    const char *argv[] = {
+#ifdef SPAWN_EMULATOR /* The kernel cannot execute a cross-built program by itself. */
+        SPAWN_EMULATOR,
+#endif
+        launch->program, request->role, kit->name, request->argument, NULL};
     if (!launch->namespaces || enter_container(launch)) {
         syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
         if (request->leads_group)
@@ -88,7 +92,7 @@ static void become_child(const struct spawn *request, const struct launch *launc
             syscall(SYS_dup3, request->channel, SPAWN_CHANNEL, 0);
             syscall(SYS_fcntl, SPAWN_CHANNEL, F_SETFD, 0);
         }
-        syscall(SYS_execve, launch->program, argv, launch->env);
+        syscall(SYS_execve, argv[0], argv, launch->env);
     }
     syscall(SYS_write, launch->report, "!", 1);
     syscall(SYS_exit_group, 1);
