@@ -1,7 +1,8 @@
 # The vendor-signature headers, the C++ header and the preload library.
 set(preload LD_PRELOAD=$<TARGET_FILE:ipccache_preload>)
-# ASan wants to be the first library loaded, which matters only if another replaces malloc.
-set(asan_second ASAN_OPTIONS=verify_asan_link_order=0)
+# ASan wants to be the first library loaded, which matters only if another replaces malloc. And its
+# leak check guesses the size of a loaded module's thread-local block, and can crash on the guess.
+set(asan ASAN_OPTIONS=verify_asan_link_order=0:intercept_tls_get_addr=0)
 
 ipccache_add_test(dropin_raii SOURCES raii.cpp LIBRARIES ipccache::ipccache LABELS dropin)
 
@@ -11,7 +12,7 @@ add_library(preload_neighbour SHARED neighbour.c)
 add_library(preload_plugin MODULE neighbour.c)
 target_compile_definitions(preload_plugin PRIVATE neighbour_dlsym=plugin_dlsym)
 ipccache_add_test(preload_guest SOURCES guest.c LIBRARIES preload_neighbour ${CMAKE_DL_LIBS}
-  LABELS dropin ENVIRONMENT ${preload} ${asan_second})
+  LABELS dropin ENVIRONMENT ${preload} ${asan})
 target_compile_definitions(preload_guest PRIVATE PLUGIN="$<TARGET_FILE:preload_plugin>")
 add_dependencies(preload_guest preload_plugin ipccache_preload)
 
@@ -46,14 +47,14 @@ function(add_route name kit api library)
   target_compile_definitions(${route} PRIVATE ROUTE_${api})
   target_link_libraries(${route} PRIVATE ${library} ${CMAKE_DL_LIBS})
   add_dependencies(dropin ${route})
-  set(options ENVIRONMENT ROUTE=$<TARGET_FILE:${route}>)
+  set(options ENVIRONMENT ROUTE=$<TARGET_FILE:${route}> ${asan})
   if(arg_HEADERS)
     target_compile_definitions(${route} PRIVATE ROUTE_HEADER __HIP_PLATFORM_AMD__)
     target_include_directories(${route} SYSTEM PRIVATE ${arg_HEADERS})
     target_link_libraries(${route} PRIVATE ipccache::ipccache)
     list(APPEND options PATTERNS calls_*)
   else()
-    list(APPEND options ${preload} ${asan_second})
+    list(APPEND options ${preload})
   endif()
   if(arg_DOUBLE)
     ipccache_add_conformance(${name} ${kit} PROGRAM dropin DOUBLE ${arg_DOUBLE} ${options})

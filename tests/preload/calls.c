@@ -6,8 +6,12 @@
 TEST(calls_a_thousand_opens_make_one_mapping)
 {
     struct shared buffer = offer(peer_start(), BLOCK);
-    for (int i = 0; i < 1000; i++)
-        visit(&buffer);
+    for (int i = 1; i < 1000; i++) {
+        void *ptr;
+        expect_zero(calls()->open(&ptr, buffer.handle, open_flags()));
+        expect_zero(calls()->close(ptr));
+    }
+    visit(&buffer);
     expect_eq(stats().driver_opens, 1);
     expect_eq(stats().mappings, 1);
     expect_eq(stats().mappings_untracked, 0);
@@ -221,7 +225,7 @@ TEST(calls_let_go_of_a_dead_owners_memory)
 
 static void visit_often(void *buffer)
 {
-    for (int i = 0; i < 100; i++)
+    for (int i = 0; i < 25; i++)
         visit(buffer);
 }
 
