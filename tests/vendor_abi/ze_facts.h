@@ -46,6 +46,12 @@
     STRUCT(ze_command_list_desc_t)                                                                 \
     FIELD(ze_command_list_desc_t, commandQueueGroupOrdinal)                                        \
     FIELD(ze_command_list_desc_t, flags)                                                           \
+    STRUCT(ze_physical_mem_desc_t)                                                                 \
+    FIELD(ze_physical_mem_desc_t, flags)                                                           \
+    FIELD(ze_physical_mem_desc_t, size)                                                            \
+    TYPE(ze_memory_access_attribute_t)                                                             \
+    FACT(ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC)                                                      \
+    FACT(ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE)                                                     \
     STRUCT(ze_host_mem_alloc_desc_t)                                                               \
     FACT(ZE_RESULT_SUCCESS)                                                                        \
     FACT(ZE_RESULT_NOT_READY)                                                                      \

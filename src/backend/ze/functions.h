@@ -29,6 +29,8 @@
     X(zeMemOpenIpcHandle, ze_context_handle_t, ze_device_handle_t, ze_ipc_mem_handle_t, uint32_t,  \
       void **)                                                                                     \
     X(zeMemCloseIpcHandle, ze_context_handle_t, const void *)                                      \
+    X(zeVirtualMemGetAccessAttribute, ze_context_handle_t, const void *, size_t,                   \
+      ze_memory_access_attribute_t *, size_t *)                                                    \
     X(zeCommandListDestroy, ze_command_list_handle_t)                                              \
     X(zeCommandListAppendBarrier, ze_command_list_handle_t, ze_event_handle_t, uint32_t,           \
       ze_event_handle_t *)                                                                         \

@@ -74,10 +74,26 @@ static bool find(const void *ptr, struct allocation *found)
     return found->context != NULL;
 }
 
-static const char *remedy(const struct allocation *allocation)
+static ipccache_kind_t kind_of(const struct allocation *allocation)
 {
+    ze_memory_access_attribute_t access;
+    size_t size;
     if (allocation->shared)
+        return IPCCACHE_KIND_MANAGED;
+    /* Reserved memory has the type of device memory, but only it has an access attribute. */
+    bool reserved = ze_api.zeVirtualMemGetAccessAttribute(allocation->context->handle,
+                                                          allocation->base, allocation->size,
+                                                          &access, &size) == ZE_RESULT_SUCCESS;
+    return reserved ? IPCCACHE_KIND_VMM : IPCCACHE_KIND_DEVICE;
+}
+
+static const char *remedy(const struct allocation *allocation, ipccache_kind_t kind)
+{
+    if (kind == IPCCACHE_KIND_MANAGED)
         return "managed memory (zeMemAllocShared) cannot be shared; allocate it with "
+               "zeMemAllocDevice";
+    if (kind == IPCCACHE_KIND_VMM)
+        return "reserved memory (zePhysicalMemCreate) cannot be shared; allocate it with "
                "zeMemAllocDevice";
     if (!allocation->device)
         return "the memory is on a device that the library was not given; pass that very device or "
@@ -93,14 +109,16 @@ bool ze_query(const void *ptr, struct backend_memory *memory)
     struct allocation found;
     ze_contexts_enter();
     bool ours = find(ptr, &found);
-    if (ours)
+    if (ours) {
+        ipccache_kind_t kind = kind_of(&found);
         *memory = (struct backend_memory){
             .base = found.base,
             .size = found.size,
             .id = found.id,
-            .remedy = remedy(&found),
+            .remedy = remedy(&found, kind),
             .device = (found.device ? found.device : found.context->devices)->ordinal,
-            .kind = found.shared ? IPCCACHE_KIND_MANAGED : IPCCACHE_KIND_DEVICE};
+            .kind = kind};
+    }
     ze_contexts_leave();
     return ours;
 }

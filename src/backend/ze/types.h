@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 typedef uint32_t ze_result_t;
+typedef uint32_t ze_memory_access_attribute_t;
 typedef uint8_t ze_bool_t;
 typedef struct ze_opaque_driver *ze_driver_handle_t;
 typedef struct ze_opaque_device *ze_device_handle_t;

@@ -63,6 +63,45 @@ static int release(void *ptr, enum memory_kind kind)
     return tools->free(ptr);
 }
 
+static int vmm_reserve(void **ptr, size_t size)
+{
+    return (int)ze.zeVirtualMemReserve(ze_tools_session.context, NULL, size, ptr);
+}
+
+static int vmm_unreserve(void *ptr, size_t size)
+{
+    return (int)ze.zeVirtualMemFree(ze_tools_session.context, ptr, size);
+}
+
+/* Such memory is only ever refused, so one chunk at a time will do. */
+static ze_physical_mem_handle_t chunk;
+
+static int vmm_map(void *ptr, size_t size, enum memory_kind kind)
+{
+    expect(kind == MEMORY_VMM_PRIVATE && !chunk);
+    ze_physical_mem_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC, .size = size};
+    expect_zero(ze.zePhysicalMemCreate(ze_tools_session.context, ze_tools_device(), &desc, &chunk));
+    return (int)ze.zeVirtualMemMap(ze_tools_session.context, ptr, size, chunk, 0,
+                                   ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE);
+}
+
+static int vmm_unmap(void *ptr, size_t size)
+{
+    expect_zero(ze.zeVirtualMemUnmap(ze_tools_session.context, ptr, size));
+    ze_result_t result = ze.zePhysicalMemDestroy(ze_tools_session.context, chunk);
+    chunk = NULL;
+    return (int)result;
+}
+
+static unsigned probe(void)
+{
+    void *ptr;
+    if (vmm_reserve(&ptr, VMM_CHUNK) != 0)
+        return 0;
+    expect_zero(vmm_unreserve(ptr, VMM_CHUNK));
+    return CAP_PRIVATE_VMM;
+}
+
 static uintptr_t current(void)
 {
     return (uintptr_t)ze_tools_device();
@@ -182,8 +221,13 @@ const struct kit kit_ze = {
     .close_call = "zeMemCloseIpcHandle",
     .open_failure = ZE_RESULT_ERROR_DEVICE_LOST,
     .start = start,
+    .probe = probe,
     .alloc = allocate,
     .free = release,
+    .vmm_reserve = vmm_reserve,
+    .vmm_unreserve = vmm_unreserve,
+    .vmm_map = vmm_map,
+    .vmm_unmap = vmm_unmap,
     .current = current,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,

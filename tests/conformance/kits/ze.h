@@ -10,6 +10,8 @@
 enum {
     ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC = 0xf,
     ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC = 0x16,
+    ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC = 0x20,
+    ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE = 1,
     ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS = 2,
 };
 
@@ -20,6 +22,15 @@ typedef struct {
     const void *pNext;
     uint32_t commandQueueGroupOrdinal, flags;
 } ze_command_list_desc_t;
+
+typedef struct ze_opaque_physical *ze_physical_mem_handle_t;
+
+typedef struct {
+    uint32_t stype;
+    const void *pNext;
+    uint32_t flags;
+    size_t size;
+} ze_physical_mem_desc_t;
 
 extern struct ze_kit_api {
     ZE_ALL_REQUIRED(ZE_FUNCTION_POINTER)

@@ -12,6 +12,14 @@
       const ze_host_mem_alloc_desc_t *, size_t, size_t, ze_device_handle_t, void **)               \
     X(zeCommandListCreate, ze_context_handle_t, ze_device_handle_t,                                \
       const ze_command_list_desc_t *, ze_command_list_handle_t *)                                  \
+    X(zeVirtualMemReserve, ze_context_handle_t, const void *, size_t, void **)                     \
+    X(zeVirtualMemFree, ze_context_handle_t, const void *, size_t)                                 \
+    X(zeVirtualMemMap, ze_context_handle_t, const void *, size_t, ze_physical_mem_handle_t,        \
+      size_t, ze_memory_access_attribute_t)                                                        \
+    X(zeVirtualMemUnmap, ze_context_handle_t, const void *, size_t)                                \
+    X(zePhysicalMemCreate, ze_context_handle_t, ze_device_handle_t, ze_physical_mem_desc_t *,      \
+      ze_physical_mem_handle_t *)                                                                  \
+    X(zePhysicalMemDestroy, ze_context_handle_t, ze_physical_mem_handle_t)                         \
     X(zeEventHostSignal, ze_event_handle_t)
 
 #define ZE_KIT_OPTIONAL_FUNCTIONS(X)                                                               \

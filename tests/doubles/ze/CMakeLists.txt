@@ -8,6 +8,7 @@ find_library(IPCCACHE_ZE_NEW_LOADER libze_loader.so.1
   HINTS ${IPCCACHE_DEPS}/conda/ze/lib NO_DEFAULT_PATH)
 
 if(IPCCACHE_ZE_INCLUDE_DIR)
-  add_double(double_ze ze_double 1 commands.c device.c empty_tables.c ipc.c memory.c tables.c)
+  add_double(double_ze ze_double 1
+    commands.c device.c empty_tables.c ipc.c memory.c reserved.c tables.c)
   target_include_directories(double_ze SYSTEM PRIVATE ${IPCCACHE_ZE_INCLUDE_DIR})
 endif()

@@ -61,5 +61,10 @@ TABLE(zeGetMem, ze_mem_dditable_t, SET(zeMem, AllocShared), SET(zeMem, AllocDevi
 TABLE(zeGetMemExp, struct _ze_mem_exp_dditable_t,
       SET_SLOT(SLOT_MEM_EXP_FROM_FD, 6, zeMemGetIpcHandleFromFileDescriptorExp);
       SET_SLOT(SLOT_MEM_EXP_TO_FD, 6, zeMemGetFileDescriptorFromIpcHandleExp))
+TABLE(zeGetVirtualMem, ze_virtual_mem_dditable_t, SET(zeVirtualMem, Reserve),
+      SET(zeVirtualMem, Free), SET(zeVirtualMem, Map), SET(zeVirtualMem, Unmap),
+      SET(zeVirtualMem, GetAccessAttribute))
+TABLE(zeGetPhysicalMem, ze_physical_mem_dditable_t, SET(zePhysicalMem, Create),
+      SET(zePhysicalMem, Destroy))
 TABLE(zesGetDevice, zes_device_dditable_t, SET(zesDevice, EnumMemoryModules))
 TABLE(zesGetMemory, zes_memory_dditable_t, SET(zesMemory, GetState))
