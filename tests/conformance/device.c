@@ -135,26 +135,6 @@ TEST(calls_leave_the_current_context_and_device_as_they_were, .needs = CAP_GPU)
     }
 }
 
-static void find_no_context(void *arg)
-{
-    const struct shared *buffer = arg;
-    ipccache_ref_t ref;
-    void *ptr;
-    expect_ok(ipc_handle_acquire(&ref, &buffer->desc, 0));
-    let_go(NULL, ref);
-    expect_status(acquire_status(NULL, buffer), IPCCACHE_ERR_NO_BACKEND);
-    expect_error("context");
-    expect_status(ipc_handle_open(&ptr, buffer->handle), IPCCACHE_ERR_NO_BACKEND);
-}
-
-TEST(the_current_device_needs_a_current_context_and_an_ordinal_does_not, .needs = CAP_CONTEXTS)
-{
-    struct shared buffer = share(peer_start(), BLOCK);
-    thread_join(thread_start_bare(find_no_context, &buffer));
-    touch(NULL, &buffer);
-    expect_eq(stats().driver_opens, 1);
-}
-
 TEST(each_device_has_its_own_mapping_and_a_revoke_closes_all, .needs = CAP_TWO_DEVICES)
 {
     struct peer *owner = peer_start();

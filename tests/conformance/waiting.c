@@ -55,6 +55,28 @@ TEST(a_self_contained_miss_does_not_wait_for_a_stopped_owner,
     expect_zero(stats().mappings);
 }
 
+TEST(a_miss_waits_once_a_stopped_owners_socket_is_full, .needs = CAP_UNTRACKED | CAP_UNIQUE_HANDLES)
+{
+    struct peer *owner = peer_start();
+    struct shared *buffers = share_many(owner, 2, BLOCK);
+    peer_stop(owner);
+    ipccache_status_t status = IPCCACHE_SUCCESS;
+    for (long misses = 0; misses < 100000 && status == IPCCACHE_SUCCESS; misses++) {
+        status = try_status(&buffers[0]);
+        expect_ok(ipccache_trim());
+    }
+    expect_status(status, IPCCACHE_ERR_AGAIN);
+    expect_ok(ipccache_configure("TIMEOUT", "50ms"));
+    expect_status(acquire_status(NULL, &buffers[1]), IPCCACHE_ERR_TIMEOUT);
+    expect_error("owner");
+
+    expect_ok(ipccache_configure("TIMEOUT", "inf"));
+    peer_continue(owner);
+    try_until_done(&buffers[0]);
+    expect_ok(share_revoke(owner, &buffers[0], PATIENCE_MS, NULL));
+    expect_zero(stats().mappings);
+}
+
 TEST(a_miss_that_needs_a_stopped_owner_times_out_and_works_later)
 {
     struct peer *owner = peer_start();

@@ -21,7 +21,7 @@
     X(EQUAL_PIDS, "the driver tells processes apart by pid")                                       \
     X(NO_PTRACE, "the driver itself needs the right to trace")                                     \
     X(OVERLAP_REFUSED, "the driver maps over freed memory that is still mapped")                   \
-    X(CONTEXTS, "a thread always has a current device")                                            \
+    X(CONTEXTS, "the vendor has no current context")                                               \
     X(RESET, "a device cannot be reset")                                                           \
     X(STREAMS, "there are no streams")                                                             \
     X(KERNELS, "the kit has no kernels")                                                           \
@@ -94,6 +94,9 @@ struct kit {
     uintptr_t (*current)(void);
     /* Resets the current device, and leaves it current and usable. */
     int (*reset)(void);
+    /* Makes a further context of the current device current; destroying it goes back. */
+    int (*context_create)(void);
+    int (*context_destroy)(void);
 
     /* The stream does not synchronise with the default stream. */
     int (*stream_create)(void **stream);

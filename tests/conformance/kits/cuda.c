@@ -138,6 +138,17 @@ static int reset(void)
     return code ? code : tools->set_device(device);
 }
 
+static int context_create(void)
+{
+    cu_context context = NULL;
+    return cu.cuCtxCreate(&context, 0, ordinal());
+}
+
+static int context_destroy(void)
+{
+    return cu.cuCtxDestroy((cu_context)current());
+}
+
 static int stream_create(void **stream)
 {
     load_kernels();
@@ -248,6 +259,8 @@ const struct kit kit_cuda = {
     .vmm_unmap = vmm_unmap,
     .current = current,
     .reset = reset,
+    .context_create = context_create,
+    .context_destroy = context_destroy,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
     .stream_sync = stream_sync,
