@@ -188,6 +188,27 @@ TEST(a_stale_mapping_on_one_device_does_not_come_back_on_another, .needs = CAP_H
     repeat_tracked(peer_start(), 2);
 }
 
+TEST(a_stale_mapping_does_not_come_back_for_another_size, .needs = CAP_HIP,
+     .in.env = {"DOUBLE_HIP_TOKEN=7", "IPCCACHE_CLOSE=manual"})
+{
+    need_repeating_handles();
+    struct peer *owner = peer_start();
+    for (size_t blocks = 1; blocks <= 3; blocks++) {
+        struct shared buffer = share(owner, blocks * BLOCK);
+        touch(NULL, &buffer);
+        share_free(owner, &buffer);
+    }
+}
+
+TEST(a_single_byte_moves_between_devices, .needs = CAP_HIP | CAP_DOUBLE)
+{
+    struct shared buffer = share(peer_start(), 1);
+    for (int round = 0; round < 4; round++) {
+        expect_zero(tools->set_device(round % 2));
+        touch(NULL, &buffer);
+    }
+}
+
 TEST(an_untracked_handle_of_a_dead_owner_is_unreachable, .needs = CAP_HIP)
 {
     need_repeating_handles();

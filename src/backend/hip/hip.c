@@ -2,20 +2,18 @@
 #include "backend/hip/device.h"
 #include "backend/hip/imitate.h"
 #include "backend/hip/ipc.h"
+#include "backend/hip/offsets.h"
 #include "backend/hip/runtime.h"
 #include "backend/hip/stream.h"
 #include "backend/hip/vmm.h"
 #include "base/error.h"
 #include "base/process.h"
 
-enum {
-    STATE_ID /* in a mapping's state: the buffer id at its base */
-};
-
 static void hip_after_fork(void)
 {
     hip_runtime_after_fork();
     hip_device_after_fork();
+    hip_offsets_after_fork();
 }
 
 static bool describe(void *ptr, struct backend_memory *memory)
@@ -96,7 +94,7 @@ static ipccache_status_t hip_open(const struct backend_request *request,
                                    ? hip_vmm_open(request, mapping, refusal)
                                    : hip_ipc_open(request, mapping, refusal);
     if (status == IPCCACHE_SUCCESS) {
-        mapping->state[STATE_ID] = hip_buffer_id(mapping->base);
+        mapping->state[HIP_STATE_ID] = hip_buffer_id(mapping->base);
         mapping->close_waits = true;
     }
     hip_leave(&visit);
@@ -110,11 +108,11 @@ static bool hip_close(const struct backend_place *place, ipccache_kind_t kind,
 {
     struct hip_visit visit = hip_enter_device(place->device);
     /* After a reset the address may hold the program's own memory, which 5.2 would free. */
-    bool present = hip_buffer_id(mapping->base) == mapping->state[STATE_ID];
-    if (present && kind == IPCCACHE_KIND_VMM)
-        hip_vmm_close(mapping);
+    bool present = hip_buffer_id(mapping->base) == mapping->state[HIP_STATE_ID];
+    if (kind != IPCCACHE_KIND_VMM)
+        hip_ipc_close(mapping, !present);
     else if (present)
-        hip_ipc_close(mapping);
+        hip_vmm_close(mapping);
     if (background)
         process_halt_if_outlived();
     hip_leave(&visit);

@@ -2,6 +2,7 @@
 #include "backend/hip/ipc.h"
 
 #include "backend/hip/device.h"
+#include "backend/hip/offsets.h"
 #include "backend/hip/runtime.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -124,9 +125,7 @@ static void handle_localize(struct hip_handle *handle, const struct backend_requ
 {
     int device = request->place->device;
 
-    /* Open never adds the offset, but late 7.x answers a repeat of bytes and offset with the old
-     * mapping, whichever device holds it and whatever the bytes have come to mean since. */
-    handle->offset = hip_at_least(7, 0) ? (uint64_t)device % handle->size : 0;
+    handle->offset = 0;
 
     int owner_device = hip_device_find(request->uuid);
     if (owner_device >= 0)
@@ -195,13 +194,23 @@ ipccache_status_t hip_ipc_open(const struct backend_request *request,
     enum mode mode = mode_of(&handle);
     handle_localize(&handle, request);
 
+    struct hip_offset *offset = NULL;
+    status = hip_at_least(7, 0) ? hip_offset_claim(&handle, &offset) : IPCCACHE_SUCCESS;
+    if (status == IPCCACHE_ERR_BUSY)
+        *refusal = BACKEND_REFUSED_OWNER;
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+
     void *base = NULL;
     int code = hip.hipIpcOpenMemHandle(&base, handle, HIP_OPEN_FLAGS(hip.version));
-    switch (code) {
-    case HIP_OK:
+    if (code == HIP_OK) {
         mapping->base = base;
         mapping->size = handle.size;
+        mapping->state[HIP_STATE_OFFSET] = (uintptr_t)offset;
         return IPCCACHE_SUCCESS;
+    }
+    hip_offset_release(offset);
+    switch (code) {
     case HIP_INVALID_POINTER:
         return explain_refusal(request, mode, handle.pid, refusal);
     case HIP_INVALID_CONTEXT:
@@ -215,9 +224,10 @@ ipccache_status_t hip_ipc_open(const struct backend_request *request,
     return hip_failed("hipIpcOpenMemHandle", code);
 }
 
-void hip_ipc_close(const struct backend_mapping *mapping)
+void hip_ipc_close(const struct backend_mapping *mapping, bool lost)
 {
-    int code = hip.hipIpcCloseMemHandle(mapping->base);
+    int code = lost ? HIP_OK : hip.hipIpcCloseMemHandle(mapping->base);
+    hip_offset_release((struct hip_offset *)(uintptr_t)mapping->state[HIP_STATE_OFFSET]);
     if (code != HIP_OK)
         log_error("hipIpcCloseMemHandle(%p) failed with %s", (void *)mapping->base,
                   hip.hipGetErrorName(code));

@@ -11,6 +11,6 @@ ipccache_status_t hip_ipc_inspect(const unsigned char *bytes, struct backend_tra
 ipccache_status_t hip_ipc_share(const struct backend_memory *memory, struct backend_share *share);
 ipccache_status_t hip_ipc_open(const struct backend_request *request,
                                struct backend_mapping *mapping, enum backend_refusal *refusal);
-void hip_ipc_close(const struct backend_mapping *mapping);
+void hip_ipc_close(const struct backend_mapping *mapping, bool lost);
 
 #endif

@@ -15,6 +15,12 @@ extern struct hip_runtime {
     int device_count;
 } hip;
 
+/* The words of a mapping's state. */
+enum {
+    HIP_STATE_ID,     /* the buffer id at its base */
+    HIP_STATE_OFFSET, /* its struct hip_offset, or 0 */
+};
+
 ipccache_status_t hip_probe(void);
 void hip_runtime_after_fork(void);
 
