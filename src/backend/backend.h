@@ -176,6 +176,9 @@ struct backend {
     ipccache_status_t (*stream_wait)(const struct backend_place *place, void *stream);
     /* Marks the stream's work so far, without blocking it or the caller. */
     ipccache_status_t (*stream_mark)(const struct backend_place *place, void *stream, void **mark);
+    /* Optional. Moves a mark to the end of the stream's work, if that is the very stream that it is
+     * in. Else false, having done nothing and set no error. */
+    bool (*mark_move)(const struct backend_place *place, void *stream, void *mark);
     /* From any thread, without breaking a capture. When it gives true the mark is gone. */
     bool (*mark_reached)(void *mark);
 

@@ -15,14 +15,15 @@
 #define LONGEST_PAUSE (16 * CLOCK_MS)
 #define AFTERGLOW (50 * CLOCK_MS)
 
-/* With no service thread, a caller collects when this many have been added. */
 enum {
-    COLLECT_EVERY = 64
+    COLLECT_EVERY = 64, /* with no service thread, a caller collects after adding this many */
+    TWIN_SEARCH = 8     /* how many of the latest releases are looked through for a twin */
 };
 
 struct release {
     ipccache_ref_t ref;
     void *stream, *mark;
+    uint64_t count; /* of the program's releases that it stands for */
     struct release *prev, *next;
 };
 
@@ -35,15 +36,24 @@ static struct {
     uint64_t due, pause, last_busy, added_seen;
 } pending = {.collecting = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
 
-static ipccache_status_t mark_stream(const struct backend *gpu, const struct cache_target *target,
-                                     struct release *release)
+/* Takes out a waiting release of the same lease on what looks like the same stream. Out of the
+ * list, its mark is the caller's alone. */
+static struct release *take_twin(const ipccache_ref_t *ref, const void *stream)
 {
-    if (!process_enter_driver())
-        return process_exit_error();
-    ipccache_status_t status = gpu->stream_mark(target->backend == gpu ? target->place : NULL,
-                                                release->stream, &release->mark);
-    process_leave_driver();
-    return status;
+    struct release *twin = NULL;
+    pthread_mutex_lock(&pending.lock);
+    struct release *release = pending.waiting;
+    for (int left = TWIN_SEARCH; release && !twin && left > 0; left--) {
+        release = release->prev;
+        if (release->stream == stream && release->ref.opaque[0] == ref->opaque[0])
+            twin = release;
+        else if (release == pending.waiting)
+            break;
+    }
+    if (twin)
+        DL_DELETE(pending.waiting, twin);
+    pthread_mutex_unlock(&pending.lock);
+    return twin;
 }
 
 static struct release *new_release(void)
@@ -56,6 +66,56 @@ static struct release *new_release(void)
     return release ? release : malloc(sizeof(*release));
 }
 
+/* `added` is false for a twin that goes back as it was. */
+static void enqueue(struct release *release, bool added)
+{
+    pthread_mutex_lock(&pending.lock);
+    DL_APPEND(pending.waiting, release);
+    release->count += added;
+    pending.count += added;
+    bool turn = added && ++pending.added % COLLECT_EVERY == 0;
+    bool ring = !pending.looking;
+    pending.looking = true;
+    pthread_mutex_unlock(&pending.lock);
+    if (ring)
+        poller_ring();
+    if (turn && !service_is_running())
+        pending_collect();
+}
+
+/* The memory is held until the later of two releases on a stream anyway, so one ref and one mark
+ * can stand for both. A loop of copies then leaves the service thread one mark to ask after, and
+ * not thousands, for each of which it would compete with the loop for the driver's lock. */
+static bool join_twin(const struct backend *gpu, const struct backend_place *place,
+                      const ipccache_ref_t *ref, void *stream)
+{
+    struct release *twin = gpu->mark_move ? take_twin(ref, stream) : NULL;
+    if (!twin)
+        return false;
+    bool moved = gpu->mark_move(place, stream, twin->mark);
+    if (moved)
+        (void)cache_release(ref, false);
+    enqueue(twin, moved);
+    return moved;
+}
+
+static ipccache_status_t defer(const struct backend *gpu, const struct backend_place *place,
+                               const ipccache_ref_t *ref, void *stream)
+{
+    if (join_twin(gpu, place, ref, stream))
+        return IPCCACHE_SUCCESS;
+    struct release *release = new_release();
+    if (!release)
+        return error_no_memory();
+    *release = (struct release){.ref = *ref, .stream = stream};
+    ipccache_status_t status = gpu->stream_mark(place, stream, &release->mark);
+    if (status == IPCCACHE_SUCCESS)
+        enqueue(release, true);
+    else
+        free(release);
+    return status;
+}
+
 ipccache_status_t pending_release(const ipccache_ref_t *ref, void *stream)
 {
     struct cache_target target;
@@ -66,30 +126,16 @@ ipccache_status_t pending_release(const ipccache_ref_t *ref, void *stream)
     if (!gpu || !gpu->stream_mark)
         return cache_release(ref, true);
 
-    struct release *release = new_release();
-    if (!release)
-        return error_no_memory();
-    *release = (struct release){.ref = *ref, .stream = stream};
-    status = mark_stream(gpu, &target, release);
-    if (status != IPCCACHE_SUCCESS) {
-        free(release);
-        /* With no context there is no default stream, and so no work on host memory to wait for. */
-        if (status == IPCCACHE_ERR_NO_BACKEND && !stream && target.backend != gpu)
-            return cache_release(ref, true);
-        return status;
+    if (process_enter_driver()) {
+        status = defer(gpu, target.backend == gpu ? target.place : NULL, ref, stream);
+        process_leave_driver();
+    } else {
+        status = process_exit_error();
     }
-    pthread_mutex_lock(&pending.lock);
-    DL_APPEND(pending.waiting, release);
-    pending.count++;
-    bool turn = ++pending.added % COLLECT_EVERY == 0;
-    bool ring = !pending.looking;
-    pending.looking = true;
-    pthread_mutex_unlock(&pending.lock);
-    if (ring)
-        poller_ring();
-    if (turn && !service_is_running())
-        pending_collect();
-    return IPCCACHE_SUCCESS;
+    /* With no context there is no default stream, and so no work on host memory to wait for. */
+    if (status == IPCCACHE_ERR_NO_BACKEND && !stream && target.backend != gpu)
+        return cache_release(ref, true);
+    return status;
 }
 
 /* Moves the reached ones to *reached, and gives how many. A stream reaches its marks in order, so
@@ -114,7 +160,7 @@ static uint64_t sift(struct release **list, struct release **reached)
         }
         DL_DELETE(*list, release);
         DL_APPEND(*reached, release);
-        count++;
+        count += release->count;
     }
     process_leave_driver();
     return count;

@@ -49,6 +49,7 @@ add_executable(conformance
 )
 target_link_libraries(conformance PRIVATE conformance_harness)
 target_compile_definitions(conformance PRIVATE GDR_DOUBLE_PATH="$<TARGET_FILE:double_gdr>")
+add_dependencies(conformance double_gdr)
 
 ipccache_add_conformance(conformance_host host)
 if(CMAKE_CROSSCOMPILING_EMULATOR)

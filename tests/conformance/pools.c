@@ -1,6 +1,8 @@
 /* Stream-ordered memory: pointers are mapped only while in use, and their pool until it is dead. */
 #include "harness/test.h"
 
+#include <fcntl.h>
+
 static void revoke_and_free(struct peer *owner, const struct shared *buffer)
 {
     expect_ok(share_revoke(owner, buffer, PATIENCE_MS, NULL));
@@ -117,4 +119,38 @@ TEST(an_imported_pool_does_not_keep_a_dead_owners_memory, .needs = CAP_POOLS, .a
     expect(memory_available() + SIZE <= before);
     peer_kill(owner);
     eventually(memory_available() + SIZE / 2 > before);
+}
+
+static void destroy_pool(void *unused)
+{
+    (void)unused;
+    expect_zero(kit->pool_destroy());
+}
+
+TEST(a_new_pool_is_not_mistaken_for_a_destroyed_one, .needs = CAP_POOLS | CAP_CUDA)
+{
+    struct peer *owner = peer_start();
+    for (int round = 0; round < 8; round++) {
+        struct shared buffer = share_kind(owner, BLOCK, MEMORY_POOL);
+        touch(NULL, &buffer);
+        revoke_and_free(owner, &buffer);
+        peer_run(owner, destroy_pool);
+    }
+}
+
+static int count_inheritable_fds(void)
+{
+    int count = 0;
+    for (int fd = 0; fd < 1024; fd++)
+        count += fcntl(fd, F_GETFD) == 0;
+    return count;
+}
+
+TEST(no_descriptor_of_a_pool_survives_an_exec, .needs = CAP_POOLS | CAP_CUDA)
+{
+    struct shared theirs = share_kind(peer_start(), BLOCK, MEMORY_POOL);
+    memory_free(memory_alloc(BLOCK, MEMORY_POOL));
+    int before = count_inheritable_fds();
+    touch(NULL, &theirs);
+    expect_eq(count_inheritable_fds(), before);
 }

@@ -7,7 +7,7 @@
 #define GDR(name) DOUBLE_FIND(gdr_library, double_##name)
 
 enum {
-    NEEDS = CAP_GDRCOPY | CAP_DOUBLE,
+    NEEDS = CAP_CUDA | CAP_DOUBLE,
     PAGE = 64 * KIB
 };
 

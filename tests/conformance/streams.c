@@ -57,15 +57,22 @@ TEST(a_read_in_flight_survives_trim_and_revoke, .needs = CAP_GATE)
     expect_held_until_the_gate_opens(owner, &buffer, &gate, local);
 }
 
+/* Shuts the stream again, behind its work so far. */
+static struct gate shut_again(const struct gate *first)
+{
+    struct gate gate = {first->stream, memory_alloc(sizeof(uint32_t), MEMORY_DEVICE)};
+    expect_zero(tools->copy(gate.flag, &(uint32_t){0}, sizeof(uint32_t)));
+    expect_zero(kit->launch_wait(gate.stream, gate.flag));
+    return gate;
+}
+
 TEST(release_async_waits_for_earlier_work_and_not_for_later, .needs = CAP_GATE)
 {
     struct shared buffer = share(peer_start(), BLOCK);
     ipccache_ref_t early = hold(NULL, &buffer);
     struct gate gate = gate_shut();
     expect_ok(ipc_handle_release_async(&early, gate.stream));
-    struct gate later = {gate.stream, memory_alloc(sizeof(uint32_t), MEMORY_DEVICE)};
-    expect_zero(tools->copy(later.flag, &(uint32_t){0}, sizeof(uint32_t)));
-    expect_zero(kit->launch_wait(later.stream, later.flag));
+    struct gate later = shut_again(&gate);
     expect_eq(stats().mappings_in_use, 1);
     gate_open(&gate);
     eventually(stats().mappings_in_use == 0);
@@ -135,6 +142,44 @@ TEST(any_thread_can_release_on_any_stream_or_on_none)
     }
     if (streams[2])
         expect_zero(kit->stream_destroy(streams[2]));
+}
+
+TEST(a_later_release_on_a_stream_is_not_covered_by_an_earlier_one, .needs = CAP_GATE)
+{
+    struct shared buffer = share(peer_start(), BLOCK);
+    ipccache_ref_t refs[] = {hold(NULL, &buffer), hold(NULL, &buffer)};
+    struct gate first = gate_shut();
+    expect_ok(ipc_handle_release_async(&refs[0], first.stream));
+    struct gate second = shut_again(&first);
+    expect_ok(ipc_handle_release_async(&refs[1], second.stream));
+    gate_open(&first);
+    sleep_ms(50);
+    expect_ok(ipccache_progress());
+    expect_eq(stats().mappings_in_use, 1);
+    gate_open(&second);
+    eventually(stats().mappings_in_use == 0);
+    gate_end(&second);
+}
+
+TEST(one_handle_for_two_threads_streams_is_not_one_stream, .needs = CAP_GATE | CAP_CUDA)
+{
+    void *per_thread = (void *)2;
+    struct shared buffer = share(peer_start(), BLOCK);
+    ipccache_ref_t busy = hold(NULL, &buffer);
+    struct release idle = {hold(NULL, &buffer), per_thread};
+    uint32_t *flag = memory_alloc(2 * sizeof(*flag), MEMORY_DEVICE);
+    expect_zero(tools->copy(flag, (uint32_t[]){0, 1}, 2 * sizeof(*flag)));
+    void *opener = NULL;
+    expect_zero(kit->stream_create(&opener));
+
+    expect_zero(kit->launch_wait(per_thread, flag));
+    expect_ok(ipc_handle_release_async(&busy, per_thread));
+    thread_join(thread_start(release_on_stream, &idle));
+    eventually(stats().releases_pending < 2);
+    expect_eq(stats().mappings_in_use, 1);
+    expect_zero(kit->copy_async(flag, flag + 1, sizeof(*flag), opener));
+    eventually(stats().mappings_in_use == 0);
+    expect_zero(kit->stream_destroy(opener));
 }
 
 TEST(release_async_works_again_after_a_reset, .needs = CAP_STREAMS | CAP_RESET)

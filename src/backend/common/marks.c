@@ -15,6 +15,7 @@ enum {
 struct mark {
     struct backend_place home;
     void *event;
+    uint64_t stream_id;
     struct mark *next;
 };
 
@@ -115,12 +116,20 @@ ipccache_status_t marks_record(const struct marks_driver *driver, const struct b
             return status;
         }
     }
+    mark->stream_id = driver->stream_id ? driver->stream_id(stream) : 0;
     status = driver->record(mark->event, stream);
     if (status == IPCCACHE_SUCCESS)
         *out = mark;
     else
         discard(driver, mark);
     return status;
+}
+
+bool marks_move(const struct marks_driver *driver, void *stream, void *opaque)
+{
+    struct mark *mark = opaque;
+    return mark->stream_id != 0 && mark->stream_id == driver->stream_id(stream) &&
+           !driver->lost(&mark->home) && driver->record(mark->event, stream) == IPCCACHE_SUCCESS;
 }
 
 bool marks_reached(const struct marks_driver *driver, void *opaque)

@@ -14,11 +14,15 @@ struct marks_driver {
     void (*destroy)(void *event);
     /* Whether the place was reset or destroyed, and took its events with it. */
     bool (*lost)(const struct backend_place *home);
+    /* For marks_move(), else optional. What no other stream ever has, not even one that gets the
+     * same handle; 0 if that cannot be told. */
+    uint64_t (*stream_id)(void *stream);
 };
 
-/* As stream_mark() and mark_reached() in struct backend. */
+/* As stream_mark(), mark_move() and mark_reached() in struct backend. */
 ipccache_status_t marks_record(const struct marks_driver *driver, const struct backend_place *home,
                                void *stream, void **out);
+bool marks_move(const struct marks_driver *driver, void *stream, void *opaque);
 bool marks_reached(const struct marks_driver *driver, void *opaque);
 void marks_after_fork(void);
 

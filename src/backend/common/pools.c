@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 struct pool {
-    uint64_t owner, serial;
+    uint64_t owner, name;
     void *handle;
     bool forgotten; /* goes with its last import */
     size_t imports;
@@ -37,11 +37,11 @@ static struct {
     struct import *imports;
 } table = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static struct pool *pool_find(uint64_t owner, uint64_t serial)
+static struct pool *pool_find(uint64_t owner, uint64_t name)
 {
     struct pool *pool;
     DL_FOREACH (table.pools, pool)
-        if (pool->owner == owner && pool->serial == serial)
+        if (pool->owner == owner && pool->name == name && !pool->forgotten)
             break;
     return pool;
 }
@@ -55,36 +55,32 @@ static void pool_drop_if_done(const struct pools_driver *driver, struct pool *po
     free(pool);
 }
 
-/* Drops the lock while it waits for the owner. */
-static ipccache_status_t pool_get(const struct pools_driver *driver,
-                                  const struct backend_request *request, uint64_t serial,
-                                  struct pool **out, enum backend_refusal *refusal)
+/* NULL and *status on failure. Drops the lock while it waits for the owner. */
+static struct pool *pool_import(const struct pools_driver *driver,
+                                const struct backend_request *request, uint64_t name,
+                                ipccache_status_t *status, enum backend_refusal *refusal)
 {
-    *out = pool_find(request->owner, serial);
-    if (*out)
-        return IPCCACHE_SUCCESS;
-
     struct backend_part part;
     pthread_mutex_unlock(&table.lock);
-    ipccache_status_t status = request->source->next(request->source, &part);
+    *status = request->source->next(request->source, &part);
     pthread_mutex_lock(&table.lock);
-    *out = pool_find(request->owner, serial);
-    if (status != IPCCACHE_SUCCESS || *out)
-        return status;
+    if (*status != IPCCACHE_SUCCESS)
+        return NULL;
+    struct pool *pool = pool_find(request->owner, name);
+    if (pool)
+        return pool;
 
-    struct pool *pool = calloc(1, sizeof(*pool));
-    if (!pool)
-        return error_no_memory();
-    status = driver->import_pool(request, &part, &pool->handle, refusal);
-    if (status != IPCCACHE_SUCCESS) {
+    pool = calloc(1, sizeof(*pool));
+    *status =
+        pool ? driver->import_pool(request, &part, &pool->handle, refusal) : error_no_memory();
+    if (!pool || *status != IPCCACHE_SUCCESS) {
         free(pool);
-        return status;
+        return NULL;
     }
     pool->owner = request->owner;
-    pool->serial = serial;
+    pool->name = name;
     DL_APPEND(table.pools, pool);
-    *out = pool;
-    return IPCCACHE_SUCCESS;
+    return pool;
 }
 
 /* Counts one more mapping of what the driver has just imported. NULL if there is no memory. */
@@ -143,17 +139,33 @@ static ipccache_status_t grant(const struct pools_driver *driver, struct backend
     return status;
 }
 
+static ipccache_status_t import_pointer(const struct pools_driver *driver,
+                                        const struct backend_request *request, uint64_t name,
+                                        struct pool **pool, struct pools_pointer *pointer,
+                                        enum backend_refusal *refusal)
+{
+    *pool = pool_find(request->owner, name);
+    ipccache_status_t status;
+    if (*pool) {
+        status = driver->import_pointer(request, (*pool)->handle, pointer, refusal);
+        if (status != IPCCACHE_ERR_STALE)
+            return status;
+        /* The owner has destroyed that pool, and a new one has got its name. */
+        (*pool)->forgotten = true;
+        pool_drop_if_done(driver, *pool);
+    }
+    *pool = pool_import(driver, request, name, &status, refusal);
+    return *pool ? driver->import_pointer(request, (*pool)->handle, pointer, refusal) : status;
+}
+
 static ipccache_status_t open_locked(const struct pools_driver *driver,
-                                     const struct backend_request *request, uint64_t serial,
+                                     const struct backend_request *request, uint64_t name,
                                      struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
-    struct pool *pool = NULL;
-    ipccache_status_t status = pool_get(driver, request, serial, &pool, refusal);
+    struct pool *pool;
+    struct pools_pointer pointer = {0};
+    ipccache_status_t status = import_pointer(driver, request, name, &pool, &pointer, refusal);
     if (status != IPCCACHE_SUCCESS || !pool)
-        return status;
-    struct pools_pointer pointer;
-    status = driver->import_pointer(request, pool->handle, &pointer, refusal);
-    if (status != IPCCACHE_SUCCESS)
         return status;
     struct import *import = import_hold(pool, &pointer);
     if (!import) {
@@ -178,7 +190,7 @@ static ipccache_status_t open_locked(const struct pools_driver *driver,
 }
 
 ipccache_status_t pools_open(const struct pools_driver *driver,
-                             const struct backend_request *request, uint64_t serial,
+                             const struct backend_request *request, uint64_t name,
                              struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
     if (!request->source)
@@ -186,7 +198,7 @@ ipccache_status_t pools_open(const struct pools_driver *driver,
                          "a pool comes from its owner, which is out of reach; both processes need "
                          "the same IPCCACHE_DIR, and IPCCACHE_TRACK=y");
     pthread_mutex_lock(&table.lock);
-    ipccache_status_t status = open_locked(driver, request, serial, mapping, refusal);
+    ipccache_status_t status = open_locked(driver, request, name, mapping, refusal);
     pthread_mutex_unlock(&table.lock);
     return status;
 }

@@ -20,6 +20,7 @@ struct pools_driver {
     ipccache_status_t (*import_pool)(const struct backend_request *request,
                                      const struct backend_part *part, void **pool,
                                      enum backend_refusal *refusal);
+    /* STALE for a pointer that is of another pool. */
     ipccache_status_t (*import_pointer)(const struct backend_request *request, void *pool,
                                         struct pools_pointer *pointer,
                                         enum backend_refusal *refusal);
@@ -28,9 +29,9 @@ struct pools_driver {
     void (*destroy_pool)(void *pool);
 };
 
-/* `serial` tells the owner's pools apart. These use mapping->state[0] and [1]. */
+/* `name` tells the owner's live pools apart. These use mapping->state[0] and [1]. */
 ipccache_status_t pools_open(const struct pools_driver *driver,
-                             const struct backend_request *request, uint64_t serial,
+                             const struct backend_request *request, uint64_t name,
                              struct backend_mapping *mapping, enum backend_refusal *refusal);
 ipccache_status_t pools_set_access(const struct pools_driver *driver,
                                    struct backend_mapping *mapping, int device, bool enable);

@@ -1,5 +1,6 @@
 /* The CUDA back end's table of operations, and the choice between its kinds of memory. */
 #include "backend/common/marks.h"
+#include "backend/common/pools.h"
 #include "backend/cuda/internal.h"
 #include "base/error.h"
 
@@ -86,7 +87,7 @@ static void after_fork(void)
 {
     cuda_context_after_fork();
     cuda_legacy_after_fork();
-    cuda_pool_after_fork();
+    pools_after_fork();
     cuda_peer_after_fork();
     cuda_gdr_after_fork();
     marks_after_fork();
@@ -120,6 +121,7 @@ const struct backend backend_cuda = {
     .copy = cuda_copy,
     .stream_wait = cuda_stream_wait,
     .stream_mark = cuda_stream_mark,
+    .mark_move = cuda_mark_move,
     .mark_reached = cuda_mark_reached,
     .short_copy = cuda_short_copy,
     .short_copy_sweep = cuda_short_copy_sweep,

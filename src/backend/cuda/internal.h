@@ -63,7 +63,6 @@ extern const struct cuda_kind cuda_vmm;
 /* pool.c */
 extern const struct cuda_kind cuda_pool;
 void cuda_pool_forget(uint64_t owner);
-void cuda_pool_after_fork(void);
 
 /* peer.c */
 ipccache_status_t cuda_peer_devices(int device, int peer, bool enable);
@@ -78,6 +77,7 @@ ipccache_status_t cuda_copy(const struct backend_place *place, void *dst, const 
                             size_t size, void *stream);
 ipccache_status_t cuda_stream_wait(const struct backend_place *place, void *stream);
 ipccache_status_t cuda_stream_mark(const struct backend_place *place, void *stream, void **mark);
+bool cuda_mark_move(const struct backend_place *place, void *stream, void *mark);
 bool cuda_mark_reached(void *mark);
 
 /* gdr.c */

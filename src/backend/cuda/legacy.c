@@ -9,6 +9,7 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     STATE_ID,  /* the import's buffer id: while it stands, the mapping has not been lost */
@@ -74,7 +75,8 @@ static ipccache_status_t explain_refusal(CUresult result, const struct backend_r
     if (result == CUDA_ERROR_INVALID_CONTEXT)
         return error_driver(IPCCACHE_ERR_INVALID, (int)result,
                             "cuIpcOpenMemHandle gave %s, as it does for this process's own "
-                            "memory; take the handle with ipc_handle_get, which allows that",
+                            "memory and for an untracked owner with this process's pid; take the "
+                            "handle with ipc_handle_get, under the same IPCCACHE_DIR",
                             cuda_result_name(result));
     if (result != CUDA_ERROR_INVALID_HANDLE)
         return status;
@@ -91,6 +93,19 @@ static ipccache_status_t explain_refusal(CUresult result, const struct backend_r
                         cuda_result_name(result), request->place->device);
 }
 
+/* The driver refuses a handle that holds our pid, though a process in another container may have
+ * that number too. It uses the field for nothing else, so a known stranger's is changed. */
+static void disguise_pid(CUipcMemHandle *handle)
+{
+    enum {
+        PID_OFFSET = 8
+    };
+    int32_t pid;
+    memcpy(&pid, handle->reserved + PID_OFFSET, sizeof(pid));
+    if (pid == getpid())
+        memcpy(handle->reserved + PID_OFFSET, &(int32_t){INT32_MAX}, sizeof(pid));
+}
+
 static ipccache_status_t legacy_open(const struct backend_request *request,
                                      struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
@@ -102,6 +117,10 @@ static ipccache_status_t legacy_open(const struct backend_request *request,
     note_context(request->place);
     CUdeviceptr address;
     CUresult result = cuda.cuIpcOpenMemHandle(&address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    if (result == CUDA_ERROR_INVALID_CONTEXT && request->owner && request->owner != process_id()) {
+        disguise_pid(&handle);
+        result = cuda.cuIpcOpenMemHandle(&address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    }
     if (result != CUDA_SUCCESS)
         return explain_refusal(result, request, refusal);
 

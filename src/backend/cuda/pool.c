@@ -4,32 +4,19 @@
 #include "backend/cuda/internal.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/hash.h"
-#include "base/process.h"
 
-#include <pthread.h>
-#include <stdlib.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 /* A share's handle. */
 struct pool_handle {
-    uint64_t serial; /* which of the owner's pools */
+    uint64_t pool; /* the owner's handle for it */
     CUmemPoolPtrExportData pointer;
 };
 
 /* ---- The owner's side ---- */
-
-struct known_pool {
-    CUmemoryPool pool;
-    uint64_t serial;
-    struct known_pool *next;
-};
-
-static struct {
-    pthread_mutex_t lock; /* guards the rest, and makes export_pointer() one step */
-    struct known_pool *pools;
-    uint64_t last_serial;
-} owned = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static CUresult export_pool(void *handle, const void *object, CUmemAllocationHandleType type)
 {
@@ -44,32 +31,20 @@ static ipccache_status_t pool_part(const struct cuda_memory *found, struct backe
                             found->handle_types, part);
 }
 
-/* The driver exports no pointer before its pool has been exported. That also tells a new pool from
- * a destroyed one that had the same address, which holders may still have imported. */
-static ipccache_status_t export_pointer(const struct cuda_memory *found, struct pool_handle *handle)
+/* The driver exports no pointer from a pool that has never been exported itself. */
+static ipccache_status_t export_pointer(const struct cuda_memory *found,
+                                        CUmemPoolPtrExportData *data)
 {
-    struct known_pool *known;
-    LL_SEARCH_SCALAR(owned.pools, known, pool, found->pool);
-    if (!known) {
-        known = calloc(1, sizeof(*known));
-        if (!known)
-            return error_no_memory();
-        known->pool = found->pool;
-        known->serial = ++owned.last_serial;
-        LL_PREPEND(owned.pools, known);
-    }
     CUdeviceptr base = cuda_address(found->memory.base);
-    CUresult result = cuda.cuMemPoolExportPointer(&handle->pointer, base);
+    CUresult result = cuda.cuMemPoolExportPointer(data, base);
     if (result == CUDA_ERROR_INVALID_VALUE) {
         struct backend_part part;
         ipccache_status_t status = pool_part(found, &part);
         if (status != IPCCACHE_SUCCESS)
             return status;
-        known->serial = ++owned.last_serial;
-        result = cuda.cuMemPoolExportPointer(&handle->pointer, base);
         fd_close(part.fd);
+        result = cuda.cuMemPoolExportPointer(data, base);
     }
-    handle->serial = known->serial;
     return cuda_check(result, "cuMemPoolExportPointer");
 }
 
@@ -81,10 +56,9 @@ static ipccache_status_t pool_share(const struct backend_memory *parts, size_t c
     ipccache_status_t status = cuda_describe_again(parts, &found);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    struct pool_handle handle = {0}; /* The driver leaves its last bytes unwritten. */
-    pthread_mutex_lock(&owned.lock);
-    status = export_pointer(&found, &handle);
-    pthread_mutex_unlock(&owned.lock);
+    /* The driver leaves the last bytes unwritten. */
+    struct pool_handle handle = {.pool = (uintptr_t)found.pool};
+    status = export_pointer(&found, &handle.pointer);
     memcpy(share->handle, &handle, sizeof(handle));
     share->handle_size = sizeof(handle);
     return status;
@@ -100,13 +74,35 @@ static ipccache_status_t pool_share_part(const struct backend_memory *memory,
 
 /* ---- The holder's side ---- */
 
+static int lowest_free_fd(int any_open_fd)
+{
+    int fd = fcntl(any_open_fd, F_DUPFD_CLOEXEC, 0);
+    if (fd >= 0)
+        close(fd);
+    return fd;
+}
+
+/* The driver keeps a copy of the pool's descriptor and leaves it open across exec, where it would
+ * pin the pool for as long as that program runs. If another thread got the number, it is let be. */
+static void close_copy_on_exec(int copy, int original)
+{
+    struct stat one;
+    struct stat other;
+    if (fstat(copy, &one) == 0 && fstat(original, &other) == 0 && one.st_dev == other.st_dev &&
+        one.st_ino == other.st_ino)
+        (void)fcntl(copy, F_SETFD, FD_CLOEXEC);
+}
+
 static ipccache_status_t import_pool(const struct backend_request *request,
                                      const struct backend_part *part, void **pool,
                                      enum backend_refusal *refusal)
 {
     CUmemoryPool imported = NULL;
+    int copy = lowest_free_fd(part->fd);
     CUresult result = cuda.cuMemPoolImportFromShareableHandle(&imported, cuda_part_handle(part),
                                                               cuda_part_type(part), 0);
+    if (result == CUDA_SUCCESS)
+        close_copy_on_exec(copy, part->fd);
     *pool = imported;
     return cuda_check_open(result, "cuMemPoolImportFromShareableHandle", request, refusal);
 }
@@ -119,6 +115,10 @@ static ipccache_status_t import_pointer(const struct backend_request *request, v
     memcpy(&handle, request->handle, sizeof(handle));
     CUdeviceptr address;
     CUresult result = cuda.cuMemPoolImportPointer(&address, pool, &handle.pointer);
+    if (result == CUDA_ERROR_INVALID_VALUE)
+        return error_driver(
+            IPCCACHE_ERR_STALE, (int)result,
+            "the allocation is not in its pool; pool memory must be revoked before it is freed");
     if (result != CUDA_SUCCESS)
         return cuda_check_open(result, "cuMemPoolImportPointer", request, refusal);
     *pointer = (struct pools_pointer){cuda_pointer(address), request->size, -1};
@@ -158,7 +158,7 @@ static ipccache_status_t pool_open(const struct backend_request *request,
         return error_set(IPCCACHE_ERR_INVALID, "a CUDA pool handle has %zu bytes, not %zu",
                          sizeof(handle), request->handle_size);
     memcpy(&handle, request->handle, sizeof(handle));
-    return pools_open(&driver, request, handle.serial, mapping, refusal);
+    return pools_open(&driver, request, handle.pool, mapping, refusal);
 }
 
 static bool pool_close(const struct backend_place *place, struct backend_mapping *mapping,
@@ -183,12 +183,6 @@ void cuda_pool_forget(uint64_t owner)
     (void)cuda_enter(&scope, NULL);
     pools_forget(&driver, owner);
     cuda_leave(&scope);
-}
-
-void cuda_pool_after_fork(void)
-{
-    process_abandon(&owned, sizeof(owned));
-    pools_after_fork();
 }
 
 const struct cuda_kind cuda_pool = {

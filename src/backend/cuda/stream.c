@@ -110,8 +110,18 @@ static void event_destroy(void *event)
     cuda_log_failure(cuda.cuEventDestroy(event), "cuEventDestroy");
 }
 
-static const struct marks_driver events = {event_create, event_record, event_reached, event_destroy,
-                                           cuda_place_lost};
+static uint64_t stream_id(void *stream)
+{
+    unsigned long long id;
+    return cuda.cuStreamGetId(stream, &id) == CUDA_SUCCESS ? id + 1 : 0;
+}
+
+static const struct marks_driver events = {.create = event_create,
+                                           .record = event_record,
+                                           .reached = event_reached,
+                                           .destroy = event_destroy,
+                                           .lost = cuda_place_lost,
+                                           .stream_id = stream_id};
 
 ipccache_status_t cuda_stream_mark(const struct backend_place *place, void *stream, void **mark)
 {
@@ -128,6 +138,19 @@ ipccache_status_t cuda_stream_mark(const struct backend_place *place, void *stre
     }
     cuda_leave(&scope);
     return status;
+}
+
+bool cuda_mark_move(const struct backend_place *place, void *stream, void *mark)
+{
+    struct cuda_scope scope;
+    bool moved = false;
+    error_mute(true);
+    if (enter_stream(&scope, place, stream) == IPCCACHE_SUCCESS) {
+        moved = marks_move(&events, stream, mark);
+        cuda_leave(&scope);
+    }
+    error_mute(false);
+    return moved;
 }
 
 bool cuda_mark_reached(void *mark)

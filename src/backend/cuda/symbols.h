@@ -5,7 +5,7 @@
 
 #define CUDA_SONAME "libcuda.so.1"
 
-/* All are in CUDA 12.0, which brought the newest of them, cuCtxGetId. */
+/* All are in CUDA 12.0, which brought the newest of them, cuCtxGetId and cuStreamGetId. */
 #define CUDA_SYMBOLS(X)                                                                            \
     X(cuCtxCreate, _v2, (CUcontext *, unsigned, CUdevice))                                         \
     X(cuCtxDestroy, _v2, (CUcontext))                                                              \
@@ -55,6 +55,7 @@
     X(cuPointerGetAttribute, , (void *, CUpointer_attribute, CUdeviceptr))                         \
     X(cuPointerGetAttributes, , (unsigned, CUpointer_attribute *, void **, CUdeviceptr))           \
     X(cuStreamGetCtx, , (CUstream, CUcontext *))                                                   \
+    X(cuStreamGetId, , (CUstream, unsigned long long *))                                           \
     X(cuStreamIsCapturing, , (CUstream, CUstreamCaptureStatus *))                                  \
     X(cuStreamSynchronize, , (CUstream))                                                           \
     X(cuThreadExchangeStreamCaptureMode, , (CUstreamCaptureMode *))

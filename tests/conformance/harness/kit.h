@@ -32,7 +32,7 @@
     X(POOLS, "stream-ordered pools cannot be shared")                                              \
     X(POOL_KIND, "pool memory is not a kind of its own")                                           \
     X(PEER_CHOICE, "every peer can reach an ordinary mapping")                                     \
-    X(GDRCOPY, "GDRCopy is for CUDA")                                                              \
+    X(CUDA, "it is about CUDA alone")                                                              \
     X(MANAGED, "there is no managed memory")
 
 enum {
@@ -84,6 +84,7 @@ struct kit {
     /* Both are complete on return. */
     int (*alloc)(void **ptr, size_t size, enum memory_kind kind);
     int (*free)(void *ptr, enum memory_kind kind);
+    int (*pool_destroy)(void); /* the next MEMORY_POOL allocation makes a new one */
     int (*vmm_reserve)(void **ptr, size_t size);
     int (*vmm_unreserve)(void *ptr, size_t size);
     /* Makes one chunk, maps it at ptr and opens it to the current device; unmapping frees it. */

@@ -85,6 +85,14 @@ static int free_memory(void *ptr, enum memory_kind kind)
     return code ? code : cu.cuStreamSynchronize(NULL);
 }
 
+static int pool_destroy(void)
+{
+    cu_pool *pool = &devices[ordinal()].pool;
+    int code = cu.cuMemPoolDestroy(*pool);
+    *pool = NULL;
+    return code;
+}
+
 static int vmm_reserve(void **ptr, size_t size)
 {
     cu_ptr base = NULL;
@@ -238,7 +246,7 @@ static unsigned start(void)
     CU_FUNCTIONS(BIND)
     return CAP_UNTRACKED | CAP_UNIQUE_HANDLES | CAP_EQUAL_PIDS | CAP_NO_PTRACE |
            CAP_OVERLAP_REFUSED | CAP_CONTEXTS | CAP_RESET | CAP_STREAMS | CAP_KERNELS |
-           CAP_CAPTURE | CAP_PEER_CHOICE | CAP_GDRCOPY;
+           CAP_CAPTURE | CAP_PEER_CHOICE | CAP_CUDA;
 }
 
 const struct kit kit_cuda = {
@@ -246,6 +254,7 @@ const struct kit kit_cuda = {
     .backend = IPCCACHE_BACKEND_CUDA,
     .visible_devices = "CUDA_VISIBLE_DEVICES",
     .open_call = "cuIpcOpenMemHandle",
+    .pool_destroy = pool_destroy,
     .pool_import_call = "cuMemPoolImportFromShareableHandle",
     .close_call = "cuIpcCloseMemHandle",
     .open_failure = CU_ILLEGAL_STATE,

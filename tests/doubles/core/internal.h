@@ -53,6 +53,7 @@ struct queued;
 struct sim_stream {
     struct sim_stream *next; /* streams are recycled, never freed, so that marks stay valid */
     void *domain;
+    uint64_t id;
     int device;
     enum sim_stream_kind kind;
     bool open, served, faulted;

@@ -213,6 +213,7 @@ struct sim_work {
 struct sim_stream *sim_stream_create(int device, void *domain, enum sim_stream_kind kind);
 void sim_stream_destroy(struct sim_stream *stream); /* its queued work still runs */
 bool sim_stream_valid(const void *stream);
+uint64_t sim_stream_id(const struct sim_stream *stream); /* never reused */
 int sim_stream_device(const struct sim_stream *stream);
 void *sim_stream_domain(const struct sim_stream *stream);
 /* Queues a copy of *work, or adds it to the capture. Waits while a drain stalls the domain.

@@ -41,6 +41,8 @@ struct sim_stream *sim_stream_create(int device, void *domain, enum sim_stream_k
         pthread_mutex_init(&stream->touching, NULL);
         LL_PREPEND(stream_list, stream);
     }
+    static uint64_t last_id;
+    stream->id = ++last_id;
     stream->device = device;
     stream->domain = domain;
     stream->kind = kind;
@@ -68,6 +70,11 @@ bool sim_stream_valid(const void *stream)
         if (known == stream)
             return known->open;
     return false;
+}
+
+uint64_t sim_stream_id(const struct sim_stream *stream)
+{
+    return stream->id;
 }
 
 int sim_stream_device(const struct sim_stream *stream)

@@ -196,6 +196,7 @@ struct cu_pool_properties {
     X(cuMemPoolImportPointer, , 0, (cu_ptr *ptr, cu_pool pool, cu_handle *data)) \
     X(cuStreamCreate, , 0, (cu_stream *stream, unsigned flags)) \
     X(cuStreamDestroy, _v2, 0, (cu_stream stream)) \
+    X(cuStreamGetId, , 0, (cu_stream stream, unsigned long long *id)) \
     X(cuStreamGetCtx, , 0, (cu_stream stream, cu_context *context)) \
     X(cuStreamQuery, , 0, (cu_stream stream)) \
     X(cuStreamSynchronize, , 0, (cu_stream stream)) \

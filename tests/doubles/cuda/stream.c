@@ -104,6 +104,16 @@ int cuStreamDestroy_v2(cu_stream stream)
     return CU_OK;
 }
 
+int cuStreamGetId(cu_stream stream, unsigned long long *id)
+{
+    CU_CALL();
+    REQUIRE(id, CU_INVALID_VALUE);
+    struct sim_stream *queue = NULL;
+    TRY(stream_find(stream, &queue));
+    *id = sim_stream_id(queue);
+    return CU_OK;
+}
+
 int cuStreamGetCtx(cu_stream stream, cu_context *context)
 {
     CU_CALL();
