@@ -236,3 +236,27 @@ TEST(calls_from_many_threads_make_one_mapping)
     expect_eq(stats().driver_opens, 1);
     expect_eq(stats().mappings_in_use, 0);
 }
+
+struct closing {
+    void *ptr;
+    int code;
+};
+
+static void close_there(void *arg)
+{
+    struct closing *closing = arg;
+    closing->code = calls()->close(closing->ptr);
+}
+
+TEST(calls_leave_a_pointer_open_when_its_close_fails)
+{
+    if (the_route()->starts_itself)
+        skip_test("a runtime gives every thread a context");
+    struct shared buffer = offer(peer_start(), BLOCK);
+    struct closing closing = {open_checked(&buffer), 0};
+    thread_join(thread_start_bare(close_there, &closing));
+    expect_eq(closing.code, 201);
+    expect_ok(ipccache_trim());
+    expect_contents(closing.ptr, &buffer);
+    expect_zero(calls()->close(closing.ptr));
+}
