@@ -38,8 +38,9 @@ struct trial {
     const struct subject *subject;
     bool kill;
     unsigned passes;
-    double ns[2];  /* making the helper context, and then while it exists */
-    double pinned; /* at the end */
+    double ns[2];    /* making the helper context, and then while it exists */
+    double pinned;   /* at the end */
+    double whole_ns; /* of the last pass, with the time that the frees or the death took */
 };
 
 /* The holder makes no call of the library after its last release. */
@@ -49,6 +50,7 @@ static void pass(struct trial *trial, unsigned index, struct partner *owner, siz
     batch_touch(&batch);
     if (pinned_bytes(before) < (BUFFERS - 1) * BUFFER_SIZE)
         die("the device's free memory does not show the buffers");
+    uint64_t begun = clock_now();
     if (trial->kill)
         partner_kill(owner);
     else
@@ -58,6 +60,7 @@ static void pass(struct trial *trial, unsigned index, struct partner *owner, siz
         system_sleep(CLOCK_MS);
     trial->pinned = (double)pinned_bytes(before);
     trial->ns[index] = trial->pinned > 0 ? INFINITY : since(start);
+    trial->whole_ns = trial->ns[index] + (double)(start - begun);
     batch_forget(&batch);
 }
 
@@ -80,7 +83,7 @@ static void hold(void *arg)
 
 static struct trial in_new_holder(const struct subject *subject, bool kill, unsigned passes)
 {
-    struct trial trial = {subject, kill, passes, {NAN, NAN}, NAN};
+    struct trial trial = {subject, kill, passes, {NAN, NAN}, NAN, NAN};
     if (subject) {
         struct partner *holder = partner_start();
         partner_call(holder, hold, &trial, sizeof(trial));
@@ -89,31 +92,33 @@ static struct trial in_new_holder(const struct subject *subject, bool kill, unsi
     return trial;
 }
 
-static void compare_return(bool kill, const char *cold_name, const char *warm_name,
-                           const char *pinned_name)
+static void compare_return(bool kill, const char *name)
 {
     size_t rounds = sized(ROUNDS, 1);
     double cold[ROUNDS];
     double warm[ROUNDS];
+    double whole[ROUNDS];
     double pinned = 0;
     for (size_t round = 0; round < rounds; round++) {
         struct trial trial = in_new_holder(&subject_explicit, kill, 2);
         cold[round] = trial.ns[0];
         warm[round] = trial.ns[1];
+        whole[round] = trial.whole_ns;
         pinned = trial.pinned > pinned ? trial.pinned : pinned;
     }
     struct trial ucx = in_new_holder(bench_ucx(), kill, 1);
-    report(cold_name, timer_median(cold, rounds), "UCX", ucx.ns[0], AT_MOST, 500 * CLOCK_MS);
-    report(warm_name, timer_median(warm, rounds), "UCX", ucx.ns[0], AT_MOST, 100 * CLOCK_MS);
-    report(pinned_name, pinned, "UCX", ucx.pinned, AT_MOST, 0, UNIT_BYTES);
+    report(name, timer_median(cold, rounds), "UCX", ucx.ns[0], AT_MOST, 500 * CLOCK_MS);
+    report("  with the helper context warm", timer_median(warm, rounds), "UCX", ucx.ns[0], AT_MOST,
+           100 * CLOCK_MS);
+    report(kill ? "    counted from the signal" : "    counted from the first free",
+           timer_median(whole, rounds));
+    report("  still pinned after 1 s", pinned, "UCX", ucx.pinned, AT_MOST, 0, UNIT_BYTES);
 }
 
 void bench_return(void)
 {
-    compare_return(false, "8 x 1 GiB back after the free", "  with the helper context warm",
-                   "  still pinned after 1 s");
-    compare_return(true, "8 x 1 GiB back after the owner's death", "  with the helper context warm",
-                   "  still pinned after 1 s");
+    compare_return(false, "8 x 1 GiB back after the free");
+    compare_return(true, "8 x 1 GiB back after the owner's death");
 }
 
 struct cycle {

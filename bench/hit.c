@@ -13,36 +13,68 @@ enum {
 
 #define FEW_CPUS "needs a CPU for each thread"
 
-/* NAN where there is no subject, or too few CPUs. */
-struct hits {
-    double apart[STEPS]; /* a handle each */
-    double together;     /* the most threads, on one handle */
-    double in_turn;      /* one thread, many handles */
+enum {
+    TOGETHER = STEPS, /* the most threads, on one handle */
+    IN_TURN,          /* one thread, many handles */
+    SHAPES,
+    TURNS = 5
 };
 
-static struct hits measure(struct partner *owner, const struct subject *subject, unsigned steps,
-                           size_t handles)
+struct hits {
+    const struct subject *subject; /* or NULL */
+    unsigned steps;                /* how many of the thread counts */
+    size_t handles;                /* for IN_TURN, or 0 */
+    /* The first STEPS have a handle for each thread. NAN for what was not measured. */
+    double ns[SHAPES];
+    struct batch few, many;
+    double samples[SHAPES][TURNS];
+};
+
+static double time_shape(const struct hits *hits, unsigned shape)
 {
-    struct hits hits = {{NAN, NAN, NAN, NAN, NAN}, NAN, NAN};
-    if (!subject)
-        return hits;
-    struct batch batch = batch_new(owner, subject, MOST_THREADS, BATCH_BLOCK);
+    if (shape == IN_TURN)
+        return hits->many.count ? batch_time_cycle(&hits->many, 1, hits->handles, BATCH_APART)
+                                : NAN;
+    unsigned threads = shape == TOGETHER ? MOST_THREADS : 1U << shape;
+    if (!hits->few.count || threads >> hits->steps != 0 || threads > system_cpus())
+        return NAN;
+    return batch_time_cycle(&hits->few, threads, 1,
+                            shape == TOGETHER ? BATCH_TOGETHER : BATCH_APART);
+}
+
+static struct batch mapped_batch(struct partner *owner, const struct subject *subject, size_t count,
+                                 size_t size)
+{
+    if (!subject || count == 0 || count >= vendor_most_buffers() / 2)
+        return (struct batch){0};
+    struct batch batch = batch_new(owner, subject, count, size);
     batch_touch(&batch);
-    uint64_t misses = bench_stats().driver_opens;
-    for (unsigned step = 0; step < steps && 1U << step <= system_cpus(); step++)
-        hits.apart[step] = batch_time_cycle(&batch, 1U << step, 1, BATCH_APART);
-    if (steps == STEPS && MOST_THREADS <= system_cpus())
-        hits.together = batch_time_cycle(&batch, MOST_THREADS, 1, BATCH_TOGETHER);
-    if (bench_stats().driver_opens != misses)
-        die("those were not hits: is a setting keeping the cache small or off?");
-    batch_free(&batch);
-    if (handles > 0 && handles < vendor_most_buffers()) {
-        batch = batch_new(owner, subject, handles, BATCH_SMALL);
-        batch_touch(&batch);
-        hits.in_turn = batch_time_cycle(&batch, 1, handles, BATCH_APART);
-        batch_free(&batch);
+    return batch;
+}
+
+/* They take turns, so that a drift in the machine's speed falls on all alike. */
+static void measure(struct partner *owner, struct hits *const *all)
+{
+    for (struct hits *const *hits = all; *hits; hits++) {
+        (*hits)->few = mapped_batch(owner, (*hits)->subject, MOST_THREADS, BATCH_BLOCK);
+        (*hits)->many = mapped_batch(owner, (*hits)->subject, (*hits)->handles, BATCH_SMALL);
     }
-    return hits;
+    uint64_t opens = bench_stats().driver_opens;
+    size_t turns = sized(TURNS, 1);
+    for (size_t turn = 0; turn < turns; turn++)
+        for (unsigned shape = 0; shape < SHAPES; shape++)
+            for (struct hits *const *hits = all; *hits; hits++)
+                (*hits)->samples[shape][turn] = time_shape(*hits, shape);
+    if (bench_stats().driver_opens != opens)
+        die("those were not hits: is a setting keeping the cache small or off?");
+    for (struct hits *const *hits = all; *hits; hits++) {
+        for (unsigned shape = 0; shape < SHAPES; shape++)
+            (*hits)->ns[shape] = timer_median((*hits)->samples[shape], turns);
+        if ((*hits)->few.count)
+            batch_free(&(*hits)->few);
+        if ((*hits)->many.count)
+            batch_free(&(*hits)->many);
+    }
 }
 
 static double measure_export(const struct subject *subject)
@@ -80,11 +112,11 @@ static void query_vendor(void *buffer, unsigned thread, size_t done, size_t coun
 static void report_floor(const struct hits *explicit, double current, double export)
 {
     double atomics = timer_run(count_up_and_down, NULL, 1, 0);
-    report("floor: two uncontended atomics", atomics, "our hit", explicit->apart[0], .threads = 1);
+    report("floor: two uncontended atomics", atomics, "our hit", explicit->ns[0], .threads = 1);
     if (MOST_THREADS <= system_cpus())
         report("floor: two uncontended atomics",
                timer_run(count_up_and_down, NULL, MOST_THREADS, 0), "our hit",
-               explicit->apart[STEPS - 1], .threads = MOST_THREADS);
+               explicit->ns[STEPS - 1], .threads = MOST_THREADS);
     const struct backend *backend;
     if (backend_get(vendor()->id, &backend) != IPCCACHE_SUCCESS || !backend->current)
         return;
@@ -99,11 +131,11 @@ static void report_floor(const struct hits *explicit, double current, double exp
 static void report_scaling(const char *each, const char *one, const char *in_turn,
                            const struct hits *hits)
 {
-    report(each, hits->apart[STEPS - 1], "one thread", hits->apart[0], TIMES_PEER, 1.5,
+    report(each, hits->ns[STEPS - 1], "one thread", hits->ns[0], TIMES_PEER, 1.5,
            .threads = MOST_THREADS, .note = FEW_CPUS);
-    report(one, hits->together, "one thread", hits->apart[0], TIMES_PEER, 1.5,
+    report(one, hits->ns[TOGETHER], "one thread", hits->ns[0], TIMES_PEER, 1.5,
            .threads = MOST_THREADS, .note = FEW_CPUS);
-    report(in_turn, hits->in_turn, "one handle", hits->apart[0], TIMES_PEER, 3, .threads = 1,
+    report(in_turn, hits->ns[IN_TURN], "one handle", hits->ns[0], TIMES_PEER, 3, .threads = 1,
            .note = FEW_BUFFERS);
 }
 
@@ -111,81 +143,95 @@ static void report_scaling(const char *each, const char *one, const char *in_tur
 static void report_curve(const struct hits *ours, const char *peer, const struct hits *theirs)
 {
     for (unsigned step = 0; step < STEPS; step++)
-        if (!isnan(theirs->apart[step]))
-            report("hit by threads", ours->apart[step], peer, theirs->apart[step],
-                   .threads = 1U << step);
+        if (!isnan(theirs->ns[step]))
+            report("hit by threads", ours->ns[step], peer, theirs->ns[step], .threads = 1U << step);
 }
 
-struct untracked {
+struct one_hit {
     ticket_t ticket;
     double ns;
 };
 
-static void measure_untracked(void *arg)
+static void stop_tracking(void *arg)
 {
-    struct untracked *trial = arg;
+    (void)arg;
     must(ipccache_configure("TRACK", "n"));
-    struct batch batch = {.subject = &subject_explicit, .count = 1, .tickets = &trial->ticket};
-    trial->ns = batch_time_cycle(&batch, 1, 1, BATCH_APART);
+}
+
+static void time_one(void *arg)
+{
+    struct one_hit *hit = arg;
+    struct batch batch = {.subject = &subject_explicit, .count = 1, .tickets = &hit->ticket};
+    hit->ns = batch_time_cycle(&batch, 1, 1, BATCH_APART);
 }
 
 /* What following the owner's frees adds to a hit. The allowance is for noise. */
-static void report_tracking(struct partner *owner, struct partner *holder, double tracked)
+static void report_tracking(struct partner *owner, struct partner *holder)
 {
     struct batch batch = batch_new(owner, &subject_explicit, 1, BATCH_BLOCK);
-    struct untracked trial = {batch.tickets[0], NAN};
-    if (vendor()->id == IPCCACHE_BACKEND_CUDA)
-        partner_call(holder, measure_untracked, &trial, sizeof(trial));
+    struct one_hit hit = {batch.tickets[0], NAN};
+    size_t turns = sized(TURNS, 1);
+    double tracked[TURNS];
+    double untracked[TURNS];
+    partner_call(holder, stop_tracking, NULL, 0);
+    for (size_t turn = 0; turn < turns; turn++) {
+        tracked[turn] = batch_time_cycle(&batch, 1, 1, BATCH_APART);
+        if (vendor()->id == IPCCACHE_BACKEND_CUDA)
+            partner_call(holder, time_one, &hit, sizeof(hit));
+        untracked[turn] = hit.ns;
+    }
     partner_stop(holder);
     batch_free(&batch);
-    report("acquire + release, tracked", tracked, "untracked", trial.ns, TIMES_PEER, 1.1,
-           .threads = 1, .note = "needs CUDA");
+    report("acquire + release, tracked", timer_median(tracked, turns), "untracked",
+           timer_median(untracked, turns), TIMES_PEER, 1.1, .threads = 1, .note = "needs CUDA");
 }
 
 void bench_hit(void)
 {
     struct partner *owner = partner_start();
     struct partner *untracked = partner_start();
+    timer_round_ns /= 2; /* There are many more rounds here. */
     size_t many = sized(10000, 100);
-    struct hits explicit = measure(owner, &subject_explicit, STEPS, many);
-    struct hits current = measure(owner, &subject_current, 1, 0);
-    struct hits native = measure(owner, &subject_native, STEPS, many);
-    struct hits mutex = measure(owner, &peer_mutex_ref, STEPS, 0);
     const struct subject *raw = vendor_tools()->open ? &subject_driver : NULL;
-    struct hits driver = measure(owner, raw, 1, 0);
+    struct hits explicit = {.subject = &subject_explicit, STEPS, many};
+    struct hits current = {.subject = &subject_current, 1};
+    struct hits native = {.subject = &subject_native, STEPS, many};
+    struct hits mutex = {.subject = &peer_mutex_ref, STEPS};
+    struct hits driver = {.subject = raw, 1};
+    struct hits ucx = {.subject = bench_ucx(), STEPS};
+    measure(owner, (struct hits *[]){&explicit, &current, &native, &mutex, &driver, &ucx, NULL});
     double export = measure_export(&subject_explicit);
-    struct hits ucx = measure(owner, bench_ucx(), STEPS, 0);
 
-    report(subject_explicit.name, explicit.apart[0], "UCX", ucx.apart[0], TIMES_FASTER, 4,
-           .threads = 1, .note = NO_UCX);
-    report(subject_current.name, current.apart[0], "UCX", ucx.apart[0], TIMES_FASTER, 2.5,
-           .threads = 1, .note = NO_UCX);
-    report(subject_native.name, native.apart[0], "UCX", ucx.apart[0], TIMES_FASTER, 2.5,
-           .threads = 1, .note = NO_UCX);
-    report(subject_native.name, native.apart[0], "driver", driver.apart[0], .threads = 1);
+    report(subject_explicit.name, explicit.ns[0], "UCX", ucx.ns[0], TIMES_FASTER, 4, .threads = 1,
+           .note = NO_UCX);
+    report(subject_current.name, current.ns[0], "UCX", ucx.ns[0], TIMES_FASTER, 2.5, .threads = 1,
+           .note = NO_UCX);
+    report(subject_native.name, native.ns[0], "UCX", ucx.ns[0], TIMES_FASTER, 2.5, .threads = 1,
+           .note = NO_UCX);
+    report(subject_native.name, native.ns[0], "driver", driver.ns[0], .threads = 1);
     report_scaling("acquire + release, a handle each", "acquire + release, one handle",
                    "acquire + release, 10,000 in turn", &explicit);
     report_scaling("open + close, a handle each", "open + close, one handle",
                    "open + close, 10,000 in turn", &native);
-    report_tracking(owner, untracked, explicit.apart[0]);
+    report_tracking(owner, untracked);
     report("repeated export", export, "UCX", measure_export(bench_ucx()), AT_MOST, 100,
            .threads = 1);
     report("repeated get", measure_export(&subject_native), "driver", measure_export(raw),
            .threads = 1);
     report_curve(&explicit, "UCX", &ucx);
     report_curve(&explicit, peer_mutex_ref.name, &mutex);
-    report_floor(&explicit, current.apart[0], export);
+    report_floor(&explicit, current.ns[0], export);
     partner_stop(owner);
 }
 
 static void compare_on_host(struct partner *owner, const struct subject *subject,
                             const struct subject *peer)
 {
-    struct hits ours = measure(owner, subject, 2, 0);
-    struct hits theirs = measure(owner, peer, 2, 0);
-    report(subject->name, ours.apart[0], peer->name, theirs.apart[0], TIMES_FASTER, 2,
-           .threads = 1);
-    report(subject->name, ours.apart[1], peer->name, theirs.apart[1], TIMES_FASTER, 5, .threads = 2,
+    struct hits ours = {.subject = subject, 2};
+    struct hits theirs = {.subject = peer, 2};
+    measure(owner, (struct hits *[]){&ours, &theirs, NULL});
+    report(subject->name, ours.ns[0], peer->name, theirs.ns[0], TIMES_FASTER, 2, .threads = 1);
+    report(subject->name, ours.ns[1], peer->name, theirs.ns[1], TIMES_FASTER, 5, .threads = 2,
            .note = FEW_CPUS);
 }
 

@@ -30,6 +30,8 @@ class Case(unittest.TestCase):
         self.scratch = Path(scratch.name).resolve()
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("IPCCACHE_")}
         self.env["IPCCACHE_DIR"] = str(self.scratch / "dir")
+        # Or each of the many processes would pause for a second at exit.
+        self.env["TSAN_OPTIONS"] = self.env.get("TSAN_OPTIONS", "") + " atexit_sleep_ms=0"
 
     def use_double(self):
         self.env["LD_LIBRARY_PATH"] = str(program("DOUBLE").parent)
