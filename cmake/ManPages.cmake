@@ -22,7 +22,7 @@ foreach(source IN LISTS sources)
   install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
 
   file(READ ${source} text)
-  if(NOT text MATCHES "# NAME\n+([A-Za-z0-9_, \n-]+)[ \n]- ")
+  if(NOT text MATCHES "# NAME\n+([A-Za-z0-9_-]+(,[ \n]+[A-Za-z0-9_-]+)*)[ \n]+-[ \n]")
     message(FATAL_ERROR "${source} needs a section \"# NAME\" that reads \"name, name - summary\"")
   endif()
   string(REGEX MATCHALL "[A-Za-z0-9_-]+" names ${CMAKE_MATCH_1})

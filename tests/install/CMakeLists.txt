@@ -3,6 +3,8 @@ if(IPCCACHE_SANITIZE OR IPCCACHE_COVERAGE)
   return()
 endif()
 
+ipccache_add_test(install_header SOURCES header.c LIBRARIES ipccache::ipccache)
+
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 ipccache_add_test(install_symbols
   COMMAND ${here}/symbols.sh $<TARGET_FILE:ipccache> $<TARGET_FILE:ipccache_static>
