@@ -13,8 +13,9 @@ target_link_libraries(vendor_abi_ze_loader PRIVATE ipccache_tools ipccache_inter
 foreach(age old new)
   string(TOUPPER IPCCACHE_ZE_${age}_LOADER loader)
   if(${loader})
+    get_filename_component(folder ${${loader}} DIRECTORY) # it may need a C++ library from there
     ipccache_add_test(vendor_abi_ze_${age}_loader COMMAND vendor_abi_ze_loader ${${loader}}
-      LABELS vendor_abi ze native)
+      LABELS vendor_abi ze native ENVIRONMENT LD_LIBRARY_PATH=${folder})
   else()
     ipccache_skip_test(vendor_abi_ze_${age}_loader "no ${age} libze_loader.so.1" LABELS vendor_abi ze)
   endif()

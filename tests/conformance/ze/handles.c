@@ -100,6 +100,9 @@ WITH_RELEASE(2618)
 TEST(owners_whose_driver_bytes_are_equal_are_told_apart, ON_DOUBLE(RELEASE(2422)))
 {
     struct shared buffers[] = {share(peer_start(), BLOCK), share(peer_start(), BLOCK)};
+    /* Which number an owner's fd gets depends on what its other threads have open just then. */
+    for (size_t i = 0; i < 8 && memcmp(buffers[0].handle, buffers[1].handle, 17) != 0; i++)
+        buffers[i % 2] = share(peer_start(), BLOCK);
     expect_zero(memcmp(buffers[0].handle, buffers[1].handle, 17));
     for (size_t i = 0; i < 4; i++)
         touch_handle(NULL, &buffers[i % 2]);
