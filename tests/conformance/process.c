@@ -211,7 +211,9 @@ static void let_the_close_return_after_the_vendor(void *unused)
     kit_start();
 }
 
-TEST(a_close_that_returns_after_the_vendor_has_gone_calls_it_no_more, .needs = CAP_DOUBLE)
+/* Level Zero's validation layer crashes by itself if a call returns into it after its teardown. */
+TEST(a_close_that_returns_after_the_vendor_has_gone_calls_it_no_more, .needs = CAP_DOUBLE,
+     .in.env = {"ZE_ENABLE_VALIDATION_LAYER=0"})
 {
     exit_after(peer_start(.no_vendor = true), let_the_close_return_after_the_vendor,
                start_an_endless_close);

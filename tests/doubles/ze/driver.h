@@ -1,9 +1,4 @@
-/* A double of Intel's Level Zero driver, for the real loader: ZE_ENABLE_ALT_DRIVERS names it.
- *
- * DOUBLE_ZE_DRIVER     the release that it acts as, 2422 for 24.22; see `enum release`
- * DOUBLE_ZE_POOLS=1    small device allocations share a buffer, an fd and an id
- * DOUBLE_ZE_STALE_FDS=1  an importer keeps each fd that it fetched, also once the number is reused
- * DOUBLE_ZE_TILES=1    every device has two sub-devices */
+/* A double of Intel's Level Zero driver, for the real loader. ../README.md has its settings. */
 #ifndef DOUBLE_ZE_DRIVER_H
 #define DOUBLE_ZE_DRIVER_H
 
