@@ -1,1 +1,1 @@
-target_sources(ipccache_objects PRIVATE chunks.c marks.c pools.c)
+target_sources(ipccache_objects PRIVATE chunks.c)

@@ -1,6 +1,4 @@
 /* The CUDA back end's table of operations, and the choice between its kinds of memory. */
-#include "backend/common/marks.h"
-#include "backend/common/pools.h"
 #include "backend/cuda/internal.h"
 #include "base/error.h"
 
@@ -87,10 +85,10 @@ static void after_fork(void)
 {
     cuda_context_after_fork();
     cuda_legacy_after_fork();
-    pools_after_fork();
+    cuda_pool_after_fork();
     cuda_peer_after_fork();
     cuda_gdr_after_fork();
-    marks_after_fork();
+    cuda_marks_after_fork();
 }
 
 /* The driver writes all 64 bytes, and the same ones for any pointer into an allocation. */

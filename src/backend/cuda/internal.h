@@ -62,6 +62,20 @@ extern const struct cuda_kind cuda_vmm;
 
 /* pool.c */
 extern const struct cuda_kind cuda_pool;
+/* A share's handle. */
+struct cuda_pool_handle {
+    uint64_t pool; /* the owner's handle for it, which a later pool may have again */
+    CUmemPoolPtrExportData pointer;
+};
+
+/* pool_import.c */
+ipccache_status_t cuda_pool_open(const struct backend_request *request,
+                                 struct backend_mapping *mapping, enum backend_refusal *refusal);
+bool cuda_pool_close(const struct backend_place *place, struct backend_mapping *mapping,
+                     bool background);
+ipccache_status_t cuda_pool_peer(const struct backend_place *place, struct backend_mapping *mapping,
+                                 int peer, bool enable);
+void cuda_pool_after_fork(void);
 void cuda_pool_forget(uint64_t owner);
 
 /* peer.c */
@@ -73,12 +87,18 @@ void cuda_peer_count(int device, int home, int change);
 void cuda_peer_after_fork(void);
 
 /* stream.c */
+/* Enters a scope in which `stream` can be used; UNSUPPORTED if it is being captured. */
+ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backend_place *place,
+                                    CUstream stream);
 ipccache_status_t cuda_copy(const struct backend_place *place, void *dst, const void *src,
                             size_t size, void *stream);
 ipccache_status_t cuda_stream_wait(const struct backend_place *place, void *stream);
+
+/* marks.c */
 ipccache_status_t cuda_stream_mark(const struct backend_place *place, void *stream, void **mark);
 bool cuda_mark_move(const struct backend_place *place, void *stream, void *mark);
 bool cuda_mark_reached(void *mark);
+void cuda_marks_after_fork(void);
 
 /* gdr.c */
 bool cuda_short_copy(void *dst, const void *src, size_t size);

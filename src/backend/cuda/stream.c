@@ -1,9 +1,6 @@
-/* Copies, waits and marks on the program's CUDA streams. */
-#include "backend/common/marks.h"
+/* Copies and waits on the program's CUDA streams. */
 #include "backend/cuda/internal.h"
 #include "base/error.h"
-
-/* ---- Using a stream ---- */
 
 /* The default streams are small numbers, and mean those of the current context. */
 static bool needs_context(CUstream stream)
@@ -13,9 +10,8 @@ static bool needs_context(CUstream stream)
            (cuda.cuCtxGetCurrent(&current) != CUDA_SUCCESS || !current);
 }
 
-/* On success the caller leaves the scope. */
-static ipccache_status_t enter_stream(struct cuda_scope *scope, const struct backend_place *place,
-                                      CUstream stream)
+ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backend_place *place,
+                                    CUstream stream)
 {
     CUresult result = cuda_enter(scope, place && needs_context(stream) ? place->context : NULL);
     if (result != CUDA_SUCCESS)
@@ -55,7 +51,7 @@ ipccache_status_t cuda_copy(const struct backend_place *place, void *dst, const 
         place = place_of(dst, src, &found);
 
     struct cuda_scope scope;
-    ipccache_status_t status = enter_stream(&scope, place, chosen);
+    ipccache_status_t status = cuda_enter_stream(&scope, place, chosen);
     if (status != IPCCACHE_SUCCESS)
         return status;
     status = cuda_check(cuda.cuMemcpyAsync(cuda_address(dst), cuda_address(src), size, chosen),
@@ -72,92 +68,10 @@ ipccache_status_t cuda_stream_wait(const struct backend_place *place, void *stre
     if (!place && needs_context(stream))
         return IPCCACHE_SUCCESS;
     struct cuda_scope scope;
-    ipccache_status_t status = enter_stream(&scope, place, stream);
+    ipccache_status_t status = cuda_enter_stream(&scope, place, stream);
     if (status != IPCCACHE_SUCCESS)
         return status;
     status = cuda_check(cuda.cuStreamSynchronize(stream), "cuStreamSynchronize");
     cuda_leave(&scope);
     return status;
-}
-
-/* ---- Marks ---- */
-
-static ipccache_status_t event_create(const struct backend_place *home, void **event)
-{
-    struct cuda_scope scope;
-    CUresult result = cuda_enter(&scope, home->context);
-    if (result != CUDA_SUCCESS)
-        return cuda_check(result, "cuCtxPushCurrent");
-    CUevent created = NULL;
-    result = cuda.cuEventCreate(&created, CU_EVENT_DISABLE_TIMING);
-    cuda_leave(&scope);
-    *event = created;
-    return cuda_check(result, "cuEventCreate");
-}
-
-static ipccache_status_t event_record(void *event, void *stream)
-{
-    return cuda_check(cuda.cuEventRecord(event, stream), "cuEventRecord");
-}
-
-static bool event_reached(void *event)
-{
-    return cuda.cuEventQuery(event) != CUDA_ERROR_NOT_READY;
-}
-
-static void event_destroy(void *event)
-{
-    cuda_log_failure(cuda.cuEventDestroy(event), "cuEventDestroy");
-}
-
-static uint64_t stream_id(void *stream)
-{
-    unsigned long long id;
-    return cuda.cuStreamGetId(stream, &id) == CUDA_SUCCESS ? id + 1 : 0;
-}
-
-static const struct marks_driver events = {.create = event_create,
-                                           .record = event_record,
-                                           .reached = event_reached,
-                                           .destroy = event_destroy,
-                                           .lost = cuda_place_lost,
-                                           .stream_id = stream_id};
-
-ipccache_status_t cuda_stream_mark(const struct backend_place *place, void *stream, void **mark)
-{
-    struct cuda_scope scope;
-    ipccache_status_t status = enter_stream(&scope, place, stream);
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-    /* An event must be of the stream's context, which need not be the current one. */
-    CUcontext context = NULL;
-    status = cuda_check(cuda.cuStreamGetCtx(stream, &context), "cuStreamGetCtx");
-    if (status == IPCCACHE_SUCCESS) {
-        struct backend_place home = {.context = context, .token = cuda_token(context)};
-        status = marks_record(&events, &home, stream, mark);
-    }
-    cuda_leave(&scope);
-    return status;
-}
-
-bool cuda_mark_move(const struct backend_place *place, void *stream, void *mark)
-{
-    struct cuda_scope scope;
-    bool moved = false;
-    error_mute(true);
-    if (enter_stream(&scope, place, stream) == IPCCACHE_SUCCESS) {
-        moved = marks_move(&events, stream, mark);
-        cuda_leave(&scope);
-    }
-    error_mute(false);
-    return moved;
-}
-
-bool cuda_mark_reached(void *mark)
-{
-    struct cuda_scope scope;
-    (void)cuda_enter(&scope, NULL);
-    bool reached = marks_reached(&events, mark);
-    cuda_leave(&scope);
-    return reached;
 }

@@ -1,0 +1,200 @@
+/* Marks in streams, made of events. Creating one costs more than recording it, so they are kept
+ * for reuse. An event serves only streams of its own context, and is lost with it. */
+#include "backend/cuda/internal.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/process.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+enum {
+    SHELF_MAX = 4096 /* spare events for one place; more are destroyed */
+};
+
+struct mark {
+    struct backend_place home;
+    CUevent event;
+    uint64_t stream_id;
+    struct mark *next;
+};
+
+/* The spare marks of one place. */
+struct shelf {
+    struct backend_place home;
+    struct mark *marks;
+    size_t count;
+    struct shelf *next;
+};
+
+static struct {
+    pthread_mutex_t lock; /* guards the shelves */
+    struct shelf *shelves;
+} store = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static struct shelf *shelf_find(uint64_t token)
+{
+    struct shelf *shelf;
+    LL_FOREACH (store.shelves, shelf)
+        if (shelf->home.token == token)
+            break;
+    return shelf;
+}
+
+/* A new place often replaces a lost one, so this is when the lost ones' shelves are cleared. */
+static struct shelf *shelf_add(const struct backend_place *home)
+{
+    for (struct shelf **link = &store.shelves; *link;) {
+        struct shelf *old = *link;
+        if (!cuda_place_lost(&old->home)) {
+            link = &old->next;
+            continue;
+        }
+        struct mark *mark;
+        struct mark *next;
+        LL_FOREACH_SAFE (old->marks, mark, next)
+            free(mark);
+        *link = old->next;
+        free(old);
+    }
+    struct shelf *shelf = calloc(1, sizeof(*shelf));
+    if (shelf) {
+        shelf->home = *home;
+        LL_PREPEND(store.shelves, shelf);
+    }
+    return shelf;
+}
+
+static struct mark *take_spare(uint64_t token)
+{
+    pthread_mutex_lock(&store.lock);
+    struct shelf *shelf = shelf_find(token);
+    struct mark *mark = shelf ? shelf->marks : NULL;
+    if (mark) {
+        shelf->marks = mark->next;
+        shelf->count--;
+    }
+    pthread_mutex_unlock(&store.lock);
+    return mark;
+}
+
+static void discard(struct mark *mark)
+{
+    cuda_log_failure(cuda.cuEventDestroy(mark->event), "cuEventDestroy");
+    free(mark);
+}
+
+static void put_spare(struct mark *mark)
+{
+    pthread_mutex_lock(&store.lock);
+    struct shelf *shelf = shelf_find(mark->home.token);
+    if (!shelf)
+        shelf = shelf_add(&mark->home);
+    bool kept = shelf && shelf->count < SHELF_MAX;
+    if (kept) {
+        LL_PREPEND(shelf->marks, mark);
+        shelf->count++;
+    }
+    pthread_mutex_unlock(&store.lock);
+    if (!kept)
+        discard(mark);
+}
+
+/* NULL and *status on failure. */
+static struct mark *create(const struct backend_place *home, ipccache_status_t *status)
+{
+    struct mark *mark = malloc(sizeof(*mark));
+    if (!mark) {
+        *status = error_no_memory();
+        return NULL;
+    }
+    mark->home = *home;
+    struct cuda_scope scope;
+    CUresult result = cuda_enter(&scope, home->context);
+    if (result == CUDA_SUCCESS) {
+        result = cuda.cuEventCreate(&mark->event, CU_EVENT_DISABLE_TIMING);
+        cuda_leave(&scope);
+    }
+    if (result == CUDA_SUCCESS)
+        return mark;
+    free(mark);
+    *status = cuda_check(result, "cuEventCreate");
+    return NULL;
+}
+
+/* Unlike its handle, no other stream ever has it. 0 if the driver does not say. */
+static uint64_t stream_id(CUstream stream)
+{
+    unsigned long long id;
+    return cuda.cuStreamGetId(stream, &id) == CUDA_SUCCESS ? id + 1 : 0;
+}
+
+static ipccache_status_t record(CUstream stream, void **out)
+{
+    CUcontext context = NULL;
+    ipccache_status_t status = cuda_check(cuda.cuStreamGetCtx(stream, &context), "cuStreamGetCtx");
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    struct backend_place home = {.context = context, .token = cuda_token(context)};
+    struct mark *mark = take_spare(home.token);
+    if (!mark)
+        mark = create(&home, &status);
+    if (!mark)
+        return status;
+    mark->stream_id = stream_id(stream);
+    status = cuda_check(cuda.cuEventRecord(mark->event, stream), "cuEventRecord");
+    if (status == IPCCACHE_SUCCESS)
+        *out = mark;
+    else
+        discard(mark);
+    return status;
+}
+
+ipccache_status_t cuda_stream_mark(const struct backend_place *place, void *stream, void **mark)
+{
+    struct cuda_scope scope;
+    ipccache_status_t status = cuda_enter_stream(&scope, place, stream);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    status = record(stream, mark);
+    cuda_leave(&scope);
+    return status;
+}
+
+bool cuda_mark_move(const struct backend_place *place, void *stream, void *mark)
+{
+    const struct mark *old = mark;
+    struct cuda_scope scope;
+    error_mute(true);
+    ipccache_status_t status = cuda_enter_stream(&scope, place, stream);
+    error_mute(false);
+    if (status != IPCCACHE_SUCCESS)
+        return false;
+    bool moved = old->stream_id != 0 && old->stream_id == stream_id(stream) &&
+                 !cuda_place_lost(&old->home) &&
+                 cuda.cuEventRecord(old->event, stream) == CUDA_SUCCESS;
+    cuda_leave(&scope);
+    return moved;
+}
+
+bool cuda_mark_reached(void *mark)
+{
+    struct mark *asked = mark;
+    if (cuda_place_lost(&asked->home)) {
+        free(asked);
+        return true;
+    }
+    struct cuda_scope scope;
+    (void)cuda_enter(&scope, NULL);
+    /* Work that has failed is over too. */
+    bool reached = cuda.cuEventQuery(asked->event) != CUDA_ERROR_NOT_READY;
+    if (reached)
+        put_spare(asked);
+    cuda_leave(&scope);
+    return reached;
+}
+
+void cuda_marks_after_fork(void)
+{
+    process_abandon(&store, sizeof(store));
+}
