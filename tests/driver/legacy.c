@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <string.h>
+#include <unistd.h>
 
 static void test_handle_is_all_written_and_the_same_inside_an_allocation(void **state)
 {
@@ -45,6 +46,25 @@ static void test_open_counts_and_close_takes_only_its_address(void **state)
     OK(cu.cuIpcCloseMemHandle(ptr));
     assert_int_equal(attribute(CU_POINTER_BUFFER_ID, ptr), 0);
     assert_int_equal(cu.cuIpcCloseMemHandle(ptr), CU_INVALID_VALUE);
+}
+
+static cu_handle with_pid(cu_handle handle, int32_t pid)
+{
+    memcpy(handle.bytes + 8, &pid, sizeof(pid));
+    return handle;
+}
+
+static void test_pid_in_a_handle_is_only_compared_with_the_openers(void **state)
+{
+    (void)state;
+    struct owner *owner = start_owner(0);
+    cu_handle handle = owner_alloc(owner, OWNER_ALLOC, CHUNK, 7).handle;
+    cu_handle expected = with_pid(handle, owner->pid);
+    assert_memory_equal(&handle, &expected, sizeof(handle));
+    assert_int_equal(open_result(with_pid(handle, getpid())), CU_INVALID_CONTEXT);
+    cu_ptr ptr = open_handle(with_pid(handle, INT32_MAX));
+    assert_int_equal(first_byte(ptr), 7);
+    assert_ptr_equal(open_handle(handle), ptr);
 }
 
 static void test_one_context_of_a_device_maps_an_owner(void **state)
@@ -253,6 +273,7 @@ int run_legacy_facts(void)
     const struct CMUnitTest legacy[] = {
         FACT(test_handle_is_all_written_and_the_same_inside_an_allocation),
         FACT(test_open_counts_and_close_takes_only_its_address),
+        FACT(test_pid_in_a_handle_is_only_compared_with_the_openers),
         FACT(test_one_context_of_a_device_maps_an_owner),
         FACT(test_old_mapping_keeps_its_contents_and_pins_them),
         FACT(test_dead_handle_opens_what_replaced_it),

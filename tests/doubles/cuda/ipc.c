@@ -9,8 +9,10 @@
  * has replaced its allocation; the serial only makes the bytes differ. */
 struct handle {
     uint64_t block_address;
+    int32_t pid; /* where the driver has it; only compared with the opener's */
+    uint32_t packed;
     sim_process_t owner;
-    uint64_t size, offset, serial, packed, zero, check;
+    uint64_t size, offset, serial, zero, check;
 };
 _Static_assert(sizeof(struct handle) == sizeof(cu_handle), "all bytes are written");
 
@@ -70,6 +72,7 @@ int cuIpcGetMemHandle(cu_handle *handle, cu_ptr ptr)
                           .serial = block.serial,
                           .packed = region->slice};
     made.check = check_of(&made);
+    made.pid = sim_pid();
     memcpy(handle, &made, sizeof(made));
     return CU_OK;
 }
@@ -161,9 +164,11 @@ int cuIpcOpenMemHandle_v2(cu_ptr *ptr, cu_handle handle, unsigned flags)
     TRY(context_current(&context));
     struct import_key key = {.device = (uint64_t)context->device};
     memcpy(&key.handle, &handle, sizeof(handle));
+    int pid = key.handle.pid;
+    key.handle.pid = 0;
     REQUIRE(ptr && flags == CU_IPC_LAZY_PEER_ACCESS && key.handle.check == check_of(&key.handle),
             CU_INVALID_VALUE);
-    REQUIRE(key.handle.owner != sim_process(), CU_INVALID_CONTEXT);
+    REQUIRE(pid != sim_pid(), CU_INVALID_CONTEXT); /* so in another pid namespace too */
     struct claim *claim = find_claim(key.handle.owner, context->device);
     REQUIRE(!claim || claim->context == context, CU_INVALID_HANDLE);
 
