@@ -17,7 +17,7 @@
 enum {
     DESCRIPTOR_WORDS = sizeof(struct descriptor) / sizeof(uint64_t),
     BLOCK_RECORDS = 64,
-    HINT_BITS = 16,
+    HINTS = 1 << 19,
 };
 
 /* Each record is on the list of its state. */
@@ -59,11 +59,24 @@ struct record {
     uint32_t stamp;
     bool tracked;
 
+    bool polled; /* until it is known to be freed, or is dead */
     bool freed;
     struct range range;
     struct attachment *attachments;
     struct hash128 handle_key; /* with RECORD_NATIVE */
     UT_hash_handle hh;
+};
+
+/* What the free watch asks about a record. id is 0 for one with several chunks. */
+struct probe {
+    const void *base;
+    uint64_t id;
+};
+
+struct record_block {
+    uint64_t polled[RECORD_STATES]; /* a bit for each record */
+    struct probe probes[BLOCK_RECORDS];
+    struct record records[BLOCK_RECORDS];
 };
 
 /* A connection from a holder, or from someone with a question. */
@@ -109,8 +122,10 @@ struct exports {
     struct client *spare_client;
     struct attachment *spare_attachment;
     uint64_t watch_due;
+    uint32_t next_watched, next_quiet;     /* blocks */
+    struct record *_Atomic *_Atomic hints; /* repeat.c */
 
-    struct record *_Atomic blocks[PAGE_SLOTS / BLOCK_RECORDS];
+    struct record_block *_Atomic blocks[PAGE_SLOTS / BLOCK_RECORDS];
 };
 
 #define EXPORT_HIDDEN __attribute__((visibility("hidden")))
@@ -153,7 +168,6 @@ bool record_is_intact(const struct record *record);
 
 /* repeat.c */
 void repeat_remember(const void *ptr, struct record *record);
-void repeat_forget_all(void);
 /* For a live record. */
 void repeat_describe(const struct record *record, ipccache_desc_t *desc, const void *ptr,
                      size_t size);
@@ -177,7 +191,9 @@ ipccache_status_t presence_add_link(const struct record *record);
 void presence_remove(const struct record *record);
 uint64_t presence_serve(uint64_t now);
 
-/* watch.c. Without the lock. */
+/* watch.c. After a change to its state, or to `polled`. */
+void watch_update(struct record *record);
+/* Without the lock. */
 uint64_t watch_serve(uint64_t now);
 
 #endif

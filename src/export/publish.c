@@ -165,7 +165,7 @@ static void go_live(struct record *record, struct descriptor *descriptor)
     range_insert(&exports.ranges, &record->range);
 
     /* The vendor forbids asking about a pool pointer that may have been freed. */
-    bool polled = on_gpu && kind != IPCCACHE_KIND_POOL;
+    bool polled = record->polled = on_gpu && kind != IPCCACHE_KIND_POOL;
     size_t others =
         polled ? exports.counts[RECORD_QUIET] + exports.counts[RECORD_WATCHED] : exports_live();
     if (others == 0)

@@ -15,12 +15,8 @@ void export_init(void)
 
 void export_after_fork(void)
 {
-    if (exports.slots > 0) {
-        repeat_forget_all();
-        process_abandon(&exports, sizeof(exports));
-    } else {
-        process_abandon(&exports, offsetof(struct exports, blocks));
-    }
+    /* The table of blocks is large, and untouched in a process that exports nothing. */
+    process_abandon(&exports, exports.hints ? sizeof(exports) : offsetof(struct exports, blocks));
     export_init();
 }
 
@@ -28,9 +24,9 @@ struct record *record_at(uint32_t slot)
 {
     if (slot >= PAGE_SLOTS)
         return NULL;
-    struct record *block =
+    struct record_block *block =
         atomic_load_explicit(&exports.blocks[slot / BLOCK_RECORDS], memory_order_acquire);
-    return block ? &block[slot % BLOCK_RECORDS] : NULL;
+    return block ? &block->records[slot % BLOCK_RECORDS] : NULL;
 }
 
 static void enter(struct record *record, enum record_state state)
@@ -49,6 +45,8 @@ void record_move(struct record *record, enum record_state state)
     DL_DELETE(exports.lists[record->state], record);
     exports.counts[record->state]--;
     enter(record, state);
+    record->polled &= state != RECORD_DEAD;
+    watch_update(record);
 }
 
 ipccache_status_t record_new(struct record **record)
@@ -58,15 +56,17 @@ ipccache_status_t record_new(struct record **record)
             return error_set(IPCCACHE_ERR_NO_RESOURCES,
                              "the limit of %d exports in a process is reached; free or revoke some",
                              PAGE_SLOTS);
-        struct record *block = calloc(BLOCK_RECORDS, sizeof(*block));
+        if (!exports.hints) /* untouched pages cost nothing */
+            exports.hints = calloc(HINTS, sizeof(*exports.hints));
+        struct record_block *block = exports.hints ? calloc(1, sizeof(*block)) : NULL;
         if (!block)
             return error_no_memory();
         for (uint32_t i = BLOCK_RECORDS; i-- > 0;) {
-            block[i].slot = exports.slots + i;
-            enter(&block[i], RECORD_SPARE);
+            block->records[i].slot = exports.slots + i;
+            enter(&block->records[i], RECORD_SPARE);
         }
+        exports.blocks[exports.slots / BLOCK_RECORDS] = block;
         exports.slots += BLOCK_RECORDS;
-        exports.blocks[block->slot / BLOCK_RECORDS] = block;
     }
     *record = exports.lists[RECORD_SPARE];
     record_move(*record, RECORD_NEW);
@@ -84,6 +84,8 @@ struct record *record_overlapping(const void *ptr, size_t size, struct record *a
 void record_end(struct record *record, bool freed)
 {
     record->freed |= freed;
+    record->polled &= !freed;
+    watch_update(record);
     if (!record_is_live(record))
         return;
     record->tag = 0;

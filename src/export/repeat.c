@@ -5,24 +5,17 @@
 
 #define WORD_OF(member) (offsetof(struct descriptor, member) / sizeof(uint64_t))
 
-/* Untouched pages cost nothing. A wrong or missing guess only means the slow path. */
-static struct record *_Atomic hints[1 << HINT_BITS];
-
-static inline struct record *_Atomic *hint_for(const void *ptr)
+/* A wrong or missing guess only means the slow path. Neighbours within 2 MiB, which is how drivers
+ * hand out small allocations, get neighbouring cells and so share cache lines and pages. */
+static inline size_t hint_for(const void *ptr)
 {
-    return &hints[((uintptr_t)ptr >> 8) * HASH_GOLDEN >> (64 - HINT_BITS)];
+    uintptr_t address = (uintptr_t)ptr;
+    return ((address >> 9) + ((address >> 21) * HASH_GOLDEN >> 45)) % HINTS;
 }
 
 void repeat_remember(const void *ptr, struct record *record)
 {
-    atomic_store_explicit(hint_for(ptr), record, memory_order_release);
-}
-
-void repeat_forget_all(void)
-{
-    for (size_t i = 0; i < sizeof(hints) / sizeof(*hints); i++)
-        if (atomic_load_explicit(&hints[i], memory_order_relaxed))
-            hints[i] = NULL;
+    atomic_store_explicit(&exports.hints[hint_for(ptr)], record, memory_order_release);
 }
 
 /* Each is an acquire, so that the second reading of the tag cannot come before it. */
@@ -47,7 +40,8 @@ void repeat_describe(const struct record *record, ipccache_desc_t *desc, const v
 
 bool export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
 {
-    const struct record *record = READ(*hint_for(ptr));
+    struct record *_Atomic *hints = READ(exports.hints);
+    const struct record *record = hints ? READ(hints[hint_for(ptr)]) : NULL;
     if (!record)
         return false;
     uint64_t tag = READ(record->tag);
