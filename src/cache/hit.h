@@ -25,6 +25,12 @@ enum {
 #define LEASE_NEXT_GENERATION (UINT64_C(1) << 34)
 #define LEASE_GENERATION (~(LEASE_NEXT_GENERATION - 1))
 
+enum lease_by {
+    LEASE_BY_KEY,
+    LEASE_BY_ADDRESS,
+    LEASE_INDEXES
+};
+
 /* One thread's claim on one name. While its count is above 0 the name, the mapping and the page at
  * tag_at all stay. Its memory is never freed, so a stale ref can always be checked against it. */
 struct lease {
@@ -38,13 +44,17 @@ struct lease {
     size_t size;
     const uint64_t *handle; /* the name's masked native handle, or NULL */
 
+    /* Its thread's alone. */
+    struct lease *chain[LEASE_INDEXES];
+    uint64_t hash[LEASE_INDEXES];
+
     /* Under the cache's lock. */
     struct name *name;
     struct lease *prev, *next; /* among the name's, or among the reader's retired or spare ones */
     struct reader *reader;
 };
 
-/* Open addressing, at most half full. Only its thread uses it. */
+/* A chained hash table, at most half full. Only its thread uses it. */
 struct lease_index {
     struct lease **slots;
     size_t mask, count;
@@ -52,7 +62,7 @@ struct lease_index {
 
 /* A thread's leases. When the thread ends, the next new thread takes them over. */
 struct reader {
-    alignas(CACHE_LINE) struct lease_index by_key, by_address;
+    alignas(CACHE_LINE) struct lease_index indexes[LEASE_INDEXES];
     _Atomic uint64_t hits;
 
     /* Under the cache's lock. */
@@ -129,6 +139,17 @@ HIT_INLINE struct lease *hit_ref_lease(const ipccache_ref_t *ref)
     return (struct lease *)(uintptr_t)ref->opaque[0]; // NOLINT(performance-no-int-to-ptr)
 }
 
+HIT_INLINE struct lease *hit_first(const struct reader *reader, enum lease_by by, uint64_t hash)
+{
+    return reader->indexes[by].slots[hash & reader->indexes[by].mask];
+}
+
+/* An owner's slots are dense, so its exports never collide and neighbours share cache lines. */
+HIT_INLINE uint64_t hit_export_hash(uint64_t owner, uint32_t slot)
+{
+    return owner + slot;
+}
+
 HIT_INLINE uint64_t hit_address_hash(const void *ptr)
 {
     return ((uintptr_t)ptr * HASH_GOLDEN) >> 32;
@@ -202,9 +223,11 @@ HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc,
 
     uint64_t key[2] = {hit_word_at(desc, offsetof(struct descriptor_head, key[0])),
                        hit_word_at(desc, offsetof(struct descriptor_head, key[1]))};
-    struct lease *lease;
-    for (size_t at = key[0];; at++) {
-        lease = reader->by_key.slots[at & reader->by_key.mask];
+    struct lease *lease =
+        hit_first(reader, LEASE_BY_KEY,
+                  hit_export_hash(hit_word_at(desc, offsetof(struct descriptor, owner)),
+                                  (uint32_t)hit_word_at(desc, offsetof(struct descriptor, slot))));
+    for (;; lease = lease->chain[LEASE_BY_KEY]) {
         if (UNLIKELY(!lease))
             return false;
         if (LIKELY(lease->key[0] == key[0] && lease->key[1] == key[1] &&
@@ -258,8 +281,8 @@ HIT_INLINE bool hit_open(void **ptr, const void *handle)
         words[i] = hit_word_at(handle, i * sizeof(uint64_t)) & backend->handle_mask[i];
 
     uint64_t hash = hit_handle_hash(words);
-    for (size_t at = hash;; at++) {
-        struct lease *lease = reader->by_key.slots[at & reader->by_key.mask];
+    for (struct lease *lease = hit_first(reader, LEASE_BY_KEY, hash);;
+         lease = lease->chain[LEASE_BY_KEY]) {
         if (UNLIKELY(!lease))
             return false;
         if (UNLIKELY(lease->key[0] != hash || lease->selector != selector || !lease->handle))
@@ -286,8 +309,8 @@ HIT_INLINE bool hit_close(const void *ptr)
     struct reader *reader = hit_this_reader();
     if (UNLIKELY(!reader))
         return false;
-    for (size_t at = hit_address_hash(ptr);; at++) {
-        struct lease *lease = reader->by_address.slots[at & reader->by_address.mask];
+    for (struct lease *lease = hit_first(reader, LEASE_BY_ADDRESS, hit_address_hash(ptr));;
+         lease = lease->chain[LEASE_BY_ADDRESS]) {
         if (UNLIKELY(!lease))
             return false;
         if (UNLIKELY(lease->base != ptr))

@@ -199,11 +199,11 @@ void reader_init(void);
 ipccache_status_t reader_get(struct reader **reader);
 /* A blank lease, with room for it in the reader's indexes; NULL if there is no memory. */
 struct lease *reader_new_lease(struct reader *reader);
-void reader_index(struct reader *reader, struct lease *lease);
+void reader_index(struct reader *reader, struct lease *lease, uint64_t hash);
 
 /* lease.c */
-ipccache_status_t lease_grant(struct reader *reader, struct name *name, uint32_t selector,
-                              ipccache_ref_t *ref);
+ipccache_status_t lease_grant(struct reader *reader, struct name *name,
+                              const struct cache_request *request, ipccache_ref_t *ref);
 /* Retires the name's idle leases and sets the flags, and WATCHED, on the others. */
 void lease_recall(struct name *name, uint64_t flags);
 /* Forgets the name's opens, whose mapping is lost. */

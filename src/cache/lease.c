@@ -31,8 +31,8 @@ static bool retire(struct lease *lease, uint64_t *word)
     return true;
 }
 
-ipccache_status_t lease_grant(struct reader *reader, struct name *name, uint32_t selector,
-                              ipccache_ref_t *ref)
+ipccache_status_t lease_grant(struct reader *reader, struct name *name,
+                              const struct cache_request *request, ipccache_ref_t *ref)
 {
     struct lease *lease = reader_new_lease(reader);
     if (!lease)
@@ -40,7 +40,7 @@ ipccache_status_t lease_grant(struct reader *reader, struct name *name, uint32_t
     const struct mapping *mapping = name->mapping;
     lease->key[0] = name->native ? hit_handle_hash(name->handle) : name->key.hash.word[0];
     lease->key[1] = lease->key[0] ^ name->tag;
-    lease->selector = selector;
+    lease->selector = request->selector;
     lease->last_use = hit_globals.clock;
     lease->tag_at = name->tag_at;
     lease->base = mapping->mapped.base;
@@ -48,7 +48,9 @@ ipccache_status_t lease_grant(struct reader *reader, struct name *name, uint32_t
     lease->handle = name->native ? name->handle : NULL;
     lease->name = name;
     DL_APPEND(name->leases, lease);
-    reader_index(reader, lease);
+    reader_index(reader, lease,
+                 name->native ? lease->key[0]
+                              : hit_export_hash(request->locator.owner, request->locator.slot));
 
     uint64_t word = (lease->word & LEASE_GENERATION) | 1;
     lease->word = mapping->doomed || name->transient ? word | LEASE_WATCHED : word;

@@ -183,7 +183,7 @@ static ipccache_status_t use(struct miss *miss, struct name *name, struct reader
         mapping->doomed = mapping->kind == IPCCACHE_KIND_POOL;
         mapping->awaited = false;
         status = miss->request.size <= mapping->mapped.size
-                     ? lease_grant(reader, name, miss->request.selector, ref)
+                     ? lease_grant(reader, name, &miss->request, ref)
                      : error_set(IPCCACHE_ERR_INVALID,
                                  "the driver mapped %zu bytes where the descriptor promises %zu",
                                  mapping->mapped.size, miss->request.size);

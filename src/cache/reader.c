@@ -37,46 +37,30 @@ void reader_init(void)
     have_exit_key = pthread_key_create(&exit_key, hand_over) == 0;
 }
 
-static uint64_t key_hash(const struct lease *lease)
+static void index_add(struct lease_index *index, enum lease_by by, struct lease *lease)
 {
-    return lease->key[0];
-}
-
-static uint64_t address_hash(const struct lease *lease)
-{
-    return hit_address_hash(lease->base);
-}
-
-typedef uint64_t lease_hash(const struct lease *lease);
-
-static void index_add(struct lease_index *index, lease_hash *hash, struct lease *lease)
-{
-    size_t at = hash(lease);
-    while (index->slots[at & index->mask])
-        at++;
-    index->slots[at & index->mask] = lease;
+    struct lease **slot = &index->slots[lease->hash[by] & index->mask];
+    lease->chain[by] = *slot;
+    *slot = lease;
     index->count++;
 }
 
-static void index_remove(struct lease_index *index, lease_hash *hash, const struct lease *lease)
+/* It need not be there. */
+static void index_remove(struct reader *reader, enum lease_by by, const struct lease *lease)
 {
-    size_t hole = hash(lease) & index->mask;
-    for (; index->slots[hole] != lease; hole = (hole + 1) & index->mask)
-        if (!index->slots[hole])
-            return;
-    /* Move up each later one of the run whose search passes over the hole. */
-    for (size_t at = (hole + 1) & index->mask; index->slots[at]; at = (at + 1) & index->mask) {
-        if (((at - hash(index->slots[at])) & index->mask) >= ((at - hole) & index->mask)) {
-            index->slots[hole] = index->slots[at];
-            hole = at;
-        }
+    struct lease_index *index = &reader->indexes[by];
+    struct lease **link = &index->slots[lease->hash[by] & index->mask];
+    while (*link && *link != lease)
+        link = &(*link)->chain[by];
+    if (*link) {
+        *link = lease->chain[by];
+        index->count--;
     }
-    index->slots[hole] = NULL;
-    index->count--;
 }
 
-static bool index_make_room(struct lease_index *index, lease_hash *hash)
+static bool index_make_room(struct reader *reader, enum lease_by by)
 {
+    struct lease_index *index = &reader->indexes[by];
     size_t slots = index->slots ? index->mask + 1 : 0;
     if (2 * (index->count + 1) <= slots)
         return true;
@@ -84,12 +68,20 @@ static bool index_make_room(struct lease_index *index, lease_hash *hash)
     struct lease_index grown = {calloc(more, sizeof(struct lease *)), more - 1, 0};
     if (!grown.slots)
         return false;
-    for (size_t at = 0; at < slots; at++)
-        if (index->slots[at])
-            index_add(&grown, hash, index->slots[at]);
+    for (size_t at = 0; at < slots; at++) {
+        for (struct lease *lease = index->slots[at], *next; lease; lease = next) {
+            next = lease->chain[by];
+            index_add(&grown, by, lease);
+        }
+    }
     free(index->slots);
     *index = grown;
     return true;
+}
+
+static bool make_room(struct reader *reader)
+{
+    return index_make_room(reader, LEASE_BY_KEY) && index_make_room(reader, LEASE_BY_ADDRESS);
 }
 
 static struct reader *new_reader(void)
@@ -98,9 +90,8 @@ static struct reader *new_reader(void)
     if (!reader)
         return NULL;
     memset(reader, 0, sizeof(*reader));
-    if (!index_make_room(&reader->by_key, key_hash) ||
-        !index_make_room(&reader->by_address, address_hash)) {
-        free(reader->by_key.slots);
+    if (!make_room(reader)) {
+        free(reader->indexes[LEASE_BY_KEY].slots);
         free(reader);
         return NULL;
     }
@@ -150,32 +141,29 @@ struct lease *reader_new_lease(struct reader *reader)
     while (reader->retired) {
         struct lease *lease = reader->retired;
         reader->retired = lease->next;
-        index_remove(&reader->by_key, key_hash, lease);
+        index_remove(reader, LEASE_BY_KEY, lease);
         if (lease->handle)
-            index_remove(&reader->by_address, address_hash, lease);
+            index_remove(reader, LEASE_BY_ADDRESS, lease);
         LL_PREPEND(reader->spare, lease);
     }
-    if (!index_make_room(&reader->by_key, key_hash) ||
-        !index_make_room(&reader->by_address, address_hash) ||
-        (!reader->spare && !add_block(reader)))
+    if (!make_room(reader) || (!reader->spare && !add_block(reader)))
         return NULL;
     struct lease *lease = reader->spare;
     reader->spare = lease->next;
     return lease;
 }
 
-void reader_index(struct reader *reader, struct lease *lease)
+void reader_index(struct reader *reader, struct lease *lease, uint64_t hash)
 {
     /* An older lease of the same key is closed or full, and lives on only to be released. */
-    struct lease_index *index = &reader->by_key;
-    for (size_t at = lease->key[0]; index->slots[at & index->mask]; at++) {
-        const struct lease *older = index->slots[at & index->mask];
-        if (older->key[0] == lease->key[0] && older->selector == lease->selector) {
-            index_remove(index, key_hash, older);
-            break;
-        }
-    }
-    index_add(index, key_hash, lease);
+    const struct lease *older = hit_first(reader, LEASE_BY_KEY, hash);
+    while (older && (older->key[0] != lease->key[0] || older->selector != lease->selector))
+        older = older->chain[LEASE_BY_KEY];
+    if (older)
+        index_remove(reader, LEASE_BY_KEY, older);
+    lease->hash[LEASE_BY_KEY] = hash;
+    lease->hash[LEASE_BY_ADDRESS] = hit_address_hash(lease->base);
+    index_add(&reader->indexes[LEASE_BY_KEY], LEASE_BY_KEY, lease);
     if (lease->handle)
-        index_add(&reader->by_address, address_hash, lease);
+        index_add(&reader->indexes[LEASE_BY_ADDRESS], LEASE_BY_ADDRESS, lease);
 }
