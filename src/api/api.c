@@ -4,21 +4,17 @@
 #include "base/log.h"
 #include "base/settings.h"
 
-#include <pthread.h>
-
-struct api_frame api_enter(void)
+struct process_call api_enter(void)
 {
-    struct api_frame frame = {.saved_errno = errno};
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &frame.cancel_state);
+    struct process_call frame = process_begin_call();
     progress_init();
     return frame;
 }
 
-ipccache_status_t api_leave(struct api_frame frame, const char *call, ipccache_status_t status)
+ipccache_status_t api_leave(struct process_call frame, const char *call, ipccache_status_t status)
 {
     (void)error_finish(call, status);
-    pthread_setcancelstate(frame.cancel_state, NULL);
-    errno = frame.saved_errno;
+    process_end_call(frame);
     return status;
 }
 

@@ -3,24 +3,18 @@
 #define IPCCACHE_API_H
 
 #include "base/error.h"
+#include "base/process.h"
 #include "progress/progress.h"
 
-#include <errno.h>
-
-/* API_CALL(expression) is the body of a public call past its hit. It keeps the program's errno,
- * holds off pthread_cancel, which would strike with a lock held, and names the call in a failure.
+/* API_CALL(expression) is the body of a public call past its hit. It names the call in a failure.
  */
 #define API_CALL(expression) API_CALL_AS(__func__, expression)
 #define API_CALL_AS(call, expression)                                                              \
-    struct api_frame frame_ = api_enter();                                                         \
+    struct process_call frame_ = api_enter();                                                      \
     return api_leave(frame_, call, expression)
 
-struct api_frame {
-    int saved_errno, cancel_state;
-};
-
-struct api_frame api_enter(void);
-ipccache_status_t api_leave(struct api_frame frame, const char *call, ipccache_status_t status);
+struct process_call api_enter(void);
+ipccache_status_t api_leave(struct process_call frame, const char *call, ipccache_status_t status);
 
 ipccache_status_t api_null(const char *argument);
 /* Refuses NULL, and a range that wraps round the address space. */

@@ -99,17 +99,16 @@ static ipccache_status_t zeroed_if_released(ipccache_ref_t *ref, ipccache_status
     return status;
 }
 
-static SLOW ipccache_status_t release_slowly(ipccache_ref_t *ref)
+static SLOW ipccache_status_t refuse_release(const ipccache_ref_t *ref)
 {
-    API_CALL_AS("ipc_handle_release",
-                ref ? zeroed_if_released(ref, cache_release(ref, true)) : api_null("ref"));
+    API_CALL_AS("ipc_handle_release", ref ? cache_not_held(ref) : api_null("ref"));
 }
 
 ipccache_status_t ipc_handle_release(ipccache_ref_t *ref)
 {
-    if (LIKELY(ref && hit_release(ref)))
+    if (LIKELY(ref && hit_release(ref, true)))
         return zeroed_if_released(ref, IPCCACHE_SUCCESS);
-    return release_slowly(ref);
+    return refuse_release(ref);
 }
 
 ipccache_status_t ipc_handle_release_async(ipccache_ref_t *ref, void *stream)

@@ -49,6 +49,19 @@ void process_init(void)
     atomic_store(&process_identity, identity);
 }
 
+struct process_call process_begin_call(void)
+{
+    struct process_call call = {.saved_errno = errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call.cancel_state);
+    return call;
+}
+
+void process_end_call(struct process_call call)
+{
+    pthread_setcancelstate(call.cancel_state, NULL);
+    errno = call.saved_errno;
+}
+
 ipccache_status_t process_thread(const char *name, void *(*run)(void *), void *arg)
 {
     /* The new thread inherits the mask, so there is no moment at which it could take a signal. */

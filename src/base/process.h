@@ -30,6 +30,14 @@ static inline void process_fence(void)
 #endif
 }
 
+/* What a call of ours keeps for the program: its errno, and its cancel state, since a cancellation
+ * would strike with a lock held. */
+struct process_call {
+    int saved_errno, cancel_state;
+};
+struct process_call process_begin_call(void);
+void process_end_call(struct process_call call);
+
 void process_init(void);
 void process_random(void *bytes, size_t size);
 /* Starts a detached thread that blocks every signal. The name has at most 15 characters. */

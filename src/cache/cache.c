@@ -17,6 +17,7 @@ void cache_init(void)
     uint64_t cookie;
     process_random(&cookie, sizeof(cookie));
     hit_globals.cookie = cookie;
+    process_random(hit_globals.hash_key, sizeof(hit_globals.hash_key));
 }
 
 void cache_after_fork(void)

@@ -40,6 +40,7 @@ ipccache_status_t cache_acquire(const struct cache_request *request, bool may_wa
                                 ipccache_ref_t *ref);
 /* may_close: this is the program's own call, in which IPCCACHE_ENABLE=n closes. */
 ipccache_status_t cache_release(const ipccache_ref_t *ref, bool may_close);
+ipccache_status_t cache_not_held(const ipccache_ref_t *ref);
 /* False if no open gave that address. */
 bool cache_close(const void *ptr);
 

@@ -1,5 +1,5 @@
-/* The hit: one uncontended atomic to acquire and one to release, on memory of the thread's own.
- * Each function gives false, having changed nothing, when the slow path has to decide. */
+/* The hit: one uncontended atomic addition to acquire and one to release, on memory of the thread's
+ * own. Each function gives false, having changed nothing, when the slow path has to decide. */
 #ifndef IPCCACHE_CACHE_HIT_H
 #define IPCCACHE_CACHE_HIT_H
 
@@ -17,13 +17,14 @@ enum {
     CACHE_LINE = 64
 };
 
-/* A lease's word: generation | WATCHED | CLOSED | count. */
-#define LEASE_COUNT UINT64_C(0xffffffff)
-#define LEASE_FULL (UINT64_C(1) << 31)    /* the count's top bit: further uses get a new lease */
-#define LEASE_CLOSED (UINT64_C(1) << 32)  /* takes no more uses */
-#define LEASE_WATCHED (UINT64_C(1) << 33) /* its last release happens under the cache's lock */
-#define LEASE_NEXT_GENERATION (UINT64_C(1) << 34)
-#define LEASE_GENERATION (~(LEASE_NEXT_GENERATION - 1))
+/* A lease's word is its count times LEASE_ONE, plus the flags. A hit adds first and looks at the
+ * old word afterwards, which is quicker than a load and a swap. If the addition was wrong it takes
+ * it back, so for a moment the count may be one too high, or -1. */
+enum {
+    LEASE_CLOSED = 1,  /* takes no more uses */
+    LEASE_WATCHED = 2, /* whoever leaves its count at 0 must retire it */
+    LEASE_ONE = 4,
+};
 
 enum lease_by {
     LEASE_BY_KEY,
@@ -34,18 +35,22 @@ enum lease_by {
 /* One thread's claim on one name. While its count is above 0 the name, the mapping and the page at
  * tag_at all stay. Its memory is never freed, so a stale ref can always be checked against it. */
 struct lease {
-    /* All that a hit touches. Only the lease's thread writes these, but for `word`. */
-    alignas(CACHE_LINE) _Atomic uint64_t word;
-    uint64_t key[2]; /* their xor is the tag to expect; a native handle's key[0] is its hash */
-    uint32_t selector;
-    _Atomic uint32_t last_use;
+    /* All that a hit touches. Only the lease's thread writes these, but for word and generation. */
+    alignas(CACHE_LINE) _Atomic int64_t word;
+    uint64_t key[2]; /* their xor is the tag to expect; a native handle's key[0] is its hash[0] */
+    union {
+        size_t size;
+        uint64_t rest_of_hash; /* a native handle's, which has no range to check */
+    };
     const _Atomic uint64_t *tag_at;
     char *base;
-    size_t size;
-    const uint64_t *handle; /* the name's masked native handle, or NULL */
+    uint32_t selector;
+    _Atomic uint32_t last_use;
+    _Atomic uint32_t generation; /* goes up when it is retired */
+    bool native;
 
     /* Its thread's alone. */
-    struct lease *chain[LEASE_INDEXES];
+    alignas(CACHE_LINE) struct lease *chain[LEASE_INDEXES];
     uint64_t hash[LEASE_INDEXES];
 
     /* Under the cache's lock. */
@@ -53,6 +58,7 @@ struct lease {
     struct lease *prev, *next; /* among the name's, or among the reader's retired or spare ones */
     struct reader *reader;
 };
+_Static_assert(sizeof(struct lease) == (size_t)2 * CACHE_LINE, "a hit touches one line");
 
 /* A chained hash table, at most half full. Only its thread uses it. */
 struct lease_index {
@@ -76,6 +82,7 @@ struct hit_globals {
     alignas(CACHE_LINE) uint64_t (*_Atomic current[BACKEND_COUNT])(void);
     const struct backend *_Atomic gpu; /* whose native handles have been opened */
     _Atomic uint64_t cookie;           /* random; tells our refs from garbage and a parent's */
+    alignas(CACHE_LINE) uint64_t hash_key[BACKEND_HANDLE_WORDS]; /* random, and fixed */
     alignas(CACHE_LINE) _Atomic uint32_t clock; /* eviction's: ticks with each miss */
 };
 
@@ -85,6 +92,10 @@ extern HIT_HIDDEN _Thread_local struct reader *hit_reader;
 
 /* Gives back a count that was taken for a hit which then failed its checks. */
 void hit_undo(struct lease *lease);
+/* After a subtraction from `word` that was wrong, or the last of a watched lease. False if there
+ * was no count to give back. may_close: this is the program's own call, in which ENABLE=n closes.
+ */
+bool hit_finish_drop(struct lease *lease, int64_t word, bool may_close);
 
 /* The selector says how the caller named the device: by ordinal, or as the current context. */
 HIT_INLINE uint32_t hit_current_selector(uint64_t token)
@@ -118,15 +129,23 @@ HIT_INLINE uint64_t hit_word_at(const void *bytes, size_t at)
     return word;
 }
 
-HIT_INLINE uint64_t hit_ref_seal(uint64_t lease, uint64_t word)
+/* A ref's opaque[0] is its lease; opaque[1] has the lease's generation above this check. */
+HIT_INLINE uint32_t hit_ref_seal(uint64_t lease)
 {
     uint64_t cookie = atomic_load_explicit(&hit_globals.cookie, memory_order_relaxed);
-    return (word & LEASE_GENERATION) | ((lease ^ cookie) * HASH_GOLDEN) >> 32;
+    return (uint32_t)((lease ^ cookie) * HASH_GOLDEN >> 32);
+}
+
+HIT_INLINE void hit_ref_fill(ipccache_ref_t *ref, const struct lease *lease)
+{
+    uint64_t generation = atomic_load_explicit(&lease->generation, memory_order_relaxed);
+    ref->opaque[0] = (uintptr_t)lease;
+    ref->opaque[1] = generation << 32 | hit_ref_seal((uintptr_t)lease);
 }
 
 HIT_INLINE bool hit_ref_is_sealed(const ipccache_ref_t *ref)
 {
-    return ref->opaque[1] == hit_ref_seal(ref->opaque[0], ref->opaque[1]) && ref->opaque[0] != 0;
+    return (uint32_t)ref->opaque[1] == hit_ref_seal(ref->opaque[0]) && ref->opaque[0] != 0;
 }
 
 /* In opaque[0] of a ref to the process's own memory. */
@@ -134,9 +153,13 @@ enum {
     HIT_OWN_REF = 1
 };
 
+/* NULL if it has been retired since the ref was given. */
 HIT_INLINE struct lease *hit_ref_lease(const ipccache_ref_t *ref)
 {
-    return (struct lease *)(uintptr_t)ref->opaque[0]; // NOLINT(performance-no-int-to-ptr)
+    struct lease *lease = (void *)(uintptr_t)ref->opaque[0]; // NOLINT(performance-no-int-to-ptr)
+    return atomic_load_explicit(&lease->generation, memory_order_relaxed) == ref->opaque[1] >> 32
+               ? lease
+               : NULL;
 }
 
 HIT_INLINE struct lease *hit_first(const struct reader *reader, enum lease_by by, uint64_t hash)
@@ -155,53 +178,49 @@ HIT_INLINE uint64_t hit_address_hash(const void *ptr)
     return ((uintptr_t)ptr * HASH_GOLDEN) >> 32;
 }
 
-HIT_INLINE uint64_t hit_handle_hash(const uint64_t words[BACKEND_HANDLE_WORDS])
+/* NH, the universal hash of UMAC. With a random key, any two handles collide with a chance of 1 in
+ * 2^64, so the hash stands for the handle, and its bytes need not be kept or compared. */
+HIT_INLINE struct hash128 hit_handle_hash(const struct backend *backend, const void *handle)
 {
-    /* The constants only keep a factor from being 0; the bytes are compared afterwards. */
-    const uint64_t k = HASH_GOLDEN;
-    return (hash_mix(words[0] ^ k, words[1] ^ 3 * k) +
-            hash_mix(words[2] ^ 5 * k, words[3] ^ 7 * k)) ^
-           (hash_mix(words[4] ^ 9 * k, words[5] ^ 11 * k) +
-            hash_mix(words[6] ^ 13 * k, words[7] ^ 15 * k));
+    const uint64_t *mask = backend->handle_mask;
+    const uint64_t *key = hit_globals.hash_key;
+    __extension__ unsigned __int128 sum = 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < BACKEND_HANDLE_WORDS; i += 2) {
+        __extension__ unsigned __int128 factor = (hit_word_at(handle, 8 * i) & mask[i]) + key[i];
+        sum += factor * ((hit_word_at(handle, 8 * i + 8) & mask[i + 1]) + key[i + 1]);
+    }
+    /* The low bits choose a slot, and need the high ones mixed in. */
+    return (struct hash128){{(uint64_t)sum ^ (uint64_t)(sum >> 64), (uint64_t)sum}};
 }
 
 /* Takes a count, and only then reads the tag: without a count its page may be unmapped. An evictor
  * takes an idle lease by a swap of the same word, so exactly one of the two wins. */
-HIT_INLINE bool hit_take(struct lease *lease, uint64_t *word)
+HIT_INLINE bool hit_take(struct reader *reader, struct lease *lease)
 {
-    *word = atomic_load_explicit(&lease->word, memory_order_relaxed);
-    do {
-        if (UNLIKELY(*word & (LEASE_CLOSED | LEASE_FULL)))
-            return false;
-    } while (UNLIKELY(!atomic_compare_exchange_weak_explicit(
-        &lease->word, word, *word + 1, memory_order_acquire, memory_order_relaxed)));
-    if (LIKELY(atomic_load_explicit(lease->tag_at, memory_order_acquire) ==
-               (lease->key[0] ^ lease->key[1])))
-        return true;
-    hit_undo(lease);
-    return false;
-}
-
-HIT_INLINE void hit_note(struct reader *reader, struct lease *lease)
-{
-    atomic_store_explicit(&lease->last_use,
-                          atomic_load_explicit(&hit_globals.clock, memory_order_relaxed),
-                          memory_order_relaxed);
+    int64_t word = atomic_fetch_add_explicit(&lease->word, LEASE_ONE, memory_order_acquire);
+    if (UNLIKELY((word & LEASE_CLOSED) ||
+                 atomic_load_explicit(lease->tag_at, memory_order_acquire) !=
+                     (lease->key[0] ^ lease->key[1]))) {
+        hit_undo(lease);
+        return false;
+    }
+    /* The next atomic waits for every store, so this one is made only when it says something. */
+    uint32_t now = atomic_load_explicit(&hit_globals.clock, memory_order_relaxed);
+    if (UNLIKELY(atomic_load_explicit(&lease->last_use, memory_order_relaxed) != now))
+        atomic_store_explicit(&lease->last_use, now, memory_order_relaxed);
     atomic_store_explicit(&reader->hits,
                           atomic_load_explicit(&reader->hits, memory_order_relaxed) + 1,
                           memory_order_relaxed);
+    return true;
 }
 
 /* The release order puts the caller's use of the memory before whatever unmaps it. */
-HIT_INLINE bool hit_drop(struct lease *lease, uint64_t word, uint64_t generation)
+HIT_INLINE bool hit_drop(struct lease *lease, bool may_close)
 {
-    do {
-        uint64_t kept = (word & LEASE_WATCHED) != 0;
-        if (UNLIKELY((word & LEASE_GENERATION) != generation || (word & LEASE_COUNT) <= kept))
-            return false;
-    } while (UNLIKELY(!atomic_compare_exchange_weak_explicit(
-        &lease->word, &word, word - 1, memory_order_release, memory_order_relaxed)));
-    return true;
+    int64_t word = atomic_fetch_sub_explicit(&lease->word, LEASE_ONE, memory_order_release);
+    return LIKELY(word == LEASE_ONE || word >= (int64_t)2 * LEASE_ONE) ||
+           hit_finish_drop(lease, word, may_close);
 }
 
 HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
@@ -227,26 +246,19 @@ HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc,
         hit_first(reader, LEASE_BY_KEY,
                   hit_export_hash(hit_word_at(desc, offsetof(struct descriptor, owner)),
                                   (uint32_t)hit_word_at(desc, offsetof(struct descriptor, slot))));
-    for (;; lease = lease->chain[LEASE_BY_KEY]) {
-        if (UNLIKELY(!lease))
-            return false;
-        if (LIKELY(lease->key[0] == key[0] && lease->key[1] == key[1] &&
-                   lease->selector == selector))
-            break;
-    }
+    while (LIKELY(lease) && UNLIKELY(lease->key[0] != key[0] || lease->key[1] != key[1] ||
+                                     lease->selector != selector))
+        lease = lease->chain[LEASE_BY_KEY];
 
     uint64_t offset = hit_word_at(desc, offsetof(struct descriptor_head, offset));
     uint64_t size = hit_word_at(desc, offsetof(struct descriptor_head, size));
     uint32_t check = (uint32_t)hit_word_at(desc, offsetof(struct descriptor_head, range_check));
-    uint64_t word;
-    if (UNLIKELY(check != descriptor_range_check(key, offset, size) ||
-                 !descriptor_range_fits(offset, size, lease->size) || !hit_take(lease, &word)))
+    if (UNLIKELY(!lease || check != descriptor_range_check(key, offset, size) ||
+                 !descriptor_range_fits(offset, size, lease->size) || !hit_take(reader, lease)))
         return false;
-    hit_note(reader, lease);
     ref->ptr = plain ? NULL : lease->base + offset;
     ref->size = size;
-    ref->opaque[0] = (uintptr_t)lease;
-    ref->opaque[1] = hit_ref_seal((uintptr_t)lease, word);
+    hit_ref_fill(ref, lease);
     return true;
 }
 
@@ -255,15 +267,15 @@ HIT_INLINE bool hit_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, in
     return hit_descriptor(ref, desc, device, false);
 }
 
-HIT_INLINE bool hit_release(const ipccache_ref_t *ref)
+/* This one has no slow path: false means that the ref is not held. */
+HIT_INLINE bool hit_release(const ipccache_ref_t *ref, bool may_close)
 {
     if (UNLIKELY(!hit_ref_is_sealed(ref)))
         return false;
     if (UNLIKELY(ref->opaque[0] == HIT_OWN_REF))
         return true;
     struct lease *lease = hit_ref_lease(ref);
-    return hit_drop(lease, atomic_load_explicit(&lease->word, memory_order_relaxed),
-                    ref->opaque[1] & LEASE_GENERATION);
+    return LIKELY(lease) && hit_drop(lease, may_close);
 }
 
 HIT_INLINE bool hit_open(void **ptr, const void *handle)
@@ -275,33 +287,16 @@ HIT_INLINE bool hit_open(void **ptr, const void *handle)
     if (UNLIKELY(!reader || !backend))
         return false;
     uint32_t selector = hit_ask_current(backend->id);
-    uint64_t words[BACKEND_HANDLE_WORDS];
-#pragma GCC unroll 8
-    for (size_t i = 0; i < BACKEND_HANDLE_WORDS; i++)
-        words[i] = hit_word_at(handle, i * sizeof(uint64_t)) & backend->handle_mask[i];
-
-    uint64_t hash = hit_handle_hash(words);
-    for (struct lease *lease = hit_first(reader, LEASE_BY_KEY, hash);;
-         lease = lease->chain[LEASE_BY_KEY]) {
-        if (UNLIKELY(!lease))
-            return false;
-        if (UNLIKELY(lease->key[0] != hash || lease->selector != selector || !lease->handle))
-            continue;
-        uint64_t word;
-        if (UNLIKELY(!hit_take(lease, &word)))
-            return false;
-        uint64_t differences = 0;
-#pragma GCC unroll 8
-        for (size_t i = 0; i < BACKEND_HANDLE_WORDS; i++)
-            differences |= words[i] ^ lease->handle[i];
-        if (UNLIKELY(differences)) {
-            hit_undo(lease);
-            return false;
-        }
-        hit_note(reader, lease);
-        *ptr = lease->base;
-        return true;
-    }
+    struct hash128 hash = hit_handle_hash(backend, handle);
+    struct lease *lease = hit_first(reader, LEASE_BY_KEY, hash.word[0]);
+    while (LIKELY(lease) &&
+           UNLIKELY(lease->key[0] != hash.word[0] || lease->rest_of_hash != hash.word[1] ||
+                    lease->selector != selector))
+        lease = lease->chain[LEASE_BY_KEY];
+    if (UNLIKELY(!lease || !hit_take(reader, lease)))
+        return false;
+    *ptr = lease->base;
+    return true;
 }
 
 HIT_INLINE bool hit_close(const void *ptr)
@@ -309,16 +304,11 @@ HIT_INLINE bool hit_close(const void *ptr)
     struct reader *reader = hit_this_reader();
     if (UNLIKELY(!reader))
         return false;
-    for (struct lease *lease = hit_first(reader, LEASE_BY_ADDRESS, hit_address_hash(ptr));;
-         lease = lease->chain[LEASE_BY_ADDRESS]) {
-        if (UNLIKELY(!lease))
-            return false;
-        if (UNLIKELY(lease->base != ptr))
-            continue;
-        uint64_t word = atomic_load_explicit(&lease->word, memory_order_relaxed);
-        if (LIKELY(word & LEASE_COUNT))
-            return hit_drop(lease, word, word & LEASE_GENERATION);
-    }
+    for (struct lease *lease = hit_first(reader, LEASE_BY_ADDRESS, hit_address_hash(ptr));
+         LIKELY(lease); lease = lease->chain[LEASE_BY_ADDRESS])
+        if (LIKELY(lease->base == ptr && hit_drop(lease, true)))
+            return true;
+    return false;
 }
 
 #endif

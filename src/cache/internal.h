@@ -41,7 +41,6 @@ struct key {
 /* A descriptor's key or a native handle, in one place. It outlives its end until its mapping is
  * closed, because only then may the owner be told that the memory is no longer mapped. */
 struct name {
-    uint64_t handle[BACKEND_HANDLE_WORDS]; /* masked, if native */
     struct key key;
     bool native;
     bool live;      /* in the table */
@@ -205,7 +204,7 @@ void reader_index(struct reader *reader, struct lease *lease, uint64_t hash);
 ipccache_status_t lease_grant(struct reader *reader, struct name *name,
                               const struct cache_request *request, ipccache_ref_t *ref);
 /* Retires the name's idle leases and sets the flags, and WATCHED, on the others. */
-void lease_recall(struct name *name, uint64_t flags);
+void lease_recall(struct name *name, int64_t flags);
 /* Forgets the name's opens, whose mapping is lost. */
 void lease_cancel(struct name *name);
 

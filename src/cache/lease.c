@@ -1,27 +1,34 @@
 /* A lease's life outside the hit: granted, recalled, released for the last time, retired.
  *
- * A WATCHED lease is never idle: the count leaves 1 only under the lock, and the lease is then
- * retired. So after lease_recall() a name has leases exactly as long as it is in use. */
+ * After lease_recall() a name has leases only while it is in use: an idle one is retired there, and
+ * a busy one by whoever leaves its count at 0. A retired lease's word is LEASE_CLOSED alone. */
+#include "base/process.h"
 #include "base/settings.h"
 #include "cache/internal.h"
 
-/* Whoever reuses a retired lease keeps its generation, which no ref has been given yet. */
-static uint64_t retired_word(uint64_t word)
+static bool is_idle(int64_t word)
 {
-    return ((word & LEASE_GENERATION) + LEASE_NEXT_GENERATION) | LEASE_CLOSED;
+    return word >= 0 && word < LEASE_ONE;
+}
+
+static bool needs_retiring(int64_t word)
+{
+    return is_idle(word) && (word & LEASE_WATCHED);
 }
 
 /* The acquire order puts every earlier use of the memory before the close that may follow. */
-static bool swap(struct lease *lease, uint64_t *word, uint64_t wanted)
+// NOLINTNEXTLINE(readability-non-const-parameter): a failed swap writes *word
+static bool swap(struct lease *lease, int64_t *word, int64_t wanted)
 {
     return atomic_compare_exchange_strong_explicit(&lease->word, word, wanted, memory_order_acq_rel,
                                                    memory_order_relaxed);
 }
 
-static bool retire(struct lease *lease, uint64_t *word)
+static bool retire(struct lease *lease, int64_t *word)
 {
-    if (!swap(lease, word, retired_word(*word)))
+    if (!swap(lease, word, LEASE_CLOSED))
         return false;
+    lease->generation++;
     struct mapping *mapping = lease->name->mapping;
     uint32_t last_use = atomic_load_explicit(&lease->last_use, memory_order_relaxed);
     if (is_earlier(mapping->last_use, last_use))
@@ -38,35 +45,41 @@ ipccache_status_t lease_grant(struct reader *reader, struct name *name,
     if (!lease)
         return error_no_memory();
     const struct mapping *mapping = name->mapping;
-    lease->key[0] = name->native ? hit_handle_hash(name->handle) : name->key.hash.word[0];
+    uint64_t hash;
+    if (name->native) {
+        struct hash128 whole = hit_handle_hash(request->backend, request->handle);
+        lease->key[0] = hash = whole.word[0];
+        lease->rest_of_hash = whole.word[1];
+    } else {
+        hash = hit_export_hash(request->locator.owner, request->locator.slot);
+        lease->key[0] = name->key.hash.word[0];
+        lease->size = mapping->mapped.size;
+    }
     lease->key[1] = lease->key[0] ^ name->tag;
-    lease->selector = request->selector;
-    lease->last_use = hit_globals.clock;
     lease->tag_at = name->tag_at;
     lease->base = mapping->mapped.base;
-    lease->size = mapping->mapped.size;
-    lease->handle = name->native ? name->handle : NULL;
+    lease->selector = request->selector;
+    lease->last_use = hit_globals.clock;
+    lease->native = name->native;
     lease->name = name;
     DL_APPEND(name->leases, lease);
-    reader_index(reader, lease,
-                 name->native ? lease->key[0]
-                              : hit_export_hash(request->locator.owner, request->locator.slot));
+    reader_index(reader, lease, hash);
+    lease->word = mapping->doomed || name->transient ? LEASE_ONE | LEASE_WATCHED : LEASE_ONE;
 
-    uint64_t word = (lease->word & LEASE_GENERATION) | 1;
-    lease->word = mapping->doomed || name->transient ? word | LEASE_WATCHED : word;
-    *ref = (ipccache_ref_t){
-        lease->base, lease->size, {(uintptr_t)lease, hit_ref_seal((uintptr_t)lease, word)}};
+    ref->ptr = mapping->mapped.base;
+    ref->size = mapping->mapped.size;
+    hit_ref_fill(ref, lease);
     return IPCCACHE_SUCCESS;
 }
 
-void lease_recall(struct name *name, uint64_t flags)
+void lease_recall(struct name *name, int64_t flags)
 {
     struct lease *lease;
     struct lease *next;
     DL_FOREACH_SAFE (name->leases, lease, next) {
-        uint64_t word = lease->word;
-        while (word & LEASE_COUNT ? !swap(lease, &word, word | flags | LEASE_WATCHED)
-                                  : !retire(lease, &word))
+        int64_t word = lease->word;
+        while (is_idle(word) ? !retire(lease, &word)
+                             : !swap(lease, &word, word | flags | LEASE_WATCHED))
             continue;
     }
 }
@@ -74,24 +87,17 @@ void lease_recall(struct name *name, uint64_t flags)
 void lease_cancel(struct name *name)
 {
     while (name->leases) {
-        uint64_t word = name->leases->word;
+        int64_t word = name->leases->word;
         (void)retire(name->leases, &word);
     }
 }
 
-/* False if the lease has no count to give back, or with `generation` has since been retired. */
-static bool drop(struct lease *lease, const uint64_t *generation, bool may_close)
+/* Meanwhile it may have been used again, retired by another, or even given out anew. */
+static void retire_if_due(struct lease *lease, bool may_close)
 {
-    for (uint64_t word = lease->word;;) {
-        if (!(word & LEASE_COUNT) || (generation && (word & LEASE_GENERATION) != *generation))
-            return false;
-        if (!(word & LEASE_WATCHED) || (word & LEASE_COUNT) > 1) {
-            if (swap(lease, &word, word - 1))
-                return true;
-        } else if (retire(lease, &word)) {
-            break;
-        }
-    }
+    int64_t word = lease->word;
+    if (!needs_retiring(word) || !retire(lease, &word))
+        return;
     struct mapping *mapping = lease->name->mapping;
     bool here = may_close && !settings_get(SETTING_ENABLE);
     cache.closing_in_caller = here;
@@ -100,17 +106,33 @@ static bool drop(struct lease *lease, const uint64_t *generation, bool may_close
     cache.closing_in_caller = false;
     if (here)
         (void)close_now(mapping, false);
-    return true;
+}
+
+bool hit_finish_drop(struct lease *lease, int64_t word, bool may_close)
+{
+    bool held = word >= LEASE_ONE;
+    word = held ? word - LEASE_ONE : atomic_fetch_add(&lease->word, LEASE_ONE) + LEASE_ONE;
+    if (needs_retiring(word)) {
+        struct process_call call = process_begin_call();
+        cache_lock();
+        retire_if_due(lease, may_close);
+        cache_unlock();
+        process_end_call(call);
+    }
+    return held;
 }
 
 void hit_undo(struct lease *lease)
 {
-    cache_lock();
-    (void)drop(lease, NULL, false);
-    cache_unlock();
+    if (!hit_drop(lease, false) && lease->native) {
+        /* A close from another thread has taken our count for an open's, so we owe it one. */
+        struct process_call call = process_begin_call();
+        (void)cache_close(lease->base);
+        process_end_call(call);
+    }
 }
 
-static ipccache_status_t not_held(const ipccache_ref_t *ref)
+ipccache_status_t cache_not_held(const ipccache_ref_t *ref)
 {
     if (hit_ref_is_sealed(ref) || (ref->opaque[0] == 0 && ref->opaque[1] == 0))
         return error_set(IPCCACHE_ERR_INVALID, "the ref is not held: it has been released "
@@ -121,62 +143,71 @@ static ipccache_status_t not_held(const ipccache_ref_t *ref)
 
 ipccache_status_t cache_release(const ipccache_ref_t *ref, bool may_close)
 {
-    if (hit_release(ref))
-        return IPCCACHE_SUCCESS;
-    if (!hit_ref_is_sealed(ref))
-        return not_held(ref);
-    uint64_t generation = ref->opaque[1] & LEASE_GENERATION;
-    cache_lock();
-    bool dropped = drop(hit_ref_lease(ref), &generation, may_close);
-    cache_unlock();
-    return dropped ? IPCCACHE_SUCCESS : not_held(ref);
+    return hit_release(ref, may_close) ? IPCCACHE_SUCCESS : cache_not_held(ref);
 }
 
-/* Any lease with a count will do. While we look, other threads' hits can move the only count to a
- * lease that we have passed, unless the leases have been recalled. */
-static bool drop_any(const void *ptr, bool recall)
+static bool drop_one(const struct mapping *mapping)
 {
-    for (struct range *at = NULL;
-         (at = range_next(cache.addresses, (uintptr_t)ptr, (uintptr_t)ptr + 1, at)) != NULL;) {
-        struct mapping *mapping = CONTAINER_OF(at, struct mapping, address);
-        struct name *name;
-        LL_FOREACH (mapping->names, name) {
-            if (name->native && recall)
-                lease_recall(name, 0);
-        }
-        LL_FOREACH (mapping->names, name) {
-            for (struct lease *lease = name->leases; name->native && lease; lease = lease->next)
-                if (drop(lease, NULL, true))
+    for (const struct name *name = mapping->names; name; name = name->next) {
+        for (struct lease *lease = name->leases; name->native && lease; lease = lease->next) {
+            for (int64_t word = lease->word; word >= LEASE_ONE;) {
+                if (swap(lease, &word, word - LEASE_ONE)) {
+                    retire_if_due(lease, true);
                     return true;
+                }
+            }
         }
     }
+    return false;
+}
+
+static struct mapping *next_at(const void *ptr, const struct mapping *after)
+{
+    struct range *range = range_next(cache.addresses, (uintptr_t)ptr, (uintptr_t)ptr + 1,
+                                     after ? &after->address : NULL);
+    return range ? CONTAINER_OF(range, struct mapping, address) : NULL;
+}
+
+static bool drop_any(const void *ptr)
+{
+    for (const struct mapping *mapping = NULL; (mapping = next_at(ptr, mapping)) != NULL;)
+        if (drop_one(mapping))
+            return true;
     return false;
 }
 
 bool cache_close(const void *ptr)
 {
     cache_lock();
-    bool dropped = drop_any(ptr, false) || drop_any(ptr, true);
+    /* Any lease with a count will do. But while we look, other threads' hits can move the only
+     * count to a lease that we have passed; so before giving up, close them all to new uses. */
+    bool dropped = drop_any(ptr);
+    for (struct mapping *mapping = NULL; !dropped && (mapping = next_at(ptr, mapping)) != NULL;) {
+        for (struct name *name = mapping->names; name; name = name->next)
+            if (name->native)
+                lease_recall(name, LEASE_CLOSED);
+        mapping_settle(mapping);
+    }
+    dropped = dropped || drop_any(ptr);
     cache_unlock();
     return dropped;
 }
 
 void cache_own_ref(ipccache_ref_t *ref, void *ptr, size_t size)
 {
-    *ref = (ipccache_ref_t){ptr, size, {HIT_OWN_REF, hit_ref_seal(HIT_OWN_REF, 0)}};
+    *ref = (ipccache_ref_t){ptr, size, {HIT_OWN_REF, hit_ref_seal(HIT_OWN_REF)}};
 }
 
 ipccache_status_t cache_target(const ipccache_ref_t *ref, struct cache_target *target)
 {
     *target = (struct cache_target){0};
     if (!hit_ref_is_sealed(ref))
-        return not_held(ref);
+        return cache_not_held(ref);
     if (ref->opaque[0] == HIT_OWN_REF)
         return IPCCACHE_SUCCESS;
     const struct lease *lease = hit_ref_lease(ref);
-    uint64_t word = atomic_load_explicit(&lease->word, memory_order_acquire);
-    if (!(word & LEASE_COUNT) || ((word ^ ref->opaque[1]) & LEASE_GENERATION))
-        return not_held(ref);
+    if (!lease || atomic_load_explicit(&lease->word, memory_order_acquire) < LEASE_ONE)
+        return cache_not_held(ref);
     /* None of this changes while the count is held. */
     const struct mapping *mapping = lease->name->mapping;
     const struct place *place = mapping->key.place;

@@ -25,10 +25,9 @@ static ipccache_status_t wait_for(const struct miss *miss, const char *what)
 static struct key identity_of(const struct miss *miss)
 {
     const struct cache_request *request = &miss->request;
-    uint64_t masked[BACKEND_HANDLE_WORDS];
     bool has_native = request->kind == IPCCACHE_KIND_DEVICE || request->kind == IPCCACHE_KIND_HOST;
     return (struct key){has_native && !request->native
-                            ? descriptor_handle_key(request->backend, request->handle, masked)
+                            ? descriptor_handle_key(request->backend, request->handle)
                             : request->key,
                         miss->place};
 }
@@ -145,10 +144,7 @@ static ipccache_status_t resolve(struct miss *miss, const struct key *key)
     struct name *name = miss->name = name_new(key);
     if (!name)
         return error_no_memory();
-    const struct cache_request *request = &miss->request;
-    name->native = request->native;
-    if (name->native)
-        (void)descriptor_handle_key(request->backend, request->handle, name->handle);
+    name->native = miss->request.native;
     miss->identity = identity_of(miss);
     ipccache_status_t status = attach_and_map(miss);
     pthread_cond_broadcast(&cache.changed);

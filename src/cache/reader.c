@@ -142,7 +142,7 @@ struct lease *reader_new_lease(struct reader *reader)
         struct lease *lease = reader->retired;
         reader->retired = lease->next;
         index_remove(reader, LEASE_BY_KEY, lease);
-        if (lease->handle)
+        if (lease->native)
             index_remove(reader, LEASE_BY_ADDRESS, lease);
         LL_PREPEND(reader->spare, lease);
     }
@@ -155,7 +155,7 @@ struct lease *reader_new_lease(struct reader *reader)
 
 void reader_index(struct reader *reader, struct lease *lease, uint64_t hash)
 {
-    /* An older lease of the same key is closed or full, and lives on only to be released. */
+    /* An older lease of the same key is closed, and lives on only to be released. */
     const struct lease *older = hit_first(reader, LEASE_BY_KEY, hash);
     while (older && (older->key[0] != lease->key[0] || older->selector != lease->selector))
         older = older->chain[LEASE_BY_KEY];
@@ -164,6 +164,6 @@ void reader_index(struct reader *reader, struct lease *lease, uint64_t hash)
     lease->hash[LEASE_BY_KEY] = hash;
     lease->hash[LEASE_BY_ADDRESS] = hit_address_hash(lease->base);
     index_add(&reader->indexes[LEASE_BY_KEY], LEASE_BY_KEY, lease);
-    if (lease->handle)
+    if (lease->native)
         index_add(&reader->indexes[LEASE_BY_ADDRESS], LEASE_BY_ADDRESS, lease);
 }

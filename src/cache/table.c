@@ -111,7 +111,7 @@ bool mapping_in_use(const struct mapping *mapping)
 {
     for (const struct name *name = mapping->names; name; name = name->next)
         for (const struct lease *lease = name->leases; lease; lease = lease->next)
-            if (atomic_load_explicit(&lease->word, memory_order_relaxed) & LEASE_COUNT)
+            if (atomic_load_explicit(&lease->word, memory_order_relaxed) >= LEASE_ONE)
                 return true;
     return false;
 }

@@ -40,9 +40,7 @@ static ipccache_status_t publish_native(struct record *record)
     ipccache_status_t status = check_native(record->memory.parts->kind);
     if (status != IPCCACHE_SUCCESS || (record->flags & RECORD_NATIVE))
         return status;
-    uint64_t masked[BACKEND_HANDLE_WORDS];
-    record->handle_key =
-        descriptor_handle_key(record->memory.backend, record->share.handle, masked);
+    record->handle_key = descriptor_handle_key(record->memory.backend, record->share.handle);
     /* Equal bytes mean that the other allocation has been freed, wherever it was. */
     struct record *older;
     HASH_FIND(hh, exports.by_handle, &record->handle_key, sizeof(record->handle_key), older);

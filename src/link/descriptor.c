@@ -80,9 +80,9 @@ ipccache_status_t descriptor_decode(const ipccache_desc_t *bytes, struct descrip
     return IPCCACHE_SUCCESS;
 }
 
-struct hash128 descriptor_handle_key(const struct backend *backend, const void *handle,
-                                     uint64_t masked[BACKEND_HANDLE_WORDS])
+struct hash128 descriptor_handle_key(const struct backend *backend, const void *handle)
 {
+    uint64_t masked[BACKEND_HANDLE_WORDS];
     memcpy(masked, handle, IPCCACHE_HANDLE_SIZE);
     for (int i = 0; i < BACKEND_HANDLE_WORDS; i++)
         masked[i] &= backend->handle_mask[i];

@@ -65,8 +65,7 @@ size_t descriptor_length(const ipccache_desc_t *bytes);
 /* Checks everything, reading only the bytes that have to travel. */
 ipccache_status_t descriptor_decode(const ipccache_desc_t *bytes, struct descriptor *descriptor);
 
-/* What stands for a native handle, as a key does for a descriptor. Also gives the masked bytes. */
-struct hash128 descriptor_handle_key(const struct backend *backend, const void *handle,
-                                     uint64_t masked[BACKEND_HANDLE_WORDS]);
+/* What stands for a native handle, as a key does for a descriptor. */
+struct hash128 descriptor_handle_key(const struct backend *backend, const void *handle);
 
 #endif

@@ -94,11 +94,10 @@ ipccache_status_t progress_open(void **ptr, const void *handle)
         host_is_handle(handle) ? IPCCACHE_SUCCESS : backend_need_gpu(&backend);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    uint64_t masked[BACKEND_HANDLE_WORDS];
     struct cache_request request = {
         .kind = backend == &backend_host ? IPCCACHE_KIND_HOST : IPCCACHE_KIND_DEVICE,
         .native = true,
-        .key = descriptor_handle_key(backend, handle, masked),
+        .key = descriptor_handle_key(backend, handle),
         .handle_size = IPCCACHE_HANDLE_SIZE,
     };
     memcpy(request.handle, handle, IPCCACHE_HANDLE_SIZE);

@@ -200,8 +200,7 @@ static void find_file(const char *pattern, char path[PATH_MAX])
 static void test_a_handles_link_is_as_released(void **state)
 {
     (void)state;
-    uint64_t masked[BACKEND_HANDLE_WORDS];
-    struct hash128 key = descriptor_handle_key(&backend_host, sample().handle, masked);
+    struct hash128 key = descriptor_handle_key(&backend_host, sample().handle);
     expect_bytes(&key, sizeof(key), "74ce04db1d97c190 e54555460a146e9c");
     assert_int_equal(dir_open(), IPCCACHE_SUCCESS);
     assert_int_equal(dir_link_write(dir_link_id(key), &(struct locator){0xa, 0xb, 0xc, 0xd}), 0);
