@@ -149,18 +149,18 @@ static uint64_t sift(struct release **list, struct release **reached)
     uint64_t count = 0;
     struct release *release;
     struct release *next;
-    DL_FOREACH_SAFE (*list, release, next) {
-        /* The small handles mean "the default stream", which is another in each thread or context.
-         */
-        if (release->stream == behind && (uintptr_t)behind > UINT8_MAX)
-            continue;
-        if (!gpu->mark_reached(release->mark)) {
+    struct release *all = *list;
+    *list = NULL;
+    DL_FOREACH_SAFE (all, release, next) {
+        /* A small handle is a default stream, which is another in each thread or context. */
+        bool passed_over = release->stream == behind && (uintptr_t)behind > UINT8_MAX;
+        if (passed_over || !gpu->mark_reached(release->mark)) {
             behind = release->stream;
-            continue;
+            DL_APPEND(*list, release);
+        } else {
+            DL_APPEND(*reached, release);
+            count += release->count;
         }
-        DL_DELETE(*list, release);
-        DL_APPEND(*reached, release);
-        count += release->count;
     }
     process_leave_driver();
     return count;

@@ -45,7 +45,7 @@ add_executable(conformance
   hip_driver.c hip_handles.c hip_runtime.c
   sharing.c errors.c staleness.c lifetime.c revoke.c waiting.c eviction.c concurrency.c process.c
   device.c contexts.c surroundings.c settings.c
-  copies.c peers.c plain.c pools.c query.c short_copies.c streams.c vmm.c
+  copies.c cuda_driver.c peers.c plain.c pools.c query.c short_copies.c streams.c vmm.c
 )
 target_link_libraries(conformance PRIVATE conformance_harness)
 target_compile_definitions(conformance PRIVATE GDR_DOUBLE_PATH="$<TARGET_FILE:double_gdr>")

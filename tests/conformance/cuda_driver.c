@@ -1,0 +1,121 @@
+/* What only the CUDA driver does: resets, events, pools, and codes with two meanings. */
+#include "doubles/cuda/api.h"
+#include "harness/test.h"
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
+#define POINTER(name, suffix, since, parameters) int(*name##suffix) parameters;
+struct functions {
+    CU_FUNCTIONS(POINTER)
+};
+#define CU(name) ((__typeof__(((struct functions *)0)->name))find(#name))
+
+static void *find(const char *name)
+{
+    void *function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
+    expect(function);
+    return function;
+}
+
+TEST(a_context_that_was_reset_and_not_used_since_is_started_again, .needs = CAP_CUDA)
+{
+    struct shared buffer = share(peer_start(), BLOCK);
+    touch(NULL, &buffer);
+    expect_zero(CU(cuDevicePrimaryCtxReset_v2)(0));
+    touch(NULL, &buffer);
+    expect_eq(stats().driver_opens, 2);
+    expect_zero(stats().driver_closes);
+}
+
+TEST(a_handle_of_this_process_from_the_driver_itself_is_refused, .needs = CAP_CUDA)
+{
+    unsigned char handle[IPCCACHE_HANDLE_SIZE];
+    void *ptr = NULL;
+    expect_zero(tools->get(handle, memory_alloc(BLOCK, MEMORY_DEVICE)));
+    expect_status(ipc_handle_open(&ptr, handle), IPCCACHE_ERR_INVALID);
+    expect_error("ipc_handle_get");
+    expect_eq(ipccache_last_driver_error(), CU_INVALID_CONTEXT);
+}
+
+TEST(a_dead_owners_untracked_handle_is_unreachable, .needs = CAP_CUDA)
+{
+    struct peer *owner = peer_start(.env = {"IPCCACHE_TRACK=n"});
+    struct shared buffer = share(owner, BLOCK);
+    void *ptr = NULL;
+    peer_kill(owner);
+    expect_status(ipc_handle_open(&ptr, buffer.handle), IPCCACHE_ERR_UNREACHABLE);
+    expect_eq(ipccache_last_driver_error(), CU_INVALID_HANDLE);
+}
+
+TEST(a_release_whose_event_is_lost_in_a_reset_still_happens, .needs = CAP_CUDA | CAP_DOUBLE)
+{
+    struct shared buffer = share(peer_start(), BLOCK);
+    ipccache_ref_t ref = hold(NULL, &buffer);
+    DRIVER(fail)("cuEventQuery", 0, -1, CU_NOT_READY);
+    expect_ok(ipc_handle_release_async(&ref, NULL));
+    eventually(DRIVER(count)(DOUBLE_INJECTED) > 0);
+    expect_eq(stats().releases_pending, 1);
+    expect_zero(kit->reset());
+    eventually(stats().releases_pending == 0);
+}
+
+TEST(with_no_event_to_be_had_a_read_waits_and_a_release_fails, .needs = CAP_CUDA | CAP_DOUBLE)
+{
+    struct shared buffer = share(peer_start(), BLOCK);
+    void *local = memory_alloc(BLOCK, MEMORY_DEVICE);
+    void *stream = NULL;
+    expect_zero(kit->stream_create(&stream));
+    ipccache_ref_t ref = hold(NULL, &buffer);
+    DRIVER(fail)("cuEventCreate", 0, -1, CU_OUT_OF_MEMORY);
+    expect_status(ipc_handle_release_async(&ref, stream), IPCCACHE_ERR_NO_RESOURCES);
+    let_go(NULL, ref);
+
+    expect_zero(kit->launch_spin(stream, 50));
+    expect_ok(ipccache_read(local, &buffer.desc, 0, BLOCK, stream));
+    expect(!kit->stream_busy(stream));
+    expect_zero(stats().mappings_in_use);
+    expect_contents(local, &buffer);
+    expect_zero(kit->stream_destroy(stream));
+}
+
+TEST(a_pool_that_refuses_a_pointer_is_imported_afresh, .needs = CAP_CUDA | CAP_DOUBLE)
+{
+    struct peer *owner = peer_start();
+    struct shared first = share_kind(owner, BLOCK, MEMORY_POOL);
+    struct shared second = share_kind(owner, BLOCK, MEMORY_POOL);
+    touch(NULL, &first);
+    eventually(stats().mappings == 0);
+    DRIVER(fail)("cuMemPoolImportPointer", 0, 1, CU_INVALID_VALUE);
+    touch(NULL, &second);
+    expect_eq(DRIVER(calls)("cuMemPoolImportFromShareableHandle"), 2);
+    expect_eq(DRIVER(calls)("cuMemPoolDestroy"), 1);
+}
+
+TEST(a_larger_pool_allocation_over_one_still_in_use_is_busy, .needs = CAP_CUDA | CAP_POOLS)
+{
+    struct peer *owner = peer_start();
+    struct shared small = share_kind(owner, BLOCK, MEMORY_POOL);
+    ipccache_ref_t ref = hold(NULL, &small);
+    expect(share_revoke(owner, &small, 0, NULL) != IPCCACHE_SUCCESS);
+    share_free(owner, &small);
+    struct shared large = share_kind(owner, 3 * BLOCK, MEMORY_POOL);
+    if (large.ptr != small.ptr)
+        skip_test("the pool did not reuse the address");
+    expect_status(acquire_status(NULL, &large), IPCCACHE_ERR_BUSY);
+    let_go(NULL, ref);
+    touch(NULL, &large);
+}
+
+TEST(peer_access_that_the_program_turned_on_stays_on, .needs = CAP_CUDA | CAP_DOUBLE)
+{
+    struct shared buffer = share(peer_start(), BLOCK);
+    void *own = memory_alloc(BLOCK, MEMORY_DEVICE);
+    cu_context home = NULL;
+    expect_zero(CU(cuCtxGetCurrent)(&home));
+    expect_zero(tools->set_device(1));
+    expect_zero(CU(cuCtxEnablePeerAccess)(home, 0));
+    expect_zero(tools->set_device(0));
+    touch(NULL, &buffer);
+    expect_ok(ipccache_peer_enable(0, 1));
+    expect_ok(ipccache_peer_disable(0, 1));
+    expect(DRIVER(can_access)(1, own));
+}
