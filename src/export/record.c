@@ -102,10 +102,7 @@ void record_settle(struct record *record)
         record_move(record, RECORD_WATCHED);
     else if (record->state == RECORD_WATCHED && !record->attachments)
         record_move(record, RECORD_QUIET);
-    if (record->state != RECORD_DRAINING || record->attachments)
-        return;
-    pthread_cond_broadcast(&exports.drained);
-    if (record->pins == 0) {
+    if (record->state == RECORD_DRAINING && !record->attachments && record->pins == 0) {
         range_remove(&exports.ranges, &record->range);
         record_move(record, RECORD_DEAD);
     }
@@ -143,9 +140,12 @@ void exports_unlock(void)
         struct export_memory memory = record->memory;
         struct backend_share share = record->share;
         record_move(record, RECORD_SPARE);
+        exports.unsharing++;
         pthread_mutex_unlock(&exports.lock);
         record_unshare(&memory, &share);
         exports_lock();
+        exports.unsharing--;
+        pthread_cond_broadcast(&exports.drained);
     }
     pthread_mutex_unlock(&exports.lock);
 }

@@ -29,10 +29,12 @@ void export_end_device(int device)
     exports_unlock();
 }
 
-/* What keeps a wait from ending; the worse of two is the later here. */
+/* What keeps a wait from ending; the worse of two is the later here. OURSELVES is a thread of ours
+ * that has the record pinned for a moment: worth waiting for, but no failure. */
 struct obstacle {
     enum {
         CLEAR,
+        OURSELVES,
         UNREAD,
         SILENT,
         IN_USE
@@ -43,6 +45,8 @@ struct obstacle {
 
 static void look_at(const struct record *record, struct obstacle *worst)
 {
+    if (worst->kind == CLEAR)
+        worst->kind = OURSELVES;
     if (record->state == RECORD_ENDING && worst->kind < UNREAD)
         *worst = (struct obstacle){UNREAD, 0, record};
     for (const struct attachment *at = record->attachments; at; at = at->next)
@@ -80,7 +84,7 @@ static struct obstacle find_obstacle(const struct export_wait *wait, bool thorou
 
 static ipccache_status_t explain(struct obstacle obstacle)
 {
-    if (obstacle.kind == CLEAR)
+    if (obstacle.kind <= OURSELVES)
         return IPCCACHE_SUCCESS;
     if (obstacle.kind == UNREAD)
         return error_set(IPCCACHE_ERR_NO_RESOURCES,
@@ -100,10 +104,16 @@ static ipccache_status_t explain(struct obstacle obstacle)
         obstacle.pid, size, base);
 }
 
+/* What unshare() lets go of, a descriptor say, may pin the memory as a holder does. */
+static bool is_unsharing(void)
+{
+    return exports.lists[RECORD_DEAD] || exports.unsharing > 0;
+}
+
 ipccache_status_t export_wait(const struct export_wait *wait, uint64_t deadline)
 {
     exports_lock();
-    while (find_obstacle(wait, false).kind != CLEAR &&
+    while ((find_obstacle(wait, false).kind != CLEAR || is_unsharing()) &&
            clock_wait(&exports.drained, &exports.lock, deadline))
         continue;
     ipccache_status_t status = explain(find_obstacle(wait, true));

@@ -15,7 +15,9 @@
 #include <unistd.h>
 
 /* Allocations stop short of the limit on descriptors, or no holder could connect to get them. */
-enum { ROOM_FOR_LINKS = 24 };
+enum {
+    ROOM_FOR_LINKS = 24
+};
 
 /* A released format. Later releases may use `reserved`, which readers ignore. */
 struct handle {

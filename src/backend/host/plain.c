@@ -68,7 +68,6 @@ static ipccache_status_t explain(const struct remote *remote, int failure)
     switch (failure) {
     case EPERM:
     case EACCES:
-    case ENOSYS:
         return error_driver(
             IPCCACHE_ERR_ACCESS, failure,
             "copying the plain memory of process %d needs the right to ptrace it, "
@@ -76,6 +75,11 @@ static ipccache_status_t explain(const struct remote *remote, int failure)
             "denies; have the owner call prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY), "
             "give the container CAP_SYS_PTRACE, or use ipccache_host_alloc",
             remote->pid);
+    case ENOSYS:
+        return error_driver(
+            IPCCACHE_ERR_ACCESS, failure,
+            "copying plain memory needs process_vm_readv, which this kernel lacks "
+            "or a seccomp filter hides with the ptrace calls; use ipccache_host_alloc");
     case ESRCH:
         return error_driver(IPCCACHE_ERR_UNREACHABLE, failure, "the owner, process %d, is gone",
                             remote->pid);
