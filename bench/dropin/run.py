@@ -34,12 +34,12 @@ class Bench:
         print(f"  {'ok    ' if met else 'MISSED'} {text}", flush=True)
         self.failed |= not met
 
-    def run(self, command: list[str], preloaded: bool) -> dict[str, Any]:
+    def run(self, command: list[str], preload: Path | None) -> dict[str, Any]:
         """The program's JSON, with its stderr added."""
         env = dict(os.environ)
-        if preloaded:
+        if preload:
             env |= {
-                "LD_PRELOAD": str(self.preload),
+                "LD_PRELOAD": str(preload),
                 "IPCCACHE_DIR": str(self.scratch / "cache"),
                 "IPCCACHE_STATS": "y",
             }
@@ -53,12 +53,11 @@ class Bench:
                 os.killpg(process.pid, signal.SIGKILL)
             out, err = process.communicate()
         if process.returncode != 0:
-            how = "with" if preloaded else "without"
-            raise OSError(f"exit status {process.returncode} {how} the preload:\n{out}{err}")
+            raise OSError(f"exit status {process.returncode}, preloading {preload}:\n{out}{err}")
         return {**json.loads(out), "stderr": err}
 
     def opens(self, command: list[str]) -> None:
-        plain, cached = self.run(command, False), self.run(command, True)
+        plain, cached = self.run(command, None), self.run(command, self.preload)
         self.judge(plain["right"] and cached["right"], "right values")
         made = [int(count) for count in re.findall(r"driver_opens=(\d+)", cached["stderr"])]
         self.judge(
@@ -76,7 +75,8 @@ def cudart(bench: Bench) -> None:
         build = ["nvcc", "-O1", "-arch=native", "-cudart", linkage, "-o", program, source]
         subprocess.run(build, check=True, timeout=bench.timeout)
         bench.opens([program])
-        plain, cached = (bench.run([program, "mistakes"], on)["behaviour"] for on in (False, True))
+        plain = bench.run([program, "mistakes"], None)["behaviour"]
+        cached = bench.run([program, "mistakes"], bench.preload)["behaviour"]
         other = "" if plain == cached else f", not {cached}"
         bench.judge(plain == cached, f"behaves as before: {plain}{other}")
 
@@ -87,13 +87,17 @@ def cupy(bench: Bench) -> None:
 
 def torch(bench: Bench) -> None:
     command = [sys.executable, str(HERE / "torch_handover.py")]
-    plain, cached = bench.run(command, False), bench.run(command, True)
-    for mib, before in plain["handover_us"].items():
-        after = cached["handover_us"][mib]
+    plain, cached = bench.run(command, None), bench.run(command, bench.preload)
+    no_close = bench.scratch / "no_close.so"
+    build = ["cc", "-shared", "-fPIC", "-o", str(no_close), str(HERE / "no_close.c")]
+    subprocess.run(build, check=True, timeout=bench.timeout)
+    bound = bench.run([*command, "timed"], no_close)
+    for case, before in plain["handover_us"].items():
+        after, best = cached["handover_us"][case], bound["handover_us"][case]
         bench.judge(
             before / after >= TORCH_SPEEDUP,
-            f"handing over {mib} MiB: {before:.0f} us -> {after:.0f} us, {before / after:.2f}x "
-            f"(target {TORCH_SPEEDUP}x)",
+            f"{case}: {before:.0f} us -> {after:.0f} us, {before / after:.2f}x "
+            f"(target {TORCH_SPEEDUP}x; a close that does nothing gives {before / best:.2f}x)",
         )
     for phase in ("handover", "empty_cache", "kill"):
         bench.judge(cached[f"{phase}_right"], f"right values: {phase}")

@@ -1,12 +1,14 @@
 """PyTorch hands tensors to another process. Knows nothing of libipccache; prints one JSON object.
 
-This process is the consumer. Its producers are forked before CUDA starts.
+This process is the consumer. Its producers are forked before CUDA starts. With any argument it
+only times handovers, and frees nothing.
 """
 
 import json
 import os
 import signal
 import statistics
+import sys
 import time
 from multiprocessing.connection import Connection
 from typing import Any
@@ -16,7 +18,7 @@ import torch.multiprocessing
 
 MIB = 1 << 20
 TIMED_MIB = (1, 64, 1024)
-HANDOVERS = 500
+HANDOVERS = 300
 LARGE_MIB = 4096
 ROUNDS = 8
 SETTLE_SECONDS = 15
@@ -39,29 +41,38 @@ def empty_cache() -> None:
     torch.cuda.empty_cache()
 
 
-def produce_timed(link: Connection) -> None:
-    """From the send until the consumer has read a value and dropped the tensor."""
+def produce_timed(link: Connection, queues: list[Any]) -> None:
+    """Each time runs from the send until the consumer has used the tensor and dropped it."""
+    micros = {}
     for mib in TIMED_MIB:
-        tensor = filled(mib, mib)
-        times = []
+        tensor, piped, queued = filled(mib, mib), [], []
         for _ in range(HANDOVERS):
             start = time.perf_counter()
             link.send(tensor)
             link.recv_bytes()
-            times.append(time.perf_counter() - start)
-        link.send(statistics.median(times) * 1e6)
-        del tensor
-        empty_cache()
+            piped.append(time.perf_counter() - start)
+        for value in range(HANDOVERS):
+            tensor = filled(mib, value)
+            start = time.perf_counter()
+            queues[0].put(tensor)
+            queues[1].get()
+            queued.append(time.perf_counter() - start)
+        micros[f"{mib} MiB, one tensor by Pipe, one value read"] = statistics.median(piped) * 1e6
+        micros[f"{mib} MiB, new tensors by Queue, all read"] = statistics.median(queued) * 1e6
+    link.send(micros)
 
 
-def consume_timed(link: Connection) -> dict[str, Any]:
-    right, micros = True, {}
+def consume_timed(link: Connection, queues: list[Any]) -> dict[str, Any]:
+    link.send("timed")
+    right = True
     for mib in TIMED_MIB:
         for _ in range(HANDOVERS):
             right &= link.recv()[-1].item() == mib
             link.send_bytes(b"dropped")
-        micros[mib] = link.recv()
-    return {"handover_us": micros, "handover_right": right}
+        for value in range(HANDOVERS):
+            right &= queues[0].get().max().item() == value
+            queues[1].put("dropped")
+    return {"handover_us": link.recv(), "handover_right": right}
 
 
 def produce_rounds(link: Connection) -> None:
@@ -78,6 +89,7 @@ def produce_rounds(link: Connection) -> None:
 
 
 def consume_rounds(link: Connection) -> dict[str, Any]:
+    link.send("rounds")
     right = True
     for value in range(ROUNDS):
         right &= holds(link.recv(), value)
@@ -85,18 +97,21 @@ def consume_rounds(link: Connection) -> dict[str, Any]:
     return {"empty_cache_right": right, **link.recv()}
 
 
-def produce(link: Connection, first: bool) -> None:
-    value = link.recv()
-    if first:
-        produce_timed(link)
-        produce_rounds(link)
-    tensors = [filled(LARGE_MIB, value), filled(LARGE_MIB, value + 1)]
+def produce(link: Connection, queues: list[Any]) -> None:
+    """Does what the consumer asks for. A number asks for two tensors, kept until it is killed."""
+    while (task := link.recv()) in ("rounds", "timed"):
+        if task == "rounds":
+            produce_rounds(link)
+        else:
+            produce_timed(link, queues)
+    tensors = [filled(LARGE_MIB, task), filled(LARGE_MIB, task + 1)]
     link.send(tensors)
     link.recv_bytes()
 
 
 def consume_and_kill(link: Connection, producer: Any, value: int) -> bool:
     """One tensor has been dropped when its producer dies, and the other is still in use."""
+    link.send(value)
     dropped, kept = link.recv()
     right = holds(dropped, value)
     del dropped
@@ -120,23 +135,27 @@ def settle(before: int) -> dict[str, Any]:
 
 def main() -> None:
     context = torch.multiprocessing.get_context("fork")
-    producers = []
-    for first in (True, False):
+    queues, producers = [context.Queue(), context.Queue()], []
+    for _ in range(2):
         link, theirs = context.Pipe()
-        producer = context.Process(target=produce, args=(theirs, first), daemon=True)
+        producer = context.Process(target=produce, args=(theirs, queues), daemon=True)
         producer.start()
         theirs.close()
         producers.append((link, producer))
 
+    first = producers[0][0]
+    if sys.argv[1:]:
+        print(json.dumps(consume_timed(first, queues)))
+        return
+
     # The kernels and the scratch memory that the checks need must not count as pinned.
-    holds(filled(LARGE_MIB, 0), 0)
+    for mib in (*TIMED_MIB, LARGE_MIB):
+        holds(filled(mib, 0), 0)
     empty_cache()
     before = free_mib()
 
-    producers[0][0].send(100)
-    result = consume_timed(producers[0][0]) | consume_rounds(producers[0][0])
+    result = consume_rounds(first) | consume_timed(first, queues)
     right = consume_and_kill(*producers[0], 100)
-    producers[1][0].send(200)
     result["kill_right"] = consume_and_kill(*producers[1], 200) and right
     empty_cache()
     print(json.dumps(result | settle(before)))

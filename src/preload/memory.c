@@ -21,7 +21,8 @@ enum {
 void memory_before_free(const void *ptr)
 {
     uint64_t deadline_ms = now_ms() + FREE_WAIT_MS;
-    while (ptr && ipccache_revoke(ptr, 0, TURN_MS) == IPCCACHE_ERR_TIMEOUT && now_ms() < deadline_ms)
+    while (ptr && ipccache_revoke(ptr, 0, TURN_MS) == IPCCACHE_ERR_TIMEOUT &&
+           now_ms() < deadline_ms)
         continue;
 }
 

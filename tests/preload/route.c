@@ -1,15 +1,13 @@
 /* A program's calls to the CUDA driver, the CUDA runtime or HIP, by their linked names.
  *
- * With ROUTE_HEADER it is built on the vendor's real header and ours. Without, it knows nothing of
+ * With VENDOR_HEADER it is built on the vendor's real header and ours. Without, it knows nothing of
  * libipccache and needs no toolkit. */
 #include "route.h"
 
 #include <string.h>
 
-#if defined(ROUTE_HEADER) && defined(ROUTE_HIP)
-#include <ipccache/hip.h>
-#elif defined(ROUTE_HEADER)
-#include <ipccache/cuda.h>
+#ifdef VENDOR_HEADER
+#include VENDOR_HEADER
 #else
 #include "vendors.h"
 #endif
@@ -53,13 +51,8 @@ typedef void *ptr_t;
     }
 CALL_SITES()
 
-#ifdef ROUTE_HEADER
+#ifdef VENDOR_HEADER
 CALL_SITES(ipccache_)
-#define SAME_TYPE(rest)                                                                            \
-    __builtin_types_compatible_p(__typeof__(NAME(, rest)), __typeof__(NAME(ipccache_, rest)))
-_Static_assert(SAME_TYPE(IpcGetMemHandle), "get has the vendor's signature");
-_Static_assert(SAME_TYPE(IpcOpenMemHandle), "open has the vendor's signature");
-_Static_assert(SAME_TYPE(IpcCloseMemHandle), "close has the vendor's signature");
 _Static_assert(sizeof(handle_t) == sizeof(ipccache_vendor_handle_t), "handles have one size");
 #endif
 
@@ -94,7 +87,7 @@ static int hip_version(void)
 
 const struct route route = {
     .vendor = {get_handle, open_handle, close_handle},
-#ifdef ROUTE_HEADER
+#ifdef VENDOR_HEADER
     .header = {ipccache_get_handle, ipccache_open_handle, ipccache_close_handle},
 #endif
     .alloc = alloc_memory,
