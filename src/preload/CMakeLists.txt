@@ -1,8 +1,8 @@
 # Linked to the shared library, so that a program which links that too has one cache.
-add_library(ipccache_preload MODULE dlsym.c memory.c resolve.c wrappers.c)
+add_library(ipccache_preload MODULE dlsym.c memory.c report.c resolve.c wrappers.c)
 target_link_libraries(ipccache_preload PRIVATE ipccache::ipccache ${CMAKE_DL_LIBS})
 # The wrappers that dlsym hands out must be ours, even where another tool has the same names.
 target_link_options(ipccache_preload PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 set_target_properties(ipccache_preload PROPERTIES
   C_VISIBILITY_PRESET hidden INTERPROCEDURAL_OPTIMIZATION OFF
-  INSTALL_RPATH "$ORIGIN" BUILD_RPATH_USE_ORIGIN ON)
+  INSTALL_RPATH "$ORIGIN" BUILD_WITH_INSTALL_RPATH ON)

@@ -6,7 +6,6 @@
 #include "memory.h"
 
 #include <ipccache/vendor.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* The same in CUDA and HIP. */
@@ -160,10 +159,3 @@ WRAPPERS(CUDA_DEFINE, HIP_DEFINE)
 #define HIP_HOOK(function, ...)                                                                    \
     {.name = #function, .wrapper = (void *)(function), .backend = IPCCACHE_BACKEND_HIP},
 struct hook hooks[] = {WRAPPERS(CUDA_HOOK, HIP_HOOK){.name = NULL}};
-
-/* Asking the library reads all its settings, which a process that never used it is spared. */
-__attribute__((destructor)) static void report(void)
-{
-    if (getenv("IPCCACHE_STATS"))
-        ipccache_vendor_report();
-}

@@ -21,7 +21,7 @@ expect() {
 }
 
 # Bad settings too are none of a shell's business.
-look='cd /proc/$$; echo task/* fd/* | wc -w; grep -E "^Sig(Ign|Cgt)" status; grep -c libcuda maps; :'
+look='cd /proc/$$; set -- task/* fd/*; echo $#; grep -E "^Sig(Ign|Cgt)|libcuda" status maps; :'
 run sh -c "$look"
 before=$output
 run LD_PRELOAD="$preload" IPCCACHE_MAX_BYTES=nonsense sh -c "$look"
@@ -30,6 +30,9 @@ run LD_PRELOAD="$preload" IPCCACHE_MAX_BYTES=nonsense sh -c "$look"
 
 run LD_PRELOAD="$preload" IPCCACHE_STATS=y bash -c :
 expect "caught nothing in bash"
+run LD_PRELOAD="$preload" IPCCACHE_STATS=y bash -c '[ -z "$(bash -c : 2>&1)" ]'
+run LD_PRELOAD="$preload" IPCCACHE_STATS=y bash -c '"$0" idle; :' "$unmodified"
+expect "caught nothing in preload_unmodified"
 run LD_PRELOAD="$preload" IPCCACHE_STATS=n bash -c :
 [ -z "$output" ] || fail "IPCCACHE_STATS=n is not quiet"
 

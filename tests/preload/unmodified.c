@@ -1,12 +1,17 @@
-/* A whole program, linked to the CUDA driver alone, that opens its child's handle 1,000 times. */
+/* A whole program, linked to the CUDA driver alone, that opens its child's handle 1,000 times.
+ * With any argument it only starts the driver. */
 #include "vendors.h"
 
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-int main(void)
+int main(int argc, char **argv)
 {
+    (void)argv;
+    if (argc > 1)
+        return cuInit(0);
+
     int link[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, link) != 0)
         return 1;
