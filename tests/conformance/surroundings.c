@@ -198,7 +198,7 @@ TEST(the_directory_is_for_its_user_alone, .needs = CAP_HOST)
 static void try_as_another_user(void *arg)
 {
     const struct shared *buffer = arg;
-    if (setgid(NOBODY) != 0 || setuid(NOBODY) != 0)
+    if (geteuid() != 0 || setgid(NOBODY) != 0 || setuid(NOBODY) != 0)
         skip_test("only root can become another user");
     void *ptr;
     expect_status(acquire_status(NULL, buffer), IPCCACHE_ERR_ACCESS);

@@ -1,10 +1,7 @@
 /* What waits for a stopped owner or a slow driver, and what goes on regardless. */
+#include "harness/filter.h"
 #include "harness/test.h"
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 static ipccache_status_t try_status(const struct shared *buffer)
@@ -210,26 +207,16 @@ static bool hit_both_ways(const struct shared *buffer)
            ipc_handle_close(ptr) == IPCCACHE_SUCCESS;
 }
 
-#define ALLOW(number)                                                                              \
-    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
-
 static void hit_with_system_calls_fatal(void *arg)
 {
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+    static const unsigned allowed[] = {
 #ifdef __SANITIZE_THREAD__ /* It maps memory for its trace as it goes. */
-        ALLOW(SYS_mmap),
+        SYS_mmap,
 #endif
-        ALLOW(SYS_exit_group),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+        SYS_exit_group,
     };
-    struct sock_fprog program = {.len = COUNT_OF(filter), .filter = filter};
-    bool good = true;
-    for (int i = 0; i < 2; i++)
-        good &= hit_both_ways(arg);
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program, 0, 0) != 0)
-        skip_test("this machine allows no seccomp filter");
+    bool good = hit_both_ways(arg);
+    filter_calls(allowed, COUNT_OF(allowed), SECCOMP_RET_ALLOW, SECCOMP_RET_TRAP);
     for (int i = 0; i < 1000; i++)
         good &= hit_both_ways(arg);
     syscall(SYS_exit_group, good ? HITS_DONE : 1);

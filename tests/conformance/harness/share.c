@@ -48,10 +48,15 @@ static void do_share(void *arg)
     do_export(shared);
 }
 
-struct shared share_kind(struct peer *peer, size_t size, enum memory_kind kind)
+static struct shared plan(size_t size, enum memory_kind kind)
 {
     static atomic_uint seeds;
-    struct shared shared = {.size = size, .kind = kind, .seed = ++seeds};
+    return (struct shared){.size = size, .kind = kind, .seed = ++seeds};
+}
+
+struct shared share_kind(struct peer *peer, size_t size, enum memory_kind kind)
+{
+    struct shared shared = plan(size, kind);
     run(peer, do_share, &shared, sizeof(shared));
     return shared;
 }
@@ -61,17 +66,29 @@ struct shared share(struct peer *peer, size_t size)
     return share_kind(peer, size, MEMORY_DEVICE);
 }
 
+struct batch {
+    struct batch *next;
+    size_t count;
+    struct shared items[];
+};
+
+static void do_share_many(void *arg)
+{
+    struct batch *batch = arg;
+    for (size_t i = 0; i < batch->count; i++)
+        do_share(&batch->items[i]);
+}
+
 struct shared *share_many(struct peer *peer, size_t count, size_t size)
 {
-    static struct batch {
-        struct batch *next;
-        struct shared items[];
-    } *volatile batches; /* keeps them reachable, for the leak check */
-    struct batch *batch = malloc(sizeof(*batch) + count * sizeof(batch->items[0]));
+    static struct batch *volatile batches; /* keeps them reachable, for the leak check */
+    size_t bytes = sizeof(struct batch) + count * sizeof(struct shared);
+    struct batch *batch = calloc(1, bytes);
     expect(batch);
     LL_PREPEND(batches, batch);
-    for (size_t i = 0; i < count; i++)
-        batch->items[i] = share(peer, size);
+    for (; batch->count < count; batch->count++)
+        batch->items[batch->count] = plan(size, MEMORY_DEVICE);
+    run(peer, do_share_many, batch, bytes);
     return batch->items;
 }
 
@@ -131,9 +148,16 @@ void let_go(struct peer *peer, ipccache_ref_t ref)
     run(peer, do_let_go, &ref, sizeof(ref));
 }
 
+static void do_touch(void *arg)
+{
+    struct step *step = arg;
+    do_hold(step);
+    do_let_go(&step->ref);
+}
+
 void touch(struct peer *peer, const struct shared *shared)
 {
-    let_go(peer, hold(peer, shared));
+    run_step(peer, do_touch, (struct step){.shared = *shared});
 }
 
 static void do_touch_handle(void *arg)

@@ -2,13 +2,12 @@
 #include "harness/spawn.h"
 
 #include "harness/expect.h"
+#include "harness/filter.h"
 #include "harness/kit.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -133,28 +132,16 @@ pid_t spawn(const struct spawn *request)
     return pid;
 }
 
-#define REFUSE(number)                                                                             \
-    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),                                             \
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM)
-
 static void forbid_ptrace(void)
 {
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+    static const unsigned calls[] = {
 #ifndef __SANITIZE_ADDRESS__ /* The leak check at exit traces its own process. */
-        REFUSE(SYS_ptrace),
+        SYS_ptrace,
 #endif
-        REFUSE(SYS_process_vm_readv),
-        REFUSE(SYS_process_vm_writev),
-        REFUSE(SYS_pidfd_open),
-        REFUSE(SYS_pidfd_getfd),
-        REFUSE(SYS_pidfd_send_signal),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_open,
+        SYS_pidfd_getfd,      SYS_pidfd_send_signal,
     };
-    struct sock_fprog program = {.len = COUNT_OF(filter), .filter = filter};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program, 0, 0) != 0)
-        skip_test("this machine allows no seccomp filter");
+    filter_calls(calls, COUNT_OF(calls), SECCOMP_RET_ERRNO | EPERM, SECCOMP_RET_ALLOW);
 }
 
 void spawn_settle(const struct surroundings *surroundings)
