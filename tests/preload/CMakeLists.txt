@@ -50,7 +50,7 @@ function(add_route name kit api library)
   set(options ENVIRONMENT ROUTE=$<TARGET_FILE:${route}> ${asan})
   if(arg_HEADERS)
     target_compile_definitions(${route} PRIVATE
-      __HIP_PLATFORM_AMD__ "VENDOR_HEADER=<ipccache/${kit}.h>")
+      __HIP_PLATFORM_AMD__ VENDOR_HEADER="ipccache/${kit}.h")
     target_sources(${route} PRIVATE headers.cpp)
     target_include_directories(${route} SYSTEM PRIVATE ${arg_HEADERS})
     target_link_libraries(${route} PRIVATE ipccache::ipccache)
