@@ -98,12 +98,24 @@ void sim_mark_wait(struct sim_mark mark)
         sim_wait();
 }
 
+/* A device writes an aligned word at once, so a kernel may wait for a flag that a copy sets. */
+static void copy_bytes(void *dst, const void *src, size_t size)
+{
+    uint32_t word;
+    if (size == sizeof(word) && (uintptr_t)dst % sizeof(word) == 0) {
+        memcpy(&word, src, sizeof(word));
+        __atomic_store_n((uint32_t *)dst, word, __ATOMIC_RELEASE);
+    } else {
+        memmove(dst, src, size);
+    }
+}
+
 static void touch_memory(const struct sim_work *work)
 {
     if (work->kind == SIM_WORK_CALL)
         work->call(work);
     else if (work->kind == SIM_WORK_COPY)
-        memmove(work->dst, work->src, work->size);
+        copy_bytes(work->dst, work->src, work->size);
     else if (work->width <= 1)
         memset(work->dst, (unsigned char)work->value, work->size);
     else
