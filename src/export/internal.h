@@ -74,7 +74,7 @@ struct probe {
 };
 
 struct record_block {
-    uint64_t polled[RECORD_STATES]; /* a bit for each record */
+    uint64_t polled[RECORD_STATES], small; /* a bit for each record */
     struct probe probes[BLOCK_RECORDS];
     struct record records[BLOCK_RECORDS];
 };
@@ -123,8 +123,8 @@ struct exports {
     struct client *spare_client;
     struct attachment *spare_attachment;
     uint64_t watch_due;
-    uint32_t next_watched, next_quiet;     /* blocks */
-    struct record *_Atomic *_Atomic hints; /* repeat.c */
+    uint32_t next_urgent, next_small, next_quiet; /* blocks */
+    struct record *_Atomic *_Atomic hints;        /* repeat.c */
 
     struct record_block *_Atomic blocks[PAGE_SLOTS / BLOCK_RECORDS];
 };

@@ -12,10 +12,22 @@
 enum {
     CPU_SHARE = 300,
     BATCH = 4 * BLOCK_RECORDS,
-    /* Allocations asked about in one round; the rest take their turns in later rounds. A free that
-     * no holder maps pins nothing, so those are in less of a hurry. */
-    WATCHED_PER_ROUND = 16384,
-    QUIET_PER_ROUND = 1024,
+    /* Drivers carve small allocations out of aligned slabs, and a slab comes back only as a whole.
+     */
+    SLAB_BITS = 21,
+    /* Allocations asked about in one round; the rest take their turns in later rounds. A query
+     * costs up to half a microsecond once the driver's tables have left the CPU's caches. */
+    URGENT_PER_ROUND = 16384,
+    SMALL_PER_ROUND = 1024,
+    QUIET_PER_ROUND = 256,
+};
+
+/* Which records a pass asks about. */
+enum pass {
+    PASS_URGENT, /* attached: each large one, and of the small ones at least one in each slab */
+    PASS_SMALL,  /* attached and small */
+    PASS_QUIET,  /* not attached, so that their free leaves nothing pinned */
+    PASS_ALL,    /* also the revoked ones, which may have been freed since */
 };
 
 struct question {
@@ -34,15 +46,34 @@ void watch_update(struct record *record)
         return;
     const struct export_memory *memory = &record->memory;
     block->polled[record->state] |= UINT64_C(1) << at;
+    block->small &= ~(UINT64_C(1) << at);
+    block->small |= (uint64_t)(memory->size >> SLAB_BITS == 0) << at;
     block->probes[at] = (struct probe){memory->base, memory->count == 1 ? memory->parts->id : 0};
 }
 
-/* Gives how many allocations they are about. */
-static size_t gather(struct record_block *block, unsigned states, struct question **next)
+static uint64_t choose(const struct record_block *block, enum pass pass)
 {
-    uint64_t wanted = 0;
-    for (int state = 0; state < RECORD_STATES; state++)
-        wanted |= states >> state & 1 ? block->polled[state] : 0;
+    const uint64_t *polled = block->polled;
+    uint64_t small = polled[RECORD_WATCHED] & block->small;
+    if (pass == PASS_SMALL)
+        return small;
+    if (pass == PASS_QUIET)
+        return polled[RECORD_QUIET];
+    if (pass == PASS_ALL)
+        return polled[RECORD_QUIET] | polled[RECORD_WATCHED] | polled[RECORD_ENDING] |
+               polled[RECORD_DRAINING];
+    uint64_t chosen = polled[RECORD_WATCHED] & ~small;
+    for (uintptr_t last_slab = 0; small; small &= small - 1) {
+        uintptr_t slab = (uintptr_t)block->probes[__builtin_ctzll(small)].base >> SLAB_BITS;
+        chosen |= slab != last_slab ? small & -small : 0;
+        last_slab = slab;
+    }
+    return chosen;
+}
+
+/* Gives how many allocations they are about. */
+static size_t gather(struct record_block *block, uint64_t wanted, struct question **next)
+{
     size_t allocations = 0;
     for (; wanted; wanted &= wanted - 1) {
         int at = __builtin_ctzll(wanted);
@@ -55,8 +86,8 @@ static size_t gather(struct record_block *block, unsigned states, struct questio
     return allocations;
 }
 
-/* Releases the lock meanwhile. */
-static void ask(struct question *first, const struct question *end)
+/* Releases the lock meanwhile. Gives whether a small one has been freed. */
+static bool ask(struct question *first, const struct question *end)
 {
     pthread_mutex_unlock(&exports.lock);
     if (process_enter_driver()) {
@@ -67,35 +98,42 @@ static void ask(struct question *first, const struct question *end)
         process_leave_driver();
     }
     exports_lock();
+    bool small_freed = false;
     for (const struct question *at = first; at < end; at++) {
         struct record *record = at->record;
         /* One that was not pinned may by now be another export's. */
         if (!at->intact && record->polled &&
             (!at->probe.id ||
-             (record->memory.base == at->probe.base && record->memory.parts->id == at->probe.id)))
+             (record->memory.base == at->probe.base && record->memory.parts->id == at->probe.id))) {
+            small_freed |= record->memory.size >> SLAB_BITS == 0;
             record_end(record, true);
+        }
         if (!at->probe.id)
             record_unpin(record);
     }
     if (exports.lists[RECORD_ENDING])
         holders_confirm();
+    return small_freed;
 }
 
-/* `states` has a bit for each. Starts at block *cursor, and leaves it where the budget ran out. */
-static void poll_records(unsigned states, size_t budget, uint32_t *cursor)
+/* Starts at block *cursor, and leaves it where the budget ran out. Gives what ask() does. */
+static bool poll_records(enum pass pass, size_t budget, uint32_t *cursor)
 {
     uint32_t blocks = exports.slots / BLOCK_RECORDS;
     size_t spent = 0;
+    bool small_freed = false;
     for (uint32_t left = blocks; left > 0 && spent < budget;) {
         struct question batch[BATCH];
         struct question *end = batch;
         for (; left > 0 && spent < budget && end - batch <= BATCH - BLOCK_RECORDS; left--) {
-            spent += gather(exports.blocks[*cursor], states, &end);
+            struct record_block *block = exports.blocks[*cursor];
+            spent += gather(block, choose(block, pass), &end);
             *cursor = (*cursor + 1) % blocks;
         }
         if (end > batch)
-            ask(batch, end);
+            small_freed |= ask(batch, end);
     }
+    return small_freed;
 }
 
 uint64_t watch_serve(uint64_t now)
@@ -104,8 +142,10 @@ uint64_t watch_serve(uint64_t now)
     bool any = !process_exiting && (exports.lists[RECORD_WATCHED] || exports.lists[RECORD_QUIET]);
     if (any && now >= exports.watch_due) {
         uint64_t start = clock_now();
-        poll_records(1U << RECORD_WATCHED, WATCHED_PER_ROUND, &exports.next_watched);
-        poll_records(1U << RECORD_QUIET, QUIET_PER_ROUND, &exports.next_quiet);
+        /* Where one small allocation has gone, its whole slab may have. */
+        bool slab_due = poll_records(PASS_URGENT, URGENT_PER_ROUND, &exports.next_urgent);
+        (void)poll_records(PASS_SMALL, slab_due ? SIZE_MAX : SMALL_PER_ROUND, &exports.next_small);
+        (void)poll_records(PASS_QUIET, QUIET_PER_ROUND, &exports.next_quiet);
         uint64_t period = clock_earlier((clock_now() - start) * CPU_SHARE, LONGEST_PERIOD);
         exports.watch_due = start + (period > SHORTEST_PERIOD ? period : SHORTEST_PERIOD);
     }
@@ -114,12 +154,11 @@ uint64_t watch_serve(uint64_t now)
     return due;
 }
 
-/* Of revoked exports too, which may have been freed since. */
 void export_find_freed(void)
 {
     exports_lock();
     uint32_t first = 0;
-    poll_records(~0U, SIZE_MAX, &first);
+    (void)poll_records(PASS_ALL, SIZE_MAX, &first);
     holders_confirm();
     exports_unlock();
 }
