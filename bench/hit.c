@@ -62,9 +62,11 @@ static void measure(struct partner *owner, struct hits *const *all)
     uint64_t opens = bench_stats().driver_opens;
     size_t turns = sized(TURNS, 1);
     for (size_t turn = 0; turn < turns; turn++)
-        for (unsigned shape = 0; shape < SHAPES; shape++)
+        for (unsigned step = 0; step < SHAPES; step++) {
+            unsigned shape = turn % 2 ? SHAPES - 1 - step : step;
             for (struct hits *const *hits = all; *hits; hits++)
                 (*hits)->samples[shape][turn] = time_shape(*hits, shape);
+        }
     if (bench_stats().driver_opens != opens)
         die("those were not hits: is a setting keeping the cache small or off?");
     for (struct hits *const *hits = all; *hits; hits++) {

@@ -60,6 +60,12 @@ struct lease {
 };
 _Static_assert(sizeof(struct lease) == (size_t)2 * CACHE_LINE, "a hit touches one line");
 
+/* Leases lie in the order of their first use, and programs repeat their order, so a hit has a later
+ * one fetched. An atomic keeps the processor from finding that out for itself. */
+enum {
+    LEASES_AHEAD = 3
+};
+
 /* A chained hash table, at most half full. Only its thread uses it. */
 struct lease_index {
     struct lease **slots;
@@ -198,6 +204,7 @@ HIT_INLINE struct hash128 hit_handle_hash(const struct backend *backend, const v
  * takes an idle lease by a swap of the same word, so exactly one of the two wins. */
 HIT_INLINE bool hit_take(struct reader *reader, struct lease *lease)
 {
+    __builtin_prefetch(lease + LEASES_AHEAD);
     int64_t word = atomic_fetch_add_explicit(&lease->word, LEASE_ONE, memory_order_acquire);
     if (UNLIKELY((word & LEASE_CLOSED) ||
                  atomic_load_explicit(lease->tag_at, memory_order_acquire) !=

@@ -5,11 +5,11 @@
 
 enum {
     FIRST_SLOTS = 16,
-    BLOCK_LEASES = 31
+    BLOCK_LEASES = 60
 };
 
 struct lease_block {
-    struct lease leases[BLOCK_LEASES];
+    struct lease leases[BLOCK_LEASES + LEASES_AHEAD]; /* no hit fetches another thread's lines */
     struct lease_block *next;
 };
 
