@@ -9,7 +9,7 @@ enum {
     FIXED_SIZE = offsetof(struct descriptor, handle)
 };
 
-static uint32_t checksum(const struct descriptor *descriptor)
+uint32_t descriptor_checksum(const struct descriptor *descriptor)
 {
     struct descriptor copy = *descriptor;
     copy.head.offset = copy.head.size = 0;
@@ -23,7 +23,7 @@ void descriptor_seal(struct descriptor *descriptor)
     descriptor->head.major = DESCRIPTOR_MAJOR;
     descriptor->head.minor = DESCRIPTOR_MINOR;
     descriptor->head.length = (uint16_t)(FIXED_SIZE + descriptor->head.handle_size);
-    descriptor->checksum = checksum(descriptor);
+    descriptor->checksum = descriptor_checksum(descriptor);
 }
 
 size_t descriptor_length(const ipccache_desc_t *bytes)
@@ -60,7 +60,7 @@ ipccache_status_t descriptor_decode(const ipccache_desc_t *bytes, struct descrip
     if (length < FIXED_SIZE)
         return damaged("length");
     memcpy(descriptor, bytes, length);
-    if (head->length != length || descriptor->checksum != checksum(descriptor))
+    if (head->length != length || descriptor->checksum != descriptor_checksum(descriptor))
         return damaged("checksum");
     if (head->range_check != descriptor_range_check(head->key, head->offset, head->size) ||
         !descriptor_range_fits(head->offset, head->size, descriptor->allocation_size))

@@ -58,6 +58,8 @@ static inline bool descriptor_range_fits(uint64_t offset, uint64_t size, uint64_
     return offset < whole && size - 1 < whole - offset;
 }
 
+/* Of its first head.length bytes. */
+uint32_t descriptor_checksum(const struct descriptor *descriptor);
 /* Fills in the magic, the version, the length and the checksum. */
 void descriptor_seal(struct descriptor *descriptor);
 /* 0 if the bytes are no descriptor, of any version. */

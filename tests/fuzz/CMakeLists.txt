@@ -1,0 +1,20 @@
+# Every build compiles the fuzzers, so that they cannot rot. Only the fuzz preset can link them.
+add_library(fuzz_support OBJECT fuzz.c fake_owner.c)
+target_link_libraries(fuzz_support PUBLIC ipccache_internal)
+target_include_directories(fuzz_support PUBLIC ..)
+add_custom_target(fuzzers)
+
+function(add_fuzzer name)
+  if(IPCCACHE_SANITIZE MATCHES fuzzer)
+    add_executable(fuzz_${name} ${ARGN})
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${name} OBJECT ${ARGN})
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE fuzz_support)
+  add_dependencies(fuzzers fuzz_${name})
+endfunction()
+
+add_fuzzer(descriptor descriptor.c)
+add_fuzzer(wire wire.c wire_holder.c wire_owner.c)
+add_fuzzer(settings settings.c)

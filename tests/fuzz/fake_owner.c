@@ -1,0 +1,246 @@
+/* The owner that the fuzzers' holder talks to. */
+#include "fake_owner.h"
+
+#include "backend/host/host.h"
+#include "base/process.h"
+#include "link/packet.h"
+#include "link/page.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum {
+    MOST_FD = 256,
+    TEXT_SIZE = 96
+};
+
+static const uint64_t identity = 0xfa4e0001;
+static unsigned char plain_memory[FUZZ_MEMORY_SIZE];
+
+/* Set before the thread starts, or used by the fuzzer's thread alone. */
+static int listener, events, memory_fd;
+static struct page *page;
+static struct fake_exports models;
+static char link_path[PATH_MAX];
+
+union answer {
+    struct wire_parts parts;
+    struct wire_report report;
+};
+
+static struct {
+    pthread_mutex_t lock;
+    bool connected[MOST_FD];
+    int attached_fd; /* 0 for none */
+    struct wire_message attach;
+    uint8_t damage[UINT8_MAX];
+    struct input damage_left;
+} shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void disconnect(int fd)
+{
+    close(fd);
+    shared.connected[fd] = false;
+    if (shared.attached_fd == fd)
+        shared.attached_fd = 0;
+}
+
+static void answer(int fd, const struct wire_message *question)
+{
+    static union answer sent;
+    memset(&sent, 0, sizeof(sent));
+    struct input *input = &shared.damage_left;
+    struct packet_fds fds = {0};
+    size_t size = offsetof(struct wire_report, rows) + sizeof(struct wire_row);
+    if (question->header.type == WIRE_FETCH) {
+        sent.parts = (struct wire_parts){wire_header(WIRE_PARTS), .count = 1,
+                                         .parts = {{FUZZ_MEMORY_SIZE, .has_fd = 1}}};
+        size = offsetof(struct wire_parts, parts) + sizeof(struct wire_part);
+        fds.count = 1;
+    } else {
+        sent.report = (struct wire_report){wire_header(WIRE_REPORT), .row_count = 1};
+    }
+    size = input_size(input, size, sizeof(sent));
+    fds.count = (int)input_size(input, (size_t)fds.count, WIRE_MAX_PARTS);
+    for (int i = 0; i < fds.count; i++)
+        fds.fds[i] = input_byte(input) % 4 == 3 ? events : memory_fd;
+    input_damage(input, &sent, size + (size == 0));
+    input->size = 0;
+    (void)packet_send(fd, &sent, size, &fds);
+}
+
+static void watch(int fd)
+{
+    struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
+    REQUIRE(fd >= 0 && fd < MOST_FD && epoll_ctl(events, EPOLL_CTL_ADD, fd, &event) == 0);
+}
+
+static void serve_one(int fd)
+{
+    struct wire_message message;
+    if (fd == listener) {
+        fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+        watch(fd);
+        shared.connected[fd] = true;
+    } else if (packet_receive(fd, &message, sizeof(message), NULL) <= 0) {
+        disconnect(fd);
+    } else if (message.header.type == WIRE_ATTACH) {
+        shared.attached_fd = fd;
+        shared.attach = message;
+    } else if (message.header.type >= WIRE_FETCH) {
+        answer(fd, &message);
+    }
+}
+
+/* With the lock held, so that no event names a connection that has been closed. */
+static void serve_ready(void)
+{
+    for (struct epoll_event event; epoll_wait(events, &event, 1, 0) == 1;)
+        serve_one(event.data.fd);
+}
+
+static void *serve(void *arg)
+{
+    for (struct epoll_event event;;) {
+        (void)epoll_wait(events, &event, 1, -1);
+        pthread_mutex_lock(&shared.lock);
+        serve_ready();
+        pthread_mutex_unlock(&shared.lock);
+    }
+    return arg;
+}
+
+/* Real exports of this process show what valid ones look like. */
+static void model(struct descriptor *descriptor, void *memory)
+{
+    ipccache_desc_t desc;
+    REQUIRE_OK(ipc_handle_export(&desc, memory, FUZZ_MEMORY_SIZE));
+    REQUIRE_OK(descriptor_decode(&desc, descriptor));
+    REQUIRE_OK(ipccache_revoke(memory, FUZZ_MEMORY_SIZE, FUZZ_PATIENCE_MS));
+    descriptor->owner = identity;
+}
+
+static void make_models(void)
+{
+    void *memory;
+    REQUIRE_OK(ipccache_host_alloc(&memory, FUZZ_MEMORY_SIZE));
+    model(&models.host, memory);
+    REQUIRE_OK(ipccache_host_free(memory));
+    model(&models.plain, plain_memory);
+    const void *addresses[] = {plain_memory, &identity};
+    memcpy(models.plain.handle, addresses, sizeof(addresses));
+}
+
+static void make_page(void)
+{
+    const struct page *own;
+    REQUIRE(page_map(process_id(), &own) == 0);
+    int fd = dir_open_file(identity, DIR_PAGE, O_RDWR | O_CREAT);
+    size_t size = offsetof(struct page, tags) + own->slots * sizeof(uint64_t);
+    REQUIRE(write(fd, own, size) == (ssize_t)size);
+    page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    REQUIRE(page != MAP_FAILED);
+    page_unmap(own);
+}
+
+void fake_start(void)
+{
+    fuzz_fill(plain_memory);
+    memory_fd = memfd_create("fake", MFD_CLOEXEC);
+    REQUIRE(write(memory_fd, plain_memory, FUZZ_MEMORY_SIZE) == FUZZ_MEMORY_SIZE);
+    make_models();
+    fuzz_path(link_path, dir_link_id(descriptor_handle_key(&backend_host, models.host.handle)),
+              DIR_LINK);
+
+    /* Named only once it listens, or the library would sweep it away for a dead process's. */
+    char path[PATH_MAX];
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    fuzz_path(path, identity + 1, DIR_SOCKET);
+    REQUIRE(strlen(path) + 1 < sizeof(address.sun_path));
+    memcpy(address.sun_path, path, strlen(path));
+    address.sun_path[strlen(path)] = '~';
+    listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    REQUIRE(bind(listener, (struct sockaddr *)&address, sizeof(address)) == 0);
+    REQUIRE(listen(listener, SOMAXCONN) == 0);
+    fuzz_path(path, identity, DIR_SOCKET);
+    REQUIRE(rename(address.sun_path, path) == 0);
+    make_page();
+    events = epoll_create1(EPOLL_CLOEXEC);
+    watch(listener);
+    REQUIRE_OK(process_thread("fake owner", serve, NULL));
+}
+
+static void renew(struct descriptor *descriptor, uint32_t slot)
+{
+    struct descriptor_head *head = &descriptor->head;
+    head->key[0]++;
+    head->range_check = descriptor_range_check(head->key, head->offset, head->size);
+    descriptor->slot = slot;
+    descriptor_seal(descriptor);
+    page->tags[slot] = descriptor_tag(head->key);
+}
+
+void fake_export(struct fake_exports *exports)
+{
+    renew(&models.host, 0);
+    renew(&models.plain, 1);
+    *exports = models;
+    const struct descriptor *host = &models.host;
+    struct locator locator = {identity, descriptor_tag(host->head.key), host->slot, host->stamp};
+    REQUIRE(dir_link_write(dir_link_id(descriptor_handle_key(&backend_host, host->handle)),
+                           &locator) == 0);
+}
+
+void fake_end_exports(void)
+{
+    page->tags[0] = page->tags[1] = 0;
+}
+
+/* The library reads a link's text, and never follows it. */
+void fake_damage_link(struct input *input)
+{
+    char text[TEXT_SIZE + 1] = "";
+    (void)!readlink(link_path, text, TEXT_SIZE);
+    input_damage(input, text, TEXT_SIZE);
+    (void)unlink(link_path);
+    (void)!symlink(text, link_path);
+}
+
+void fake_damage_next_answer(struct input *input)
+{
+    pthread_mutex_lock(&shared.lock);
+    shared.damage_left = (struct input){shared.damage, input_byte(input)};
+    for (size_t i = 0; i < shared.damage_left.size; i++)
+        shared.damage[i] = (uint8_t)input_byte(input);
+    pthread_mutex_unlock(&shared.lock);
+}
+
+void fake_tell(struct input *input)
+{
+    pthread_mutex_lock(&shared.lock);
+    serve_ready();
+    struct wire_message sent[2] = {
+        {wire_header(WIRE_ENDED), shared.attach.slot, shared.attach.serial, .sender = identity}};
+    input_damage(input, sent, sizeof(*sent));
+    size_t size = input_size(input, sizeof(*sent), sizeof(sent));
+    struct packet_fds fds = {(int)input_size(input, 0, 1), {memory_fd}};
+    if (shared.attached_fd)
+        (void)packet_send(shared.attached_fd, sent, size, &fds);
+    pthread_mutex_unlock(&shared.lock);
+}
+
+void fake_hang_up(void)
+{
+    pthread_mutex_lock(&shared.lock);
+    serve_ready();
+    for (int fd = 0; fd < MOST_FD; fd++)
+        if (shared.connected[fd])
+            disconnect(fd);
+    shared.damage_left.size = 0;
+    pthread_mutex_unlock(&shared.lock);
+}
