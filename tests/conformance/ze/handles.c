@@ -2,6 +2,7 @@
 #include "ze/raw.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -276,6 +277,29 @@ TEST(a_revoke_puts_our_get_and_not_the_programs, ON_DOUBLE(RELEASE(2422)))
     expect(fd_is_open(handle_fd(&own)));
     expect_zero(ze.zeMemPutIpcHandle(CONTEXT, own));
     expect(!fd_is_open(handle_fd(&own)));
+}
+
+static atomic_bool revoked;
+
+static void revoke_and_say_so(void *ptr)
+{
+    expect_ok(ipccache_revoke(ptr, 0, PATIENCE_MS));
+    revoked = true;
+}
+
+/* Until then an fd may pin the memory. */
+TEST(a_revoke_waits_until_the_handle_is_put, ON_DOUBLE(RELEASE(2422)))
+{
+    need_new_loader();
+    struct shared buffer = share(NULL, BLOCK);
+    touch(peer_start(), &buffer);
+    DRIVER(hold)("zeMemPutIpcHandle", true);
+    pthread_t thread = thread_start(revoke_and_say_so, buffer.ptr);
+    eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) > 0);
+    sleep_ms(100);
+    expect(!revoked);
+    DRIVER(hold)("zeMemPutIpcHandle", false);
+    thread_join(thread);
 }
 
 TEST(nothing_is_put_after_a_free, ON_DOUBLE(RELEASE(2422)))
