@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <utlist.h>
 
 enum {
@@ -30,6 +31,16 @@ struct ze_kit_api ze;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Guards commands, the newest first. */
 static struct command *commands;
 
+/* Held by a gate's thread while it calls the driver, and for good once exit has begun. */
+static pthread_mutex_t gates_lock = PTHREAD_MUTEX_INITIALIZER;
+static pid_t started_in;
+
+static void stop_gates(void)
+{
+    if (getpid() == started_in)
+        pthread_mutex_lock(&gates_lock);
+}
+
 static void bind_function(const char *name, void *pointer)
 {
     void *function = dlsym(ze_tools_session.loader, name);
@@ -41,6 +52,9 @@ static unsigned start(void)
 #define BIND(name, ...) bind_function(#name, &ze.name);
     ZE_ALL_REQUIRED(BIND)
     ZE_ALL_OPTIONAL(BIND)
+    if (!started_in)
+        expect_zero(atexit(stop_gates));
+    started_in = getpid();
     return CAP_EQUAL_PIDS | CAP_NO_PTRACE | CAP_STREAMS | CAP_KERNELS | CAP_MANAGED |
            CAP_PEER_CHOICE;
 }
@@ -180,9 +194,15 @@ static void *open_gate(void *arg)
 {
     const struct command *command = arg;
     sleep_ms(command->ms);
-    for (uint32_t value = 0; command->flag && value == 0; sleep_ms(2))
-        expect_zero(tools->copy(&value, command->flag, sizeof(value)));
-    expect_zero(ze.zeEventHostSignal(command->gate));
+    for (uint32_t value = 0; value == 0; sleep_ms(2)) {
+        value = 1;
+        pthread_mutex_lock(&gates_lock);
+        if (command->flag)
+            expect_zero(tools->copy(&value, command->flag, sizeof(value)));
+        if (value != 0)
+            expect_zero(ze.zeEventHostSignal(command->gate));
+        pthread_mutex_unlock(&gates_lock);
+    }
     return NULL;
 }
 
