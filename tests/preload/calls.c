@@ -65,7 +65,6 @@ static void make_mistakes(struct mistakes *made, const struct route_calls *call)
 
     NOTE(call->open(&ptr, handle, flags));
     NOTE(call->get(handle, &flags));
-    NOTE(call->get(NULL, own));
     NOTE(call->close(NULL));
     NOTE(call->close(&flags));
 
@@ -73,7 +72,11 @@ static void make_mistakes(struct mistakes *made, const struct route_calls *call)
     NOTE(call->open(&ptr, good, flags));
     void *opened = ptr;
     NOTE(call->open(&ptr, good, !flags));
-    NOTE(call->open(NULL, good, flags));
+    /* The CUDA runtime crashes on a NULL output. */
+    if (the_route()->hip_version || !the_route()->starts_itself) {
+        NOTE(call->get(NULL, own));
+        NOTE(call->open(NULL, good, flags));
+    }
     int inside = call->close((char *)opened + KIB);
     NOTE(inside);
     if (inside != 0)
