@@ -1,6 +1,8 @@
 /* The HIP double's streams, copies and graph capture. A device is one domain. */
 #include "internal.h"
 
+#include <string.h>
+
 static struct device {
     struct sim_stream *null_stream;
 } devices[SIM_MAX_DEVICES];
@@ -126,8 +128,15 @@ static int copy(void *dst, const void *src, size_t size, void *handle, bool wait
 {
     if (size == 0)
         return HIP_OK;
-    int code = submit(
-        handle, &(struct sim_work){.kind = SIM_WORK_COPY, .dst = dst, .src = src, .size = size});
+    struct sim_work work = {.kind = SIM_WORK_COPY, .dst = dst, .src = src, .size = size};
+    /* A word may be the flag that another stream polls, and a card stores it in one piece. */
+    uint32_t word = 0;
+    if (size == sizeof(word) && (uintptr_t)dst % sizeof(word) == 0 && is_pageable(src) &&
+        is_on_device(dst)) {
+        memcpy(&word, src, sizeof(word));
+        work = (struct sim_work){.kind = SIM_WORK_STORE, .dst = dst, .size = size, .value = word};
+    }
+    int code = submit(handle, &work);
     struct sim_stream *stream = stream_of(handle);
     if (code == HIP_OK && wait && stream && sim_capture_state(stream) == SIM_CAPTURE_NONE)
         sim_mark_wait(sim_stream_mark(stream));
