@@ -299,9 +299,11 @@ static ipccache_status_t explain_no_link(struct miss *miss)
     struct owner *owner = NULL;
     if (id == process_id() || (id && link_owner(id, &owner) == 0))
         return stale();
+    /* A handle that does not name its owner looks the same once its export has ended. */
     return error_set(IPCCACHE_ERR_UNREACHABLE,
-                     "this memory needs a link to its owner, which is gone, on another node, or in "
-                     "a container or job that does not share this process's IPCCACHE_DIR");
+                     "this memory needs a link to its owner, which %sis gone, on another node, or "
+                     "in a container or job that does not share this process's IPCCACHE_DIR",
+                     miss->request.native && !id ? "has freed or revoked it, or " : "");
 }
 
 /* Finds what ipc_handle_get left for a native handle. */

@@ -5,6 +5,20 @@ enum {
     SHORT_MS = 100
 };
 
+TEST(a_revoked_handle_that_cannot_open_names_the_revoke)
+{
+    struct peer *owner = peer_start();
+    struct shared buffer = share(owner, BLOCK);
+    expect_ok(share_revoke(owner, &buffer, PATIENCE_MS, NULL));
+    void *ptr;
+    if (kit_has(CAP_UNTRACKED)) {
+        touch_handle(NULL, &buffer);
+        return;
+    }
+    expect(ipc_handle_open(&ptr, buffer.handle) != IPCCACHE_SUCCESS);
+    expect_error("freed or revoked");
+}
+
 TEST(after_a_revoke_no_holder_has_it_mapped_and_a_new_export_works)
 {
     struct peer *holders[] = {peer_start(), peer_start()};
