@@ -1,6 +1,7 @@
 # One folder for each kind of test.
 add_subdirectory(doubles)
 add_subdirectory(conformance)
+add_subdirectory(stress)
 add_subdirectory(vendor_abi)
 add_subdirectory(driver)
 add_subdirectory(abi)

@@ -131,7 +131,7 @@ void peer_send(struct peer *peer, peer_fn *fn, void *arg, size_t size)
         lose(peer);
 }
 
-static bool answers_within(const struct peer *peer, int timeout_ms)
+bool peer_answers_within(const struct peer *peer, int timeout_ms)
 {
     struct pollfd channel = {.fd = peer->channel, .events = POLLIN};
     return TEMP_FAILURE_RETRY(poll(&channel, 1, timeout_ms)) == 1;
@@ -139,18 +139,24 @@ static bool answers_within(const struct peer *peer, int timeout_ms)
 
 bool peer_done(struct peer *peer)
 {
-    return answers_within(peer, 0);
+    return peer_answers_within(peer, 0);
+}
+
+bool peer_try_finish(struct peer *peer)
+{
+    char end;
+    void *arg = peer->arg;
+    peer->arg = NULL;
+    return receive_all(peer->channel, arg, peer->size) && receive_all(peer->channel, &end, 1);
 }
 
 void peer_finish(struct peer *peer)
 {
-    char end;
     /* Longer than the peer's own patience, whose report says more. */
-    if (!answers_within(peer, 2 * PATIENCE_MS))
+    if (!peer_answers_within(peer, 2 * PATIENCE_MS))
         fail_test("peer %u does not answer", peer->number);
-    if (!receive_all(peer->channel, peer->arg, peer->size) || !receive_all(peer->channel, &end, 1))
+    if (!peer_try_finish(peer))
         lose(peer);
-    peer->arg = NULL;
 }
 
 pid_t peer_pid(const struct peer *peer)

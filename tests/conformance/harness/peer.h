@@ -22,7 +22,10 @@ typedef void peer_fn(void *arg);
 #define peer_begin(peer, fn, arg) peer_send(peer, fn, arg, sizeof(*(arg)))
 void peer_send(struct peer *peer, peer_fn *fn, void *arg, size_t size);
 bool peer_done(struct peer *peer);
+bool peer_answers_within(const struct peer *peer, int timeout_ms);
 void peer_finish(struct peer *peer);
+/* Waits without a deadline. False if the peer has ended instead; it is then not yet reaped. */
+bool peer_try_finish(struct peer *peer);
 
 pid_t peer_pid(const struct peer *peer);
 /* Each returns once it has taken effect. */

@@ -15,7 +15,7 @@ static unsigned fds_at_start;
 
 /* A real driver opens device files, pipes and sockets as it likes. Event descriptors stay with
  * the threads that wait on them. */
-static unsigned count_lasting_fds(void)
+unsigned count_lasting_fds(void)
 {
     if (kit_has(CAP_GPU) && !kit_has(CAP_DOUBLE))
         return count_fds("ipccache") + count_fds("dmabuf");

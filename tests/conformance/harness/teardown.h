@@ -2,6 +2,8 @@
 #ifndef CONFORMANCE_TEARDOWN_H
 #define CONFORMANCE_TEARDOWN_H
 
+/* The descriptors that a leak would add to. */
+unsigned count_lasting_fds(void);
 /* In each process, once its vendor has started. */
 void teardown_note_start(void);
 /* In the test's own process. Ends its peers. */

@@ -1,0 +1,266 @@
+/* The test itself. It starts the seats' processes, has them race step by step, stops and kills them
+ * meanwhile, and has them audited after each step. It makes no call to the library. */
+#include "seat.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    QUICK_OPERATIONS = 30000,
+    QUICK_KILLS = 3,
+    LONG_OPERATIONS = 100000, /* from here on the end waits for threads, which takes seconds */
+    LEAST_STEPS = 8,
+    MOST_STEP_CALLS = 12000,
+    STEPS_KEPT = 8,
+    HANG_MS = 3 * PATIENCE_MS / 2, /* a seat's own patience ends first, with a better report */
+    WEEK_SECONDS = 7 * 24 * 3600,
+    EVERYONE = (1 << SEATS) - 1
+};
+
+static struct {
+    struct model *model;
+    uint64_t seed, random;
+    uint64_t steps, kills, stops, follows;
+    struct peer *peers[SEATS];
+    struct order orders[SEATS];
+    unsigned alive, busy; /* a bit for each seat */
+    struct path events[STEPS_KEPT];
+    unsigned event_count;
+} run;
+
+#define note(...) (run.events[run.event_count++ % STEPS_KEPT] = path_of(__VA_ARGS__))
+#define draw(bound) random_below(&run.random, bound)
+#define EACH_SEAT(seat, set)                                                                       \
+    for (unsigned seat = 0; (seat) < SEATS; (seat)++)                                              \
+        if ((set) >> (seat)&1)
+
+static uint64_t option(const char *name, uint64_t otherwise)
+{
+    const char *text = getenv(name);
+    if (!text || !*text)
+        return otherwise;
+    char *end;
+    errno = 0;
+    uint64_t value = strtoull(text, &end, 10);
+    if (errno || *end || *text < '0' || *text > '9')
+        fail_test("%s is \"%s\", which is not a whole number", name, text);
+    return value;
+}
+
+static _Noreturn void give_up(unsigned seat, const char *why)
+{
+    for (unsigned i = run.event_count < STEPS_KEPT ? 0 : run.event_count - STEPS_KEPT;
+         i < run.event_count; i++)
+        fprintf(stderr, "%s\n", run.events[i % STEPS_KEPT].text);
+    model_print_traces(run.model);
+    fail_test("seed %" PRIu64 ", step %" PRIu64 ": seat %u %s", run.seed, run.steps, seat, why);
+}
+
+static void expect_running(unsigned seat)
+{
+    siginfo_t info = {0};
+    expect_zero(
+        waitid(P_PID, (id_t)run.model->seats[seat].pid, &info, WEXITED | WNOHANG | WNOWAIT));
+    if (info.si_pid != 0)
+        give_up(seat, path_of("ended with %s %d", info.si_code == CLD_EXITED ? "status" : "signal",
+                              info.si_status)
+                          .text);
+}
+
+static void send_order(unsigned seats, peer_fn *fn, struct order order)
+{
+    EACH_SEAT (seat, seats & run.alive) {
+        run.orders[seat] = order;
+        run.orders[seat].seat = seat;
+        peer_begin(run.peers[seat], fn, &run.orders[seat]);
+    }
+    run.busy |= seats & run.alive;
+}
+
+/* Until every order is carried out, or the seats have made `calls` in all. */
+static void await(uint64_t calls)
+{
+    uint64_t made = 0;
+    uint64_t since = now_ms();
+    while (run.busy && made < calls) {
+        unsigned seat = (unsigned)__builtin_ctz(run.busy);
+        if (peer_answers_within(run.peers[seat], calls == UINT64_MAX ? 100 : 1)) {
+            if (!peer_try_finish(run.peers[seat]))
+                eventually((expect_running(seat), false));
+            run.busy &= ~(1U << seat);
+        }
+        EACH_SEAT (other, run.alive)
+            expect_running(other);
+        uint64_t before = made;
+        made = model_calls(run.model, 0, WORKERS);
+        since = made == before ? since : now_ms();
+        if (now_ms() - since > HANG_MS)
+            give_up(seat, "hangs");
+    }
+}
+
+static void have(unsigned seats, peer_fn *fn, unsigned buffer)
+{
+    send_order(seats, fn, (struct order){.buffer = buffer});
+    await(UINT64_MAX);
+}
+
+static void fill_seats(void)
+{
+    unsigned vacant = EVERYONE & ~run.alive;
+    EACH_SEAT (index, vacant) {
+        struct seat *seat = &run.model->seats[index];
+        run.peers[index] =
+            peer_start(.env = {"IPCCACHE_TIMEOUT=30s", "IPCCACHE_IDLE_TIMEOUT=10ms"});
+        seat->pid = peer_pid(run.peers[index]);
+        seat->life++;
+        seat->rude = draw(3) == 0;
+        seat->loose = false;
+    }
+    run.alive = EVERYONE;
+    have(vacant, seat_begin, 0);
+}
+
+static void kill_seat(unsigned seat)
+{
+    note("seat %u is killed", seat);
+    expect_running(seat);
+    run.model->seats[seat].dying = run.model->seats[seat].life;
+    peer_kill(run.peers[seat]);
+    model_vacate(run.model, seat);
+    run.alive &= ~(1U << seat);
+    run.busy &= ~(1U << seat);
+    run.kills++;
+}
+
+static void stop_seat(unsigned seat)
+{
+    note("seat %u is stopped", seat);
+    expect_running(seat);
+    peer_stop(run.peers[seat]);
+    run.stops++;
+}
+
+static void audit(void)
+{
+    have(EVERYONE, seat_audit, 0);
+    EACH_SEAT (seat, EVERYONE)
+        run.model->seats[seat].buried = run.model->seats[seat].dying;
+    fill_seats();
+}
+
+static void race(unsigned calls, bool kills)
+{
+    struct order order = {.seed = random_next(&run.random), .calls = calls / WORKERS + 1};
+    /* A storm's operations take ten times as long, so a long run has few and short ones. */
+    order.stormy = run.steps < LEAST_STEPS ? run.steps % 4 != 3 : draw(4) == 0;
+    if (order.stormy && run.steps >= LEAST_STEPS)
+        order.calls = order.calls / 2 + 1;
+    note("step %" PRIu64 ": %u %s operations a thread", run.steps, order.calls,
+         order.stormy ? "stormy" : "calm");
+    uint64_t start = model_calls(run.model, 0, WORKERS);
+    send_order(EVERYONE, seat_burst, order);
+    await(start + draw(order.calls * WORKERS * 3 / 4));
+
+    unsigned victim = draw(SEATS);
+    unsigned sleeper = run.steps % 3 == 0 ? draw(SEATS) : SEATS;
+    if (sleeper < SEATS) {
+        stop_seat(sleeper);
+        sleep_ms(1 + draw(10));
+    }
+    if (kills)
+        kill_seat(victim);
+    if (sleeper < SEATS && (run.alive >> sleeper & 1))
+        peer_continue(run.peers[sleeper]);
+    await(UINT64_MAX);
+    audit();
+}
+
+/* One whose mapping shows nothing else, and is certainly tracked; BUFFERS if there is none. */
+static unsigned find_followable(void)
+{
+    for (unsigned i = 0, first = draw(BUFFERS); i < BUFFERS; i++) {
+        unsigned index = (first + i) % BUFFERS;
+        const struct buffer *buffer = &run.model->buffers[index];
+        if (buffer->visible && buffer->ending < buffer->offered && !is_dying(run.model, index) &&
+            has_own_block(buffer))
+            return index;
+    }
+    return BUFFERS;
+}
+
+/* Everyone maps one buffer; then it is revoked, freed or orphaned, and must be unmapped. */
+static void follow(bool kills)
+{
+    unsigned buffer = find_followable();
+    if (buffer == BUFFERS)
+        return;
+    unsigned owner = owner_of(buffer);
+    unsigned holders = EVERYONE & ~(1U << owner);
+    note("buffer %u is followed to its end", buffer);
+    have(EVERYONE, seat_release_all, 0);
+    have(holders, seat_map, buffer);
+    stop_seat(owner);
+    have(holders, seat_hit, buffer);
+    peer_continue(run.peers[owner]);
+    bool revokes = !kills && draw(2) == 0;
+    if (kills)
+        kill_seat(owner);
+    else
+        have(1U << owner, revokes ? seat_revoke : seat_free, buffer);
+    have(holders, revokes ? seat_expect_unmapped : seat_await_unmapped, buffer);
+    run.follows++;
+    audit();
+}
+
+/* A run in which these never happened would have shown little. */
+static void expect_variety(void)
+{
+    static const enum operation common[] = {OP_acquire, OP_try_acquire,  OP_open, OP_release,
+                                            OP_read,    OP_write,        OP_free, OP_revoke,
+                                            OP_trim,    OP_release_async};
+    for (size_t i = 0; i < COUNT_OF(common); i++)
+        expect(model_results(run.model, common[i], IPCCACHE_SUCCESS) > 0);
+    expect(model_results(run.model, OP_acquire, IPCCACHE_ERR_STALE) > 0);
+}
+
+TEST(random_operations_keep_every_promise, .seconds = WEEK_SECONDS)
+{
+    uint64_t operations = option("STRESS_OPERATIONS", QUICK_OPERATIONS);
+    uint64_t kills = option("STRESS_KILLS", QUICK_KILLS);
+    run.random = run.seed = option("STRESS_SEED", 1);
+    fprintf(stderr, "seed %" PRIu64 "\n", run.seed);
+    uint64_t step_calls = operations / (kills + LEAST_STEPS) + 1;
+    run.model = model_map();
+    fill_seats();
+
+    for (uint64_t made = 0; made < operations || run.kills < kills; run.steps++) {
+        bool due = run.kills < kills && run.steps > 0 && run.kills * operations <= made * kills;
+        bool follows = run.steps % 4 == 3;
+        bool kills_later = due && follows && draw(2) == 0;
+        race(step_calls < MOST_STEP_CALLS ? (unsigned)step_calls : MOST_STEP_CALLS,
+             due && !kills_later);
+        if (follows)
+            follow(kills_later);
+        made = model_calls(run.model, 0, WORKERS);
+    }
+
+    note("the end");
+    have(EVERYONE, seat_release_all, 0);
+    have(EVERYONE, seat_free_all, 0);
+    have(EVERYONE, seat_expect_nothing_left, 0);
+    if (operations >= LONG_OPERATIONS)
+        have(EVERYONE, seat_expect_threads_gone, 0);
+    model_print_results(run.model);
+    fprintf(stderr,
+            "%" PRIu64 " operations in %" PRIu64 " steps, %" PRIu64 " kills, %" PRIu64
+            " stops, %" PRIu64 " buffers followed to their end\n",
+            model_calls(run.model, 0, WORKERS), run.steps, run.kills, run.stops, run.follows);
+    if (operations >= QUICK_OPERATIONS)
+        expect_variety();
+    model_unmap(run.model);
+}

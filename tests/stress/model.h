@@ -1,0 +1,150 @@
+/* The model: what every process has done so far, in a file that all of them map.
+ *
+ * A process may be stopped or killed anywhere, so there is no lock. An event is bracketed instead:
+ * one mark is set before it begins and another after it is over. A call must show the event if the
+ * second was set before the call, must not if the first is still clear after it, and else may.
+ *
+ * Each thread maps the file at an address of its own. ThreadSanitizer then sees no order in the
+ * model's atomics, which would hide the library's races. */
+#ifndef STRESS_MODEL_H
+#define STRESS_MODEL_H
+
+#include "harness/test.h"
+
+#include <stdatomic.h>
+
+enum {
+    SEATS = 4, /* processes at a time; each is an owner and a holder */
+    THREADS = 3,
+    WORKERS = SEATS * THREADS,
+    SEAT_BUFFERS = 12,
+    BUFFERS = SEATS * SEAT_BUFFERS,
+    OFFERS = 6,
+    DEVICES = 2,
+    WINDOWS = 3,
+    MARKS = 4,
+    TRACE = 6,
+    STATUSES = IPCCACHE_ERR_DRIVER + 1
+};
+
+/* Name, weight in a calm step, and weight in a stormy one. */
+#define OPERATIONS(X)                                                                              \
+    X(acquire, 3000, 3000)                                                                         \
+    X(try_acquire, 600, 800)                                                                       \
+    X(open, 1500, 1500)                                                                            \
+    X(release, 4500, 4500)                                                                         \
+    X(release_foreign, 300, 500)                                                                   \
+    X(release_async, 10, 100)                                                                      \
+    X(read, 150, 400)                                                                              \
+    X(write, 50, 200)                                                                              \
+    X(acquire_damaged, 20, 50)                                                                     \
+    X(allocate, 30, 400)                                                                           \
+    X(export, 10, 150)                                                                             \
+    X(use_own, 150, 200)                                                                           \
+    X(free, 10, 200)                                                                               \
+    X(revoke, 8, 150)                                                                              \
+    X(reclaim, 2, 40)                                                                              \
+    X(trim, 1, 20)                                                                                 \
+    X(progress, 5, 40)                                                                             \
+    X(configure, 1, 20)                                                                            \
+    X(fork, 1, 4)
+
+enum operation {
+#define X(name, calm, stormy) OP_##name,
+    OPERATIONS(X)
+#undef X
+    OPERATION_COUNT
+};
+
+/* A buffer has one at its start, its middle and its end. */
+struct window {
+    uint64_t marks[MARKS];   /* never change */
+    uint64_t cells[WORKERS]; /* each is written by one thread */
+};
+
+/* One export: the range from one window to another. It does not change once it is counted. */
+struct offer {
+    ipccache_desc_t desc;
+    unsigned char handle[IPCCACHE_HANDLE_SIZE];
+    bool has_handle;
+    unsigned first, last;
+};
+
+/* One allocation. It stays here after its end, so that its descriptors can be tried. */
+struct buffer {
+    atomic_bool visible;
+    atomic_uint pins[SEATS]; /* while there is one, the entry is not used for another allocation */
+
+    /* The rest is made anew with each allocation. */
+    uint64_t serial;
+    unsigned life; /* of its seat */
+    enum memory_kind kind;
+    size_t size;
+    char *ptr; /* in the owner */
+    bool rude; /* its owner frees memory that is in use */
+    struct offer offers[OFFERS];
+    atomic_uint offered, ending, ended; /* how many of the offers, from the first */
+    atomic_bool closed;                 /* the owner wants to free it: use only ended offers */
+    atomic_bool snatched, freed;        /* snatched: a rude free has begun */
+
+    atomic_uint held[SEATS];    /* uses that the library certainly knows of */
+    atomic_uint unseen[SEATS];  /* opens that may be untracked, so that no revoke waits for them */
+    atomic_uint touched[SEATS]; /* a bit for each view that may have been mapped */
+    /* For each view, its uses now (from bit 48) and its address. */
+    _Atomic uint64_t views[SEATS][OFFERS * DEVICES];
+    _Atomic uint64_t cells[WINDOWS][WORKERS]; /* 0: unknown */
+};
+
+struct seat {
+    unsigned life; /* counts the processes that it has had; changes only between steps */
+    pid_t pid;
+    bool rude;
+    atomic_uint dying, buried; /* the last life whose kill has begun, and is known to all */
+    atomic_bool loose; /* an open has raced a revoke, so its handles may be mapped untracked */
+};
+
+struct trace {
+    struct {
+        atomic_uint operation, buffer, status; /* status is STATUSES while the call runs */
+    } last[TRACE];
+    _Atomic uint64_t calls;
+    _Atomic uint64_t results[OPERATION_COUNT][STATUSES];
+};
+
+struct model {
+    struct seat seats[SEATS];
+    struct buffer buffers[BUFFERS];
+    struct trace traces[WORKERS];
+};
+
+struct model *model_map(void);
+void model_unmap(struct model *model);
+/* After the seat's process has died. */
+void model_vacate(struct model *model, unsigned seat);
+/* Of the workers from `first` on. */
+uint64_t model_calls(const struct model *model, unsigned first, unsigned count);
+uint64_t model_results(const struct model *model, enum operation operation, unsigned status);
+void model_print_results(const struct model *model);
+void model_print_traces(const struct model *model);
+
+static inline unsigned owner_of(unsigned buffer)
+{
+    return buffer / SEAT_BUFFERS;
+}
+bool buffer_pin(struct buffer *buffer, unsigned seat);
+/* The first living seat whose count is not 0; SEATS if there is none. */
+unsigned first_seat_in(const struct model *model, const atomic_uint counts[SEATS]);
+bool is_dying(const struct model *model, unsigned buffer);
+bool is_plain(const struct buffer *buffer);
+bool is_in_host(const struct buffer *buffer);
+/* Whether all its offers and both kinds of handle share one mapping on a device. */
+bool has_one_view(const struct buffer *buffer);
+bool has_own_block(const struct buffer *buffer);
+size_t window_offset(const struct buffer *buffer, unsigned window);
+size_t offer_size(const struct buffer *buffer, const struct offer *offer);
+uint64_t window_mark(const struct buffer *buffer, unsigned window, unsigned index);
+
+uint64_t random_next(uint64_t *state);
+unsigned random_below(uint64_t *state, unsigned bound);
+
+#endif

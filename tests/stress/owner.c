@@ -1,0 +1,325 @@
+/* The owner's operations. Threads race on different buffers; one buffer has one at a time. */
+#include "worker.h"
+
+#include "maps.h"
+
+#include <string.h>
+
+static atomic_bool claimed[SEAT_BUFFERS];
+
+bool owner_has(const struct worker *worker, unsigned index)
+{
+    const struct buffer *buffer = &worker->model->buffers[index];
+    return buffer->visible && buffer->life == worker->model->seats[worker->seat].life &&
+           !buffer->freed;
+}
+
+static bool claim(unsigned index)
+{
+    return !atomic_exchange(&claimed[index % SEAT_BUFFERS], true);
+}
+
+static void unclaim(unsigned index)
+{
+    claimed[index % SEAT_BUFFERS] = false;
+}
+
+/* Runs `fn` on a random entry of this seat, if it is allocated or vacant as wanted. */
+static void with_entry(struct worker *worker, bool allocated,
+                       void (*fn)(struct worker *worker, unsigned index))
+{
+    unsigned index = worker->seat * SEAT_BUFFERS + draw(worker, SEAT_BUFFERS);
+    if (!claim(index))
+        return;
+    if (owner_has(worker, index) == allocated)
+        fn(worker, index);
+    unclaim(index);
+}
+
+static bool is_vmm(const struct buffer *buffer)
+{
+    return buffer->kind >= MEMORY_VMM;
+}
+
+static bool needs_revoke(const struct buffer *buffer)
+{
+    return is_plain(buffer) || buffer->kind == MEMORY_POOL;
+}
+
+static void export_anew(struct worker *worker, unsigned index)
+{
+    struct buffer *buffer = &worker->model->buffers[index];
+    if (buffer->offered == OFFERS)
+        return;
+    struct offer *offer = &buffer->offers[buffer->offered];
+    offer->first = draw(worker, WINDOWS);
+    offer->last = offer->first + draw(worker, WINDOWS - offer->first);
+    char *start = buffer->ptr + window_offset(buffer, offer->first);
+    expect_ok(CALL(worker, export, index,
+                   ipc_handle_export(&offer->desc, start, offer_size(buffer, offer))));
+    offer->has_handle = has_one_view(buffer) && !one_in(worker, 4);
+    if (offer->has_handle)
+        expect_ok(CALL(worker, export, index, ipc_handle_get(offer->handle, buffer->ptr)));
+    buffer->offered++;
+}
+
+static enum memory_kind draw_kind(struct worker *worker)
+{
+    static const struct {
+        enum memory_kind kind;
+        unsigned needs;
+    } kinds[] = {
+        {MEMORY_HOST, 0},
+        {MEMORY_PLAIN, 0},
+        {MEMORY_PINNED, CAP_GPU},
+        {MEMORY_POOL, CAP_POOLS},
+        {MEMORY_VMM, CAP_VMM},
+        {MEMORY_VMM, CAP_VMM},
+        {MEMORY_VMM_FABRIC, CAP_FABRIC},
+    };
+    unsigned i = draw(worker, 2 * COUNT_OF(kinds));
+    if (i < COUNT_OF(kinds) && kit_has(kinds[i].needs))
+        return kinds[i].kind;
+    return kit_has(CAP_GPU) ? MEMORY_DEVICE : MEMORY_HOST;
+}
+
+static ipccache_status_t make_memory(struct buffer *buffer)
+{
+    void *ptr;
+    if (is_vmm(buffer)) {
+        expect_zero(kit->vmm_reserve(&ptr, buffer->size));
+        for (size_t at = 0; at < buffer->size; at += VMM_CHUNK)
+            expect_zero(kit->vmm_map((char *)ptr + at, VMM_CHUNK, buffer->kind));
+    } else {
+        ptr = memory_alloc(buffer->size, buffer->kind);
+    }
+    buffer->ptr = ptr;
+    for (unsigned window = 0; window < WINDOWS; window++) {
+        uint64_t marks[MARKS];
+        for (unsigned i = 0; i < MARKS; i++)
+            marks[i] = window_mark(buffer, window, i);
+        char *there = buffer->ptr + window_offset(buffer, window);
+        if (is_in_host(buffer))
+            memcpy(there, marks, sizeof(marks));
+        else
+            expect_zero(tools->copy(there, marks, sizeof(marks)));
+    }
+    return IPCCACHE_SUCCESS;
+}
+
+static ipccache_status_t drop_memory(const struct buffer *buffer)
+{
+    if (is_vmm(buffer)) {
+        for (size_t at = 0; at < buffer->size; at += VMM_CHUNK)
+            expect_zero(kit->vmm_unmap(buffer->ptr + at, VMM_CHUNK));
+        expect_zero(kit->vmm_unreserve(buffer->ptr, buffer->size));
+    } else {
+        memory_free(buffer->ptr);
+    }
+    return IPCCACHE_SUCCESS;
+}
+
+static void allocate(struct worker *worker, unsigned index)
+{
+    /* Few sizes, so that addresses and handles repeat. The small ones share a driver's block. */
+    static const size_t sizes[] = {4 * KIB, 256 * KIB, 256 * KIB, 512 * KIB,
+                                   BLOCK,   BLOCK,     2 * BLOCK};
+    struct buffer *buffer = &worker->model->buffers[index];
+    const struct seat *seat = &worker->model->seats[worker->seat];
+    bool was_visible = atomic_exchange(&buffer->visible, false);
+    for (unsigned other = 0; other < SEATS; other++) {
+        if (buffer->pins[other] > 0) {
+            buffer->visible = was_visible;
+            return;
+        }
+    }
+    size_t kept = offsetof(struct buffer, serial);
+    memset((char *)buffer + kept, 0, sizeof(*buffer) - kept);
+    buffer->serial = random_next(&worker->random) >> 8;
+    buffer->life = seat->life;
+    buffer->rude = seat->rude;
+    buffer->kind = draw_kind(worker);
+    buffer->size = is_vmm(buffer) ? (1 + draw(worker, WINDOWS)) * (size_t)VMM_CHUNK
+                                  : sizes[draw(worker, is_plain(buffer) ? 2 : COUNT_OF(sizes))];
+    (void)CALL(worker, allocate, index, make_memory(buffer));
+    export_anew(worker, index);
+    buffer->visible = true;
+}
+
+static void use_own(struct worker *worker, unsigned index)
+{
+    const struct buffer *buffer = &worker->model->buffers[index];
+    unsigned number = draw(worker, buffer->offered);
+    const struct offer *offer = &buffer->offers[number];
+    char *start = buffer->ptr + window_offset(buffer, offer->first);
+    bool ended = number < buffer->ended;
+    ipccache_ref_t ref;
+    expect_status(CALL(worker, use_own, index, ipc_handle_acquire(&ref, &offer->desc, 0)),
+                  is_plain(buffer) ? IPCCACHE_ERR_UNSUPPORTED
+                  : ended          ? IPCCACHE_ERR_STALE
+                                   : IPCCACHE_SUCCESS);
+    if (ended)
+        return;
+    if (!is_plain(buffer)) {
+        expect(ref.ptr == start);
+        expect_ok(ipc_handle_release(&ref));
+    }
+    if (offer->has_handle) {
+        expect_ok(ipc_handle_open(&ref.ptr, offer->handle));
+        expect(ref.ptr == buffer->ptr);
+        expect_ok(ipc_handle_close(ref.ptr));
+    }
+    ipccache_desc_t again;
+    expect_ok(ipc_handle_export(&again, start, offer_size(buffer, offer)));
+    if (memcmp(&again, &offer->desc, ipccache_desc_size(&offer->desc)) != 0)
+        broken(worker, index, "exporting offer %u again gave another descriptor", number);
+}
+
+static void begin_ending(struct worker *worker, struct buffer *buffer)
+{
+    buffer->ending = buffer->offered;
+    if (!is_in_host(buffer) && kit_has(CAP_UNTRACKED) &&
+        first_seat_in(worker->model, buffer->unseen) < SEATS)
+        worker->model->seats[worker->seat].loose = true;
+}
+
+static void expect_not_held(const struct worker *worker, unsigned index, const char *call)
+{
+    unsigned seat = first_seat_in(worker->model, worker->model->buffers[index].held);
+    if (seat < SEATS)
+        broken(worker, index, "%s succeeded while seat %u was using it", call, seat);
+}
+
+/* The kernel can tell, for host memory. A seat that is being killed lets go in its own time. */
+static void expect_mapped_nowhere(const struct worker *worker, unsigned index)
+{
+    unsigned long inode = maps_inode_at(worker->model->buffers[index].ptr);
+    expect(inode != 0);
+    for (unsigned i = 0; i < SEATS; i++) {
+        const struct seat *seat = &worker->model->seats[i];
+        if (i != worker->seat && maps_have_inode(seat->pid, inode) && seat->dying != seat->life)
+            broken(worker, index, "seat %u has it mapped after a revoke succeeded", i);
+    }
+}
+
+ipccache_status_t owner_revoke(struct worker *worker, unsigned index, int timeout_ms)
+{
+    struct buffer *buffer = &worker->model->buffers[index];
+    size_t size = has_one_view(buffer) && one_in(worker, 2) ? 0 : buffer->size;
+    begin_ending(worker, buffer);
+    ipccache_status_t status =
+        CALL(worker, revoke, index, ipccache_revoke(buffer->ptr, size, timeout_ms));
+    buffer->ended = buffer->offered;
+    if (status == IPCCACHE_SUCCESS) {
+        expect_not_held(worker, index, "a revoke");
+        if (buffer->kind == MEMORY_HOST && one_in(worker, 8))
+            expect_mapped_nowhere(worker, index);
+    } else if (status != IPCCACHE_ERR_BUSY && status != IPCCACHE_ERR_TIMEOUT) {
+        broken(worker, index, "a revoke gave \"%s\"", ipccache_status_string(status));
+    }
+    return status;
+}
+
+void owner_free(struct worker *worker, unsigned index)
+{
+    struct buffer *buffer = &worker->model->buffers[index];
+    buffer->closed = !buffer->snatched;
+    begin_ending(worker, buffer);
+    (void)CALL(worker, free, index, drop_memory(buffer));
+    if (buffer->kind == MEMORY_HOST)
+        buffer->ended = buffer->offered;
+    buffer->freed = true;
+}
+
+/* On the library's word alone: holders may be in the middle of an acquire. */
+static void revoke_and_maybe_free(struct worker *worker, unsigned index)
+{
+    struct buffer *buffer = &worker->model->buffers[index];
+    int timeout_ms = one_in(worker, 4) ? 0 : 1 << draw(worker, 3);
+    if (owner_revoke(worker, index, timeout_ms) == IPCCACHE_SUCCESS &&
+        first_seat_in(worker->model, buffer->unseen) == SEATS && !one_in(worker, 3))
+        owner_free(worker, index);
+    else if (one_in(worker, 2))
+        export_anew(worker, index);
+}
+
+static void free_unannounced(struct worker *worker, unsigned index)
+{
+    struct buffer *buffer = &worker->model->buffers[index];
+    if (needs_revoke(buffer)) {
+        revoke_and_maybe_free(worker, index);
+    } else if (buffer->rude) {
+        buffer->snatched = true;
+        owner_free(worker, index);
+    } else {
+        buffer->closed = true;
+        if (first_seat_in(worker->model, buffer->pins) == SEATS)
+            owner_free(worker, index);
+        else
+            buffer->closed = false;
+    }
+}
+
+void op_allocate(struct worker *worker)
+{
+    with_entry(worker, false, allocate);
+}
+
+void op_export(struct worker *worker)
+{
+    with_entry(worker, true, export_anew);
+}
+
+void op_use_own(struct worker *worker)
+{
+    with_entry(worker, true, use_own);
+}
+
+void op_free(struct worker *worker)
+{
+    with_entry(worker, true, free_unannounced);
+}
+
+void op_revoke(struct worker *worker)
+{
+    with_entry(worker, true, revoke_and_maybe_free);
+}
+
+void op_reclaim(struct worker *worker)
+{
+    unsigned freed[SEAT_BUFFERS];
+    unsigned count = 0;
+    for (unsigned i = 0; i < SEAT_BUFFERS; i++) {
+        unsigned index = worker->seat * SEAT_BUFFERS + i;
+        const struct buffer *buffer = &worker->model->buffers[index];
+        if (!claim(index))
+            continue;
+        if (buffer->freed && buffer->life == worker->model->seats[worker->seat].life)
+            freed[count++] = index;
+        else
+            unclaim(index);
+    }
+    ipccache_status_t status = CALL(worker, reclaim, 0, ipccache_reclaim((int)draw(worker, 3)));
+    if (status != IPCCACHE_ERR_BUSY && status != IPCCACHE_ERR_TIMEOUT)
+        expect_ok(status);
+    while (count > 0) {
+        unsigned index = freed[--count];
+        struct buffer *buffer = &worker->model->buffers[index];
+        buffer->ended = buffer->offered;
+        if (status == IPCCACHE_SUCCESS)
+            expect_not_held(worker, index, "a reclaim");
+        unclaim(index);
+    }
+}
+
+void owner_check_contents(struct worker *worker, unsigned index)
+{
+    const struct buffer *buffer = &worker->model->buffers[index];
+    for (unsigned window = 0; window < WINDOWS; window++) {
+        struct window found;
+        peek(buffer, &found, buffer->ptr + window_offset(buffer, window), sizeof(found));
+        expect_marks(worker, index, window, found.marks);
+        for (unsigned writer = 0; writer < WORKERS; writer++)
+            expect_cell(worker, index, window, writer, found.cells[writer]);
+    }
+}
