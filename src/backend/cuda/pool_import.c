@@ -6,6 +6,7 @@
  * is granted by pool, so that is counted too. */
 #include "backend/cuda/internal.h"
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/hash.h"
 #include "base/process.h"
 
@@ -73,7 +74,7 @@ static int lowest_free_fd(int any_open_fd)
 }
 
 /* The driver keeps a copy of the pool's descriptor and leaves it open across exec, where it would
- * pin the pool for as long as that program runs. If another thread got the number, it is let be. */
+ * pin the pool for as long as that program runs. If the program got the number, it is let be. */
 static void close_copy_on_exec(int copy, int original)
 {
     struct stat one;
@@ -87,11 +88,13 @@ static ipccache_status_t import_part(const struct backend_request *request,
                                      const struct backend_part *part, CUmemoryPool *pool,
                                      enum backend_refusal *refusal)
 {
+    fd_begin(); /* keeps our own threads from taking the number */
     int copy = lowest_free_fd(part->fd);
     CUresult result = cuda.cuMemPoolImportFromShareableHandle(pool, cuda_part_handle(part),
                                                               cuda_part_type(part), 0);
     if (result == CUDA_SUCCESS)
         close_copy_on_exec(copy, part->fd);
+    (void)fd_end(-1);
     return cuda_check_open(result, "cuMemPoolImportFromShareableHandle", request, refusal);
 }
 
