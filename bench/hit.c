@@ -7,8 +7,7 @@
 
 enum {
     STEPS = 5, /* 1, 2, 4, 8 and 16 threads */
-    MOST_THREADS = 1 << (STEPS - 1),
-    LINE = 128 /* wider than any cache line and its prefetched neighbour */
+    MOST_THREADS = 1 << (STEPS - 1)
 };
 
 #define FEW_CPUS "needs a CPU for each thread"
@@ -62,11 +61,11 @@ static void measure(struct partner *owner, struct hits *const *all)
     uint64_t opens = bench_stats().driver_opens;
     size_t turns = sized(TURNS, 1);
     for (size_t turn = 0; turn < turns; turn++)
-        for (unsigned step = 0; step < SHAPES; step++) {
-            unsigned shape = turn % 2 ? SHAPES - 1 - step : step;
-            for (struct hits *const *hits = all; *hits; hits++)
+        for (struct hits *const *hits = all; *hits; hits++)
+            for (unsigned step = 0; step < SHAPES; step++) {
+                unsigned shape = turn % 2 ? SHAPES - 1 - step : step;
                 (*hits)->samples[shape][turn] = time_shape(*hits, shape);
-        }
+            }
     if (bench_stats().driver_opens != opens)
         die("those were not hits: is a setting keeping the cache small or off?");
     for (struct hits *const *hits = all; *hits; hits++) {
@@ -89,45 +88,46 @@ static double measure_export(const struct subject *subject)
     return ns;
 }
 
-static void count_up_and_down(void *arg, unsigned thread, size_t done, size_t count)
+/* The library's back end without its cache: each query is the vendor's own and no more. */
+static const struct backend *bare;
+
+static void cycle_atomics(const ticket_t *tickets, size_t count, size_t at, size_t times)
 {
-    static struct {
-        _Alignas(LINE) _Atomic uint64_t word;
-    } lines[MOST_THREADS];
-    (void)arg, (void)done;
-    for (; count > 0; count--) {
-        atomic_fetch_add(&lines[thread].word, 1);
-        atomic_fetch_sub(&lines[thread].word, 1);
+    volatile _Atomic uint64_t word = 0;
+    (void)tickets, (void)count, (void)at;
+    for (; times > 0; times--) {
+        atomic_fetch_add(&word, 1);
+        atomic_fetch_sub(&word, 1);
     }
 }
 
-/* Without a buffer to identify, it asks for the current context. */
-static void query_vendor(void *buffer, unsigned thread, size_t done, size_t count)
+static void cycle_context(const ticket_t *tickets, size_t count, size_t at, size_t times)
 {
-    const struct backend *backend = backend_listed(vendor()->id);
-    (void)thread, (void)done;
-    for (; count > 0; count--)
-        if ((buffer ? backend->identify(buffer) : backend->current()) == 0)
-            die("the vendor's query failed");
+    (void)tickets, (void)count, (void)at;
+    for (; times > 0; times--)
+        if (bare->current() == 0)
+            die("no context is current");
 }
 
-static void report_floor(const struct hits *explicit, double current, double export)
+static void identify(ticket_t *ticket, void *ptr, size_t size)
 {
-    double atomics = timer_run(count_up_and_down, NULL, 1, 0);
-    report("floor: two uncontended atomics", atomics, "our hit", explicit->ns[0], .threads = 1);
-    if (MOST_THREADS <= system_cpus())
-        report("floor: two uncontended atomics",
-               timer_run(count_up_and_down, NULL, MOST_THREADS, 0), "our hit",
-               explicit->ns[STEPS - 1], .threads = MOST_THREADS);
-    const struct backend *backend;
-    if (backend_get(vendor()->id, &backend) != IPCCACHE_SUCCESS || !backend->current)
-        return;
-    report("floor: those and the context query", atomics + timer_run(query_vendor, NULL, 1, 0),
-           "our hit, current device", current, .threads = 1);
-    void *buffer = vendor_alloc(BATCH_BLOCK);
-    report("floor: the allocation id query", timer_run(query_vendor, buffer, 1, 0), "our export",
-           export, .threads = 1);
-    vendor_free(buffer);
+    (void)ticket, (void)size;
+    if (bare->identify(ptr) == 0)
+        die("the vendor does not know its own buffer");
+}
+
+/* A loop that takes its turn among the caches. */
+static struct subject floor_of(void (*cycle)(const ticket_t *, size_t, size_t, size_t))
+{
+    struct subject subject = subject_explicit;
+    subject.cycle = cycle;
+    return subject;
+}
+
+static void report_atomics(const struct hits *atomics, const struct hits *ours, unsigned step)
+{
+    report("floor: two uncontended atomics", atomics->ns[step], "our hit", ours->ns[step],
+           .threads = 1U << step, .note = FEW_CPUS);
 }
 
 static void report_scaling(const char *each, const char *one, const char *in_turn,
@@ -190,6 +190,8 @@ static void report_tracking(struct partner *owner, struct partner *holder)
 
 void bench_hit(void)
 {
+    /* Before the fork, since the owner is given their addresses. */
+    struct subject floors[] = {floor_of(cycle_atomics), floor_of(cycle_context)};
     struct partner *owner = partner_start();
     struct partner *untracked = partner_start();
     timer_round_ns /= 2; /* There are many more rounds here. */
@@ -201,8 +203,14 @@ void bench_hit(void)
     struct hits mutex = {.subject = &peer_mutex_ref, STEPS};
     struct hits driver = {.subject = raw, 1};
     struct hits ucx = {.subject = bench_ucx(), STEPS};
-    measure(owner, (struct hits *[]){&explicit, &current, &native, &mutex, &driver, &ucx, NULL});
+    struct hits atomics = {.subject = &floors[0], STEPS};
+    /* Not with Level Zero, whose context only the shared library has been given. */
+    bool usable = backend_get(vendor()->id, &bare) == IPCCACHE_SUCCESS;
+    struct hits context = {.subject = usable && bare->current ? &floors[1] : NULL, 1};
+    measure(owner, (struct hits *[]){&explicit, &atomics, &current, &context, &native, &mutex,
+                                     &driver, &ucx, NULL});
     double export = measure_export(&subject_explicit);
+    double id_query = measure_export(usable ? &(struct subject){.share = identify} : NULL);
 
     report(subject_explicit.name, explicit.ns[0], "UCX", ucx.ns[0], TIMES_FASTER, 4, .threads = 1,
            .note = NO_UCX);
@@ -222,7 +230,11 @@ void bench_hit(void)
            .threads = 1);
     report_curve(&explicit, "UCX", &ucx);
     report_curve(&explicit, peer_mutex_ref.name, &mutex);
-    report_floor(&explicit, current.ns[0], export);
+    report_atomics(&atomics, &explicit, 0);
+    report_atomics(&atomics, &explicit, STEPS - 1);
+    report("floor: the context query", context.ns[0], "our hit, current device", current.ns[0],
+           .threads = 1);
+    report("floor: the allocation id query", id_query, "our export", export, .threads = 1);
     partner_stop(owner);
 }
 
@@ -242,7 +254,5 @@ void bench_host(void)
     struct partner *owner = partner_start();
     compare_on_host(owner, &subject_explicit, &peer_mutex_ref);
     compare_on_host(owner, &subject_native, &peer_mutex_open);
-    report("floor: two uncontended atomics", timer_run(count_up_and_down, NULL, 1, 0),
-           .threads = 1);
     partner_stop(owner);
 }
