@@ -18,10 +18,10 @@ function(add_program_test name module)
   ipccache_add_test(${name} COMMAND ${Python3_EXECUTABLE} -B -m unittest ${module}
     LABELS cli native ${arg_LABELS} TIMEOUT 300
     ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR} TEST_CLI=$<TARGET_FILE:ipccache_cli>
-                TEST_DOUBLE=$<TARGET_FILE:double_cuda> ${arg_UNPARSED_ARGUMENTS})
+                TEST_DOUBLE=$<TARGET_FILE:double_cuda> TEST_NM=${CMAKE_NM} ${arg_UNPARSED_ARGUMENTS})
 endfunction()
 
-add_program_test(cli_command test_command TEST_NM=${CMAKE_NM})
+add_program_test(cli_command test_command)
 add_program_test(cli_ps test_ps TEST_ACTOR=$<TARGET_FILE:cli_actor>)
 # A sanitized library cannot be preloaded into the system's shell.
 add_program_test(cli_run test_run TEST_PRELOAD=$<TARGET_FILE:ipccache_preload> LABELS plain)

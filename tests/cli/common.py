@@ -59,3 +59,9 @@ class Case(unittest.TestCase):
         """It is UTF-8, and nothing in it can steer a terminal."""
         for line in output.decode("utf-8").split("\n"):
             self.assertTrue(line.isprintable(), repr(line))
+
+    def assert_api_is_shared(self, path):
+        """A copy inside the program would be faster than what a user gets."""
+        defined = self.execute(program("NM"), "--defined-only", path).stdout
+        self.assertIn(b" main\n", defined)
+        self.assertNotRegex(defined, rb" (ipc_handle|ipccache)_\w+\n")

@@ -39,6 +39,9 @@ class Benchmarks(Case):
         self.assertIn(b"not hits", done.stderr)
         self.assertIn(b"FAILED", done.stdout)
 
+    def test_the_api_comes_from_the_shared_library(self):
+        self.assert_api_is_shared(program("TARGETS"))
+
     def test_an_unknown_group_is_named(self):
         self.assertIn(b"unknown group 'frob'", self.targets("frob", status=2).stderr)
 

@@ -143,6 +143,4 @@ class Bench(Case):
         self.assertIn(b"the cuda back end is missing: no device", done.stderr)
 
     def test_the_api_comes_from_the_shared_library(self):
-        defined = self.execute(program("NM"), "--defined-only", program("CLI")).stdout
-        self.assertIn(b" main\n", defined)
-        self.assertNotRegex(defined, rb" (ipc_handle|ipccache)_\w+\n")
+        self.assert_api_is_shared(program("CLI"))
