@@ -194,7 +194,8 @@ TEST(host_memory_is_freed_once_and_by_its_base, .needs = CAP_HOST)
     expect_invalid(ipccache_host_free, ptr);
 }
 
-TEST(freed_memory_cannot_be_exported)
+/* A freed host address may be given to anything else, and is then plain memory. */
+TEST(freed_device_memory_cannot_be_exported, .needs = CAP_GPU)
 {
     struct shared buffer = share(NULL, BLOCK);
     share_free(NULL, &buffer);

@@ -137,8 +137,9 @@ TEST(a_try_acquire_that_is_never_collected_does_not_pin_memory, .needs = CAP_HOS
     peer_stop(owner);
     expect_status(try_status(&buffer), IPCCACHE_ERR_AGAIN);
     peer_continue(owner);
+    eventually(stats().mappings == 1);
     expect_ok(share_revoke(owner, &buffer, PATIENCE_MS, NULL));
-    eventually(count_fds("memfd:ipccache") + count_maps("memfd:ipccache") == 0);
+    expect_zero(count_fds("memfd:ipccache") + count_maps("memfd:ipccache"));
     expect_status(try_status(&buffer), IPCCACHE_ERR_STALE);
 }
 
