@@ -1,14 +1,18 @@
 /* The registry of the library's file descriptors: one bit each. */
 #include "base/fd.h"
 
+#include "base/error.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Guards the bits, and keeps a fork from falling between a descriptor's birth and its bit. Only
@@ -16,6 +20,10 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t *bits;
 static size_t words;
+/* One end of a pipe, made with the first of our descriptors and kept only for its inode. */
+static _Atomic int witness = -1;
+static struct stat witness_file;
+static atomic_bool lost;
 
 /* The first of the spare numbers. The program may change its limit at any time. */
 static int ceiling(void)
@@ -45,9 +53,56 @@ static bool cover(int fd)
     return true;
 }
 
+/* A daemon has closed its standard streams, and will dup2() over them or print to them. */
+static int above_standard_streams(int fd)
+{
+    int moved = fd >= 0 && fd <= STDERR_FILENO ? fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
+    if (moved < 0)
+        return fd;
+    close(fd);
+    return moved;
+}
+
+bool fd_are_lost(void)
+{
+    int fd = witness;
+    int saved_errno = errno;
+    struct stat now;
+    if (!lost && fd >= 0 &&
+        (fstat(fd, &now) == 0
+             ? now.st_ino != witness_file.st_ino || now.st_dev != witness_file.st_dev
+             : errno == EBADF))
+        lost = true;
+    errno = lost ? EBADF : saved_errno;
+    return lost;
+}
+
+ipccache_status_t fd_lost_error(void)
+{
+    return error_driver(
+        IPCCACHE_ERR_DRIVER, EBADF,
+        "the program has closed the library's file descriptors (closefrom, or a loop "
+        "over all); it may do so only before its first call, or in a forked child");
+}
+
+/* If it cannot be made now, it is tried again with the next descriptor. */
+static void make_witness(void)
+{
+    int ends[2];
+    if (witness >= 0 || pipe2(ends, O_CLOEXEC) != 0)
+        return;
+    close(ends[1]);
+    int fd = above_standard_streams(ends[0]);
+    if (fstat(fd, &witness_file) != 0)
+        close(fd);
+    else if (fd_register(fd))
+        witness = fd;
+}
+
 void fd_begin(void)
 {
     pthread_mutex_lock(&lock);
+    make_witness();
 }
 
 bool fd_register(int fd)
@@ -62,16 +117,6 @@ bool fd_register(int fd)
     }
     bits[fd / 64] |= UINT64_C(1) << (fd % 64);
     return true;
-}
-
-/* A daemon has closed its standard streams, and will dup2() over them or print to them. */
-static int above_standard_streams(int fd)
-{
-    int moved = fd >= 0 && fd <= STDERR_FILENO ? fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
-    if (moved < 0)
-        return fd;
-    close(fd);
-    return moved;
 }
 
 int fd_end_keeping(int fd)
@@ -98,9 +143,11 @@ void fd_close(int fd)
         return;
     int saved_errno = errno;
     pthread_mutex_lock(&lock);
-    if (is_registered(fd))
+    bool registered = is_registered(fd);
+    if (registered)
         bits[fd / 64] &= ~(UINT64_C(1) << (fd % 64));
-    close(fd);
+    if (!registered || !fd_are_lost())
+        close(fd);
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
 }
@@ -129,8 +176,14 @@ void fd_before_fork(void)
 
 void fd_after_fork(bool child)
 {
+    bool ours = child && !fd_are_lost();
     for (size_t word = 0; child && word < words; word++)
         for (; bits[word]; bits[word] &= bits[word] - 1)
-            close((int)word * 64 + __builtin_ctzll(bits[word]));
+            if (ours)
+                close((int)word * 64 + __builtin_ctzll(bits[word]));
+    if (child) {
+        witness = -1;
+        lost = false;
+    }
     pthread_mutex_unlock(&lock);
 }

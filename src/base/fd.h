@@ -3,6 +3,7 @@
 #ifndef IPCCACHE_BASE_FD_H
 #define IPCCACHE_BASE_FD_H
 
+#include <ipccache.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -25,6 +26,10 @@ bool fd_register(int fd);
 void fd_close(int fd);
 /* How many more descriptors the library may have, counting no further than `wanted`. */
 int fd_room(int wanted);
+/* True, for good, once the program has closed our descriptors, as closefrom() does. Their numbers
+ * may be its own files' by now, so nothing must be written to them, and none closed. Sets errno. */
+bool fd_are_lost(void);
+ipccache_status_t fd_lost_error(void);
 /* Whether a file may be this large. Past RLIMIT_FSIZE the kernel would kill the process. */
 bool fd_size_allowed(size_t size);
 

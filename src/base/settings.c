@@ -263,6 +263,11 @@ uint64_t settings_get(enum setting setting)
 void settings_dir(char path[PATH_MAX])
 {
     lock_loaded();
+    if (settings.origins[SETTING_DIR] == FROM_DEFAULT) { /* a daemon may have changed its user */
+        struct value value;
+        default_value(SETTING_DIR, &value);
+        memcpy(settings.dir, value.path, strlen(value.path) + 1);
+    }
     memcpy(path, settings.dir, strlen(settings.dir) + 1);
     pthread_mutex_unlock(&settings.lock);
 }

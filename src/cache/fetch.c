@@ -9,6 +9,11 @@
 #include <errno.h>
 #include <poll.h>
 
+#define LOOK_PERIOD (100 * CLOCK_MS)
+enum {
+    FULL_LOOKS = 5
+}; /* in a row, since a rush of connections passes */
+
 struct fetch {
     struct backend_source source;
     struct miss *miss;
@@ -33,7 +38,7 @@ static ipccache_status_t failed(struct fetch *fetch, int failure)
 
 static ipccache_status_t silent(const struct fetch *fetch)
 {
-    return miss_gave_up(fetch->miss, "the owner, which may be stopped or out of file descriptors");
+    return miss_gave_up(fetch->miss, "the owner, which may be stopped");
 }
 
 static ipccache_status_t connect_owner(struct fetch *fetch)
@@ -63,6 +68,23 @@ static bool is_sound(const struct fetch *fetch, size_t size)
            (answer->count > 0 || answer->status != IPCCACHE_SUCCESS);
 }
 
+/* An owner at its limit of descriptors cannot even accept us, so it says so in its page. */
+static ipccache_status_t await_answer(const struct fetch *fetch)
+{
+    const struct miss *miss = fetch->miss;
+    for (int times_full = 0; times_full < FULL_LOOKS;) {
+        if (packet_wait(fetch->fd, POLLIN, clock_earlier(miss->deadline, clock_after(LOOK_PERIOD))))
+            return IPCCACHE_SUCCESS;
+        if (clock_now() >= miss->deadline)
+            return silent(fetch);
+        times_full = miss->name->owner->page->full ? times_full + 1 : 0;
+    }
+    return error_set(IPCCACHE_ERR_NO_RESOURCES,
+                     "the owner, process %d, has no file descriptor left for another connection; "
+                     "raise its ulimit -n",
+                     miss->name->owner->channel.pid);
+}
+
 static ipccache_status_t ask_once(struct fetch *fetch)
 {
     const struct cache_request *request = &fetch->miss->request;
@@ -79,8 +101,9 @@ static ipccache_status_t ask_once(struct fetch *fetch)
     int failure = packet_send(fetch->fd, &question, sizeof(question), NULL);
     if (failure)
         return failed(fetch, failure);
-    if (!packet_wait(fetch->fd, POLLIN, fetch->miss->deadline))
-        return silent(fetch);
+    ipccache_status_t waited = await_answer(fetch);
+    if (waited != IPCCACHE_SUCCESS)
+        return waited;
     ssize_t size = packet_receive(fetch->fd, &fetch->answer, sizeof(fetch->answer), &fetch->fds);
     if (size <= 0)
         return failed(fetch, size < 0 ? errno : EPIPE);

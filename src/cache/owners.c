@@ -153,7 +153,8 @@ static ipccache_status_t stale(void)
 static ipccache_status_t gone(void)
 {
     return error_set(IPCCACHE_ERR_UNREACHABLE,
-                     "the owner is gone; it must outlive the acquires of what it exports");
+                     "the owner is gone, and it must outlive the acquires of what it exports; or "
+                     "its files have just been deleted from IPCCACHE_DIR");
 }
 
 ipccache_status_t owners_verdict(const struct name *name)

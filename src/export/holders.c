@@ -159,6 +159,8 @@ static bool read_client(struct client *client, int most)
  * be about to map; so one that there is no room for is left waiting in the kernel. */
 static int accept_one(void)
 {
+    if (fd_are_lost())
+        return EBADF;
     struct pollfd waiting = {.fd = exports.listener, .events = POLLIN};
     int ready = poll(&waiting, 1, 0);
     if (ready <= 0)
@@ -193,7 +195,8 @@ bool holders_accept(void)
     /* While it is blocked, the waiting connection would wake us without end. */
     if (blocked != (exports.accept_due != 0))
         poller_change(POLLER_OWNER, exports.listener, &exports.listener, blocked ? 0 : EPOLLIN);
-    if (blocked && !exports.accept_due) {
+    page_set_full(exports.pages, blocked);
+    if (blocked && !exports.accept_due && failure != EBADF) {
         log_warn_once("cannot accept a holder's connection (%s), so it has to wait",
                       failure == EMFILE ? "too many open files; raise ulimit -n"
                                         : "out of system resources");
@@ -242,6 +245,8 @@ static bool read_all(void)
 void holders_confirm(void)
 {
     bool complete = holders_accept();
+    if (!complete && fd_are_lost())
+        return;
     complete &= read_all();
     for (struct record *record; complete && (record = exports.lists[RECORD_ENDING]) != NULL;) {
         record_move(record, RECORD_DRAINING);

@@ -47,6 +47,8 @@ static ipccache_status_t ensure(bool with_page)
 {
     if (process_exiting)
         return process_exit_error();
+    if (fd_are_lost())
+        return fd_lost_error();
     ipccache_status_t status = dir_open();
     bool lost =
         status == IPCCACHE_SUCCESS && (!exports.listening || !dir_has(process_id(), DIR_SOCKET));

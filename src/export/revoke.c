@@ -1,4 +1,5 @@
 /* Ending exports on request, and waiting for their holders to let go. */
+#include "base/fd.h"
 #include "base/process.h"
 #include "export/internal.h"
 
@@ -86,6 +87,8 @@ static ipccache_status_t explain(struct obstacle obstacle)
 {
     if (obstacle.kind <= OURSELVES)
         return IPCCACHE_SUCCESS;
+    if (fd_are_lost())
+        return fd_lost_error();
     if (obstacle.kind == UNREAD)
         return error_set(IPCCACHE_ERR_NO_RESOURCES,
                          "a holder's connection cannot be read for lack of file descriptors or "

@@ -17,6 +17,8 @@ union control {
 
 int packet_send(int fd, const void *bytes, size_t size, const struct packet_fds *fds)
 {
+    if (fd_are_lost())
+        return EBADF;
     struct iovec data = {(void *)bytes, size};
     struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
     union control control;

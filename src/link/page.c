@@ -110,6 +110,13 @@ void page_clear(struct page_writer *pages, uint32_t slot)
     process_fence();
 }
 
+void page_set_full(struct page_writer *pages, bool full)
+{
+    for (; pages; pages = pages->older)
+        if (pages->page->full != full)
+            pages->page->full = full;
+}
+
 int page_map(uint64_t owner, const struct page **page)
 {
     int fd = dir_open_file(owner, DIR_PAGE, O_RDONLY);

@@ -5,6 +5,7 @@
 #define IPCCACHE_LINK_PAGE_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 enum {
@@ -14,7 +15,8 @@ enum {
 struct page {
     uint64_t magic;
     _Atomic uint64_t slots; /* how many tags the file holds; past them a read would fault */
-    uint64_t reserved[6];
+    _Atomic uint64_t full;  /* 1 while the owner has no room to accept a connection */
+    uint64_t reserved[5];
     _Atomic uint64_t tags[PAGE_SLOTS];
 };
 
@@ -30,6 +32,8 @@ int page_publish(struct page_writer **pages);
 int page_set(struct page_writer *pages, uint32_t slot, uint64_t tag);
 /* Ends with a fence: whoever reads the tag after our next system call finds it cleared. */
 void page_clear(struct page_writer *pages, uint32_t slot);
+
+void page_set_full(struct page_writer *pages, bool full);
 
 /* EPROTO if the file is not a page of our format. */
 int page_map(uint64_t owner, const struct page **page);

@@ -37,9 +37,16 @@ ipccache_status_t poller_open(void)
     return IPCCACHE_SUCCESS;
 }
 
+static bool is_usable(void)
+{
+    return atomic_load(&is_open) && !fd_are_lost();
+}
+
 static int control(enum poller_side side, int operation, int fd, void *object, unsigned events)
 {
     struct epoll_event event = {.events = events, .data.ptr = object};
+    if (fd_are_lost())
+        return EBADF;
     return epoll_ctl(fds[side], operation, fd, &event) == 0 ? 0 : errno;
 }
 
@@ -61,7 +68,7 @@ void poller_remove(enum poller_side side, int fd)
 
 int poller_collect(enum poller_side side, void *objects[POLLER_BATCH])
 {
-    if (!atomic_load(&is_open))
+    if (!is_usable())
         return 0;
     struct epoll_event events[POLLER_BATCH];
     int count = epoll_wait(fds[side], events, POLLER_BATCH, 0);
@@ -72,7 +79,8 @@ int poller_collect(enum poller_side side, void *objects[POLLER_BATCH])
 
 void poller_ring(void)
 {
-    if (atomic_load(&is_open) && !atomic_exchange(&rung, true) && eventfd_write(fds[BELL], 1) != 0)
+    if (atomic_load(&is_open) && !atomic_exchange(&rung, true) &&
+        (fd_are_lost() || eventfd_write(fds[BELL], 1) != 0))
         atomic_store(&rung, false);
 }
 
@@ -83,6 +91,8 @@ bool poller_sleep(uint64_t deadline, unsigned *ready)
         wanted[i] = (struct pollfd){.fd = fds[i], .events = POLLIN};
     if (poll(wanted, FD_COUNT, clock_poll_timeout(deadline)) < 0)
         (void)clock_pause(deadline);
+    if (fd_are_lost())
+        return false;
     *ready = 0;
     for (unsigned i = 0; i < FD_COUNT; i++) {
         if (wanted[i].revents & ~POLLIN) {

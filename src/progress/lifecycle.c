@@ -137,7 +137,7 @@ ipccache_status_t progress_start(void)
 {
     if (process_exiting)
         return process_exit_error();
-    if (listening)
+    if (listening || fd_are_lost())
         return service_health();
     pthread_mutex_lock(&start_lock);
     settings_freeze();

@@ -1,5 +1,6 @@
 /* The service thread: it reads the links, keeps the timers, and never waits for a GPU. */
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "base/settings.h"
@@ -53,10 +54,6 @@ static uint64_t serve_short_copies(uint64_t now, uint64_t due)
     return now + SHORT_COPY_PERIOD;
 }
 
-static const char closed_behind_our_back[] =
-    "the program has closed the library's file descriptors (closefrom, or a loop over all); it may "
-    "do so only before its first call, or in a forked child";
-
 static void *serve(void *arg)
 {
     (void)arg;
@@ -76,8 +73,9 @@ static void *serve(void *arg)
             break;
     }
     broken = true;
+    (void)fd_lost_error();
     if (!process_exiting)
-        log_error("%s", closed_behind_our_back);
+        log_error("%s", error_last()->text);
     return NULL;
 }
 
@@ -100,8 +98,7 @@ bool service_is_running(void)
 
 ipccache_status_t service_health(void)
 {
-    return broken ? error_driver(IPCCACHE_ERR_DRIVER, EBADF, "%s", closed_behind_our_back)
-                  : IPCCACHE_SUCCESS;
+    return broken || fd_are_lost() ? fd_lost_error() : IPCCACHE_SUCCESS;
 }
 
 void service_after_fork(void)

@@ -63,6 +63,8 @@ static ipccache_status_t make_file(size_t size, int *fd)
 {
     if (size > PTRDIFF_MAX || !fd_size_allowed(size))
         return error_system(EFBIG, "cannot allocate %zu bytes (see ulimit -f)", size);
+    if (fd_are_lost())
+        return fd_lost_error();
     if (fd_room(ROOM_FOR_LINKS) < ROOM_FOR_LINKS)
         return error_system(EMFILE, "each host allocation needs a file descriptor");
     *fd = FD_NEW(memfd_create("ipccache", MFD_CLOEXEC | MFD_ALLOW_SEALING));
