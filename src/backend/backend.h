@@ -54,7 +54,8 @@ struct backend_place {
     int device;
     void *context;
     uint64_t token; /* what current() gives while it is current. A new token for the same device
-                     * and context means that the context was reset and its mappings are lost. */
+                     * and context means that the context was reset and its mappings are lost. A hit
+                     * compares only the low 31 bits. */
 };
 
 /* Hands open() the owner's parts in address order; their sizes add up to the request's size. */
@@ -130,6 +131,9 @@ struct backend {
     /* On every repeated export and in the free watch: one driver query, with any context current
      * or none. 0 if nothing of this back end's is there. Never waits for the GPU. */
     uint64_t (*identify)(const void *ptr);
+    /* Optional, where it is quicker than identify() on each: whether all these chunks are intact.
+     */
+    bool (*identify_chunks)(const struct backend_memory *parts, size_t count);
     /* count is above 1 only for VMM. */
     ipccache_status_t (*share)(const struct backend_memory *parts, size_t count,
                                struct backend_share *share);

@@ -117,6 +117,8 @@ void record_unpin(struct record *record)
 bool record_is_intact(const struct record *record)
 {
     const struct export_memory *memory = &record->memory;
+    if (memory->count > 2 && memory->backend->identify_chunks)
+        return memory->backend->identify_chunks(memory->parts, memory->count);
     for (size_t i = 0; i < memory->count; i++)
         if (memory->backend->identify(memory->parts[i].base) != memory->parts[i].id)
             return false;

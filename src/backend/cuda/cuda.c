@@ -106,6 +106,7 @@ const struct backend backend_cuda = {
     .place = cuda_place,
     .query = cuda_query,
     .identify = cuda_identify,
+    .identify_chunks = cuda_identify_chunks,
     .share = share,
     .share_part = share_part,
     .handle_mask = handle_mask,

@@ -40,6 +40,7 @@ ipccache_status_t cuda_describe_again(const struct backend_memory *memory,
                                       struct cuda_memory *found);
 bool cuda_query(const void *ptr, struct backend_memory *memory);
 uint64_t cuda_identify(const void *ptr);
+bool cuda_identify_chunks(const struct backend_memory *parts, size_t count);
 
 /* shareable.c: a VMM chunk or a pool as a part, in an fd or else a fabric handle */
 /* Exports *object through `exporter`, which has the driver's signature. */

@@ -127,3 +127,17 @@ uint64_t cuda_identify(const void *ptr)
         cuda.cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, cuda_address(ptr));
     return result == CUDA_SUCCESS ? id : 0;
 }
+
+/* The query for a chunk takes half as long again when a context is current. */
+bool cuda_identify_chunks(const struct backend_memory *parts, size_t count)
+{
+    CUcontext current = NULL;
+    if (cuda_current() == 0 || cuda.cuCtxPopCurrent(&current) != CUDA_SUCCESS)
+        current = NULL;
+    size_t intact = 0;
+    while (intact < count && cuda_identify(parts[intact].base) == parts[intact].id)
+        intact++;
+    if (current)
+        cuda_log_failure(cuda.cuCtxPushCurrent(current), "cuCtxPushCurrent");
+    return intact == count;
+}
