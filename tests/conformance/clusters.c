@@ -196,7 +196,7 @@ TEST(a_program_that_closes_our_descriptors_is_told_and_its_new_files_are_not_tou
         skip_test("the scratch directory has no O_TMPFILE");
     expect_zero(status);
     expect_ok(share_revoke(NULL, &buffer, PATIENCE_MS, NULL));
-    eventually(scratch_count_files(directory().text) == 3); /* our socket, page and link */
+    eventually(scratch_count_files(directory().text) == 2); /* our socket and page */
 }
 
 static void replace_the_program(void *arg)
