@@ -71,7 +71,13 @@ int poller_collect(enum poller_side side, void *objects[POLLER_BATCH])
     if (!is_usable())
         return 0;
     struct epoll_event events[POLLER_BATCH];
-    int count = epoll_wait(fds[side], events, POLLER_BATCH, 0);
+    /* With no timeout, Linux looks at the ready list without its lock, and finds it empty while the
+     * service thread's poll() is going through it. A poll() of our own waits for that to end. */
+    struct pollfd set = {.fd = fds[side], .events = POLLIN};
+    int count;
+    do
+        count = epoll_wait(fds[side], events, POLLER_BATCH, 0);
+    while (count == 0 && (count = poll(&set, 1, 0)) > 0);
     for (int i = 0; i < count; i++)
         objects[i] = events[i].data.ptr;
     return count;

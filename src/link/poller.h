@@ -23,7 +23,8 @@ int poller_add(enum poller_side side, int fd, void *object);
 /* events is EPOLLIN, EPOLLOUT, both or 0. */
 void poller_change(enum poller_side side, int fd, void *object, unsigned events);
 void poller_remove(enum poller_side side, int fd);
-/* Never waits. Successive calls go round all that are ready. -1 on failure. */
+/* Never waits. Successive calls go round all that are ready; fewer than POLLER_BATCH are all that
+ * were ready before the call. -1 on failure. */
 int poller_collect(enum poller_side side, void *objects[POLLER_BATCH]);
 
 /* Makes the service thread look at its work and its deadlines again. */
