@@ -108,7 +108,8 @@ static struct mapping *oldest(const uint32_t *before)
         uint32_t last_use = mapping_last_use(mapping);
         if (before && is_earlier(last_use, *before))
             return mapping;
-        if (!is_earlier(mapping->placed, last_use))
+        /* A use half a turn of the clock ago looks like a later one, however often it is moved. */
+        if (mapping->placed == hit_globals.clock || !is_earlier(mapping->placed, last_use))
             return before ? NULL : mapping;
         DL_DELETE2(cache.aged, mapping, aged_prev, aged_next);
         place_last(mapping);
