@@ -162,17 +162,20 @@ bool mapping_doom(struct mapping *mapping)
 static bool prune_names(struct mapping *mapping)
 {
     bool tracked = false;
+    bool vouched = false;
     struct name *name;
     struct name *next;
     LL_FOREACH (mapping->names, name) {
         if (name->transient && !name->leases && !name->resolving)
             name_unlist(name);
         tracked |= name->live && name->owner;
+        vouched |= name->owner && name_is_current(name);
     }
-    /* An ended attachment may go early when a live one tells the owner as much. Otherwise a small
-     * allocation that is made again and again would pile up names, and no reclaim would finish. */
+    /* An ended attachment may go early when a current one tells the owner as much. Otherwise a
+     * small allocation that is made again and again would pile up names, and no reclaim would
+     * finish. A live one may be of freed memory, for which no revoke waits. */
     LL_FOREACH_SAFE (mapping->names, name, next) {
-        if (!name->live && !name->leases && !name->resolving && (tracked || !name->owner))
+        if (!name->live && !name->leases && !name->resolving && (vouched || !name->owner))
             name_free(name);
     }
     return tracked;
