@@ -96,16 +96,20 @@ void lease_cancel(struct name *name)
 static void retire_if_due(struct lease *lease, bool may_close)
 {
     int64_t word = lease->word;
-    if (!needs_retiring(word) || !retire(lease, &word))
+    if (!needs_retiring(word) || !retire(lease, &word)) {
+        evict_enforce(); /* whoever retired it may have left its mapping idle, and over a limit */
         return;
+    }
     struct mapping *mapping = lease->name->mapping;
     bool here = may_close && !settings_get(SETTING_ENABLE);
     cache.closing_in_caller = here;
     mapping_settle(mapping);
-    evict_enforce(); /* when not enabled, nothing else is left for it to evict */
+    evict_enforce();
     cache.closing_in_caller = false;
-    if (here)
+    if (here) {
         (void)close_now(mapping, false);
+        close_rouse(); /* for any other that was queued with it */
+    }
 }
 
 bool hit_finish_drop(struct lease *lease, int64_t word, bool may_close)
