@@ -49,9 +49,12 @@ static ipccache_status_t wait_for_holders(const struct export_wait *wait, uint64
     return export_wait(wait, deadline);
 }
 
+/* An exiting process closes nothing, so two that waited for each other for ever would never end. */
 static uint64_t deadline_of(int timeout_ms)
 {
-    return timeout_ms < 0 ? CLOCK_NEVER : clock_after((uint64_t)timeout_ms * CLOCK_MS);
+    if (timeout_ms >= 0)
+        return clock_after((uint64_t)timeout_ms * CLOCK_MS);
+    return process_exiting ? clock_after(settings_get(SETTING_TIMEOUT)) : CLOCK_NEVER;
 }
 
 ipccache_status_t progress_revoke(const void *ptr, size_t size, int timeout_ms)

@@ -281,6 +281,44 @@ TEST(an_exit_handler_may_call_the_library_after_the_vendor_has_gone)
     exit_after(peer_start(.no_vendor = true), start_the_vendor_after_a_handler, remember);
 }
 
+static void revoke_for_ever(void)
+{
+    (void)ipccache_revoke(lasting.mine.ptr, 0, -1);
+}
+
+static void start_the_vendor_after_a_revoking_handler(void *unused)
+{
+    (void)unused;
+    expect_zero(atexit(revoke_for_ever));
+    kit_start();
+}
+
+static void exit_impatiently(void *arg)
+{
+    lasting.mine = *(struct shared *)arg;
+    expect_ok(ipccache_configure("TIMEOUT", "100ms"));
+    exit(OWN_STATUS);
+}
+
+/* As the static destructors of two ranks' allocators would. Manual closing keeps the one that exits
+ * last from serving the other first. */
+TEST(two_exit_handlers_that_revoke_each_others_memory_do_not_hang,
+     .in.env = {"IPCCACHE_CLOSE=manual"})
+{
+    struct peer *ranks[] = {peer_start(.no_vendor = true), peer_start(.no_vendor = true)};
+    struct shared buffers[2];
+    for (size_t i = 0; i < 2; i++) {
+        peer_run(ranks[i], start_the_vendor_after_a_revoking_handler);
+        buffers[i] = share(ranks[i], BLOCK);
+    }
+    for (size_t i = 0; i < 2; i++)
+        touch(ranks[i], &buffers[1 - i]);
+    for (size_t i = 0; i < 2; i++)
+        peer_begin(ranks[i], exit_impatiently, &buffers[i]);
+    for (size_t i = 0; i < 2; i++)
+        expect_eq(peer_wait_exit(ranks[i]), OWN_STATUS);
+}
+
 /* This program is linked to the library, so only a copy of it could be unloaded. */
 static void *load_a_copy(void)
 {
