@@ -2,7 +2,7 @@
 #include "api/api.h"
 #include "export/export.h"
 
-#define SLOW __attribute__((noinline, cold))
+#define SLOW __attribute__((noinline))
 
 static ipccache_status_t export(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
 {
@@ -46,17 +46,19 @@ size_t ipccache_desc_size(const ipccache_desc_t *desc)
     return desc ? descriptor_length(desc) : 0;
 }
 
-static SLOW ipccache_status_t open_slowly(void **ptr, const void *handle)
+static SLOW ipccache_status_t open_slowly(void **ptr, const void *handle, struct lease *owed)
 {
+    hit_undo(owed);
     API_CALL_AS("ipc_handle_open",
                 ptr && handle ? progress_open(ptr, handle) : api_null(ptr ? "handle" : "ptr"));
 }
 
 ipccache_status_t ipc_handle_open(void **ptr, const void *handle)
 {
-    if (LIKELY(ptr && handle && hit_open(ptr, handle)))
+    struct lease *owed = NULL;
+    if (LIKELY(ptr && handle && hit_open(ptr, handle, &owed)))
         return IPCCACHE_SUCCESS;
-    return open_slowly(ptr, handle);
+    return open_slowly(ptr, handle, owed);
 }
 
 static SLOW ipccache_status_t close_slowly(void *ptr)
@@ -70,26 +72,43 @@ ipccache_status_t ipc_handle_close(void *ptr)
 }
 
 static SLOW ipccache_status_t acquire_slowly(ipccache_ref_t *ref, const ipccache_desc_t *desc,
-                                             int device, enum acquire_mode mode)
+                                             int device, enum acquire_mode mode, struct lease *owed)
 {
+    hit_undo(owed);
     API_CALL_AS(mode == ACQUIRE_TRY ? "ipc_handle_try_acquire" : "ipc_handle_acquire",
                 ref && desc ? progress_acquire(ref, desc, device, mode)
                             : api_null(ref ? "desc" : "ref"));
 }
 
+HIT_INLINE ipccache_status_t acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
+                                     enum acquire_mode mode)
+{
+    struct lease *owed = NULL;
+    if (LIKELY(ref && desc && hit_descriptor(ref, desc, device, false, &owed)))
+        return IPCCACHE_SUCCESS;
+    return acquire_slowly(ref, desc, device, mode, owed);
+}
+
+/* Apart, because it calls the driver, and the hit for an ordinal should not pay for that. */
+static __attribute__((noinline)) ipccache_status_t acquire_for_current(ipccache_ref_t *ref,
+                                                                       const ipccache_desc_t *desc,
+                                                                       int device,
+                                                                       enum acquire_mode mode)
+{
+    return acquire(ref, desc, device, mode);
+}
+
 ipccache_status_t ipc_handle_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device)
 {
-    if (LIKELY(ref && desc && hit_acquire(ref, desc, device)))
-        return IPCCACHE_SUCCESS;
-    return acquire_slowly(ref, desc, device, ACQUIRE_WAIT);
+    return device < 0 ? acquire_for_current(ref, desc, device, ACQUIRE_WAIT)
+                      : acquire(ref, desc, device, ACQUIRE_WAIT);
 }
 
 ipccache_status_t ipc_handle_try_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc,
                                          int device)
 {
-    if (LIKELY(ref && desc && hit_acquire(ref, desc, device)))
-        return IPCCACHE_SUCCESS;
-    return acquire_slowly(ref, desc, device, ACQUIRE_TRY);
+    return device < 0 ? acquire_for_current(ref, desc, device, ACQUIRE_TRY)
+                      : acquire(ref, desc, device, ACQUIRE_TRY);
 }
 
 static ipccache_status_t zeroed_if_released(ipccache_ref_t *ref, ipccache_status_t status)

@@ -147,7 +147,7 @@ struct backend {
 
     /* Holder. The mask clears the bytes of a native handle that are undefined or that differ
      * between views of one allocation. Fixed once probe() has succeeded. */
-    const uint64_t *handle_mask; /* BACKEND_HANDLE_WORDS words */
+    const uint64_t *handle_mask; /* BACKEND_HANDLE_WORDS words; NULL if every byte counts */
     /* INVALID or UNSUPPORTED, with the cause, for bytes that must not reach the driver. */
     ipccache_status_t (*inspect)(const unsigned char *handle, struct backend_traits *traits);
     /* *mapping is zeroed and *refusal is FINAL on entry. Any context may be current, or none. */

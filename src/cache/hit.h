@@ -1,5 +1,6 @@
 /* The hit: one uncontended atomic addition to acquire and one to release, on memory of the thread's
- * own. Each function gives false, having changed nothing, when the slow path has to decide. */
+ * own. Each function gives false when the slow path has to decide. One that takes `owed` may then
+ * have set it, and leaves hit_undo() to its caller: with no call in it, a hit saves no register. */
 #ifndef IPCCACHE_CACHE_HIT_H
 #define IPCCACHE_CACHE_HIT_H
 
@@ -35,7 +36,7 @@ enum lease_by {
 /* One thread's claim on one name. While its count is above 0 the name, the mapping and the page at
  * tag_at all stay. Its memory is never freed, so a stale ref can always be checked against it. */
 struct lease {
-    /* All that a hit touches. Only the lease's thread writes these, but for word and generation. */
+    /* All that a hit touches. Only the lease's thread writes these, but for word and ticket. */
     alignas(CACHE_LINE) _Atomic int64_t word;
     uint64_t key[2]; /* their xor is the tag to expect; a native handle's key[0] is its hash[0] */
     union {
@@ -46,12 +47,12 @@ struct lease {
     char *base;
     uint32_t selector;
     _Atomic uint32_t last_use;
-    _Atomic uint32_t generation; /* goes up when it is retired */
-    bool native;
+    _Atomic uint64_t ticket; /* of its refs: a generation, which retiring raises, above its seal */
 
     /* Its thread's alone. */
     alignas(CACHE_LINE) struct lease *chain[LEASE_INDEXES];
-    uint64_t hash[LEASE_INDEXES];
+    uint32_t hash[LEASE_INDEXES];
+    bool native;
 
     /* Under the cache's lock. */
     struct name *name;
@@ -96,7 +97,7 @@ struct hit_globals {
 extern HIT_HIDDEN struct hit_globals hit_globals;
 extern HIT_HIDDEN _Thread_local struct reader *hit_reader;
 
-/* Gives back a count that was taken for a hit which then failed its checks. */
+/* Gives back a count that was taken for a hit which then failed its checks. Ignores NULL. */
 void hit_undo(struct lease *lease);
 /* After a subtraction from `word` that was wrong, or the last of a watched lease. False if there
  * was no count to give back. may_close: this is the program's own call, in which ENABLE=n closes.
@@ -135,7 +136,8 @@ HIT_INLINE uint64_t hit_word_at(const void *bytes, size_t at)
     return word;
 }
 
-/* A ref's opaque[0] is its lease; opaque[1] has the lease's generation above this check. */
+/* A ref's opaque[0] is its lease, and opaque[1] the lease's ticket, whose low half is this check.
+ */
 HIT_INLINE uint32_t hit_ref_seal(uint64_t lease)
 {
     uint64_t cookie = atomic_load_explicit(&hit_globals.cookie, memory_order_relaxed);
@@ -144,9 +146,8 @@ HIT_INLINE uint32_t hit_ref_seal(uint64_t lease)
 
 HIT_INLINE void hit_ref_fill(ipccache_ref_t *ref, const struct lease *lease)
 {
-    uint64_t generation = atomic_load_explicit(&lease->generation, memory_order_relaxed);
     ref->opaque[0] = (uintptr_t)lease;
-    ref->opaque[1] = generation << 32 | hit_ref_seal((uintptr_t)lease);
+    ref->opaque[1] = atomic_load_explicit(&lease->ticket, memory_order_relaxed);
 }
 
 HIT_INLINE bool hit_ref_is_sealed(const ipccache_ref_t *ref)
@@ -163,9 +164,8 @@ enum {
 HIT_INLINE struct lease *hit_ref_lease(const ipccache_ref_t *ref)
 {
     struct lease *lease = (void *)(uintptr_t)ref->opaque[0]; // NOLINT(performance-no-int-to-ptr)
-    return atomic_load_explicit(&lease->generation, memory_order_relaxed) == ref->opaque[1] >> 32
-               ? lease
-               : NULL;
+    return atomic_load_explicit(&lease->ticket, memory_order_relaxed) == ref->opaque[1] ? lease
+                                                                                        : NULL;
 }
 
 HIT_INLINE struct lease *hit_first(const struct reader *reader, enum lease_by by, uint64_t hash)
@@ -186,30 +186,38 @@ HIT_INLINE uint64_t hit_address_hash(const void *ptr)
 
 /* NH, the universal hash of UMAC. With a random key, any two handles collide with a chance of 1 in
  * 2^64, so the hash stands for the handle, and its bytes need not be kept or compared. */
-HIT_INLINE struct hash128 hit_handle_hash(const struct backend *backend, const void *handle)
+HIT_INLINE struct hash128 hit_masked_hash(const uint64_t *mask, const void *handle)
 {
-    const uint64_t *mask = backend->handle_mask;
     const uint64_t *key = hit_globals.hash_key;
     __extension__ unsigned __int128 sum = 0;
 #pragma GCC unroll 4
     for (size_t i = 0; i < BACKEND_HANDLE_WORDS; i += 2) {
-        __extension__ unsigned __int128 factor = (hit_word_at(handle, 8 * i) & mask[i]) + key[i];
-        sum += factor * ((hit_word_at(handle, 8 * i + 8) & mask[i + 1]) + key[i + 1]);
+        atomic_signal_fence(memory_order_seq_cst); /* or gcc loads all at once, and spills them */
+        __extension__ unsigned __int128 factor =
+            (hit_word_at(handle, 8 * i) & (mask ? mask[i] : UINT64_MAX)) + key[i];
+        sum += factor *
+               ((hit_word_at(handle, 8 * i + 8) & (mask ? mask[i + 1] : UINT64_MAX)) + key[i + 1]);
     }
     /* The low bits choose a slot, and need the high ones mixed in. */
     return (struct hash128){{(uint64_t)sum ^ (uint64_t)(sum >> 64), (uint64_t)sum}};
 }
 
+HIT_INLINE struct hash128 hit_handle_hash(const struct backend *backend, const void *handle)
+{
+    const uint64_t *mask = backend->handle_mask;
+    return mask ? hit_masked_hash(mask, handle) : hit_masked_hash(NULL, handle);
+}
+
 /* Takes a count, and only then reads the tag: without a count its page may be unmapped. An evictor
  * takes an idle lease by a swap of the same word, so exactly one of the two wins. */
-HIT_INLINE bool hit_take(struct reader *reader, struct lease *lease)
+HIT_INLINE bool hit_take(struct reader *reader, struct lease *lease, struct lease **owed)
 {
     __builtin_prefetch(lease + LEASES_AHEAD);
     int64_t word = atomic_fetch_add_explicit(&lease->word, LEASE_ONE, memory_order_acquire);
     if (UNLIKELY((word & LEASE_CLOSED) ||
                  atomic_load_explicit(lease->tag_at, memory_order_acquire) !=
                      (lease->key[0] ^ lease->key[1]))) {
-        hit_undo(lease);
+        *owed = lease;
         return false;
     }
     /* The next atomic waits for every store, so this one is made only when it says something. */
@@ -231,7 +239,7 @@ HIT_INLINE bool hit_drop(struct lease *lease, bool may_close)
 }
 
 HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
-                               bool to_copy)
+                               bool to_copy, struct lease **owed)
 {
     struct reader *reader = hit_this_reader();
     if (UNLIKELY(!reader || device < IPCCACHE_CURRENT_DEVICE))
@@ -261,17 +269,13 @@ HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc,
     uint64_t size = hit_word_at(desc, offsetof(struct descriptor_head, size));
     uint32_t check = (uint32_t)hit_word_at(desc, offsetof(struct descriptor_head, range_check));
     if (UNLIKELY(!lease || check != descriptor_range_check(key, offset, size) ||
-                 !descriptor_range_fits(offset, size, lease->size) || !hit_take(reader, lease)))
+                 !descriptor_range_fits(offset, size, lease->size) ||
+                 !hit_take(reader, lease, owed)))
         return false;
     ref->ptr = plain ? NULL : lease->base + offset;
     ref->size = size;
     hit_ref_fill(ref, lease);
     return true;
-}
-
-HIT_INLINE bool hit_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device)
-{
-    return hit_descriptor(ref, desc, device, false);
 }
 
 /* This one has no slow path: false means that the ref is not held. */
@@ -285,7 +289,7 @@ HIT_INLINE bool hit_release(const ipccache_ref_t *ref, bool may_close)
     return LIKELY(lease) && hit_drop(lease, may_close);
 }
 
-HIT_INLINE bool hit_open(void **ptr, const void *handle)
+HIT_INLINE bool hit_open(void **ptr, const void *handle, struct lease **owed)
 {
     struct reader *reader = hit_this_reader();
     const struct backend *backend =
@@ -300,7 +304,7 @@ HIT_INLINE bool hit_open(void **ptr, const void *handle)
            UNLIKELY(lease->key[0] != hash.word[0] || lease->rest_of_hash != hash.word[1] ||
                     lease->selector != selector))
         lease = lease->chain[LEASE_BY_KEY];
-    if (UNLIKELY(!lease || !hit_take(reader, lease)))
+    if (UNLIKELY(!lease || !hit_take(reader, lease, owed)))
         return false;
     *ptr = lease->base;
     return true;

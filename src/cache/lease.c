@@ -28,7 +28,7 @@ static bool retire(struct lease *lease, int64_t *word)
 {
     if (!swap(lease, word, LEASE_CLOSED))
         return false;
-    lease->generation++;
+    lease->ticket += UINT64_C(1) << 32;
     struct mapping *mapping = lease->name->mapping;
     uint32_t last_use = atomic_load_explicit(&lease->last_use, memory_order_relaxed);
     if (is_earlier(mapping->last_use, last_use))
@@ -128,7 +128,7 @@ bool hit_finish_drop(struct lease *lease, int64_t word, bool may_close)
 
 void hit_undo(struct lease *lease)
 {
-    if (!hit_drop(lease, false) && lease->native) {
+    if (lease && !hit_drop(lease, false) && lease->native) {
         /* A close from another thread has taken our count for an open's, so we owe it one. */
         struct process_call call = process_begin_call();
         (void)cache_close(lease->base);

@@ -131,6 +131,7 @@ static bool add_block(struct reader *reader)
     for (int i = BLOCK_LEASES - 1; i >= 0; i--) {
         block->leases[i].reader = reader;
         atomic_init(&block->leases[i].word, LEASE_CLOSED);
+        atomic_init(&block->leases[i].ticket, hit_ref_seal((uintptr_t)&block->leases[i]));
         LL_PREPEND(reader->spare, &block->leases[i]);
     }
     return true;
@@ -161,8 +162,8 @@ void reader_index(struct reader *reader, struct lease *lease, uint64_t hash)
         older = older->chain[LEASE_BY_KEY];
     if (older)
         index_remove(reader, LEASE_BY_KEY, older);
-    lease->hash[LEASE_BY_KEY] = hash;
-    lease->hash[LEASE_BY_ADDRESS] = hit_address_hash(lease->base);
+    lease->hash[LEASE_BY_KEY] = (uint32_t)hash;
+    lease->hash[LEASE_BY_ADDRESS] = (uint32_t)hit_address_hash(lease->base);
     index_add(&reader->indexes[LEASE_BY_KEY], LEASE_BY_KEY, lease);
     if (lease->native)
         index_add(&reader->indexes[LEASE_BY_ADDRESS], LEASE_BY_ADDRESS, lease);

@@ -7,9 +7,11 @@
 
 static ipccache_status_t acquire_on(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device)
 {
-    return hit_descriptor(ref, desc, device, true)
-               ? IPCCACHE_SUCCESS
-               : progress_acquire(ref, desc, device, ACQUIRE_TO_COPY);
+    struct lease *owed = NULL;
+    if (hit_descriptor(ref, desc, device, true, &owed))
+        return IPCCACHE_SUCCESS;
+    hit_undo(owed);
+    return progress_acquire(ref, desc, device, ACQUIRE_TO_COPY);
 }
 
 /* For the current device; in a thread that has none, for that of the local memory. */

@@ -91,10 +91,6 @@ static void after_fork(void)
     cuda_marks_after_fork();
 }
 
-/* The driver writes all 64 bytes, and the same ones for any pointer into an allocation. */
-static const uint64_t handle_mask[BACKEND_HANDLE_WORDS] = {
-    UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX};
-
 const struct backend backend_cuda = {
     .id = IPCCACHE_BACKEND_CUDA,
     .name = "cuda",
@@ -109,7 +105,7 @@ const struct backend backend_cuda = {
     .identify_chunks = cuda_identify_chunks,
     .share = share,
     .share_part = share_part,
-    .handle_mask = handle_mask,
+    /* No mask: the driver writes all 64 bytes, the same for any pointer into an allocation. */
     .inspect = cuda_inspect,
     .open = open_mapping,
     .close = close_mapping,

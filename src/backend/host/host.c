@@ -283,9 +283,6 @@ static bool host_close(const struct backend_place *place, ipccache_kind_t kind,
     return true;
 }
 
-static const uint64_t every_byte[BACKEND_HANDLE_WORDS] = {
-    UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX};
-
 const struct backend backend_host = {
     .id = IPCCACHE_BACKEND_HOST,
     .name = "host",
@@ -297,7 +294,6 @@ const struct backend backend_host = {
     .identify = host_identify,
     .share = host_share,
     .share_part = host_share_part,
-    .handle_mask = every_byte,
     .inspect = host_inspect,
     .open = host_open,
     .close = host_close,
