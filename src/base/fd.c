@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Guards the bits, and keeps a fork from falling between a descriptor's birth and its bit. Only
@@ -186,4 +187,9 @@ void fd_after_fork(bool child)
         lost = false;
     }
     pthread_mutex_unlock(&lock);
+}
+
+bool fd_examine(int fd, struct stat *buffer)
+{
+    return syscall(SYS_fstat, fd, buffer) == 0;
 }

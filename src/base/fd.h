@@ -6,6 +6,7 @@
 #include <ipccache.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/stat.h>
 
 enum {
     FD_SPARE = 64
@@ -24,6 +25,9 @@ int fd_end(int fd);
 bool fd_register(int fd);
 /* Closes a descriptor, registered or not; ignores -1. Keeps errno. */
 void fd_close(int fd);
+/* fstat() of a number that may be closed or someone else's by now. That is harmless, but through
+ * the C library it would be reported as a race in a program that runs under ThreadSanitizer. */
+bool fd_examine(int fd, struct stat *buffer);
 /* How many more descriptors the library may have, counting no further than `wanted`. */
 int fd_room(int wanted);
 /* True, for good, once the program has closed our descriptors, as closefrom() does. Their numbers

@@ -79,7 +79,7 @@ static void close_copy_on_exec(int copy, int original)
 {
     struct stat one;
     struct stat other;
-    if (fstat(copy, &one) == 0 && fstat(original, &other) == 0 && one.st_dev == other.st_dev &&
+    if (fd_examine(copy, &one) && fstat(original, &other) == 0 && one.st_dev == other.st_dev &&
         one.st_ino == other.st_ino)
         (void)fcntl(copy, F_SETFD, FD_CLOEXEC);
 }

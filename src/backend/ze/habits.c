@@ -38,7 +38,7 @@ ipccache_status_t ze_habits_learn(ze_context_handle_t context, ze_device_handle_
     ze_ipc_mem_handle_t second;
     struct stat buffer = {0};
     ze_result_t result = get(context, scratch, &first);
-    if (result == ZE_RESULT_SUCCESS && ze_fd_examine(ze_handle_fd(&first), &buffer))
+    if (result == ZE_RESULT_SUCCESS && fd_examine(ze_handle_fd(&first), &buffer))
         habits->format = ze_handle_format(&first);
     if (habits->format != ZE_FORMAT_UNKNOWN) {
         result = get(context, scratch, &second);

@@ -4,10 +4,9 @@
 #define IPCCACHE_BACKEND_ZE_HABITS_H
 
 #include "backend/ze/handle.h"
+#include "base/fd.h"
 
 #include <sys/stat.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 struct ze_habits {
     enum ze_format format;
@@ -19,18 +18,11 @@ struct ze_habits {
 ipccache_status_t ze_habits_learn(ze_context_handle_t context, ze_device_handle_t device,
                                   struct ze_habits *habits);
 
-/* fstat() of a number that may be closed or someone else's by now. That is harmless, but through
- * the C library it would be reported as a race in a program that runs under ThreadSanitizer. */
-static inline bool ze_fd_examine(int fd, struct stat *buffer)
-{
-    return syscall(SYS_fstat, fd, buffer) == 0;
-}
-
 /* Whether fd is open, and still the buffer that was examined. */
 static inline bool ze_fd_is(int fd, const struct stat *buffer)
 {
     struct stat now = {0};
-    return ze_fd_examine(fd, &now) && now.st_dev == buffer->st_dev && now.st_ino == buffer->st_ino;
+    return fd_examine(fd, &now) && now.st_dev == buffer->st_dev && now.st_ino == buffer->st_ino;
 }
 
 #endif

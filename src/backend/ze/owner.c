@@ -175,7 +175,7 @@ static ipccache_status_t grant_begin(const struct ze_context *context, const voi
             return error_system(errno, "cannot keep the memory's file descriptor");
     }
     /* A pool's fd may be gone already, and then nothing matches the zeros. */
-    (void)ze_fd_examine(fd, &grant->buffer);
+    (void)fd_examine(fd, &grant->buffer);
     return IPCCACHE_SUCCESS;
 }
 
