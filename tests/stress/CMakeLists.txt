@@ -1,6 +1,10 @@
 # The stress test, on every target of the conformance suite.
 add_executable(stress director.c holder.c maps.c model.c owner.c seat.c worker.c)
 target_link_libraries(stress PRIVATE conformance_harness)
+if(IPCCACHE_SANITIZE STREQUAL thread)
+  # The model's atomics would take most of the time. Its copies and its locks are still seen.
+  target_compile_options(stress PRIVATE -fno-sanitize=thread)
+endif()
 
 get_property(variants GLOBAL PROPERTY conformance_variants)
 foreach(variant IN LISTS variants)

@@ -10,8 +10,9 @@
 #include <unistd.h>
 
 enum {
-    QUICK_OPERATIONS = 30000,
+    QUICK_OPERATIONS = 20000,
     QUICK_KILLS = 3,
+    STORM_PERCENT = 50,
     LONG_OPERATIONS = 100000, /* from here on the end waits for threads, which takes seconds */
     LEAST_STEPS = 8,
     MOST_STEP_CALLS = 12000,
@@ -23,7 +24,7 @@ enum {
 
 static struct {
     struct model *model;
-    uint64_t seed, random;
+    uint64_t seed, random, storm_percent;
     uint64_t steps, kills, stops, follows;
     struct peer *peers[SEATS];
     struct order orders[SEATS];
@@ -155,16 +156,13 @@ static void audit(void)
 
 static void race(unsigned calls, bool kills)
 {
-    struct order order = {.seed = random_next(&run.random), .calls = calls / WORKERS + 1};
-    /* A storm's operations take ten times as long, so a long run has few and short ones. */
-    order.stormy = run.steps < LEAST_STEPS ? run.steps % 4 != 3 : draw(4) == 0;
-    if (order.stormy && run.steps >= LEAST_STEPS)
-        order.calls = order.calls / 2 + 1;
-    note("step %" PRIu64 ": %u %s operations a thread", run.steps, order.calls,
-         order.stormy ? "stormy" : "calm");
+    struct order order = {.seed = random_next(&run.random)};
+    order.stormy_calls = (unsigned)(calls * run.storm_percent / 100 / WORKERS) + 1;
+    order.calm_calls = (unsigned)(calls * (100 - run.storm_percent) / 100 / WORKERS);
+    note("step %" PRIu64 " begins", run.steps);
     uint64_t start = model_calls(run.model, 0, WORKERS);
     send_order(EVERYONE, seat_burst, order);
-    await(start + draw(order.calls * WORKERS * 3 / 4));
+    await(start + draw(order.stormy_calls * WORKERS));
 
     unsigned victim = draw(SEATS);
     unsigned sleeper = run.steps % 3 == 0 ? draw(SEATS) : SEATS;
@@ -233,6 +231,8 @@ TEST(random_operations_keep_every_promise, .seconds = WEEK_SECONDS)
     uint64_t operations = option("STRESS_OPERATIONS", QUICK_OPERATIONS);
     uint64_t kills = option("STRESS_KILLS", QUICK_KILLS);
     run.random = run.seed = option("STRESS_SEED", 1);
+    run.storm_percent = option("STRESS_STORM", STORM_PERCENT);
+    expect_range(run.storm_percent, 0, 100);
     fprintf(stderr, "seed %" PRIu64 "\n", run.seed);
     uint64_t step_calls = operations / (kills + LEAST_STEPS) + 1;
     run.model = model_map();
@@ -260,7 +260,7 @@ TEST(random_operations_keep_every_promise, .seconds = WEEK_SECONDS)
             "%" PRIu64 " operations in %" PRIu64 " steps, %" PRIu64 " kills, %" PRIu64
             " stops, %" PRIu64 " buffers followed to their end\n",
             model_calls(run.model, 0, WORKERS), run.steps, run.kills, run.stops, run.follows);
-    if (operations >= QUICK_OPERATIONS)
+    if (operations * run.storm_percent >= (uint64_t)QUICK_OPERATIONS * STORM_PERCENT)
         expect_variety();
     model_unmap(run.model);
 }

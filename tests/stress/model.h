@@ -27,27 +27,27 @@ enum {
     STATUSES = IPCCACHE_ERR_DRIVER + 1
 };
 
-/* Name, weight in a calm step, and weight in a stormy one. */
+/* Name, weight in a calm, and weight in a storm. */
 #define OPERATIONS(X)                                                                              \
     X(acquire, 3000, 3000)                                                                         \
     X(try_acquire, 600, 800)                                                                       \
     X(open, 1500, 1500)                                                                            \
     X(release, 4500, 4500)                                                                         \
     X(release_foreign, 300, 500)                                                                   \
-    X(release_async, 10, 100)                                                                      \
-    X(read, 150, 400)                                                                              \
-    X(write, 50, 200)                                                                              \
+    X(release_async, 3, 100)                                                                       \
+    X(read, 100, 400)                                                                              \
+    X(write, 30, 200)                                                                              \
     X(acquire_damaged, 20, 50)                                                                     \
-    X(allocate, 30, 400)                                                                           \
-    X(export, 10, 150)                                                                             \
+    X(allocate, 20, 400)                                                                           \
+    X(export, 2, 150)                                                                              \
     X(use_own, 150, 200)                                                                           \
-    X(free, 10, 200)                                                                               \
-    X(revoke, 8, 150)                                                                              \
-    X(reclaim, 2, 40)                                                                              \
-    X(trim, 1, 20)                                                                                 \
-    X(progress, 5, 40)                                                                             \
-    X(configure, 1, 20)                                                                            \
-    X(fork, 1, 4)
+    X(free, 2, 200)                                                                                \
+    X(revoke, 1, 150)                                                                              \
+    X(reclaim, 1, 40)                                                                              \
+    X(trim, 0, 20)                                                                                 \
+    X(progress, 2, 40)                                                                             \
+    X(configure, 0, 20)                                                                            \
+    X(fork, 0, 4)
 
 enum operation {
 #define X(name, calm, stormy) OP_##name,

@@ -5,7 +5,13 @@
 
 #include <string.h>
 
-static atomic_bool claimed[SEAT_BUFFERS];
+static pthread_mutex_t claims[SEAT_BUFFERS];
+
+void owner_init(void)
+{
+    for (unsigned i = 0; i < SEAT_BUFFERS; i++)
+        expect_zero(pthread_mutex_init(&claims[i], NULL));
+}
 
 bool owner_has(const struct worker *worker, unsigned index)
 {
@@ -16,12 +22,12 @@ bool owner_has(const struct worker *worker, unsigned index)
 
 static bool claim(unsigned index)
 {
-    return !atomic_exchange(&claimed[index % SEAT_BUFFERS], true);
+    return pthread_mutex_trylock(&claims[index % SEAT_BUFFERS]) == 0;
 }
 
 static void unclaim(unsigned index)
 {
-    claimed[index % SEAT_BUFFERS] = false;
+    pthread_mutex_unlock(&claims[index % SEAT_BUFFERS]);
 }
 
 /* Runs `fn` on a random entry of this seat, if it is allocated or vacant as wanted. */
@@ -41,9 +47,11 @@ static bool is_vmm(const struct buffer *buffer)
     return buffer->kind >= MEMORY_VMM;
 }
 
+/* Its free cannot be seen. In a Level Zero driver's pool, a successor can look just like it. */
 static bool needs_revoke(const struct buffer *buffer)
 {
-    return is_plain(buffer) || buffer->kind == MEMORY_POOL;
+    return is_plain(buffer) || buffer->kind == MEMORY_POOL ||
+           (kit->backend == IPCCACHE_BACKEND_ZE && !has_own_block(buffer));
 }
 
 static void export_anew(struct worker *worker, unsigned index)

@@ -23,6 +23,7 @@ void seat_begin(void *order)
     /* The kits make their pool on first use, and not safely beside other threads. */
     if (kit_has(CAP_POOLS))
         memory_free(memory_alloc(BLOCK, MEMORY_POOL));
+    owner_init();
     for (unsigned i = 0; i < THREADS; i++) {
         struct worker *worker = &workers[i];
         *worker = (struct worker){
@@ -47,14 +48,16 @@ static void run_worker(void *arg)
     worker->random = burst->order->seed + worker->id;
     worker->random = random_next(&worker->random);
     worker->may_fork = one_in(worker, 4);
-    worker_run(worker, burst->order->calls, burst->order->stormy);
+    worker_run(worker, burst->order->stormy_calls, true);
+    settings_restore();
+    worker_run(worker, burst->order->calm_calls, false);
+    holder_end_burst(worker);
 }
 
 /* The threads are new each time, so that what they hold outlives them. */
 void seat_burst(void *order)
 {
     threads_run(THREADS, run_worker, &(struct burst){.order = order});
-    expect_ok(ipccache_configure("CLOSE", "background"));
     eventually(stats().releases_pending == 0);
     for (unsigned i = 0; i < THREADS; i++)
         holder_unpin_lingering(&workers[i]);

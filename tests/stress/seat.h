@@ -7,8 +7,7 @@
 struct order {
     unsigned seat;
     uint64_t seed;
-    unsigned calls; /* for each thread */
-    bool stormy;
+    unsigned stormy_calls, calm_calls; /* for each thread */
     unsigned buffer;
 };
 

@@ -85,19 +85,25 @@ void op_progress(struct worker *worker)
     expect_ok(CALL(worker, progress, 0, ipccache_progress()));
 }
 
+static const struct {
+    const char *name, *usual, *others[3];
+} settings[] = {
+    {"MAX_MAPPINGS", "1000", {"0", "3", "12"}},
+    {"MAX_BYTES", "inf", {"1", "5M", "24M"}},
+    {"ENABLE", "y", {"n", "n", "n"}},
+    {"CLOSE", "background", {"manual", "manual", "manual"}},
+};
+
+void settings_restore(void)
+{
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        expect_ok(ipccache_configure(settings[i].name, settings[i].usual));
+}
+
 void op_configure(struct worker *worker)
 {
-    /* Mostly back to the default, or little would ever be a hit. */
-    static const struct {
-        const char *name, *usual, *others[3];
-    } settings[] = {
-        {"MAX_MAPPINGS", "1000", {"0", "3", "12"}},
-        {"MAX_BYTES", "inf", {"1", "5M", "24M"}},
-        {"ENABLE", "y", {"n", "n", "n"}},
-        {"CLOSE", "background", {"manual", "manual", "manual"}},
-    };
     unsigned i = draw(worker, COUNT_OF(settings));
-    const char *value = one_in(worker, 3) ? settings[i].others[draw(worker, 3)] : settings[i].usual;
+    const char *value = one_in(worker, 2) ? settings[i].others[draw(worker, 3)] : settings[i].usual;
     expect_ok(CALL(worker, configure, 0, ipccache_configure(settings[i].name, value)));
 }
 
@@ -147,5 +153,4 @@ void worker_run(struct worker *worker, unsigned calls, bool stormy)
         if (kit->current && (i > OP_release || one_in(worker, 16)))
             expect(kit->current() == current);
     }
-    holder_end_burst(worker);
 }

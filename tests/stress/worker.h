@@ -64,6 +64,7 @@ void expect_marks(const struct worker *worker, unsigned index, unsigned window,
 void expect_cell(const struct worker *worker, unsigned index, unsigned window, unsigned writer,
                  uint64_t found);
 void worker_run(struct worker *worker, unsigned calls, bool stormy);
+void settings_restore(void);
 
 /* holder.c. All but the first are for the main thread, between steps. */
 void holder_end_burst(struct worker *worker);
@@ -72,7 +73,9 @@ void holder_unpin_lingering(struct worker *worker);
 unsigned holder_check_all(struct worker workers[THREADS]);
 void holder_release_all(struct worker workers[THREADS]);
 
-/* owner.c. Between steps; the buffer is this process's, and not yet freed. */
+/* owner.c */
+void owner_init(void);
+/* Whether the buffer is this process's, and not yet freed. The rest are for such, between steps. */
 bool owner_has(const struct worker *worker, unsigned index);
 void owner_check_contents(struct worker *worker, unsigned index);
 ipccache_status_t owner_revoke(struct worker *worker, unsigned index, int timeout_ms);
