@@ -1,0 +1,108 @@
+/* The scenario in which the failing process holds what its partner owns. */
+#include "round.h"
+
+static void alloc_and_export(void *arg)
+{
+    buffer_alloc(arg);
+    share_again(NULL, arg);
+}
+
+static ipccache_status_t acquire_by_tries(ipccache_ref_t *ref, const struct shared *buffer)
+{
+    ipccache_status_t status;
+    eventually((status = ipc_handle_try_acquire(ref, &buffer->desc, 0)) != IPCCACHE_ERR_AGAIN);
+    return status;
+}
+
+static void map(const struct shared *first, const struct shared *second, void *stream)
+{
+    bool peers = kit_has(CAP_TWO_DEVICES);
+    ipccache_ref_t held;
+    ipccache_ref_t tried;
+    attempt(ipc_handle_acquire(&held, &first->desc, IPCCACHE_CURRENT_DEVICE));
+    if (peers)
+        attempt(ipccache_peer_enable(0, 1));
+    attempt(acquire_by_tries(&tried, second));
+    expect_contents(held.ptr, first);
+    expect_contents(tried.ptr, second);
+    if (peers && kit_has(CAP_DOUBLE))
+        expect(DRIVER(can_access)(1, held.ptr) && DRIVER(can_access)(1, tried.ptr));
+    if (peers)
+        attempt(ipccache_peer_disable(0, 1));
+    attempt(ipc_handle_release_async(&tried, stream));
+    attempt(ipc_handle_release(&held));
+}
+
+static void map_elsewhere(const struct shared *buffer)
+{
+    ipccache_ref_t ref;
+    uintptr_t current = kit->current ? kit->current() : 0;
+    attempt(ipc_handle_acquire(&ref, &buffer->desc, 1));
+    expect(!kit_has(CAP_DOUBLE) || DRIVER(can_access)(1, ref.ptr));
+    expect(!kit->current || kit->current() == current);
+    attempt(ipc_handle_release(&ref));
+}
+
+static void open_natively(const struct shared *buffer)
+{
+    void *ptr;
+    attempt(ipc_handle_open(&ptr, buffer->handle));
+    expect_contents(ptr, buffer);
+    attempt(ipc_handle_close(ptr));
+}
+
+static void copy(const struct shared *buffer, void *local, void *stream)
+{
+    ipccache_desc_info_t info;
+    attempt(ipccache_desc_info(&info, sizeof(info), &buffer->desc));
+    attempt(buffer_read(buffer));
+    attempt(ipccache_read(local, &buffer->desc, 0, SAMPLE, stream));
+    attempt(ipccache_write(&buffer->desc, 0, local, SAMPLE, stream));
+    if (kit_has(CAP_STREAMS))
+        expect_zero(kit->stream_sync(stream));
+    expect_pattern(local, SAMPLE, buffer->seed, 0);
+    eventually(stats().releases_pending == 0);
+}
+
+/* The library's threads do these closes. */
+static void lose(struct peer *owner, const struct shared *buffer)
+{
+    attempt(ipccache_configure("MAX_MAPPINGS", "1"));
+    attempt(buffer_read(buffer));
+    eventually(stats().mappings <= 1);
+    bool tracked = !round_is_untracked();
+    expect_ok(share_revoke(owner, buffer, PATIENCE_MS, NULL));
+    if (tracked)
+        expect(buffer_read(buffer) != IPCCACHE_SUCCESS);
+}
+
+void play_holder(struct peer *partner, enum memory_kind kind)
+{
+    struct shared buffers[] = {buffer_plan(kind), buffer_plan(kind), buffer_plan(kind)};
+    struct shared local = buffer_plan(MEMORY_DEVICE);
+    void *stream = IPCCACHE_SYNC;
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        peer_call(partner, alloc_and_export, &buffers[i]);
+    if (kit_has(CAP_STREAMS))
+        expect_zero(kit->stream_create(&stream));
+    buffer_alloc(&local);
+
+    if (kind != MEMORY_PLAIN)
+        map(&buffers[0], &buffers[1], stream);
+    if (kind != MEMORY_PLAIN && kit_has(CAP_TWO_DEVICES))
+        map_elsewhere(&buffers[1]);
+    if (buffer_has_handle(&buffers[2]))
+        open_natively(&buffers[2]);
+    copy(&buffers[0], local.ptr, stream);
+    lose(partner, &buffers[0]);
+    attempt(buffer_read(&buffers[1]));
+    attempt(ipccache_progress());
+    attempt(ipccache_trim());
+
+    fault_disarm();
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        peer_call(partner, buffer_free, &buffers[i]);
+    buffer_free(&local);
+    if (kit_has(CAP_STREAMS))
+        expect_zero(kit->stream_destroy(stream));
+}

@@ -1,0 +1,72 @@
+/* The scenario in which the failing process owns what its partner holds. */
+#include "round.h"
+
+struct visit {
+    struct shared buffer;
+    bool native;
+    struct outcome outcome;
+};
+
+static ipccache_status_t open_natively(const struct shared *buffer)
+{
+    void *ptr;
+    ipccache_status_t status = ipc_handle_open(&ptr, buffer->handle);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    expect_contents(ptr, buffer);
+    return ipc_handle_close(ptr);
+}
+
+static void do_visit(void *arg)
+{
+    struct visit *visit = arg;
+    visit->outcome = outcome_of((visit->native ? open_natively : buffer_read)(&visit->buffer));
+}
+
+static struct outcome visit(struct peer *holder, const struct shared *buffer, bool native)
+{
+    struct visit visit = {.buffer = *buffer, .native = native};
+    peer_call(holder, do_visit, &visit);
+    return visit.outcome;
+}
+
+/* The service thread answers the holder, which then has an idle mapping. */
+static void lend(struct peer *holder, struct shared *buffer, bool native)
+{
+    do {
+        attempt(native ? ipc_handle_get(buffer->handle, buffer->ptr)
+                       : ipc_handle_export(&buffer->desc, buffer->ptr, BUFFER_SIZE));
+    } while (round_forgives(HERE, visit(holder, buffer, native)));
+}
+
+static void use_locally(struct shared *buffer)
+{
+    ipccache_memory_info_t info;
+    char bytes[SAMPLE];
+    attempt(ipccache_query(&info, sizeof(info), buffer->ptr, BUFFER_SIZE));
+    attempt(ipccache_copy(bytes, buffer->ptr, SAMPLE, IPCCACHE_SYNC));
+    /* A double's memory is open to the CPU, where a real device's would fault. */
+    if (buffer->kind != MEMORY_PLAIN && kit_has(CAP_GPU) && !round_denies(DENIES_RUNTIME))
+        expect(info.kind != IPCCACHE_KIND_PLAIN && stats().copies_memcpy == 0);
+    expect_pattern(bytes, SAMPLE, buffer->seed, 0);
+}
+
+void play_owner(struct peer *partner, enum memory_kind kind)
+{
+    struct shared buffer = buffer_plan(kind);
+    buffer_alloc(&buffer);
+    lend(partner, &buffer, false);
+    use_locally(&buffer);
+    attempt(ipccache_revoke(buffer.ptr, BUFFER_SIZE, PATIENCE_MS));
+    if (!round_is_untracked()) {
+        expect_zero(stats_of(partner).mappings);
+        expect_status(visit(partner, &buffer, false).status, IPCCACHE_ERR_STALE);
+    }
+
+    lend(partner, &buffer, buffer_has_handle(&buffer));
+    lend(partner, &buffer, false);
+    buffer_free(&buffer);
+    attempt(ipccache_reclaim(PATIENCE_MS));
+    if (!round_is_untracked())
+        expect_zero(stats_of(partner).mappings);
+}
