@@ -30,8 +30,10 @@ size_t descriptor_length(const ipccache_desc_t *bytes)
 {
     struct descriptor_head head;
     memcpy(&head, bytes, offsetof(struct descriptor_head, key));
-    bool valid = head.magic == DESCRIPTOR_MAGIC && head.length >= sizeof(head) &&
-                 head.length <= sizeof(*bytes);
+    /* A hit reads the fixed part of this format unasked, so no less of it may travel. */
+    size_t least = head.major == DESCRIPTOR_MAJOR ? FIXED_SIZE : sizeof(head);
+    bool valid =
+        head.magic == DESCRIPTOR_MAGIC && head.length >= least && head.length <= sizeof(*bytes);
     return valid ? head.length : 0;
 }
 

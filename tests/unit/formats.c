@@ -97,6 +97,17 @@ static void test_every_flipped_bit_of_a_descriptor_is_caught(void **state)
     }
 }
 
+/* A receiver that keeps only that many bytes must not have more of them read. */
+static void test_a_length_short_of_the_fixed_part_is_no_size(void **state)
+{
+    (void)state;
+    struct descriptor descriptor = sample();
+    for (uint16_t length = 0; length < offsetof(struct descriptor, handle); length++) {
+        descriptor.head.length = length;
+        assert_int_equal(ipccache_desc_size((void *)&descriptor), 0);
+    }
+}
+
 static void test_a_later_minor_version_is_read_and_a_later_kind_is_refused(void **state)
 {
     (void)state;
@@ -250,6 +261,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_descriptor_is_written_and_read_as_released),
         cmocka_unit_test(test_every_flipped_bit_of_a_descriptor_is_caught),
+        cmocka_unit_test(test_a_length_short_of_the_fixed_part_is_no_size),
         cmocka_unit_test(test_a_later_minor_version_is_read_and_a_later_kind_is_refused),
         cmocka_unit_test(test_messages_are_as_released),
         cmocka_unit_test(test_a_report_is_as_released),
