@@ -78,6 +78,7 @@ struct mapping {
     unsigned pins;  /* while above 0, it is not closed */
     bool indexed;   /* by key */
     bool orphaned;  /* its owner has died */
+    bool unfit;     /* its peers could not be given access, so it only waits to be closed */
     bool doomed;    /* goes at its last release */
     bool awaited;   /* opened for a try_acquire that has not come back for it */
     bool addressed; /* in the index by address */

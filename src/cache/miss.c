@@ -75,6 +75,7 @@ static ipccache_status_t open_new(struct miss *miss)
     cache_lock();
     pthread_mutex_unlock(&cache.peers_lock);
     mapping->state = MAPPING_OPEN;
+    mapping->unfit = status != IPCCACHE_SUCCESS;
     if (mapping_counts(mapping)) {
         cache.stats.driver_opens++;
         cache.stats.mappings++;
@@ -90,7 +91,7 @@ static ipccache_status_t find_or_open(struct miss *miss)
     for (struct mapping *mapping; (mapping = mapping_find(&miss->identity)) != NULL;) {
         const char *what = "another thread's open of the same memory";
         if (mapping->state != MAPPING_OPENING) {
-            bool same = is_same_memory(mapping, &miss->request);
+            bool same = !mapping->unfit && is_same_memory(mapping, &miss->request);
             if (same && mapping->state != MAPPING_CLOSING) {
                 adopt(mapping, miss);
                 return IPCCACHE_SUCCESS;

@@ -285,8 +285,8 @@ static ipccache_status_t attach(struct miss *miss, struct owner *owner)
     return send_attach(miss);
 }
 
-/* For memory that cannot do without its owner. */
-static ipccache_status_t explain_no_link(struct miss *miss)
+/* For memory that cannot do without its owner, who was looked for in the directory with `mark`. */
+static ipccache_status_t explain_no_link(struct miss *miss, uint32_t mark)
 {
     if (!settings_get(SETTING_TRACK))
         return error_set(IPCCACHE_ERR_UNSUPPORTED, "this memory needs a link to its owner, which "
@@ -296,6 +296,8 @@ static ipccache_status_t explain_no_link(struct miss *miss)
         return error_driver(status == IPCCACHE_ERR_DRIVER ? IPCCACHE_ERR_UNREACHABLE : status,
                             error_last()->code, "this memory needs a link to its owner: %s",
                             error_last()->text);
+    if (dir_mark() != mark) /* it has opened only now */
+        return owners_attach(miss);
     uint64_t id = miss->request.traits.owner;
     struct owner *owner = NULL;
     if (id == process_id() || (id && link_owner(id, &owner) == 0))
@@ -329,7 +331,8 @@ static ipccache_status_t locate(struct cache_request *request)
 ipccache_status_t owners_attach(struct miss *miss)
 {
     struct cache_request *request = &miss->request;
-    bool linked = settings_get(SETTING_TRACK) && dir_mark() != 0;
+    uint32_t mark = dir_mark();
+    bool linked = settings_get(SETTING_TRACK) && mark != 0;
     ipccache_status_t status = linked && request->native ? locate(request) : IPCCACHE_SUCCESS;
     if (status != IPCCACHE_SUCCESS)
         return status;
@@ -343,5 +346,5 @@ ipccache_status_t owners_attach(struct miss *miss)
         if (request->dir_mark == dir_mark())
             return gone();
     }
-    return request->traits.self_contained ? IPCCACHE_SUCCESS : explain_no_link(miss);
+    return request->traits.self_contained ? IPCCACHE_SUCCESS : explain_no_link(miss, mark);
 }

@@ -6,6 +6,8 @@
 
 #include <errno.h>
 
+#define SEND_PATIENCE CLOCK_SECOND
+
 static ipccache_status_t make_parts(const struct record *record,
                                     const struct wire_message *question, struct wire_parts *answer,
                                     struct packet_fds *fds)
@@ -66,7 +68,11 @@ static void answer_fetch(int fd, const struct record *record, const struct wire_
     answer.code = error_last()->code;
     answer.count = 0;
     memcpy(answer.text, error_last()->text, strnlen(error_last()->text, WIRE_TEXT_SIZE - 1));
-    (void)send_parts(fd, &answer, NULL);
+    /* With no answer at all the holder would wait out its timeout, and blame a stopped owner. */
+    uint64_t deadline = clock_after(SEND_PATIENCE);
+    do
+        failure = send_parts(fd, &answer, NULL);
+    while ((failure == ENOMEM || failure == ENOBUFS) && clock_pause(deadline));
 }
 
 static void answer_one(struct client *client, void (*answer)(int, const struct wire_message *))

@@ -39,14 +39,22 @@ static struct {
     char path[PATH_MAX];
 } dir = {.fd = -1};
 
-static uint32_t read_boot(void)
+/* Gives 0 or an errno. The host's name stands in only where the id can never be read: a process
+ * that used it for a passing shortage would not be found by the others for the rest of its life. */
+static int learn_boot(void)
 {
+    if (dir.boot)
+        return 0;
     char text[HOST_NAME_MAX + 1] = "";
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || read(fd, text, sizeof(text) - 1) <= 0)
-        (void)gethostname(text, sizeof(text) - 1);
+    int failure = fd < 0 || read(fd, text, sizeof(text) - 1) < 0 ? errno : 0;
     fd_close(fd);
-    return (uint32_t)hash64(text, strlen(text), 0);
+    if (failure == EMFILE || failure == ENFILE || failure == ENOMEM || failure == EINTR)
+        return failure;
+    if (!*text)
+        (void)gethostname(text, sizeof(text) - 1);
+    dir.boot = (uint32_t)hash64(text, strlen(text), 0);
+    return 0;
 }
 
 static void make_directories(char *path)
@@ -60,6 +68,9 @@ static void make_directories(char *path)
 
 static ipccache_status_t open_checked(int *fd, struct stat *identity)
 {
+    int failure = learn_boot();
+    if (failure)
+        return error_system(failure, "cannot read the boot id, which names files in IPCCACHE_DIR");
     int made = mkdir(dir.path, 0700);
     if (made != 0 && errno == ENOENT) {
         make_directories(dir.path);
@@ -90,8 +101,6 @@ static ipccache_status_t open_checked(int *fd, struct stat *identity)
 
 static uint32_t mark_of(const struct stat *identity)
 {
-    if (!dir.boot)
-        dir.boot = read_boot();
     uint64_t parts[] = {dir.boot, identity->st_dev, identity->st_ino};
     return (uint32_t)hash64(parts, sizeof(parts), 0) | 1;
 }
@@ -101,7 +110,7 @@ uint32_t dir_peek_mark(void)
     char path[PATH_MAX];
     struct stat identity;
     settings_dir(path);
-    return stat(path, &identity) == 0 ? mark_of(&identity) : 0;
+    return stat(path, &identity) == 0 && learn_boot() == 0 ? mark_of(&identity) : 0;
 }
 
 static bool is_current(void)
