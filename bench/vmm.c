@@ -53,7 +53,8 @@ static void send_chunks(void *arg)
     const struct backend *backend = bare_backend();
     struct backend_memory chunks[MOST_CHUNKS];
     for (size_t i = 0; i < segment->chunks; i++)
-        if (!backend->query(segment->base + i * CHUNK, &chunks[i]))
+        if (backend->query(segment->base + i * CHUNK, &chunks[i]) != IPCCACHE_SUCCESS ||
+            !chunks[i].id)
             die("the back end does not know chunk %zu", i);
     must_inside(backend->share(chunks, segment->chunks, &segment->share));
     for (size_t i = 0; i < segment->chunks; i++) {

@@ -125,9 +125,9 @@ struct backend {
     /* Returns once no other operation is using the context. */
     ipccache_status_t (*remove_context)(void *context);
 
-    /* Owner. query() gives false for memory that is not this back end's, pinned host memory
-     * included. It has no side effect. */
-    bool (*query)(const void *ptr, struct backend_memory *memory);
+    /* Owner. query() gives the id 0 for memory that is not this back end's, pinned host memory
+     * included, and fails if the driver cannot say. It has no side effect. */
+    ipccache_status_t (*query)(const void *ptr, struct backend_memory *memory);
     /* On every repeated export and in the free watch: one driver query, with any context current
      * or none. 0 if nothing of this back end's is there. Never waits for the GPU. */
     uint64_t (*identify)(const void *ptr);

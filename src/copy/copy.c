@@ -20,7 +20,10 @@ static ipccache_status_t acquire(ipccache_ref_t *ref, const struct copy_request 
     ipccache_status_t status = acquire_on(ref, request->desc, IPCCACHE_CURRENT_DEVICE);
     if (status != IPCCACHE_ERR_NO_BACKEND)
         return status;
-    int device = route_device_of(request->local);
+    int device;
+    ipccache_status_t asked = route_device_of(request->local, &device);
+    if (asked != IPCCACHE_SUCCESS)
+        return asked;
     return device < 0 ? status : acquire_on(ref, request->desc, device);
 }
 

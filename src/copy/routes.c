@@ -20,15 +20,18 @@ static ipccache_status_t count(enum copy_route route, ipccache_status_t status)
     return status;
 }
 
-int route_device_of(const void *ptr)
+ipccache_status_t route_device_of(const void *ptr, int *device)
 {
+    *device = -1;
     const struct backend *gpu = backend_gpu();
     if (!gpu || !process_enter_driver())
-        return -1;
+        return IPCCACHE_SUCCESS;
     struct backend_memory memory;
-    int device = gpu->query(ptr, &memory) ? memory.device : -1;
+    ipccache_status_t status = gpu->query(ptr, &memory);
     process_leave_driver();
-    return device;
+    if (status == IPCCACHE_SUCCESS && memory.id)
+        *device = memory.device;
+    return status;
 }
 
 /* Once exit has begun nobody can say what a pointer is, and the CPU must not touch a device's. */
@@ -90,9 +93,15 @@ ipccache_status_t route_direct(const struct backend_place *place, void *dst, con
                                size_t size, void *stream, bool *queued)
 {
     *queued = false;
-    if (!place && route_device_of(dst) < 0 && route_device_of(src) < 0) {
+    int device = -1;
+    ipccache_status_t status = place ? IPCCACHE_SUCCESS : route_device_of(dst, &device);
+    if (status == IPCCACHE_SUCCESS && !place && device < 0)
+        status = route_device_of(src, &device);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    if (!place && device < 0) {
         /* The stream's earlier work may be on either range, if that is pinned. */
-        ipccache_status_t status = route_wait(NULL, stream);
+        status = route_wait(NULL, stream);
         if (status == IPCCACHE_SUCCESS)
             memmove(dst, src, size);
         return count(COPY_MEMCPY, status);
@@ -101,7 +110,7 @@ ipccache_status_t route_direct(const struct backend_place *place, void *dst, con
         return count(COPY_GDR, IPCCACHE_SUCCESS);
     if (is_out_of_reach(place, stream))
         stream = IPCCACHE_SYNC;
-    ipccache_status_t status = by_vendor(place, dst, src, size, stream);
+    status = by_vendor(place, dst, src, size, stream);
     *queued = status == IPCCACHE_SUCCESS && stream != IPCCACHE_SYNC;
     return count(COPY_VENDOR, status);
 }
@@ -131,11 +140,13 @@ static ipccache_status_t by_stages(const struct backend_mapping *mapping,
 ipccache_status_t route_plain(const struct backend_mapping *mapping,
                               const struct copy_request *request)
 {
-    bool on_device = route_device_of(request->local) >= 0;
-    ipccache_status_t status = route_wait(NULL, request->stream);
+    int device;
+    ipccache_status_t status = route_device_of(request->local, &device);
+    if (status == IPCCACHE_SUCCESS)
+        status = route_wait(NULL, request->stream);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    return count(COPY_CMA, on_device ? by_stages(mapping, request)
-                                     : plain_transfer(mapping, request->offset, request->local,
-                                                      request->size, request->write));
+    return count(COPY_CMA, device >= 0 ? by_stages(mapping, request)
+                                       : plain_transfer(mapping, request->offset, request->local,
+                                                        request->size, request->write));
 }

@@ -7,7 +7,7 @@
 #include "copy/copy.h"
 
 /* The device that ptr is on; -1 for host memory. */
-int route_device_of(const void *ptr);
+ipccache_status_t route_device_of(const void *ptr, int *device);
 /* Between two addresses of this process. `place` is that of a GPU mapping at either end, or NULL.
  * *queued says whether the stream may still be at it. */
 ipccache_status_t route_direct(const struct backend_place *place, void *dst, const void *src,

@@ -9,13 +9,15 @@ static ipccache_status_t first_part(const void *ptr, size_t size, const struct b
                                     struct backend_memory *part)
 {
     *backend = &backend_host;
-    if (backend_host.query(ptr, part))
-        return IPCCACHE_SUCCESS;
-    const struct backend *gpu = backend_gpu();
-    if (gpu && gpu->query(ptr, part)) {
+    ipccache_status_t status = backend_host.query(ptr, part);
+    const struct backend *gpu = part->id ? NULL : backend_gpu();
+    if (gpu) {
         *backend = gpu;
-        return IPCCACHE_SUCCESS;
+        status = gpu->query(ptr, part);
     }
+    if (status != IPCCACHE_SUCCESS || part->id)
+        return status;
+    *backend = &backend_host;
     return plain_describe(ptr, size ? size : 1, part);
 }
 
@@ -48,8 +50,11 @@ static ipccache_status_t describe(const void *ptr, size_t size, struct export_me
     size_t offset = (size_t)((const char *)ptr - part.base);
     while ((status = append(memory, &part)) == IPCCACHE_SUCCESS && memory->size - offset < size) {
         char *end = memory->base + memory->size;
-        if (part.kind != IPCCACHE_KIND_VMM || !memory->backend->query(end, &part) ||
-            part.kind != IPCCACHE_KIND_VMM || part.base != end)
+        if (part.kind == IPCCACHE_KIND_VMM)
+            status = memory->backend->query(end, &part);
+        if (status != IPCCACHE_SUCCESS)
+            return status;
+        if (!part.id || part.kind != IPCCACHE_KIND_VMM || part.base != end)
             return error_set(IPCCACHE_ERR_INVALID,
                              "%zu bytes at %p run past the end of the allocation, which has %zu "
                              "bytes from there",

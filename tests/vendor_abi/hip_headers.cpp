@@ -134,6 +134,7 @@ void codes_match(void **)
     assert_int_equal(HIP_CONTEXT_DESTROYED, hipErrorContextIsDestroyed);
     assert_int_equal(HIP_LAUNCH_FAILURE, hipErrorLaunchFailure);
     assert_int_equal(HIP_NOT_SUPPORTED, hipErrorNotSupported);
+    assert_int_equal(HIP_UNKNOWN, hipErrorUnknown);
     assert_int_equal(HIP_CAPTURE_UNSUPPORTED, hipErrorStreamCaptureUnsupported);
     assert_int_equal(HIP_CAPTURE_INVALIDATED, hipErrorStreamCaptureInvalidated);
     assert_int_equal(HIP_CAPTURE_IMPLICIT, hipErrorStreamCaptureImplicit);
@@ -162,6 +163,7 @@ void values_match(void **)
     assert_int_equal(HIP_WAIT_AT_LEAST, hipStreamWaitValueGte);
     assert_int_equal(ROCR_POINTER_ALLOCATED, HSA_EXT_POINTER_TYPE_HSA);
     assert_int_equal(ROCR_POINTER_IMPORTED, HSA_EXT_POINTER_TYPE_IPC);
+    assert_int_equal(ROCR_OUT_OF_RESOURCES, HSA_STATUS_ERROR_OUT_OF_RESOURCES);
     assert_int_equal(ROCR_INFO_VERSION_MAJOR, HSA_SYSTEM_INFO_VERSION_MAJOR);
 }
 

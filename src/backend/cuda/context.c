@@ -25,7 +25,9 @@ uint64_t cuda_current(void)
 
 bool cuda_place_lost(const struct backend_place *place)
 {
-    return cuda_token(place->context) != place->token;
+    unsigned long long id;
+    CUresult result = cuda.cuCtxGetId(place->context, &id);
+    return result == CUDA_SUCCESS ? id + 1 != place->token : !cuda_cannot_say(result);
 }
 
 /* Retaining also starts the context, or starts it again after a reset. */

@@ -25,6 +25,12 @@ ipccache_status_t cuda_check_open(CUresult result, const char *call,
                                   enum backend_refusal *refusal);
 /* The same for giving a device access to memory. */
 ipccache_status_t cuda_check_access(CUresult result, const char *call, int device);
+/* A query fails for what does not exist. With these codes it has only failed to say. */
+static inline bool cuda_cannot_say(CUresult result)
+{
+    return result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_OPERATING_SYSTEM ||
+           result == CUDA_ERROR_UNKNOWN;
+}
 /* For a call whose failure nobody can be told of. */
 void cuda_log_failure(CUresult result, const char *call);
 const char *cuda_result_name(CUresult result);

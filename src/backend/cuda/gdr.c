@@ -211,8 +211,12 @@ bool cuda_short_copy(void *dst, const void *src, size_t size)
     if (atomic_load_explicit(&gdr.absent, memory_order_relaxed))
         return false;
     struct cuda_memory ends[2];
-    bool to_device = cuda_describe(dst, &ends[true]);
-    if (to_device == cuda_describe(src, &ends[false]))
+    error_mute(true);
+    bool known = cuda_describe(dst, &ends[true]) == IPCCACHE_SUCCESS &&
+                 cuda_describe(src, &ends[false]) == IPCCACHE_SUCCESS;
+    error_mute(false);
+    bool to_device = ends[true].memory.id != 0;
+    if (!known || to_device == (ends[false].memory.id != 0))
         return false;
     const struct cuda_memory *found = &ends[to_device];
     /* GDRCopy checks no bounds, and a pin over two allocations is unreliable. */

@@ -34,13 +34,16 @@ struct cuda_memory {
     CUmemoryPool pool;
     uint64_t handle_types; /* CU_MEM_HANDLE_TYPE_* bits */
 };
-bool cuda_describe(const void *ptr, struct cuda_memory *found);
+/* As query(). *found is all zeros on failure, and for memory that is not the device's. */
+ipccache_status_t cuda_describe(const void *ptr, struct cuda_memory *found);
 /* STALE if the address no longer holds that allocation. */
 ipccache_status_t cuda_describe_again(const struct backend_memory *memory,
                                       struct cuda_memory *found);
-bool cuda_query(const void *ptr, struct backend_memory *memory);
+ipccache_status_t cuda_query(const void *ptr, struct backend_memory *memory);
 uint64_t cuda_identify(const void *ptr);
 bool cuda_identify_chunks(const struct backend_memory *parts, size_t count);
+/* Whether the address is known not to hold that id any more. */
+bool cuda_is_gone(const void *ptr, uint64_t id);
 
 /* shareable.c: a VMM chunk or a pool as a part, in an fd or else a fabric handle */
 /* Exports *object through `exporter`, which has the driver's signature. */

@@ -125,8 +125,11 @@ static ipccache_status_t legacy_open(const struct backend_request *request,
         return explain_refusal(result, request, refusal);
 
     struct cuda_memory found;
-    if (!cuda_describe(cuda_pointer(address), &found)) {
+    ipccache_status_t status = cuda_describe(cuda_pointer(address), &found);
+    if (!found.memory.id) {
         cuda_log_failure(cuda.cuIpcCloseMemHandle(address), "cuIpcCloseMemHandle");
+        if (status != IPCCACHE_SUCCESS)
+            return status;
         return error_set(IPCCACHE_ERR_DRIVER,
                          "the driver does not know the mapping that it has just made; the context "
                          "may have been reset meanwhile");
@@ -190,7 +193,7 @@ void cuda_closer_done(int device)
 
 static bool is_mapped(const struct backend_mapping *mapping)
 {
-    return cuda_identify(mapping->base) == mapping->state[STATE_ID];
+    return !cuda_is_gone(mapping->base, mapping->state[STATE_ID]);
 }
 
 /* A lost mapping's address may be another's by now, so it must not be closed. */

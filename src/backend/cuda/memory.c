@@ -13,7 +13,7 @@ struct attributes {
     int device;
 };
 
-static bool get_attributes(const void *ptr, struct attributes *all)
+static CUresult get_attributes(const void *ptr, struct attributes *all)
 {
     /* Not const, since the driver's parameter is not. */
     static CUpointer_attribute names[] = {
@@ -40,8 +40,7 @@ static bool get_attributes(const void *ptr, struct attributes *all)
                    "a value for each attribute");
     *all = (struct attributes){0};
     return cuda.cuPointerGetAttributes(sizeof(names) / sizeof(*names), names, values,
-                                       cuda_address(ptr)) == CUDA_SUCCESS &&
-           all->id != 0;
+                                       cuda_address(ptr));
 }
 
 static ipccache_kind_t kind_of(const struct attributes *all)
@@ -78,14 +77,16 @@ static const char *remedy_for(ipccache_kind_t kind, const struct attributes *all
     return NULL;
 }
 
-bool cuda_describe(const void *ptr, struct cuda_memory *found)
+ipccache_status_t cuda_describe(const void *ptr, struct cuda_memory *found)
 {
     struct attributes all;
-    if (!get_attributes(ptr, &all))
-        return false;
+    *found = (struct cuda_memory){0};
+    CUresult result = get_attributes(ptr, &all);
+    if (cuda_cannot_say(result))
+        return cuda_check(result, "cuPointerGetAttributes");
     ipccache_kind_t kind = kind_of(&all);
-    if (kind == IPCCACHE_KIND_PLAIN)
-        return false;
+    if (result != CUDA_SUCCESS || all.id == 0 || kind == IPCCACHE_KIND_PLAIN)
+        return IPCCACHE_SUCCESS;
     /* For VMM the range is the whole reservation; for the others the mapping is a whole block. */
     bool chunk = kind == IPCCACHE_KIND_VMM;
     *found = (struct cuda_memory){
@@ -99,25 +100,25 @@ bool cuda_describe(const void *ptr, struct cuda_memory *found)
         .pool = all.pool,
         .handle_types = all.handle_types,
     };
-    return true;
+    return IPCCACHE_SUCCESS;
 }
 
 ipccache_status_t cuda_describe_again(const struct backend_memory *memory,
                                       struct cuda_memory *found)
 {
-    if (cuda_describe(memory->base, found) && found->memory.id == memory->id)
-        return IPCCACHE_SUCCESS;
+    ipccache_status_t status = cuda_describe(memory->base, found);
+    if (status != IPCCACHE_SUCCESS || found->memory.id == memory->id)
+        return status;
     (void)error_set(IPCCACHE_ERR_STALE, "the memory at %p has been freed", (void *)memory->base);
     return IPCCACHE_ERR_STALE;
 }
 
-bool cuda_query(const void *ptr, struct backend_memory *memory)
+ipccache_status_t cuda_query(const void *ptr, struct backend_memory *memory)
 {
     struct cuda_memory found;
-    if (!cuda_describe(ptr, &found))
-        return false;
+    ipccache_status_t status = cuda_describe(ptr, &found);
     *memory = found.memory;
-    return true;
+    return status;
 }
 
 uint64_t cuda_identify(const void *ptr)
@@ -140,4 +141,12 @@ bool cuda_identify_chunks(const struct backend_memory *parts, size_t count)
     if (current)
         cuda_log_failure(cuda.cuCtxPushCurrent(current), "cuCtxPushCurrent");
     return intact == count;
+}
+
+bool cuda_is_gone(const void *ptr, uint64_t id)
+{
+    unsigned long long now;
+    CUresult result =
+        cuda.cuPointerGetAttribute(&now, CU_POINTER_ATTRIBUTE_BUFFER_ID, cuda_address(ptr));
+    return result == CUDA_SUCCESS ? now != id : !cuda_cannot_say(result);
 }

@@ -221,8 +221,10 @@ static ipccache_status_t open_locked(const struct backend_request *request,
     if (!pool)
         return status;
     char *base = cuda_pointer(address);
-    struct backend_memory memory = {.size = request->size, .device = -1};
+    struct backend_memory memory;
     (void)cuda_query(base, &memory);
+    if (!memory.id)
+        memory = (struct backend_memory){.size = request->size, .device = -1};
     struct import *import = import_hold(pool, base, memory.device);
     if (!import) {
         free_pointer(base);

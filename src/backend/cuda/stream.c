@@ -34,7 +34,10 @@ static const struct backend_place *place_of(const void *dst, const void *src,
                                             struct backend_place *place)
 {
     struct backend_memory memory;
-    if (!cuda_query(dst, &memory) && !cuda_query(src, &memory))
+    (void)cuda_query(dst, &memory);
+    if (!memory.id)
+        (void)cuda_query(src, &memory);
+    if (!memory.id)
         return NULL;
     return cuda_place(memory.device, place) == IPCCACHE_SUCCESS ? place : NULL;
 }

@@ -49,7 +49,7 @@ static bool fits_as_fabric(const struct backend_memory *parts, size_t count)
         return false;
     for (size_t i = 0; i < count; i++) {
         struct cuda_memory found;
-        if (!cuda_describe(parts[i].base, &found) ||
+        if (cuda_describe(parts[i].base, &found) != IPCCACHE_SUCCESS ||
             !(found.handle_types & CU_MEM_HANDLE_TYPE_FABRIC))
             return false;
     }

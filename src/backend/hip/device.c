@@ -91,7 +91,7 @@ uint64_t hip_current(void)
 static struct device *device_refresh(int ordinal)
 {
     struct device *device = &devices.device[ordinal];
-    if (device->known && canary_id_now(ordinal) == device->canary_id)
+    if (device->known && !hip_is_gone(device->canary, device->canary_id))
         return device;
 
     void *canary = NULL;
@@ -111,14 +111,17 @@ ipccache_status_t hip_place(int device, struct backend_place *place)
 
     struct hip_visit visit = hip_enter_device(device);
     int current = -1;
+    ipccache_status_t status = hip_arrived(&visit);
     int code = hip.hipGetDevice(&current);
-    if (code == HIP_OK && is_device(current)) {
+    if (status == IPCCACHE_SUCCESS && code == HIP_OK && is_device(current)) {
         pthread_mutex_lock(&devices.lock);
         *place = (struct backend_place){
             .device = current, .token = token_of(current, device_refresh(current)->canary_id)};
         pthread_mutex_unlock(&devices.lock);
     }
     hip_leave(&visit);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
     if (code != HIP_OK)
         return hip_failed("hipGetDevice", code);
     return is_device(current) ? IPCCACHE_SUCCESS : no_such_device(current);
@@ -126,15 +129,17 @@ ipccache_status_t hip_place(int device, struct backend_place *place)
 
 ipccache_status_t hip_device_stream(void **stream)
 {
-    int ordinal = hip_current_device();
+    int ordinal = -1;
+    int code = hip.hipGetDevice(&ordinal);
+    if (code != HIP_OK)
+        return hip_failed("hipGetDevice", code);
     if (!is_device(ordinal))
         return no_such_device(ordinal);
 
     pthread_mutex_lock(&devices.lock);
     struct device *device = device_refresh(ordinal);
-    int code = device->stream
-                   ? HIP_OK
-                   : hip.hipStreamCreateWithFlags(&device->stream, HIP_STREAM_NON_BLOCKING);
+    code = device->stream ? HIP_OK
+                          : hip.hipStreamCreateWithFlags(&device->stream, HIP_STREAM_NON_BLOCKING);
     *stream = device->stream;
     pthread_mutex_unlock(&devices.lock);
     return code == HIP_OK ? IPCCACHE_SUCCESS : hip_failed("hipStreamCreateWithFlags", code);
@@ -173,8 +178,11 @@ ipccache_status_t hip_device_blame(const struct backend_request *request, int co
 ipccache_status_t hip_peer_devices(int device, int peer, bool enable)
 {
     struct hip_visit visit = hip_enter();
-    bool possible = !enable || can_reach(peer, device);
+    int possible = 1;
+    int code = enable ? hip.hipDeviceCanAccessPeer(&possible, peer, device) : HIP_OK;
     hip_leave(&visit);
+    if (code != HIP_OK)
+        return hip_failed("hipDeviceCanAccessPeer", code);
     return possible
                ? IPCCACHE_SUCCESS
                : error_set(IPCCACHE_ERR_ACCESS, "device %d has no path to device %d", peer, device);

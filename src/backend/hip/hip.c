@@ -16,39 +16,41 @@ static void hip_after_fork(void)
     hip_offsets_after_fork();
 }
 
-static bool describe(void *ptr, struct backend_memory *memory)
+static ipccache_status_t describe(void *ptr, struct backend_memory *memory)
 {
     /* The id comes first: it is the one query that raises no error on the host's memory. */
-    uint32_t id = hip_buffer_id(ptr);
+    uint32_t id;
+    memory->id = 0;
+    int code = hip_ask_buffer_id(ptr, &id);
+    if (code != HIP_OK || !id)
+        return hip_check_query("hipDrvPointerGetAttributes", code);
     struct hip_pointer_info info = {0};
-    if (!id || hip.hipPointerGetAttributes(&info, ptr) != HIP_OK ||
-        (!info.managed && info.type != HIP_MEMORY_TYPE_DEVICE(hip.version)))
-        return false;
+    code = hip.hipPointerGetAttributes(&info, ptr);
+    if (code != HIP_OK || (!info.managed && info.type != HIP_MEMORY_TYPE_DEVICE(hip.version)))
+        return hip_check_query("hipPointerGetAttributes", code);
 
     /* Memory that only ROCr knows, such as a bare reservation, has an id but an empty range. */
     void *base = NULL;
     size_t size = 0;
-    if (hip.hipMemGetAddressRange(&base, &size, ptr) != HIP_OK ||
-        (uintptr_t)ptr - (uintptr_t)base >= size)
-        return false;
+    code = hip.hipMemGetAddressRange(&base, &size, ptr);
+    if (code != HIP_OK || (uintptr_t)ptr - (uintptr_t)base >= size)
+        return hip_check_query("hipMemGetAddressRange", code);
 
     *memory = (struct backend_memory){
         .base = base, .size = size, .id = id, .device = info.device, .kind = IPCCACHE_KIND_DEVICE};
-    if (info.managed) {
-        memory->kind = IPCCACHE_KIND_MANAGED;
-        memory->remedy = "managed memory cannot be shared between processes; use hipMalloc";
-    } else {
-        hip_vmm_classify(memory);
-    }
-    return true;
+    if (!info.managed)
+        return hip_vmm_classify(memory);
+    memory->kind = IPCCACHE_KIND_MANAGED;
+    memory->remedy = "managed memory cannot be shared between processes; use hipMalloc";
+    return IPCCACHE_SUCCESS;
 }
 
-static bool hip_query(const void *ptr, struct backend_memory *memory)
+static ipccache_status_t hip_query(const void *ptr, struct backend_memory *memory)
 {
     struct hip_visit visit = hip_enter();
-    bool found = describe((void *)ptr, memory);
+    ipccache_status_t status = describe((void *)ptr, memory);
     hip_leave(&visit);
-    return found;
+    return status;
 }
 
 static uint64_t hip_identify(const void *ptr)
@@ -90,9 +92,10 @@ static ipccache_status_t hip_open(const struct backend_request *request,
                          (int)request->kind);
 
     struct hip_visit visit = hip_enter_device(request->place->device);
-    ipccache_status_t status = request->kind == IPCCACHE_KIND_VMM
-                                   ? hip_vmm_open(request, mapping, refusal)
-                                   : hip_ipc_open(request, mapping, refusal);
+    ipccache_status_t status = hip_arrived(&visit);
+    if (status == IPCCACHE_SUCCESS)
+        status = request->kind == IPCCACHE_KIND_VMM ? hip_vmm_open(request, mapping, refusal)
+                                                    : hip_ipc_open(request, mapping, refusal);
     if (status == IPCCACHE_SUCCESS) {
         mapping->state[HIP_STATE_ID] = hip_buffer_id(mapping->base);
         mapping->close_waits = true;
@@ -108,7 +111,7 @@ static bool hip_close(const struct backend_place *place, ipccache_kind_t kind,
 {
     struct hip_visit visit = hip_enter_device(place->device);
     /* After a reset the address may hold the program's own memory, which 5.2 would free. */
-    bool present = hip_buffer_id(mapping->base) == mapping->state[HIP_STATE_ID];
+    bool present = !hip_is_gone(mapping->base, mapping->state[HIP_STATE_ID]);
     if (kind != IPCCACHE_KIND_VMM)
         hip_ipc_close(mapping, !present);
     else if (present)

@@ -2,7 +2,7 @@
 #include "backend/hip/runtime.h"
 
 #include "backend/loader.h"
-#include "base/error.h"
+#include "base/log.h"
 
 #include <dlfcn.h>
 
@@ -93,15 +93,17 @@ void hip_runtime_after_fork(void)
 
 struct hip_visit hip_enter(void)
 {
-    return (struct hip_visit){hip.hipPeekAtLastError(), -1, -1};
+    return (struct hip_visit){hip.hipPeekAtLastError(), -1, -1, HIP_OK};
 }
 
 struct hip_visit hip_enter_device(int device)
 {
     struct hip_visit visit = hip_enter();
-    int current = hip_current_device();
-    if (device != IPCCACHE_CURRENT_DEVICE && device != current &&
-        hip.hipSetDevice(device) == HIP_OK)
+    int current = device;
+    if (device != IPCCACHE_CURRENT_DEVICE)
+        visit.code = hip.hipGetDevice(&current);
+    if (visit.code == HIP_OK && device != current &&
+        (visit.code = hip.hipSetDevice(device)) == HIP_OK)
         visit.device = current;
     int mode = HIP_CAPTURE_MODE_RELAXED;
     if (hip.hipThreadExchangeStreamCaptureMode(&mode) == HIP_OK)
@@ -134,8 +136,8 @@ void hip_leave(const struct hip_visit *visit)
     int mode = visit->capture_mode;
     if (mode >= 0 && mode != HIP_CAPTURE_MODE_RELAXED)
         (void)hip.hipThreadExchangeStreamCaptureMode(&mode);
-    if (visit->device >= 0)
-        (void)hip.hipSetDevice(visit->device);
+    if (visit->device >= 0 && hip.hipSetDevice(visit->device) != HIP_OK)
+        log_error("hipSetDevice failed, so this thread is no longer on device %d", visit->device);
 
     if (hip.hipPeekAtLastError() == visit->last_error || raise_again(visit->last_error))
         return;
@@ -145,13 +147,26 @@ void hip_leave(const struct hip_visit *visit)
         (void)hip.hipGetLastError();
 }
 
-uint32_t hip_buffer_id(const void *ptr)
+int hip_ask_buffer_id(const void *ptr, uint32_t *id)
 {
     /* Unlike hipPointerGetAttribute, this succeeds on freed memory, and so raises no error. */
-    uint32_t id = 0;
     int attribute = HIP_ATTRIBUTE_BUFFER_ID;
-    void *value = &id;
-    return hip.hipDrvPointerGetAttributes(1, &attribute, &value, (void *)ptr) == HIP_OK ? id : 0;
+    void *value = id;
+    *id = 0;
+    return hip.hipDrvPointerGetAttributes(1, &attribute, &value, (void *)ptr);
+}
+
+uint32_t hip_buffer_id(const void *ptr)
+{
+    uint32_t id;
+    return hip_ask_buffer_id(ptr, &id) == HIP_OK ? id : 0;
+}
+
+bool hip_is_gone(const void *ptr, uint64_t id)
+{
+    uint32_t now;
+    int code = hip_ask_buffer_id(ptr, &now);
+    return id && (code == HIP_OK ? now != id : !hip_cannot_say(code));
 }
 
 int hip_current_device(void)
@@ -175,6 +190,17 @@ static ipccache_status_t status_of(int code)
     default:
         return IPCCACHE_ERR_DRIVER;
     }
+}
+
+ipccache_status_t hip_check_query(const char *call, int code)
+{
+    return hip_cannot_say(code) ? hip_failed(call, code) : IPCCACHE_SUCCESS;
+}
+
+ipccache_status_t hip_arrived(const struct hip_visit *visit)
+{
+    return visit->code == HIP_OK ? IPCCACHE_SUCCESS
+                                 : hip_failed("hipGetDevice or hipSetDevice", visit->code);
 }
 
 ipccache_status_t hip_failed(const char *call, int code)

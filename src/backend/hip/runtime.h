@@ -34,17 +34,30 @@ struct hip_visit {
     int last_error;
     int device;       /* to go back to, or -1 */
     int capture_mode; /* likewise */
+    int code;         /* not HIP_OK if the device could not be made current */
 };
 
 /* Enough for queries. */
 struct hip_visit hip_enter(void);
 /* Also makes `device` current, and relaxes the thread so that no call breaks a graph capture. */
 struct hip_visit hip_enter_device(int device);
+ipccache_status_t hip_arrived(const struct hip_visit *visit);
 void hip_leave(const struct hip_visit *visit);
 
 /* The id of the allocation or chunk at ptr, or 0. */
 uint32_t hip_buffer_id(const void *ptr);
 int hip_current_device(void);
+
+/* A query fails for what does not exist. With these codes it has only failed to say. */
+static inline bool hip_cannot_say(int code)
+{
+    return code == HIP_OUT_OF_MEMORY || code == HIP_UNKNOWN;
+}
+/* Fails only for those. */
+ipccache_status_t hip_check_query(const char *call, int code);
+int hip_ask_buffer_id(const void *ptr, uint32_t *id);
+/* Whether the address is known not to hold that id any more; false for the id 0. */
+bool hip_is_gone(const void *ptr, uint64_t id);
 
 /* Sets the error for a failed call, and picks the status. */
 ipccache_status_t hip_failed(const char *call, int code);

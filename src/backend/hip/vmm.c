@@ -15,6 +15,10 @@
 #include <errno.h>
 #include <fcntl.h>
 
+enum {
+    RANGE_TRIES = 8
+};
+
 /* ---- The owner's side ---- */
 
 static bool has_rocr_vmm(void)
@@ -23,27 +27,30 @@ static bool has_rocr_vmm(void)
            hip.hsa_amd_vmem_handle_release;
 }
 
-static bool is_virtual(const struct backend_memory *memory)
+/* HIP_OK if it is. */
+static int check_virtual(const struct backend_memory *memory)
 {
     /* HIP can only say no by failing, which would replace the program's last error. */
     struct rocr_pointer_info info = {.size = sizeof(info)};
     if (hip.hsa_amd_pointer_info(memory->base, &info, NULL, NULL, NULL) == 0 &&
         (info.type == ROCR_POINTER_ALLOCATED || info.type == ROCR_POINTER_IMPORTED))
-        return false;
+        return HIP_NOT_FOUND;
 
     /* Before 6.1 there is no VMM on Linux, and this call succeeds on anything. */
     unsigned long long flags = 0;
     const struct hip_location location = {HIP_LOCATION_DEVICE, memory->device};
-    return hip_at_least(6, 1) && hip.hipMemGetAccess(&flags, &location, memory->base) == HIP_OK;
+    return hip_at_least(6, 1) ? hip.hipMemGetAccess(&flags, &location, memory->base)
+                              : HIP_NOT_FOUND;
 }
 
-static bool starts_a_chunk(void *base)
+/* 0 if a chunk starts there. */
+static int check_chunk(void *base)
 {
     uint64_t chunk = 0;
-    if (hip.hsa_amd_vmem_retain_alloc_handle(&chunk, base) != 0)
-        return false;
-    (void)hip.hsa_amd_vmem_handle_release(chunk);
-    return true;
+    int code = hip.hsa_amd_vmem_retain_alloc_handle(&chunk, base);
+    if (code == 0)
+        (void)hip.hsa_amd_vmem_handle_release(chunk);
+    return code;
 }
 
 static bool has_fd_type(void *base)
@@ -56,10 +63,11 @@ static bool has_fd_type(void *base)
            properties->handle_type == HIP_HANDLE_TYPE_FD;
 }
 
-void hip_vmm_classify(struct backend_memory *memory)
+ipccache_status_t hip_vmm_classify(struct backend_memory *memory)
 {
-    if (!is_virtual(memory))
-        return;
+    int code = check_virtual(memory);
+    if (code != HIP_OK)
+        return hip_check_query("hipMemGetAccess", code);
     memory->kind = IPCCACHE_KIND_VMM;
     if (!hip_at_least(6, 2)) {
         memory->remedy = "HIP shares VMM memory only from 6.2; use hipMalloc";
@@ -69,11 +77,15 @@ void hip_vmm_classify(struct backend_memory *memory)
                              "requestedHandleType = hipMemHandleTypePosixFileDescriptor";
     } else if (!has_rocr_vmm()) {
         memory->remedy = "this libhsa-runtime64 cannot export VMM memory; use hipMalloc";
-    } else if (!starts_a_chunk(memory->base)) {
+    } else if ((code = check_chunk(memory->base)) == ROCR_OUT_OF_RESOURCES) {
+        return error_driver(IPCCACHE_ERR_NO_RESOURCES, code,
+                            "ROCr has no resources to look a VMM chunk up");
+    } else if (code != 0) {
         memory->kind = IPCCACHE_KIND_POOL;
         memory->remedy = "the default pool, and any without a handle type, cannot be shared; use "
                          "hipMemPoolCreate with handleTypes = hipMemHandleTypePosixFileDescriptor";
     }
+    return IPCCACHE_SUCCESS;
 }
 
 /* Gives the descriptor, or -1 with the vendor's code. */
@@ -174,7 +186,8 @@ static ipccache_status_t map_fd(const struct backend_request *request, int fd, s
     code = hip.hipMemMap(at, size, 0, chunk, 0);
     (void)hip.hipMemRelease(chunk);
     /* Releases report success whatever happened. */
-    if (code == HIP_OK && !hip_buffer_id(at))
+    uint32_t id;
+    if (code == HIP_OK && !hip_cannot_say(hip_ask_buffer_id(at, &id)) && !id)
         code = HIP_INVALID_VALUE;
     /* Late 7.x needs the descriptor open for this. Early 7.x may refuse a range that does not
      * start the reservation, and is served by finish(). */
@@ -212,15 +225,18 @@ static void release(char *base, size_t mapped, size_t size)
 {
     for (size_t done = 0, chunk_size = 0; done < mapped; done += chunk_size) {
         void *chunk = NULL;
-        int code = hip.hipMemGetAddressRange(&chunk, &chunk_size, base + done);
+        int code = HIP_UNKNOWN;
+        /* Nobody would come back for what is left mapped here. */
+        for (int tries = 0; tries < RANGE_TRIES && hip_cannot_say(code); tries++)
+            code = hip.hipMemGetAddressRange(&chunk, &chunk_size, base + done);
+        bool found = code == HIP_OK && chunk == base + done && chunk_size;
         if (code == HIP_OK)
-            code = chunk == base + done && chunk_size ? hip.hipMemUnmap(chunk, chunk_size)
-                                                      : HIP_NOT_FOUND;
-        if (code != HIP_OK) {
+            code = found ? hip.hipMemUnmap(chunk, chunk_size) : HIP_NOT_FOUND;
+        if (code != HIP_OK)
             log_error("cannot unmap the VMM chunk at %p: %s", (void *)(base + done),
                       hip.hipGetErrorName(code));
+        if (!found)
             return;
-        }
     }
     int code = hip.hipMemAddressFree(base, size);
     if (code != HIP_OK)

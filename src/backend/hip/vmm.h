@@ -5,7 +5,7 @@
 #include "backend/backend.h"
 
 /* Changes the kind, and gives a remedy if one is due, unless it is an ordinary allocation. */
-void hip_vmm_classify(struct backend_memory *memory);
+ipccache_status_t hip_vmm_classify(struct backend_memory *memory);
 ipccache_status_t hip_vmm_share_part(const struct backend_memory *memory,
                                      struct backend_part *part);
 

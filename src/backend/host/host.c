@@ -168,12 +168,12 @@ static ipccache_status_t host_place(int device, struct backend_place *place)
     return IPCCACHE_SUCCESS;
 }
 
-static bool host_query(const void *ptr, struct backend_memory *memory)
+static ipccache_status_t host_query(const void *ptr, struct backend_memory *memory)
 {
     pthread_mutex_lock(&lock);
     const struct allocation *allocation = find(ptr);
-    bool found = is_ours(allocation);
-    if (found)
+    memory->id = 0;
+    if (is_ours(allocation))
         *memory = (struct backend_memory){.base = (char *)ptr -
                                                   ((uintptr_t)ptr - allocation->range.start),
                                           .size = allocation->handle.size,
@@ -181,13 +181,14 @@ static bool host_query(const void *ptr, struct backend_memory *memory)
                                           .device = -1,
                                           .kind = IPCCACHE_KIND_HOST};
     pthread_mutex_unlock(&lock);
-    return found;
+    return IPCCACHE_SUCCESS;
 }
 
 static uint64_t host_identify(const void *ptr)
 {
     struct backend_memory memory;
-    return host_query(ptr, &memory) ? memory.id : 0;
+    (void)host_query(ptr, &memory);
+    return memory.id;
 }
 
 /* Gives the allocation with the lock held; or NULL, with the lock released and the error set. */
@@ -257,8 +258,9 @@ static ipccache_status_t host_open(const struct backend_request *request,
     if (status != IPCCACHE_SUCCESS)
         return status;
     struct stat file;
-    if (fstat(part.fd, &file) != 0 || (uint64_t)file.st_size < part.size ||
-        part.size < request->size)
+    if (fstat(part.fd, &file) != 0)
+        return error_system(errno, "cannot examine the memory that the owner sent");
+    if ((uint64_t)file.st_size < part.size || part.size < request->size)
         return error_set(IPCCACHE_ERR_INVALID, "the owner sent less memory than it described");
     status = map(part.fd, part.size, &mapping->base);
     if (status != IPCCACHE_SUCCESS) {

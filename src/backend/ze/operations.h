@@ -5,7 +5,7 @@
 #include "backend/backend.h"
 
 /* owner.c. A part's data begins with the UUID of the owner's device. */
-bool ze_query(const void *ptr, struct backend_memory *memory);
+ipccache_status_t ze_query(const void *ptr, struct backend_memory *memory);
 uint64_t ze_identify(const void *ptr);
 ipccache_status_t ze_share(const struct backend_memory *memory, size_t count,
                            struct backend_share *share);

@@ -22,6 +22,9 @@ struct allocation {
     size_t size;
     uint64_t id;
     bool shared;
+    /* If nothing was found: a query that failed with more than "there is no such memory". */
+    const char *failed_call;
+    ze_result_t failure;
 };
 
 /* One get. The driver may close its fd at any time: at the free, at a put by the program, and in a
@@ -45,6 +48,18 @@ struct standing {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct standing *standings;
 
+static bool answered(ze_result_t result, const char *call, struct allocation *found)
+{
+    if (result != ZE_RESULT_SUCCESS && result != ZE_RESULT_ERROR_INVALID_ARGUMENT &&
+        result != ZE_RESULT_ERROR_UNINITIALIZED && result != ZE_RESULT_ERROR_DEVICE_LOST) {
+        found->failed_call = call;
+        found->failure = result;
+    }
+    return result == ZE_RESULT_SUCCESS;
+}
+
+#define ASK(found, name, ...) answered(ze_api.name(__VA_ARGS__), #name, found)
+
 /* Intel's driver answers for every context, so we prefer one that has the allocation's device. */
 static bool find(const void *ptr, struct allocation *found)
 {
@@ -56,11 +71,10 @@ static bool find(const void *ptr, struct allocation *found)
         ze_device_handle_t device = NULL;
         void *base;
         size_t size;
-        if (ze_api.zeMemGetAllocProperties(context->handle, ptr, &properties, &device) !=
-                ZE_RESULT_SUCCESS ||
+        if (!ASK(found, zeMemGetAllocProperties, context->handle, ptr, &properties, &device) ||
             (properties.type != ZE_MEMORY_TYPE_DEVICE &&
              properties.type != ZE_MEMORY_TYPE_SHARED) ||
-            ze_api.zeMemGetAddressRange(context->handle, ptr, &base, &size) != ZE_RESULT_SUCCESS)
+            !ASK(found, zeMemGetAddressRange, context->handle, ptr, &base, &size))
             continue;
         /* Allocations in a pool share the driver's id, and differ only in their range. */
         uint64_t id[] = {properties.id, (uintptr_t)base, size};
@@ -104,11 +118,12 @@ static const char *remedy(const struct allocation *allocation, ipccache_kind_t k
     return allocation->context->habits.remedy;
 }
 
-bool ze_query(const void *ptr, struct backend_memory *memory)
+ipccache_status_t ze_query(const void *ptr, struct backend_memory *memory)
 {
     struct allocation found;
     ze_contexts_enter();
     bool ours = find(ptr, &found);
+    memory->id = 0;
     if (ours) {
         ipccache_kind_t kind = kind_of(&found);
         *memory = (struct backend_memory){
@@ -120,7 +135,7 @@ bool ze_query(const void *ptr, struct backend_memory *memory)
             .kind = kind};
     }
     ze_contexts_leave();
-    return ours;
+    return ours ? IPCCACHE_SUCCESS : ze_check(found.failure, found.failed_call);
 }
 
 uint64_t ze_identify(const void *ptr)

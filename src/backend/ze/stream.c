@@ -61,7 +61,8 @@ ipccache_status_t ze_copy(const struct backend_place *place, void *dst, const vo
     }
     int ordinal = ordinal_of(place);
     struct backend_memory memory;
-    if (!place && (ze_query(dst, &memory) || ze_query(src, &memory)))
+    if (!place && ((ze_query(dst, &memory) == IPCCACHE_SUCCESS && memory.id) ||
+                   (ze_query(src, &memory) == IPCCACHE_SUCCESS && memory.id)))
         ordinal = memory.device;
     struct ze_device *device;
     ze_contexts_enter();

@@ -8,7 +8,6 @@
 enum {
     HIP_NOT_INITIALIZED = 3,
     HIP_DEINITIALIZED = 4,
-    HIP_UNKNOWN = 999,
     ROCR_NOT_INITIALIZED = 0x100b,
 };
 

@@ -5,7 +5,6 @@
 
 enum {
     ROCR_INVALID_ALLOCATION = 0x1003,
-    ROCR_OUT_OF_RESOURCES = 0x1008,
     LOWEST_ADDRESS = 1 << 16, /* below it, a "pointer" is a descriptor */
 };
 
