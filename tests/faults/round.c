@@ -12,7 +12,7 @@ static void note_log(ipccache_log_level_t level, const char *message, void *arg)
     (void)arg;
     if (strstr(message, "untracked"))
         untracked = true;
-    if (strstr(message, "no longer on device"))
+    if (strstr(message, "no longer on device") || strstr(message, "cuCtxPushCurrent"))
         moved = true;
     fprintf(stderr, "log: %s\n", message);
 }

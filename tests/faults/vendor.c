@@ -17,14 +17,15 @@ static const struct {
 };
 
 /* Nobody could make up for one of these that did nothing, so they take effect and then fail. */
-static const char undoing[] = "*@(Close|Destroy|Free|Pop|Put|[Rr]elease|Unmap|unmap|unpin|close|"
+static const char undoing[] = "*@(Close|Destroy|Free|Put|[Rr]elease|Unmap|unmap|unpin|close|"
                               "detach|ExchangeStreamCaptureMode)*";
 static const char about_objects[] = "@(cuPointerGetAttribute|cuCtxGetId|hipDrvPointerGetAttributes|"
                                     "zeMemGetAllocProperties|zeMemGetAddressRange)";
 static const char about_runtime[] =
     "@(cuDeviceGetCount|hipGetDeviceCount|hipRuntimeGetVersion|hsa_system_get_info)";
-/* What these return is not their own status. */
-static const char infallible[] = "hip@(GetErrorName|GetLastError|PeekAtLastError)";
+/* What the first three return is not their own status, and a pop fails only with nothing to pop. */
+static const char infallible[] =
+    "@(hip@(GetErrorName|GetLastError|PeekAtLastError)|cuCtxPopCurrent)";
 
 /* No vendor function takes a floating-point number, or more than fits in these words, so on x86-64
  * and AArch64 this passes on any of them, a handle by value included. */
