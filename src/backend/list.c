@@ -69,8 +69,10 @@ const struct backend *backend_gpu(void)
 ipccache_status_t backend_allowed(unsigned id, const struct backend **backend)
 {
     *backend = backend_listed(id);
-    if (!*backend)
-        return error_set(IPCCACHE_ERR_NO_BACKEND, "this release has no back end number %u", id);
+    if (!*backend) {
+        (void)error_set(IPCCACHE_ERR_NO_BACKEND, "this release has no back end number %u", id);
+        return IPCCACHE_ERR_NO_BACKEND;
+    }
     const struct backend *chosen = backend_chosen();
     if (*backend == &backend_host || *backend == chosen)
         return IPCCACHE_SUCCESS;

@@ -27,7 +27,7 @@ static uint64_t stirred_random(void)
 {
     static _Atomic uint64_t calls;
     uint64_t state[5] = {atomic_fetch_add(&calls, 1), clock_now(), (uint64_t)getpid()};
-    const void *given = (const void *)getauxval(AT_RANDOM); // NOLINT(performance-no-int-to-ptr)
+    const void *given = (const void *)getauxval(AT_RANDOM);
     if (given)
         memcpy(&state[3], given, 16);
     return hash64(state, sizeof(state), 0);

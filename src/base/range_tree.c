@@ -5,8 +5,6 @@
 
 #include <stdbool.h>
 
-// NOLINTBEGIN(misc-no-recursion): the depth is logarithmic
-
 static bool before(const struct range *a, const struct range *b)
 {
     return a->start != b->start ? a->start < b->start : (uintptr_t)a < (uintptr_t)b;
@@ -90,5 +88,3 @@ struct range *range_next(struct range *tree, uintptr_t start, uintptr_t end,
     }
     return NULL;
 }
-
-// NOLINTEND(misc-no-recursion)

@@ -226,7 +226,7 @@ static void load(void)
         (void)snprintf(name, sizeof(name), PREFIX "%s", table[setting].name);
         const char *text = texts[setting] = secure_getenv(name);
         struct value value;
-        bool empty;
+        bool empty = true;
         wrong[setting] = read_value(setting, text ? text : "", &value, &empty);
         if (wrong[setting])
             (void)read_value(setting, "", &value, &empty);

@@ -40,7 +40,7 @@ struct setting_info {
 /* Takes no lock once the environment has been read, which the first call does. */
 uint64_t settings_get(enum setting setting);
 void settings_dir(char path[PATH_MAX]);
-ipccache_status_t settings_configure(const char *name, const char *value);
+ipccache_status_t settings_configure(const char *name, const char *text);
 void settings_describe(enum setting setting, struct setting_info *info);
 /* Sharing has begun: DIR, TRACK and BACKEND can no longer change. */
 void settings_freeze(void);

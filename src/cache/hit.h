@@ -163,7 +163,7 @@ enum {
 /* NULL if it has been retired since the ref was given. */
 HIT_INLINE struct lease *hit_ref_lease(const ipccache_ref_t *ref)
 {
-    struct lease *lease = (void *)(uintptr_t)ref->opaque[0]; // NOLINT(performance-no-int-to-ptr)
+    struct lease *lease = (void *)(uintptr_t)ref->opaque[0];
     return atomic_load_explicit(&lease->ticket, memory_order_relaxed) == ref->opaque[1] ? lease
                                                                                         : NULL;
 }

@@ -62,9 +62,13 @@ static void *work(void *arg)
             continue;
         }
         errand->running = true;
-        for (struct job *job; (job = errand->waiting) != NULL;) {
-            DL_DELETE(errand->waiting, job);
-            run_job(job);
+        while (errand->waiting) {
+            struct job *jobs = errand->waiting;
+            errand->waiting = NULL;
+            struct job *job;
+            struct job *next;
+            DL_FOREACH_SAFE (jobs, job, next)
+                run_job(job);
         }
         DL_DELETE(cache.errands, errand);
         free(errand);
@@ -129,9 +133,13 @@ ipccache_status_t jobs_start(const struct miss *miss)
 
 ipccache_status_t jobs_collect(const struct key *key)
 {
-    while (cache.failed_jobs && cache.failed_jobs->expires < clock_now())
-        free_job(cache.failed_jobs);
     struct job *job;
+    struct job *next;
+    DL_FOREACH_SAFE (cache.failed_jobs, job, next) {
+        if (job->expires >= clock_now())
+            break;
+        free_job(job);
+    }
     HASH_FIND(hh, cache.jobs, key, sizeof(*key), job);
     if (!job)
         return IPCCACHE_SUCCESS;

@@ -17,7 +17,6 @@ static bool needs_retiring(int64_t word)
 }
 
 /* The acquire order puts every earlier use of the memory before the close that may follow. */
-// NOLINTNEXTLINE(readability-non-const-parameter): a failed swap writes *word
 static bool swap(struct lease *lease, int64_t *word, int64_t wanted)
 {
     return atomic_compare_exchange_strong_explicit(&lease->word, word, wanted, memory_order_acq_rel,

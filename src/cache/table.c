@@ -206,8 +206,10 @@ void mapping_unindex(struct mapping *mapping)
 
 void mapping_free(struct mapping *mapping)
 {
-    while (mapping->names)
-        name_free(mapping->names);
+    struct name *name;
+    struct name *next;
+    LL_FOREACH_SAFE (mapping->names, name, next)
+        name_free(name);
     mapping_unindex(mapping);
     if (mapping->addressed)
         range_remove(&cache.addresses, &mapping->address);

@@ -67,7 +67,7 @@ ipccache_status_t export_own_descriptor(const struct descriptor *descriptor, voi
     if (record && READ(record->tag) == tag) {
         uintptr_t address = READ(record->base) + descriptor->head.offset;
         if (READ(record->tag) == tag) {
-            *ptr = (void *)address; // NOLINT(performance-no-int-to-ptr)
+            *ptr = (void *)address;
             return IPCCACHE_SUCCESS;
         }
     }

@@ -54,7 +54,7 @@ static struct descriptor sample(void)
         .stamp = 42};
     for (unsigned char i = 0; i < IPCCACHE_HANDLE_SIZE; i++)
         descriptor.handle[i] = i;
-    for (unsigned char i = 0; i < BACKEND_UUID_SIZE; i++)
+    for (int i = 0; i < BACKEND_UUID_SIZE; i++)
         descriptor.uuid[i] = (unsigned char)(0xa0 + i);
     descriptor.head.range_check = descriptor_range_check(descriptor.head.key, 4096, 3);
     descriptor_seal(&descriptor);

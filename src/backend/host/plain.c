@@ -29,7 +29,7 @@ struct remote {
 
 static struct iovec remote_bytes(uint64_t address, size_t size)
 {
-    return (struct iovec){(void *)(uintptr_t)address, size}; // NOLINT(performance-no-int-to-ptr)
+    return (struct iovec){(void *)(uintptr_t)address, size};
 }
 
 /* A freed device pointer looks like host memory to the vendor, so try its two ends. */
