@@ -102,8 +102,8 @@ static void test_a_length_short_of_the_fixed_part_is_no_size(void **state)
 {
     (void)state;
     struct descriptor descriptor = sample();
-    for (uint16_t length = 0; length < offsetof(struct descriptor, handle); length++) {
-        descriptor.head.length = length;
+    for (size_t length = 0; length < offsetof(struct descriptor, handle); length++) {
+        descriptor.head.length = (uint16_t)length;
         assert_int_equal(ipccache_desc_size((void *)&descriptor), 0);
     }
 }

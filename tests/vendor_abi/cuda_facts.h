@@ -3,17 +3,7 @@
 #ifndef VENDOR_ABI_CUDA_FACTS_H
 #define VENDOR_ABI_CUDA_FACTS_H
 
-#include <stddef.h>
-#include <stdint.h>
-
-struct fact {
-    const char *name;
-    size_t value;
-};
-
-#define FACT(expression) {#expression, (size_t)(expression)},
-#define TYPE(type) FACT(sizeof(type)) FACT(_Alignof(type))
-#define FIELD(type, field) FACT(offsetof(type, field)) FACT(sizeof(((type *)0)->field))
+#include "facts.h"
 
 #define CUDA_FACTS                                                                                 \
     TYPE(CUdevice)                                                                                 \
@@ -83,7 +73,5 @@ struct fact {
     FACT(CU_MEM_ACCESS_FLAGS_PROT_NONE)                                                            \
     FACT(CU_MEM_ACCESS_FLAGS_PROT_READWRITE)                                                       \
     FACT(CU_MEM_LOCATION_TYPE_DEVICE)
-
-const struct fact *our_facts(void);
 
 #endif
