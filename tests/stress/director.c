@@ -119,7 +119,7 @@ static void fill_seats(void)
             peer_start(.env = {"IPCCACHE_TIMEOUT=30s", "IPCCACHE_IDLE_TIMEOUT=10ms"});
         seat->pid = peer_pid(run.peers[index]);
         seat->life++;
-        seat->rude = draw(3) == 0;
+        seat->rude = draw(3) == 0 && !is_left_out("rude");
         seat->loose = false;
     }
     run.alive = EVERYONE;
@@ -260,7 +260,8 @@ TEST(random_operations_keep_every_promise, .seconds = WEEK_SECONDS)
             "%" PRIu64 " operations in %" PRIu64 " steps, %" PRIu64 " kills, %" PRIu64
             " stops, %" PRIu64 " buffers followed to their end\n",
             model_calls(run.model, 0, WORKERS), run.steps, run.kills, run.stops, run.follows);
-    if (operations * run.storm_percent >= (uint64_t)QUICK_OPERATIONS * STORM_PERCENT)
+    if (!getenv("STRESS_WITHOUT") &&
+        operations * run.storm_percent >= (uint64_t)QUICK_OPERATIONS * STORM_PERCENT)
         expect_variety();
     model_unmap(run.model);
 }

@@ -4,10 +4,12 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-static const char *const operation_names[] = {
+const char *const operation_names[OPERATION_COUNT] = {
 #define X(name, calm, stormy) #name,
     OPERATIONS(X)
 #undef X
@@ -145,6 +147,12 @@ size_t offer_size(const struct buffer *buffer, const struct offer *offer)
 uint64_t window_mark(const struct buffer *buffer, unsigned window, unsigned index)
 {
     return buffer->serial << 8 | window << 4 | index;
+}
+
+bool is_left_out(const char *name)
+{
+    const char *list = getenv("STRESS_WITHOUT");
+    return list && strstr(path_of(",%s,", list).text, path_of(",%s,", name).text);
 }
 
 /* SplitMix64. */

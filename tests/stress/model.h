@@ -117,6 +117,8 @@ struct model {
     struct trace traces[WORKERS];
 };
 
+extern const char *const operation_names[OPERATION_COUNT];
+
 struct model *model_map(void);
 void model_unmap(struct model *model);
 /* After the seat's process has died. */
@@ -144,6 +146,8 @@ size_t window_offset(const struct buffer *buffer, unsigned window);
 size_t offer_size(const struct buffer *buffer, const struct offer *offer);
 uint64_t window_mark(const struct buffer *buffer, unsigned window, unsigned index);
 
+/* Whether STRESS_WITHOUT, a list with commas, has this operation, kind of memory or "rude". */
+bool is_left_out(const char *name);
 uint64_t random_next(uint64_t *state);
 unsigned random_below(uint64_t *state, unsigned bound);
 

@@ -74,21 +74,25 @@ static void export_anew(struct worker *worker, unsigned index)
 static enum memory_kind draw_kind(struct worker *worker)
 {
     static const struct {
+        const char *name;
         enum memory_kind kind;
-        unsigned needs;
+        unsigned needs, weight;
     } kinds[] = {
-        {MEMORY_HOST, 0},
-        {MEMORY_PLAIN, 0},
-        {MEMORY_PINNED, CAP_GPU},
-        {MEMORY_POOL, CAP_POOLS},
-        {MEMORY_VMM, CAP_VMM},
-        {MEMORY_VMM, CAP_VMM},
-        {MEMORY_VMM_FABRIC, CAP_FABRIC},
+        {"device", MEMORY_DEVICE, CAP_GPU, 7}, {"host", MEMORY_HOST, 0, 1},
+        {"host", MEMORY_HOST, CAP_HOST, 8},    {"plain", MEMORY_PLAIN, 0, 1},
+        {"pinned", MEMORY_PINNED, CAP_GPU, 1}, {"pool", MEMORY_POOL, CAP_POOLS, 1},
+        {"vmm", MEMORY_VMM, CAP_VMM, 2},       {"fabric", MEMORY_VMM_FABRIC, CAP_FABRIC, 1},
     };
-    unsigned i = draw(worker, 2 * COUNT_OF(kinds));
-    if (i < COUNT_OF(kinds) && kit_has(kinds[i].needs))
-        return kinds[i].kind;
-    return kit_has(CAP_GPU) ? MEMORY_DEVICE : MEMORY_HOST;
+    enum memory_kind kind = MEMORY_HOST;
+    unsigned total = 0;
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (!kit_has(kinds[i].needs) || is_left_out(kinds[i].name))
+            continue;
+        total += kinds[i].weight;
+        if (draw(worker, total) < kinds[i].weight)
+            kind = kinds[i].kind;
+    }
+    return kind;
 }
 
 static ipccache_status_t make_memory(struct buffer *buffer)

@@ -140,15 +140,16 @@ void op_fork(struct worker *worker)
 
 void worker_run(struct worker *worker, unsigned calls, bool stormy)
 {
+    unsigned weights[OPERATION_COUNT];
     unsigned total = 0;
     for (size_t i = 0; i < OPERATION_COUNT; i++)
-        total += operations[i].weight[stormy];
+        total += weights[i] = is_left_out(operation_names[i]) ? 0 : operations[i].weight[stormy];
     uintptr_t current = kit->current ? kit->current() : 0;
     const struct trace *trace = &worker->model->traces[worker->id];
     for (uint64_t end = trace->calls + calls; trace->calls < end;) {
         size_t i = 0;
-        for (unsigned left = draw(worker, total); left >= operations[i].weight[stormy]; i++)
-            left -= operations[i].weight[stormy];
+        for (unsigned left = draw(worker, total); left >= weights[i]; i++)
+            left -= weights[i];
         operations[i].run(worker);
         if (kit->current && (i > OP_release || one_in(worker, 16)))
             expect(kit->current() == current);
