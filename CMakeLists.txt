@@ -20,6 +20,7 @@ if(IPCCACHE_TESTING)
   enable_language(CXX)
   enable_testing()
   include(cmake/Testing.cmake)
+  include(cmake/Mpi.cmake)
 endif()
 
 add_subdirectory(src)
