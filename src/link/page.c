@@ -77,7 +77,6 @@ int page_publish(struct page_writer **pages)
         goto unmap;
     for (uint64_t slot = 0; slot < slots && slot < PAGE_SLOTS; slot++)
         writer->page->tags[slot] = (*pages)->page->tags[slot];
-    process_fence();
     writer->page->magic = PAGE_MAGIC;
     writer->older = *pages;
     *pages = writer;

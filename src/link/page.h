@@ -13,7 +13,7 @@ enum {
 };
 
 struct page {
-    uint64_t magic;
+    _Atomic uint64_t magic; /* written last, so whoever sees it sees the tags */
     _Atomic uint64_t slots; /* how many tags the file holds; past them a read would fault */
     _Atomic uint64_t full;  /* 1 while the owner has no room to accept a connection */
     uint64_t reserved[5];
