@@ -183,6 +183,20 @@ TEST(a_ref_or_pointer_that_is_not_held_is_invalid)
     touch(NULL, &buffer);
 }
 
+TEST(a_second_release_takes_nothing_from_a_later_acquire)
+{
+    struct shared *buffers = share_many(peer_start(), 2, BLOCK);
+    ipccache_ref_t ref = hold(NULL, &buffers[0]);
+    ipccache_ref_t copy = ref;
+    let_go(NULL, ref);
+    expect_ok(ipccache_trim());
+    ref = hold(NULL, &buffers[1]);
+    expect_invalid(ipc_handle_release, &copy);
+    expect_ok(ipccache_trim());
+    expect_contents(ref.ptr, &buffers[1]);
+    let_go(NULL, ref);
+}
+
 TEST(host_memory_is_freed_once_and_by_its_base, .needs = CAP_HOST)
 {
     void *ptr = NULL;
