@@ -49,7 +49,8 @@ void export_find_freed(void);
 struct export_wait {
     const void *ptr;
     size_t size;
-    bool reallocated; /* leave out those of freed memory that used to be at that address */
+    uint64_t
+        successor; /* the id at ptr, if any; freed memory that was there before it is left out */
 };
 void export_wait_for_range(struct export_wait *wait, const void *ptr, size_t size);
 /* Until no holder maps them. */

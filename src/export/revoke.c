@@ -63,6 +63,17 @@ static bool counts_as_freed(const struct record *record)
     return record->freed || kind == IPCCACHE_KIND_POOL || kind == IPCCACHE_KIND_PLAIN;
 }
 
+/* A record also passes for freed when the driver once failed to find it, so its ids decide. */
+static bool has_successor(const struct record *record, const struct export_wait *wait)
+{
+    if (!record->freed || !wait->successor)
+        return false;
+    for (size_t i = 0; i < record->memory.count; i++)
+        if (record->memory.parts[i].id == wait->successor)
+            return false;
+    return true;
+}
+
 /* Unless `thorough`, it stops at the first. */
 static struct obstacle find_obstacle(const struct export_wait *wait, bool thorough)
 {
@@ -71,7 +82,7 @@ static struct obstacle find_obstacle(const struct export_wait *wait, bool thorou
         for (struct record *record = NULL;
              (thorough || worst.kind == CLEAR) &&
              (record = record_overlapping(wait->ptr, wait->size, record)) != NULL;)
-            if (!record_is_live(record) && !(record->freed && wait->reallocated))
+            if (!record_is_live(record) && !has_successor(record, wait))
                 look_at(record, &worst);
         return worst;
     }
@@ -134,7 +145,7 @@ void export_wait_for_range(struct export_wait *wait, const void *ptr, size_t siz
     const struct backend *backend = record ? record->memory.backend : NULL;
     exports_unlock();
     if (backend && process_enter_driver()) {
-        wait->reallocated = backend->identify(ptr) != 0;
+        wait->successor = backend->identify(ptr);
         process_leave_driver();
     }
 }

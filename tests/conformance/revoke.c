@@ -234,3 +234,18 @@ TEST(plain_memory_is_revoked_with_its_size, .needs = CAP_HOST)
     char byte;
     expect_status(ipccache_read(&byte, &buffer.desc, 0, 1, IPCCACHE_SYNC), IPCCACHE_ERR_STALE);
 }
+
+TEST(a_revoke_waits_for_memory_that_the_driver_once_failed_to_find, .needs = CAP_CUDA | CAP_DOUBLE)
+{
+    enum {
+        OUT_OF_MEMORY = 2
+    };
+    struct peer *holder = peer_start();
+    struct shared buffer = share(NULL, BLOCK);
+    ipccache_ref_t ref = hold(holder, &buffer);
+    DRIVER(fail)("cuPointerGetAttribute", 0, 1, OUT_OF_MEMORY);
+    eventually(stats().exports == 0);
+    expect(ipccache_revoke(buffer.ptr, 0, 0) != IPCCACHE_SUCCESS);
+    let_go(holder, ref);
+    expect_ok(ipccache_revoke(buffer.ptr, 0, PATIENCE_MS));
+}
