@@ -202,6 +202,9 @@ static ipccache_status_t try_once(struct miss *miss, struct reader *reader, ipcc
             return status;
     }
     if (name && name_is_current(name)) {
+        if (name->mapping->kind != miss->request.kind)
+            return error_set(IPCCACHE_ERR_INVALID, "the descriptor is damaged: it gives another "
+                                                   "kind of memory than others of the same export");
         cache.stats.hits += !name->mapping->awaited && !miss->background;
         return use(miss, name, reader, ref);
     }
