@@ -25,7 +25,7 @@ static const char about_runtime[] =
     "@(cuDeviceGetCount|hipGetDeviceCount|hipRuntimeGetVersion|hsa_system_get_info)";
 /* What the first three return is not their own status, and a pop fails only with nothing to pop. */
 static const char infallible[] =
-    "@(hip@(GetErrorName|GetLastError|PeekAtLastError)|cuCtxPopCurrent)";
+    "@(hip@(GetErrorName|GetLastError|PeekAtLastError)|cuCtxPopCurrent*)";
 
 /* No vendor function takes a floating-point number, or more than fits in these words, so on x86-64
  * and AArch64 this passes on any of them, a handle by value included. */
