@@ -17,6 +17,7 @@ enum {
     LEAST_STEPS = 8,
     MOST_STEP_CALLS = 12000,
     STEPS_KEPT = 8,
+    AFTERMATH_MS = 1000,
     HANG_MS = 3 * PATIENCE_MS / 2, /* a seat's own patience ends first, with a better report */
     WEEK_SECONDS = 7 * 24 * 3600,
     EVERYONE = (1 << SEATS) - 1
@@ -35,9 +36,11 @@ static struct {
 
 #define note(...) (run.events[run.event_count++ % STEPS_KEPT] = path_of(__VA_ARGS__))
 #define draw(bound) random_below(&run.random, bound)
+// NOLINTBEGIN(bugprone-macro-parentheses): a declarator
 #define EACH_SEAT(seat, set)                                                                       \
     for (unsigned seat = 0; (seat) < SEATS; (seat)++)                                              \
         if ((set) >> (seat)&1)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static uint64_t option(const char *name, uint64_t otherwise)
 {
@@ -52,8 +55,26 @@ static uint64_t option(const char *name, uint64_t otherwise)
     return value;
 }
 
+/* Empty while it runs. */
+static struct path end_of(unsigned seat)
+{
+    siginfo_t info = {0};
+    pid_t pid = run.model->seats[seat].pid;
+    expect_zero(waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT));
+    if (info.si_pid == 0)
+        return (struct path){{0}};
+    return path_of("has ended with %s %d", info.si_code == CLD_EXITED ? "status" : "signal",
+                   info.si_status);
+}
+
 static _Noreturn void give_up(unsigned seat, const char *why)
 {
+    /* One death makes the others fail too, and the first may be the slowest to leave its driver. */
+    sleep_ms(AFTERMATH_MS);
+    EACH_SEAT (other, run.alive) {
+        struct path end = end_of(other);
+        fprintf(stderr, "seat %u %s\n", other, *end.text ? end.text : "lives");
+    }
     for (unsigned i = run.event_count < STEPS_KEPT ? 0 : run.event_count - STEPS_KEPT;
          i < run.event_count; i++)
         fprintf(stderr, "%s\n", run.events[i % STEPS_KEPT].text);
@@ -63,13 +84,9 @@ static _Noreturn void give_up(unsigned seat, const char *why)
 
 static void expect_running(unsigned seat)
 {
-    siginfo_t info = {0};
-    expect_zero(
-        waitid(P_PID, (id_t)run.model->seats[seat].pid, &info, WEXITED | WNOHANG | WNOWAIT));
-    if (info.si_pid != 0)
-        give_up(seat, path_of("ended with %s %d", info.si_code == CLD_EXITED ? "status" : "signal",
-                              info.si_status)
-                          .text);
+    struct path end = end_of(seat);
+    if (*end.text)
+        give_up(seat, end.text);
 }
 
 static void send_order(unsigned seats, peer_fn *fn, struct order order)

@@ -5,10 +5,7 @@
 #include "maps.h"
 #include "worker.h"
 
-#include <execinfo.h>
-#include <signal.h>
 #include <sys/prctl.h>
-#include <unistd.h>
 
 enum {
     /* The socket, the liveness page and the directory; and a link each way to every other seat. */
@@ -18,26 +15,6 @@ enum {
 static struct worker workers[THREADS];
 static unsigned fds_at_start;
 static ipccache_ref_t followed;
-
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* They have their own. */
-static void print_stack(int number)
-{
-    void *frames[64];
-    backtrace_symbols_fd(frames, backtrace(frames, COUNT_OF(frames)), STDERR_FILENO);
-    raise(number);
-}
-
-/* A machine with a GPU often has no debugger. */
-__attribute__((constructor)) static void print_stack_on_abort(void)
-{
-    void *frame;
-    backtrace(&frame, 1); /* Its first call loads a library. */
-    const struct sigaction action = {.sa_handler = print_stack, .sa_flags = (int)SA_RESETHAND};
-    static const int fatal[] = {SIGABRT, SIGSEGV, SIGBUS};
-    for (size_t i = 0; i < COUNT_OF(fatal); i++)
-        sigaction(fatal[i], &action, NULL);
-}
-#endif
 
 void seat_begin(void *order)
 {

@@ -25,18 +25,15 @@ struct worker {
     unsigned seat, id;
     uint64_t random;
     unsigned favourite; /* the buffer that it goes back to */
-    bool may_fork;
-
-    struct use holds[HOLDS];
     unsigned hold_count;
+    struct use holds[HOLDS];
     struct use attempt; /* a try_acquire that gave AGAIN */
-    bool attempting;
 
     void *stream;
-    uint64_t *landing; /* device memory for what the stream reads */
-    struct use flight; /* of the last read on the stream */
-    bool flying;
+    uint64_t *landing;           /* device memory for what the stream reads */
+    struct use flight;           /* of the last read on the stream */
     unsigned lingering[BUFFERS]; /* pins of releases that the library may not have made yet */
+    bool attempting, flying, may_fork;
 };
 
 /* Each makes its call if the state allows one, and checks the outcome against the model. */
