@@ -1,7 +1,13 @@
 """The MPI ping-pong with the cache on and off, beside a CUDA-aware Open MPI over UCX.
 
-Give it pingpong.c built with that Open MPI (conda-forge's will do). The three routes are separate
-jobs that take turns. Exits 1 if a target is missed, and 77 without a GPU.
+With that Open MPI in PREFIX (conda-forge's will do):
+
+    PKG_CONFIG_PATH=PREFIX/lib/pkgconfig cmake -B build/mpi
+    cmake --build build/mpi --target pingpong_openmpi
+    python3 bench/mpi/run.py --mpirun PREFIX/bin/mpirun build/mpi/bench/pingpong_openmpi
+
+The routes are separate jobs that take turns. Both ranks use the first GPU, so each time includes
+its switch between processes. Exits 1 if a target is missed, and 77 without a GPU.
 """
 
 import argparse
@@ -37,7 +43,9 @@ def run(options: argparse.Namespace, route: str) -> Any:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("program")
     parser.add_argument("--mpirun", default="mpirun")
     parser.add_argument("--trips", type=int, default=100, help="round trips for each size")
