@@ -105,7 +105,7 @@ struct exports {
 
     struct record *lists[RECORD_STATES];
     size_t counts[RECORD_STATES];
-    size_t unsharing; /* dead records whose unshare() is under way */
+    size_t in_driver; /* unshare() calls and batches of the free watch that are under way */
     uint32_t slots;
     struct range *ranges; /* live, ending and draining records */
     struct record *by_handle;

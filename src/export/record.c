@@ -142,11 +142,11 @@ void exports_unlock(void)
         struct export_memory memory = record->memory;
         struct backend_share share = record->share;
         record_move(record, RECORD_SPARE);
-        exports.unsharing++;
+        exports.in_driver++;
         pthread_mutex_unlock(&exports.lock);
         record_unshare(&memory, &share);
         exports_lock();
-        exports.unsharing--;
+        exports.in_driver--;
         pthread_cond_broadcast(&exports.drained);
     }
     pthread_mutex_unlock(&exports.lock);

@@ -3,6 +3,9 @@
 #include "base/process.h"
 #include "export/internal.h"
 
+/* For a driver call of our own threads, which is waited for whatever the caller's timeout. */
+#define OUR_PATIENCE CLOCK_SECOND
+
 void export_end_range(const void *ptr, size_t size, bool freed)
 {
     exports_lock();
@@ -74,13 +77,13 @@ static bool has_successor(const struct record *record, const struct export_wait 
     return true;
 }
 
-/* Unless `thorough`, it stops at the first. */
+/* Unless `thorough`, it stops at the first holder. */
 static struct obstacle find_obstacle(const struct export_wait *wait, bool thorough)
 {
     struct obstacle worst = {CLEAR, 0, NULL};
     if (wait->ptr) {
         for (struct record *record = NULL;
-             (thorough || worst.kind == CLEAR) &&
+             (thorough || worst.kind <= OURSELVES) &&
              (record = record_overlapping(wait->ptr, wait->size, record)) != NULL;)
             if (!record_is_live(record) && !has_successor(record, wait))
                 look_at(record, &worst);
@@ -88,7 +91,7 @@ static struct obstacle find_obstacle(const struct export_wait *wait, bool thorou
     }
     for (int state = RECORD_ENDING; state <= RECORD_DRAINING; state++)
         for (const struct record *record = exports.lists[state];
-             record && (thorough || worst.kind == CLEAR); record = record->next)
+             record && (thorough || worst.kind <= OURSELVES); record = record->next)
             if (counts_as_freed(record))
                 look_at(record, &worst);
     return worst;
@@ -118,18 +121,26 @@ static ipccache_status_t explain(struct obstacle obstacle)
         obstacle.pid, size, base);
 }
 
-/* What unshare() lets go of, a descriptor say, may pin the memory as a holder does. */
-static bool is_unsharing(void)
+/* The program frees next. CUDA's queries are not safe beside a free of what they ask about, and
+ * what unshare() lets go of, a descriptor say, may pin the memory as a holder does. */
+static bool are_we_busy(void)
 {
-    return exports.lists[RECORD_DEAD] || exports.unsharing > 0;
+    return exports.lists[RECORD_DEAD] || exports.in_driver > 0;
 }
 
 ipccache_status_t export_wait(const struct export_wait *wait, uint64_t deadline)
 {
     exports_lock();
-    while ((find_obstacle(wait, false).kind != CLEAR || is_unsharing()) &&
-           clock_wait(&exports.drained, &exports.lock, deadline))
-        continue;
+    for (uint64_t our_deadline = 0;;) {
+        struct obstacle obstacle = find_obstacle(wait, false);
+        if (obstacle.kind == CLEAR && !are_we_busy())
+            break;
+        if (obstacle.kind <= OURSELVES && !our_deadline)
+            our_deadline = clock_after(OUR_PATIENCE);
+        if (!clock_wait(&exports.drained, &exports.lock,
+                        obstacle.kind <= OURSELVES ? our_deadline : deadline))
+            break;
+    }
     ipccache_status_t status = explain(find_obstacle(wait, true));
     exports_unlock();
     return status;

@@ -89,6 +89,7 @@ static size_t gather(struct record_block *block, uint64_t wanted, struct questio
 /* Releases the lock meanwhile. Gives whether a small one has been freed. */
 static bool ask(struct question *first, const struct question *end)
 {
+    exports.in_driver++;
     pthread_mutex_unlock(&exports.lock);
     if (process_enter_driver()) {
         const struct backend *gpu = backend_chosen();
@@ -98,6 +99,8 @@ static bool ask(struct question *first, const struct question *end)
         process_leave_driver();
     }
     exports_lock();
+    exports.in_driver--;
+    pthread_cond_broadcast(&exports.drained);
     bool small_freed = false;
     for (const struct question *at = first; at < end; at++) {
         struct record *record = at->record;

@@ -258,7 +258,8 @@ static void revoke_and_maybe_free(struct worker *worker, unsigned index)
 static void free_unannounced(struct worker *worker, unsigned index)
 {
     struct buffer *buffer = &worker->model->buffers[index];
-    if (needs_revoke(buffer)) {
+    /* The real driver corrupts its heap if a chunk is unmapped while a holder asks for it. */
+    if (needs_revoke(buffer) || (buffer->rude && is_vmm(buffer) && !kit_has(CAP_DOUBLE))) {
         revoke_and_maybe_free(worker, index);
     } else if (buffer->rude) {
         buffer->snatched = true;
