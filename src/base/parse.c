@@ -134,7 +134,9 @@ static const char *parse_scaled(const char *text, const struct parse_word *units
         number.has_point = false; /* zero is zero in any unit */
     else if (parse_choice(number.rest, units, &unit))
         return *number.rest ? "unknown unit" : "ambiguous: it has no unit";
-    if (number.has_point && unit == 1)
+    /* Scripts print 4096 as 4096.0; but in 4.000 the point may mark thousands. */
+    bool whole = number.digits % number.scale == 0 && number.scale != 1000;
+    if (number.has_point && unit == 1 && !whole)
         return "ambiguous: a fraction needs a larger unit";
     wide_t product = (number.digits * unit + number.scale / 2) / number.scale;
     if (product >= PARSE_INF)

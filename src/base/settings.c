@@ -134,6 +134,8 @@ static const char *parse_path(const char *text, char path[PATH_MAX])
     if (text[0] == '~' && (text[1] == '/' || !text[1]) && home) {
         (void)snprintf(start, sizeof(start), "%s", home);
         text++;
+    } else if (text[0] == '~' || text[0] == '$') {
+        return "no shell has expanded its start; write the path out";
     } else if (text[0] != '/') {
         if (!getcwd(start, sizeof(start) - 1))
             return "relative, and the current directory is gone";

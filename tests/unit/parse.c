@@ -31,6 +31,7 @@ static void test_each_form_gives_its_value(void **state)
         {parse_time, "0.25 s", 250 * MS}, {parse_time, "1.5 min", 90000 * MS},
         {parse_time, "10 seconds", 10000 * MS}, {parse_time, "500\u00b5s", MS / 2},
         {parse_time, "1h", 3600000 * MS}, {parse_time, "inf", PARSE_INF},
+        {parse_bytes, "4096.0", 4096}, {parse_count, "12.00", 12},
         {parse_count, "100", 100}, {parse_count, "\t7\r", 7}, {parse_count, "inf", PARSE_INF},
     };
     // clang-format on
@@ -48,6 +49,7 @@ static void test_bad_and_ambiguous_forms_name_their_cause(void **state)
     // clang-format off
     static const struct { parser *parse; const char *text, *cause; } cases[] = {
         {parse_bytes, "1,5G", "comma"}, {parse_bytes, "1,024", "comma"},
+        {parse_bytes, "4.000", "fraction"}, {parse_count, "12.000", "whole"},
         {parse_bytes, "1.024", "fraction"}, {parse_bytes, "-1", "negative"},
         {parse_bytes, "4X", "unit"}, {parse_bytes, "4 G B", "unit"}, {parse_bytes, "0x10", "unit"},
         {parse_bytes, "1e6", "unit"}, {parse_bytes, "1 000", "unit"}, {parse_bytes, "1.2.3G", "unit"},

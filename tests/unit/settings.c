@@ -74,6 +74,10 @@ static void test_a_path_keeps_its_case_and_becomes_absolute(void **state)
     assert_int_equal(chdir("/usr"), 0);
     assert_int_equal(ipccache_configure("DIR", "ipc"), IPCCACHE_SUCCESS);
     expect_setting(SETTING_DIR, "/usr/ipc", "ipccache_configure");
+    /* As relative paths, these would part ranks that run in different directories. */
+    assert_int_equal(ipccache_configure("DIR", "$TMPDIR/ipc"), IPCCACHE_ERR_INVALID);
+    assert_int_equal(ipccache_configure("DIR", "~someone/ipc"), IPCCACHE_ERR_INVALID);
+    assert_contains(ipccache_last_error(), "no shell has expanded");
 }
 
 static void test_once_frozen_a_fixed_setting_takes_only_the_value_it_has(void **state)
