@@ -257,6 +257,33 @@ TEST(four_thousand_vmm_chunks_map_with_1024_descriptors, .needs = CAP_VMM, .alon
     unmap(segment, 0, CHUNKS);
 }
 
+static void do_export_too_many(void *arg)
+{
+    do_export(arg);
+    expect_error("limit of 65536 chunks");
+    expect_zero(stats().exports);
+}
+
+TEST(a_range_past_the_limit_of_chunks_is_refused, .needs = CAP_VMM | CAP_CUDA | CAP_DOUBLE,
+     .seconds = 900, .in.env = {"DOUBLE_DEVICE_MIB=140000"})
+{
+    enum {
+        MOST_CHUNKS = 1 << 16,
+        STEP = 256
+    };
+    if (!test_rounds(false, true))
+        skip_test("the double is slow with so many chunks; set CONFORMANCE_FULL=1");
+    struct segment segment = reserve(MOST_CHUNKS + STEP, MEMORY_VMM);
+    for (size_t first = 0; first < segment.chunks; first += STEP)
+        map(segment, first, first + STEP, 0);
+    run(do_export_too_many, (struct job){.segment = segment,
+                                         .to = bytes(MOST_CHUNKS) + 1,
+                                         .status = IPCCACHE_ERR_UNSUPPORTED});
+    (void)export_bytes(segment, 0, bytes(MOST_CHUNKS));
+    for (size_t first = 0; first < segment.chunks; first += STEP)
+        unmap(segment, first, first + STEP);
+}
+
 TEST(try_acquire_collects_many_vmm_chunks, .needs = CAP_VMM)
 {
     enum {

@@ -9,7 +9,7 @@
 
 enum {
     MAX_PROCESSES = 256,
-    MAX_BLOCKS = 1 << 15,
+    MAX_BLOCKS = 1 << 17,   /* more than the chunks that one export may have */
     MAX_GRANULES = 1 << 17, /* more than the usual vm.max_map_count, so that it is met first */
 };
 
