@@ -15,13 +15,16 @@ foreach(source IN LISTS sources)
   set(folder ${PROJECT_BINARY_DIR}/man/man${section})
   set(page ${folder}/${title}.${section})
   file(MAKE_DIRECTORY ${folder}/links)
-  add_custom_command(OUTPUT ${page} DEPENDS ${source} VERBATIM
-    COMMAND ${IPCCACHE_LOWDOWN} -s -Tman --out-no-smarty -M title=${title} -M section=${section}
-            -M "source=libipccache ${PROJECT_VERSION}" -o ${page} ${source})
+  # A link to a Markdown file means nothing to man, so only its text is kept.
+  file(READ ${source} text)
+  string(REGEX REPLACE "\\[([^]\n]+)\\]\\([^)]+\\.md\\)" "**\\1**" text "${text}")
+  file(CONFIGURE OUTPUT ${page}.md CONTENT "@text@" @ONLY)
+  add_custom_command(OUTPUT ${page} DEPENDS ${page}.md VERBATIM
+    COMMAND ${IPCCACHE_LOWDOWN} -s -Tman --out-no-smarty --parse-no-intraemph -M title=${title}
+            -M section=${section} -M "source=libipccache ${PROJECT_VERSION}" -o ${page} ${page}.md)
   list(APPEND pages ${page})
   install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
 
-  file(READ ${source} text)
   if(NOT text MATCHES "# NAME\n+([A-Za-z0-9_-]+(,[ \n]+[A-Za-z0-9_-]+)*)[ \n]+-[ \n]")
     message(FATAL_ERROR "${source} needs a section \"# NAME\" that reads \"name, name - summary\"")
   endif()

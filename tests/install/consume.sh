@@ -59,6 +59,9 @@ from_prefix() {
             [[ -e $file ]] || continue
             file=$(basename "$file" .md)
             grep -q '^\.TH' "$prefix/share/man/man${file##*.}/$file" || fail "no man page $file"
+            # Markdown can take a name's underscores for emphasis.
+            grep -A3 '^\.SH' -m1 "$prefix/share/man/man${file##*.}/$file" | grep -qF "${file%.*}" ||
+                fail "the man page $file has lost its name"
         done
     fi
     "$prefix/bin/ipccache" info
