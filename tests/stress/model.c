@@ -122,9 +122,20 @@ bool is_in_host(const struct buffer *buffer)
     return buffer->kind == MEMORY_HOST || is_plain(buffer);
 }
 
-bool has_one_view(const struct buffer *buffer)
+bool has_native_handle(const struct buffer *buffer)
 {
     return buffer->kind == MEMORY_HOST || buffer->kind == MEMORY_DEVICE;
+}
+
+bool may_be_in_ze_pool(const struct buffer *buffer)
+{
+    return kit->backend == IPCCACHE_BACKEND_ZE && buffer->kind == MEMORY_DEVICE &&
+           !has_own_block(buffer);
+}
+
+bool has_one_view(const struct buffer *buffer)
+{
+    return has_native_handle(buffer) && !may_be_in_ze_pool(buffer);
 }
 
 bool has_own_block(const struct buffer *buffer)

@@ -139,6 +139,9 @@ unsigned first_seat_in(const struct model *model, const atomic_uint counts[SEATS
 bool is_dying(const struct model *model, unsigned buffer);
 bool is_plain(const struct buffer *buffer);
 bool is_in_host(const struct buffer *buffer);
+bool has_native_handle(const struct buffer *buffer);
+/* Two promises are weaker there; see the limits in docs/level-zero.md. */
+bool may_be_in_ze_pool(const struct buffer *buffer);
 /* Whether all its offers and both kinds of handle share one mapping on a device. */
 bool has_one_view(const struct buffer *buffer);
 bool has_own_block(const struct buffer *buffer);

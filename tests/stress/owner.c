@@ -47,11 +47,10 @@ static bool is_vmm(const struct buffer *buffer)
     return buffer->kind >= MEMORY_VMM;
 }
 
-/* Its free cannot be seen. In a Level Zero driver's pool, a successor can look just like it. */
+/* Its free cannot be seen, or not always. */
 static bool needs_revoke(const struct buffer *buffer)
 {
-    return is_plain(buffer) || buffer->kind == MEMORY_POOL ||
-           (kit->backend == IPCCACHE_BACKEND_ZE && !has_own_block(buffer));
+    return is_plain(buffer) || buffer->kind == MEMORY_POOL || may_be_in_ze_pool(buffer);
 }
 
 static void export_anew(struct worker *worker, unsigned index)
@@ -65,7 +64,7 @@ static void export_anew(struct worker *worker, unsigned index)
     char *start = buffer->ptr + window_offset(buffer, offer->first);
     expect_ok(CALL(worker, export, index,
                    ipc_handle_export(&offer->desc, start, offer_size(buffer, offer))));
-    offer->has_handle = has_one_view(buffer) && !one_in(worker, 4);
+    offer->has_handle = has_native_handle(buffer) && !one_in(worker, 4);
     if (offer->has_handle)
         expect_ok(CALL(worker, export, index, ipc_handle_get(offer->handle, buffer->ptr)));
     buffer->offered++;
@@ -217,7 +216,7 @@ static void expect_mapped_nowhere(const struct worker *worker, unsigned index)
 ipccache_status_t owner_revoke(struct worker *worker, unsigned index, int timeout_ms)
 {
     struct buffer *buffer = &worker->model->buffers[index];
-    size_t size = has_one_view(buffer) && one_in(worker, 2) ? 0 : buffer->size;
+    size_t size = has_native_handle(buffer) && one_in(worker, 2) ? 0 : buffer->size;
     begin_ending(worker, buffer);
     ipccache_status_t status =
         CALL(worker, revoke, index, ipccache_revoke(buffer->ptr, size, timeout_ms));

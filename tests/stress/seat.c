@@ -75,7 +75,7 @@ static void audit_exports(struct worker *worker)
         owner_check_contents(worker, index);
         unsigned live = buffer->offered - buffer->ending;
         least += live > 0;
-        most += has_one_view(buffer) ? live > 0 : live;
+        most += has_native_handle(buffer) ? live > 0 : live;
     }
     eventually(stats().exports <= most);
     expect_range(stats().exports, least, most);
