@@ -16,6 +16,10 @@ enum {
     STATE_HOME /* the device that the memory is on */
 };
 
+enum {
+    ENTER_TRIES = 8
+};
+
 static struct device {
     _Atomic(CUcontext) helper; /* taken out by the thread that is using it */
     _Atomic(CUcontext) first_context;
@@ -202,7 +206,10 @@ static bool close_from(CUcontext context, const struct backend_mapping *mapping,
     if (!is_mapped(mapping))
         return false;
     struct cuda_scope scope;
-    CUresult result = cuda_enter(&scope, context);
+    CUresult result = CUDA_ERROR_UNKNOWN;
+    /* Nobody would come back for a mapping that is left open here. */
+    for (int tries = 0; tries < ENTER_TRIES && cuda_cannot_say(result); tries++)
+        result = cuda_enter(&scope, context);
     if (result == CUDA_SUCCESS) {
         result = cuda.cuIpcCloseMemHandle(cuda_address(mapping->base));
         if (background)

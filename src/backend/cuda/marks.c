@@ -9,13 +9,15 @@
 #include <stdlib.h>
 
 enum {
-    SHELF_MAX = 4096 /* spare events for one place; more are destroyed */
+    SHELF_MAX = 4096,    /* spare events for one place; more are destroyed */
+    MOST_UNANSWERED = 64 /* queries in a row, after which the context is taken for dead */
 };
 
 struct mark {
     struct backend_place home;
     CUevent event;
     uint64_t stream_id;
+    int unanswered;
     struct mark *next;
 };
 
@@ -142,6 +144,7 @@ static ipccache_status_t record(CUstream stream, void **out)
     if (!mark)
         return status;
     mark->stream_id = stream_id(stream);
+    mark->unanswered = 0;
     status = cuda_check(cuda.cuEventRecord(mark->event, stream), "cuEventRecord");
     if (status == IPCCACHE_SUCCESS)
         *out = mark;
@@ -186,8 +189,11 @@ bool cuda_mark_reached(void *mark)
     }
     struct cuda_scope scope;
     (void)cuda_enter(&scope, NULL);
-    /* Work that has failed is over too. */
-    bool reached = cuda.cuEventQuery(asked->event) != CUDA_ERROR_NOT_READY;
+    /* Work that has failed is over too, but a query that has failed says nothing of the work. */
+    CUresult result = cuda.cuEventQuery(asked->event);
+    asked->unanswered = cuda_cannot_say(result) ? asked->unanswered + 1 : 0;
+    bool reached =
+        asked->unanswered ? asked->unanswered > MOST_UNANSWERED : result != CUDA_ERROR_NOT_READY;
     if (reached)
         put_spare(asked);
     cuda_leave(&scope);
