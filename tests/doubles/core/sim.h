@@ -41,7 +41,10 @@ extern const struct sim_vendor {
 #define SIM_CALL()                                                                                 \
     __attribute__((cleanup(sim_leave_scope))) const int sim_refusal = sim_enter(__func__);         \
     if (sim_refusal)                                                                               \
-    return sim_refusal
+    return (SIM_RESULT)sim_refusal
+#ifndef SIM_RESULT /* what the vendor's functions return */
+#define SIM_RESULT int
+#endif
 /* Its halves. sim_enter() takes the lock whatever it gives: 0, or the code to fail with. */
 int sim_enter(const char *name);
 void sim_leave_scope(const int *unused);

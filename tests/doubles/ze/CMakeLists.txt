@@ -11,4 +11,5 @@ if(IPCCACHE_ZE_INCLUDE_DIR)
   add_double(double_ze ze_double 1
     commands.c device.c empty_tables.c ipc.c memory.c reserved.c tables.c)
   target_include_directories(double_ze SYSTEM PRIVATE ${IPCCACHE_ZE_INCLUDE_DIR})
+  target_compile_definitions(double_ze PRIVATE SIM_RESULT=ze_result_t)
 endif()

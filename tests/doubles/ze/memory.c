@@ -18,7 +18,7 @@ static ze_result_t allocate(ze_context_handle_t context, ze_device_handle_t devi
     if (status != SIM_OK)
         return status == SIM_INVALID ? ZE_RESULT_ERROR_UNSUPPORTED_SIZE
                                      : ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
-    region->kind = type;
+    region->kind = (int)type;
     region->data = device;
     *ptr = region->base;
     return ZE_RESULT_SUCCESS;
