@@ -66,7 +66,11 @@ ipccache_status_t export_own_descriptor(const struct descriptor *descriptor, voi
     uint64_t tag = descriptor_tag(descriptor->head.key);
     if (record && READ(record->tag) == tag) {
         uintptr_t address = READ(record->base) + descriptor->head.offset;
+        uint64_t whole = READ(record->words[WORD_OF(allocation_size)]);
         if (READ(record->tag) == tag) {
+            if (descriptor->allocation_size != whole)
+                return error_set(IPCCACHE_ERR_INVALID,
+                                 "the descriptor is damaged: its size is not its allocation's");
             *ptr = (void *)address;
             return IPCCACHE_SUCCESS;
         }
