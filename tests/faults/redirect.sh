@@ -15,7 +15,7 @@ fi
 calls=$("$nm" --undefined-only "$copy" | sed -n 's/^ *[Uw] //p')
 grep -qx faulty_malloc <<<"$calls" || { echo "$copy has no redirected calls" && exit 1; }
 # _FORTIFY_SOURCE and newer C libraries give some calls other names, which are left alone.
-unknown=$(sed -E 's/^__(.*)_(chk|2)$/\1/; s/^__isoc[0-9]+_//' <<<"$calls" |
+unknown=$(sed -E 's/^__(.*)_chk$/\1/; s/^__(open.*)_2$/\1/; s/^__isoc[0-9]+_//' <<<"$calls" |
     grep -vxE -f <(sed 's/#.*//' "$(dirname "$0")/infallible.txt" | tr -s ' ' '\n') |
     grep -vxF -f <(tr ' ' '\n' <"$copy.names")) || true
 [[ -z $unknown ]] && exit
