@@ -1,7 +1,9 @@
 /* Host memory for each mapping, and how it and the time of a call grow with their number. */
+#include "backend/backend.h"
 #include "bench.h"
 
 #include <malloc.h>
+#include <stdatomic.h>
 #include <string.h>
 
 enum {
@@ -12,6 +14,7 @@ struct costs {
     size_t count;
     bool timed;
     double miss_ns, hit_ns, export_ns, hot_ns;
+    double read_ns, query_ns;           /* the floors of a hit and of an export */
     double mapping_bytes, thread_bytes; /* the driver's own included */
 };
 
@@ -40,9 +43,36 @@ static void touch(void *arg, unsigned thread)
 
 struct exports {
     size_t count;
-    double ns;
+    double ns, query_ns;
     void *buffers[];
 };
+
+static void query_in_turn(void *arg, unsigned thread, size_t done, size_t count)
+{
+    const struct exports *exports = arg;
+    const struct backend *backend = backend_listed(vendor()->id);
+    (void)thread;
+    for (size_t at = done % exports->count; count > 0; count--) {
+        if (backend->identify(exports->buffers[at]) == 0)
+            die("the vendor's query failed");
+        at = at + 1 == exports->count ? 0 : at + 1;
+    }
+}
+
+/* What any cache must do: read the caller's descriptor, and count up and down. */
+static void read_in_turn(void *arg, unsigned thread, size_t done, size_t count)
+{
+    static _Atomic uint64_t word;
+    const struct batch *batch = arg;
+    (void)thread;
+    for (size_t at = done % batch->count; count > 0; count--) {
+        uint64_t first;
+        memcpy(&first, &batch->tickets[at], sizeof(first));
+        atomic_fetch_add(&word, first);
+        atomic_fetch_sub(&word, first);
+        at = at + 1 == batch->count ? 0 : at + 1;
+    }
+}
 
 static void time_exports(void *arg)
 {
@@ -50,11 +80,15 @@ static void time_exports(void *arg)
     struct batch batch = {
         .subject = &subject_explicit, .count = exports->count, BATCH_SMALL, exports->buffers};
     exports->ns = batch_time_share(&batch, 1, batch.count, BATCH_APART);
+    const struct backend *backend;
+    bool asks = backend_get(vendor()->id, &backend) == IPCCACHE_SUCCESS && backend->current;
+    exports->query_ns = asks ? timer_run(query_in_turn, exports, 1, exports->count) : NAN;
 }
 
 static void time_calls(const struct batch *batch, struct costs *costs)
 {
     costs->hit_ns = batch_time_cycle(batch, 1, batch->count, BATCH_APART);
+    costs->read_ns = timer_run(read_in_turn, (void *)batch, 1, batch->count);
     costs->hot_ns = batch_time_cycle(batch, 1, 1, BATCH_APART);
 
     size_t bytes = batch->count * sizeof(void *);
@@ -63,6 +97,7 @@ static void time_calls(const struct batch *batch, struct costs *costs)
     memcpy(exports->buffers, batch->buffers, bytes);
     partner_call(batch->owner, time_exports, exports, sizeof(*exports) + bytes);
     costs->export_ns = exports->ns;
+    costs->query_ns = exports->query_ns;
     free(exports);
 
     struct batch fresh = batch_new(batch->owner, batch->subject, SAMPLE, BATCH_BLOCK);
@@ -98,7 +133,7 @@ static void hold(void *arg)
 /* In a new process, whose heap has no room left over from another count. */
 static struct costs measure(size_t count, bool timed)
 {
-    struct costs costs = {count, timed, NAN, NAN, NAN, NAN, NAN, NAN};
+    struct costs costs = {count, timed, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
     struct partner *holder = partner_start();
     partner_call(holder, hold, &costs, sizeof(costs));
     partner_stop(holder);
@@ -126,8 +161,12 @@ void bench_scale(void)
     struct costs many = measure(sized(100000, 200), true);
     compare("hit on one of 100,000 mappings", many.hot_ns, few.hot_ns, UNIT_NS);
     compare("hit on each of 100,000 in turn", many.hit_ns, few.hit_ns, UNIT_NS);
+    report("  floor: reading each descriptor, and two atomics", many.read_ns, "at 10,000",
+           few.read_ns, .threads = 1);
     compare("miss beside 100,000", many.miss_ns, few.miss_ns, UNIT_NS);
     compare("export of each of 100,000 in turn", many.export_ns, few.export_ns, UNIT_NS);
+    report("  floor: the id query for each", many.query_ns, "at 10,000", few.query_ns,
+           .threads = 1);
     compare("host memory for each, with the driver's", many.mapping_bytes + many.thread_bytes,
             few.mapping_bytes + few.thread_bytes, UNIT_BYTES);
 }

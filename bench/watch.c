@@ -49,22 +49,33 @@ static void observe_without_exports(void *arg)
     observe(arg);
 }
 
+static struct usage observe_mapped(struct partner *owner, size_t size)
+{
+    struct usage usage = {NAN, NAN};
+    size_t count = sized(10000, 100);
+    if (count < vendor_most_buffers()) {
+        struct batch batch = batch_new(owner, &subject_explicit, count, size);
+        batch_touch(&batch);
+        partner_call(owner, observe, &usage, sizeof(usage));
+        batch_free(&batch);
+    }
+    return usage;
+}
+
 void bench_watch(void)
 {
     struct partner *owner = partner_start();
-    size_t count = sized(10000, 100);
-    struct usage busy = {NAN, NAN};
+    struct usage small = observe_mapped(owner, BATCH_SMALL);
+    /* Each of these is asked about in every round. */
+    struct usage large = observe_mapped(owner, BATCH_BLOCK);
     struct usage idle = {NAN, NAN};
-    if (count < vendor_most_buffers()) {
-        struct batch batch = batch_new(owner, &subject_explicit, count, BATCH_SMALL);
-        batch_touch(&batch);
-        partner_call(owner, observe, &busy, sizeof(busy));
-        batch_free(&batch);
+    if (!isnan(small.percent))
         partner_call(owner, observe_without_exports, &idle, sizeof(idle));
-    }
     partner_stop(owner);
-    report("the owner's CPU with 10,000 exports mapped", busy.percent, "with none", idle.percent,
+    report("the owner's CPU with 10,000 x 4 KiB mapped", small.percent, "with none", idle.percent,
            AT_MOST, 1, UNIT_PERCENT, .note = FEW_BUFFERS);
-    report("wake-ups in 2 s with no export", idle.wake_ups, "with 10,000", busy.wake_ups, AT_MOST,
+    report("the owner's CPU with 10,000 x 2 MiB mapped", large.percent, "with none", idle.percent,
+           AT_MOST, 1, UNIT_PERCENT, .note = FEW_BUFFERS);
+    report("wake-ups in 2 s with no export", idle.wake_ups, "with 10,000", small.wake_ups, AT_MOST,
            0, UNIT_COUNT, .note = "the system does not count them");
 }
