@@ -54,7 +54,7 @@ static void be_test(const char *name)
     spawn_settle(&test->in);
     if (!test->in.no_vendor)
         kit_start();
-    teardown_note_start();
+    teardown_note_start(!test->in.no_vendor);
     test->run();
     teardown();
 }

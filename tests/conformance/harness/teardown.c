@@ -7,8 +7,9 @@
 #include "harness/peer.h"
 
 enum {
-    /* What an owner keeps for life: its socket, its liveness page and its directory. */
-    LIBRARY_FDS = 4
+    /* What an owner keeps for life: its socket, liveness page, directory and witness. */
+    LIBRARY_FDS = 4,
+    DOUBLE_FDS = 2 /* what a double keeps once it is started */
 };
 
 static unsigned fds_at_start;
@@ -22,9 +23,9 @@ unsigned count_lasting_fds(void)
     return count_fds("") - count_fds("anon_inode:");
 }
 
-void teardown_note_start(void)
+void teardown_note_start(bool vendor_started)
 {
-    fds_at_start = count_lasting_fds();
+    fds_at_start = count_lasting_fds() + (vendor_started ? 0 : DOUBLE_FDS);
 }
 
 static void drop_mappings(void *unused)

@@ -2,10 +2,12 @@
 #ifndef CONFORMANCE_TEARDOWN_H
 #define CONFORMANCE_TEARDOWN_H
 
+#include <stdbool.h>
+
 /* The descriptors that a leak would add to. */
 unsigned count_lasting_fds(void);
 /* In each process, once its vendor has started. */
-void teardown_note_start(void);
+void teardown_note_start(bool vendor_started);
 /* In the test's own process. Ends its peers. */
 void teardown(void);
 
