@@ -65,7 +65,7 @@ void peer_serve(void)
     spawn_settle(&surroundings);
     if (!surroundings.no_vendor)
         kit_start();
-    teardown_note_start();
+    teardown_note_start(!surroundings.no_vendor);
 
     struct command command;
     while (receive_all(SPAWN_CHANNEL, &command, sizeof(command))) {
