@@ -53,7 +53,10 @@ static struct usage observe_mapped(struct partner *owner, size_t size)
 {
     struct usage usage = {NAN, NAN};
     size_t count = sized(10000, 100);
-    if (count < vendor_most_buffers()) {
+    size_t free_bytes;
+    size_t total_bytes;
+    vendor_must(vendor_tools()->memory_free(&free_bytes, &total_bytes), "count free memory");
+    if (count < vendor_most_buffers() && count * size < free_bytes / 10 * 9) {
         struct batch batch = batch_new(owner, &subject_explicit, count, size);
         batch_touch(&batch);
         partner_call(owner, observe, &usage, sizeof(usage));
@@ -75,7 +78,7 @@ void bench_watch(void)
     report("the owner's CPU with 10,000 x 4 KiB mapped", small.percent, "with none", idle.percent,
            AT_MOST, 1, UNIT_PERCENT, .note = FEW_BUFFERS);
     report("the owner's CPU with 10,000 x 2 MiB mapped", large.percent, "with none", idle.percent,
-           AT_MOST, 1, UNIT_PERCENT, .note = FEW_BUFFERS);
+           AT_MOST, 1, UNIT_PERCENT, .note = "needs 22 GiB free, and that many buffers");
     report("wake-ups in 2 s with no export", idle.wake_ups, "with 10,000", small.wake_ups, AT_MOST,
            0, UNIT_COUNT, .note = "the system does not count them");
 }
