@@ -49,7 +49,7 @@ static void test_no_device_is_reported_and_host_memory_works(void **state)
     char why[256];
     if (backend_tools(IPCCACHE_BACKEND_ZE)->start(why, sizeof(why)) > 0)
         skip();
-    assert_ptr_equal(ze_tools_session.loader, dlopen(path, RTLD_LAZY | RTLD_NOLOAD));
+    assert_ptr_equal(ze_tools_runtime.loader, dlopen(path, RTLD_LAZY | RTLD_NOLOAD));
     assert_non_null(strstr(why, "no device"));
     assert_null(backend_gpu());
     ipccache_memory_info_t info;

@@ -51,7 +51,7 @@ static struct {
     pthread_mutex_t lock; /* GDRCopy is not thread-safe; this also guards the rest */
     atomic_bool absent;   /* read without the lock, as is `count` */
     struct gdr_functions call;
-    void *session;
+    void *connection;
     struct pin pins[PINS_MAX];
     atomic_size_t count;
     uint64_t copies;
@@ -72,12 +72,12 @@ static bool bind_library(void *library)
 
 static bool start(void)
 {
-    if (gdr.session || atomic_load(&gdr.absent))
-        return gdr.session != NULL;
+    if (gdr.connection || atomic_load(&gdr.absent))
+        return gdr.connection != NULL;
     void *library = dlopen(GDR_SONAME, RTLD_NOW | RTLD_LOCAL);
     if (library && bind_library(library))
-        gdr.session = gdr.call.gdr_open();
-    if (gdr.session)
+        gdr.connection = gdr.call.gdr_open();
+    if (gdr.connection)
         return true;
     log_info("short copies use the driver, since %s",
              library ? "GDRCopy did not open; is gdrdrv loaded?" : GDR_SONAME " is not installed");
@@ -94,14 +94,14 @@ static void pin_make(struct pin *pin, CUcontext context)
     pin->retry_at = clock_after(PIN_RETRY_PAUSE);
     if (cuda_enter(&scope, context) != CUDA_SUCCESS)
         return;
-    int code = gdr.call.gdr_pin_buffer(gdr.session, pin->start, size, 0, 0, &pin->handle);
+    int code = gdr.call.gdr_pin_buffer(gdr.connection, pin->start, size, 0, 0, &pin->handle);
     if (code == 0) {
         void *cpu = NULL;
-        code = gdr.call.gdr_map(gdr.session, pin->handle, &cpu, size);
+        code = gdr.call.gdr_map(gdr.connection, pin->handle, &cpu, size);
         if (code == 0)
             pin->cpu = cpu;
         else
-            (void)gdr.call.gdr_unpin_buffer(gdr.session, pin->handle);
+            (void)gdr.call.gdr_unpin_buffer(gdr.connection, pin->handle);
     }
     cuda_leave(&scope);
     if (code != 0)
@@ -112,8 +112,8 @@ static void pin_make(struct pin *pin, CUcontext context)
 static void pin_drop(struct pin *pin)
 {
     if (pin->cpu) {
-        (void)gdr.call.gdr_unmap(gdr.session, pin->handle, pin->cpu, pin->end - pin->start);
-        (void)gdr.call.gdr_unpin_buffer(gdr.session, pin->handle);
+        (void)gdr.call.gdr_unmap(gdr.connection, pin->handle, pin->cpu, pin->end - pin->start);
+        (void)gdr.call.gdr_unpin_buffer(gdr.connection, pin->handle);
     }
     *pin = gdr.pins[--gdr.count];
 }

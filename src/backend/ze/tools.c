@@ -17,15 +17,15 @@ static struct {
     ZE_TOOLS_FUNCTIONS(ZE_FUNCTION_POINTER)
 } api;
 
-struct ze_tools_session ze_tools_session;
-static struct ze_tools_session *const session = &ze_tools_session;
+struct ze_tools_runtime ze_tools_runtime;
+static struct ze_tools_runtime *const runtime = &ze_tools_runtime;
 static _Thread_local int current;
 static pthread_mutex_t lists_lock = PTHREAD_MUTEX_INITIALIZER; /* a list takes one thread */
 static ze_command_list_handle_t lists[ZE_TOOLS_MAX_DEVICES];
 
 void *ze_tools_device(void)
 {
-    return session->devices[current];
+    return runtime->devices[current];
 }
 
 static bool load(char *why, size_t why_size)
@@ -35,9 +35,9 @@ static bool load(char *why, size_t why_size)
         const char *name;
         void *pointer;
     } symbols[] = {ZE_COMMON_FUNCTIONS(SYMBOL) ZE_TOOLS_FUNCTIONS(SYMBOL)};
-    void *found = session->loader = dlopen(ZE_SONAME, RTLD_NOW);
+    void *found = runtime->loader = dlopen(ZE_SONAME, RTLD_NOW);
     for (size_t i = 0; found && i < sizeof(symbols) / sizeof(*symbols); i++) {
-        found = dlsym(session->loader, symbols[i].name);
+        found = dlsym(runtime->loader, symbols[i].name);
         memcpy(symbols[i].pointer, &found, sizeof(found));
     }
     if (!found)
@@ -64,10 +64,10 @@ static ze_result_t create_context(uint32_t *count)
     if (result != ZE_RESULT_SUCCESS || *count == 0)
         return result;
     result = api.zeContextCreate(driver, &desc, &context);
-    session->driver = driver;
-    session->context = context;
+    runtime->driver = driver;
+    runtime->context = context;
     for (uint32_t i = 0; i < *count; i++)
-        session->devices[i] = devices[i];
+        runtime->devices[i] = devices[i];
     return result;
 }
 
@@ -83,33 +83,33 @@ static bool begin(char *why, size_t why_size)
     }
     /* The runtime works also where the library has chosen another back end. */
     ipccache_status_t status =
-        ipccache_ze_add_context(session->context, session->devices, count, NULL);
+        ipccache_ze_add_context(runtime->context, runtime->devices, count, NULL);
     if (status != IPCCACHE_SUCCESS && status != IPCCACHE_ERR_NO_BACKEND) {
         snprintf(why, why_size, "%s", ipccache_last_error());
         return false;
     }
-    session->count = (int)count;
+    runtime->count = (int)count;
     return true;
 }
 
 static int start(char *why, size_t why_size)
 {
-    if (session->count == 0 && !begin(why, why_size))
+    if (runtime->count == 0 && !begin(why, why_size))
         return 0;
     ze_driver_properties_t properties = {.stype = ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES};
-    (void)api.zeDriverGetProperties(session->driver, &properties);
+    (void)api.zeDriverGetProperties(runtime->driver, &properties);
     uint32_t version = properties.driverVersion;
     snprintf(why, why_size, "Level Zero driver %u.%u.%u", version >> 24, version >> 16 & 0xff,
              version & 0xffff);
-    return session->count;
+    return runtime->count;
 }
 
 static int device_name(int device, char *name, size_t name_size)
 {
-    if (device < 0 || device >= session->count)
+    if (device < 0 || device >= runtime->count)
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
     ze_device_properties_t properties = {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
-    ze_result_t result = api.zeDeviceGetProperties(session->devices[device], &properties);
+    ze_result_t result = api.zeDeviceGetProperties(runtime->devices[device], &properties);
     snprintf(name, name_size, "%.*s", (int)sizeof(properties.name), properties.name);
     return (int)result;
 }
@@ -117,7 +117,7 @@ static int device_name(int device, char *name, size_t name_size)
 /* For these tools only: the library's current device stays the first. */
 static int set_device(int device)
 {
-    if (device < 0 || device >= session->count)
+    if (device < 0 || device >= runtime->count)
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
     current = device;
     return 0;
@@ -126,12 +126,12 @@ static int set_device(int device)
 static int allocate(void **ptr, size_t size)
 {
     ze_device_mem_alloc_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC};
-    return (int)api.zeMemAllocDevice(session->context, &desc, size, 0, ze_tools_device(), ptr);
+    return (int)api.zeMemAllocDevice(runtime->context, &desc, size, 0, ze_tools_device(), ptr);
 }
 
 static int release(void *ptr)
 {
-    return (int)api.zeMemFree(session->context, ptr);
+    return (int)api.zeMemFree(runtime->context, ptr);
 }
 
 /* The ordinal of the device that holds ptr, else `fallback`. */
@@ -140,9 +140,9 @@ static int device_of(const void *ptr, int fallback)
     ze_memory_allocation_properties_t properties = {
         .stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
     ze_device_handle_t device = NULL;
-    (void)api.zeMemGetAllocProperties(session->context, ptr, &properties, &device);
-    for (int i = 0; i < session->count; i++)
-        if (session->devices[i] == device)
+    (void)api.zeMemGetAllocProperties(runtime->context, ptr, &properties, &device);
+    for (int i = 0; i < runtime->count; i++)
+        if (runtime->devices[i] == device)
             return i;
     return fallback;
 }
@@ -155,7 +155,7 @@ static int copy(void *dst, const void *src, size_t size)
     ze_result_t result = ZE_RESULT_SUCCESS;
     pthread_mutex_lock(&lists_lock);
     if (!lists[device])
-        result = api.zeCommandListCreateImmediate(session->context, session->devices[device], &desc,
+        result = api.zeCommandListCreateImmediate(runtime->context, runtime->devices[device], &desc,
                                                   &lists[device]);
     if (result == ZE_RESULT_SUCCESS)
         result = api.zeCommandListAppendMemoryCopy(lists[device], dst, src, size, NULL, 0, NULL);

@@ -7,14 +7,14 @@ enum {
 };
 
 /* Handles are untyped, so that this goes with the vendor's header as well as with ours. */
-struct ze_tools_session {
+struct ze_tools_runtime {
     void *loader, *driver, *context;
     void *devices[ZE_TOOLS_MAX_DEVICES]; /* by ordinal */
     int count;
 };
 
 /* Filled by start(), which hands the context to the library. */
-extern struct ze_tools_session ze_tools_session;
+extern struct ze_tools_runtime ze_tools_runtime;
 /* The device that this thread has set. */
 void *ze_tools_device(void);
 

@@ -43,7 +43,7 @@ static void stop_gates(void)
 
 static void bind_function(const char *name, void *pointer)
 {
-    void *function = dlsym(ze_tools_session.loader, name);
+    void *function = dlsym(ze_tools_runtime.loader, name);
     memcpy(pointer, &function, sizeof(function));
 }
 
@@ -63,7 +63,7 @@ static int allocate(void **ptr, size_t size, enum memory_kind kind)
 {
     ze_host_mem_alloc_desc_t host = {.stype = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC};
     ze_device_mem_alloc_desc_t device = {.stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC};
-    void *context = ze_tools_session.context;
+    void *context = ze_tools_runtime.context;
     if (kind == MEMORY_PINNED)
         return (int)ze.zeMemAllocHost(context, &host, size, 0, ptr);
     if (kind == MEMORY_MANAGED)
@@ -79,12 +79,12 @@ static int release(void *ptr, enum memory_kind kind)
 
 static int vmm_reserve(void **ptr, size_t size)
 {
-    return (int)ze.zeVirtualMemReserve(ze_tools_session.context, NULL, size, ptr);
+    return (int)ze.zeVirtualMemReserve(ze_tools_runtime.context, NULL, size, ptr);
 }
 
 static int vmm_unreserve(void *ptr, size_t size)
 {
-    return (int)ze.zeVirtualMemFree(ze_tools_session.context, ptr, size);
+    return (int)ze.zeVirtualMemFree(ze_tools_runtime.context, ptr, size);
 }
 
 /* Such memory is only ever refused, so one chunk at a time will do. */
@@ -94,15 +94,15 @@ static int vmm_map(void *ptr, size_t size, enum memory_kind kind)
 {
     expect(kind == MEMORY_VMM_PRIVATE && !chunk);
     ze_physical_mem_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC, .size = size};
-    expect_zero(ze.zePhysicalMemCreate(ze_tools_session.context, ze_tools_device(), &desc, &chunk));
-    return (int)ze.zeVirtualMemMap(ze_tools_session.context, ptr, size, chunk, 0,
+    expect_zero(ze.zePhysicalMemCreate(ze_tools_runtime.context, ze_tools_device(), &desc, &chunk));
+    return (int)ze.zeVirtualMemMap(ze_tools_runtime.context, ptr, size, chunk, 0,
                                    ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE);
 }
 
 static int vmm_unmap(void *ptr, size_t size)
 {
-    expect_zero(ze.zeVirtualMemUnmap(ze_tools_session.context, ptr, size));
-    ze_result_t result = ze.zePhysicalMemDestroy(ze_tools_session.context, chunk);
+    expect_zero(ze.zeVirtualMemUnmap(ze_tools_runtime.context, ptr, size));
+    ze_result_t result = ze.zePhysicalMemDestroy(ze_tools_runtime.context, chunk);
     chunk = NULL;
     return (int)result;
 }
@@ -128,10 +128,10 @@ static int stream_create(void **stream)
                                     .mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS};
     ze_command_list_handle_t list = NULL;
     ze_result_t result =
-        ze.zeCommandListCreateImmediate(ze_tools_session.context, ze_tools_device(), &desc, &list);
+        ze.zeCommandListCreateImmediate(ze_tools_runtime.context, ze_tools_device(), &desc, &list);
     desc.flags = 0;
     if (result != ZE_RESULT_SUCCESS)
-        result = ze.zeCommandListCreateImmediate(ze_tools_session.context, ze_tools_device(), &desc,
+        result = ze.zeCommandListCreateImmediate(ze_tools_runtime.context, ze_tools_device(), &desc,
                                                  &list);
     *stream = list;
     return (int)result;
@@ -148,7 +148,7 @@ static struct command *command_new(void *stream)
     ze_event_desc_t event = {.stype = ZE_STRUCTURE_TYPE_EVENT_DESC,
                              .signal = ZE_EVENT_SCOPE_FLAG_HOST,
                              .wait = ZE_EVENT_SCOPE_FLAG_HOST};
-    expect_zero(ze.zeEventPoolCreate(ze_tools_session.context, &pool, 0, NULL, &command->pool));
+    expect_zero(ze.zeEventPoolCreate(ze_tools_runtime.context, &pool, 0, NULL, &command->pool));
     expect_zero(ze.zeEventCreate(command->pool, &event, &command->gate));
     event.index = 1;
     expect_zero(ze.zeEventCreate(command->pool, &event, &command->done));

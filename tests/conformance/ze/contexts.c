@@ -13,9 +13,9 @@ static struct context context_add(unsigned count)
     ze_device_handle_t devices[] = {DEVICE(0), DEVICE(1)};
     ze_context_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC};
     expect_zero(
-        ze.zeContextCreateEx(ze_tools_session.driver, &desc, count, devices, &context.handle));
+        ze.zeContextCreateEx(ze_tools_runtime.driver, &desc, count, devices, &context.handle));
     expect_ok(
-        ipccache_ze_add_context(context.handle, ze_tools_session.devices, count, &context.first));
+        ipccache_ze_add_context(context.handle, ze_tools_runtime.devices, count, &context.first));
     return context;
 }
 
@@ -37,14 +37,14 @@ static ipccache_ref_t hold_on(int device, const struct shared *buffer)
 static unsigned residency(const void *ptr)
 {
     unsigned devices = 0;
-    for (int device = 0; device < ze_tools_session.count; device++)
+    for (int device = 0; device < ze_tools_runtime.count; device++)
         devices |= (unsigned)DRIVER(can_access)(device, ptr) << device;
     return devices;
 }
 
 TEST(bad_arguments_add_no_context, .needs = CAP_GPU)
 {
-    void *const *devices = ze_tools_session.devices;
+    void *const *devices = ze_tools_runtime.devices;
     int first = -7;
     expect_status(ipccache_ze_add_context(NULL, devices, 1, &first), IPCCACHE_ERR_INVALID);
     expect_status(ipccache_ze_add_context(CONTEXT, NULL, 1, &first), IPCCACHE_ERR_INVALID);
@@ -67,7 +67,7 @@ TEST(without_a_context_the_error_names_the_call, .needs = CAP_GPU)
     expect_zero(stats().mappings);
     expect_status(acquire_status(NULL, &buffer), IPCCACHE_ERR_NO_BACKEND);
     expect_error("ipccache_ze_add_context");
-    expect_ok(ipccache_ze_add_context(CONTEXT, ze_tools_session.devices, 1, NULL));
+    expect_ok(ipccache_ze_add_context(CONTEXT, ze_tools_runtime.devices, 1, NULL));
     touch(NULL, &buffer);
 }
 
@@ -75,7 +75,7 @@ TEST(each_context_has_its_own_ordinals_and_mappings, .needs = CAP_GPU)
 {
     struct shared buffer = share(peer_start(), BLOCK);
     struct context second = context_add(1);
-    expect_eq(second.first, ze_tools_session.count);
+    expect_eq(second.first, ze_tools_runtime.count);
     ipccache_ref_t kept = hold_on(0, &buffer);
     ipccache_ref_t ref = hold_on(second.first, &buffer);
     expect_eq(stats().mappings, 2);
@@ -107,7 +107,7 @@ TEST(contexts_can_come_and_go_for_ever, .needs = CAP_GPU)
     struct shared buffer = share(peer_start(), BLOCK);
     for (unsigned round = 1; round <= 70; round++) {
         struct context context = context_add(1);
-        expect_eq(context.first, ze_tools_session.count);
+        expect_eq(context.first, ze_tools_runtime.count);
         let_go(NULL, hold_on(context.first, &buffer));
         expect_eq(stats().driver_opens, round);
         context_end(context);
@@ -116,12 +116,12 @@ TEST(contexts_can_come_and_go_for_ever, .needs = CAP_GPU)
 
 TEST(the_number_of_ordinals_is_limited, .needs = CAP_DOUBLE)
 {
-    for (int ordinal = ze_tools_session.count; ordinal < 64; ordinal++)
+    for (int ordinal = ze_tools_runtime.count; ordinal < 64; ordinal++)
         expect_eq(context_add(1).first, ordinal);
     ze_context_handle_t handle;
     ze_context_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC};
-    expect_zero(ze.zeContextCreate(ze_tools_session.driver, &desc, &handle));
-    expect_status(ipccache_ze_add_context(handle, ze_tools_session.devices, 1, NULL),
+    expect_zero(ze.zeContextCreate(ze_tools_runtime.driver, &desc, &handle));
+    expect_status(ipccache_ze_add_context(handle, ze_tools_runtime.devices, 1, NULL),
                   IPCCACHE_ERR_NO_RESOURCES);
     expect_error("64");
 }

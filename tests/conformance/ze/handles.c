@@ -40,7 +40,7 @@ static void share_on_a_tile(void *arg)
     ze_context_desc_t context_desc = {.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC};
     ze_device_mem_alloc_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC};
     expect_zero(ze.zeDeviceGetSubDevices(DEVICE(0), &count, &tile));
-    expect_zero(ze.zeContextCreate(ze_tools_session.driver, &context_desc, &context));
+    expect_zero(ze.zeContextCreate(ze_tools_runtime.driver, &context_desc, &context));
     expect_zero(ze.zeMemAllocDevice(context, &desc, buffer->size, 0, tile, &buffer->ptr));
     expect_unshareable(buffer->ptr, "ipccache_ze_add_context");
     expect_ok(ipccache_ze_add_context(context, (void *[]){tile}, 1, NULL));

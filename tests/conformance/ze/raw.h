@@ -11,8 +11,8 @@
 #define POOLS "DOUBLE_ZE_POOLS=1"
 #define STALE_FDS "DOUBLE_ZE_STALE_FDS=1"
 
-#define CONTEXT ((ze_context_handle_t)ze_tools_session.context)
-#define DEVICE(ordinal) ((ze_device_handle_t)ze_tools_session.devices[ordinal])
+#define CONTEXT ((ze_context_handle_t)ze_tools_runtime.context)
+#define DEVICE(ordinal) ((ze_device_handle_t)ze_tools_runtime.devices[ordinal])
 
 /* A filled allocation and the vendor's own handle of it, written over 0xee bytes. */
 struct raw {

@@ -32,7 +32,7 @@ struct pin {
 
 const struct sim_vendor sim_vendor = {.name = "gdr", .torn_down = ENODEV, .forked = EACCES};
 
-static gdr_t sessions;
+static gdr_t connections;
 static struct pin *pins;
 static atomic_int callers;
 
@@ -58,7 +58,7 @@ static void depart(const int *unused)
     __attribute__((cleanup(depart), unused)) const int alone = arrive(__func__);                   \
     SIM_CALL()
 
-static int open_session(gdr_t *session)
+static int open_connection(gdr_t *connection)
 {
     void *cuda = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     if (!cuda)
@@ -73,8 +73,8 @@ static int open_session(gdr_t *session)
     if (!gdr)
         return ENODEV;
     *gdr = made;
-    LL_PREPEND(sessions, gdr);
-    *session = gdr;
+    LL_PREPEND(connections, gdr);
+    *connection = gdr;
     return 0;
 }
 
@@ -82,17 +82,17 @@ gdr_t gdr_open(void)
 {
     gdr_t gdr = NULL;
     if (sim_enter(__func__) == 0)
-        open_session(&gdr);
+        open_connection(&gdr);
     sim_unlock();
     return gdr;
 }
 
 static bool is_open(gdr_t gdr)
 {
-    for (gdr_t known = sessions; known; known = known->next)
+    for (gdr_t known = connections; known; known = known->next)
         if (known == gdr)
             return true;
-    sim_violation("a session that is not open was used");
+    sim_violation("a connection that is not open was used");
     return false;
 }
 
@@ -124,7 +124,7 @@ int gdr_close(gdr_t gdr)
     DL_FOREACH_SAFE (pins, pin, next)
         if (pin->gdr == gdr)
             unpin(pin);
-    LL_DELETE(sessions, gdr);
+    LL_DELETE(connections, gdr);
     free(gdr);
     return 0;
 }
