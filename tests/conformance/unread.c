@@ -65,3 +65,14 @@ TEST(a_revoke_waits_for_a_mapping_that_a_freed_namesake_keeps, .needs = CAP_CUDA
     expect_ok(share_revoke(owner, &new, PATIENCE_MS, NULL));
     expect_zero(stats().mappings);
 }
+
+/* A free follows, and the real driver's query is not safe beside one. */
+TEST(a_revoke_waits_for_a_query_that_the_free_watch_has_begun, .needs = CAP_CUDA | CAP_DOUBLE)
+{
+    struct shared buffer = share(NULL, BLOCK);
+    stop_reading();
+    uint64_t start = now_ms();
+    expect_ok(ipccache_revoke(buffer.ptr, 0, 0));
+    expect_range(now_ms() - start, 900, PATIENCE_MS); /* it gives up on us after a second */
+    read_again();
+}
