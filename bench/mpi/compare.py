@@ -4,7 +4,7 @@ With that Open MPI in PREFIX (conda-forge's will do):
 
     PKG_CONFIG_PATH=PREFIX/lib/pkgconfig cmake -B build/mpi
     cmake --build build/mpi --target pingpong_openmpi
-    python3 bench/mpi/run.py --mpirun PREFIX/bin/mpirun build/mpi/bench/pingpong_openmpi
+    python3 bench/mpi/compare.py --mpirun PREFIX/bin/mpirun build/mpi/bench/pingpong_openmpi
 
 The routes are separate jobs that take turns. Both ranks use the first GPU, so each time includes
 its switch between processes. Exits 1 if a target is missed, and 77 without a GPU.
