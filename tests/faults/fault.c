@@ -103,8 +103,10 @@ bool fault_strikes(const struct fallible *call, int *code)
         consider(call);
     bool strikes =
         armed && state.repeats_left > 0 && strcmp(call->function, state.fault.function) == 0;
-    state.repeats_left -= strikes;
-    state.fault.strikes += strikes;
+    if (strikes) { /* once disarmed, the fault is read with no lock */
+        state.repeats_left--;
+        state.fault.strikes++;
+    }
     *code = state.fault.code;
     pthread_mutex_unlock(&state.lock);
     errno = saved_errno;
