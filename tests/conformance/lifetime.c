@@ -184,10 +184,10 @@ TEST(a_new_owner_sweeps_the_files_of_the_dead_and_spares_the_living)
     struct peer *stopped = peer_start();
     struct shared alive = share(stopped, BLOCK);
     size_t files_each = scratch_count_files(directory.text);
+    peer_stop(stopped); /* or its own first sweep may come late, and do the work */
     share_many(dead, 10, BLOCK);
     peer_kill(dead);
     expect(scratch_count_files(directory.text) > files_each);
-    peer_stop(stopped);
 
     share(NULL, BLOCK);
     eventually(scratch_count_files(directory.text) == 2 * files_each);

@@ -189,7 +189,7 @@ TEST(removing_a_log_callback_waits_for_it_to_return, .needs = CAP_HOST,
     atomic_uint stage = 0;
     expect_ok(ipccache_set_log(hear_slowly, &stage));
     pthread_t thread = thread_start(fail_a_call, NULL);
-    eventually(stage != 0);
+    eventually(atomic_load(&stage) != 0);
     expect_ok(ipccache_set_log(NULL, NULL));
     expect_eq(stage, 2);
     thread_join(thread);

@@ -162,6 +162,8 @@ static void restart_the_owner(void)
         touch_handle(NULL, &new[i]);
         touch(NULL, &new[i]);
     }
+    /* What is mapped still hits, on the old memory, until the death has been read. */
+    eventually(acquire_status(NULL, &old[0]) != IPCCACHE_SUCCESS);
     for (size_t i = 0; i < 2; i++)
         expect_status(acquire_status(NULL, &old[i]), IPCCACHE_ERR_UNREACHABLE);
 }
