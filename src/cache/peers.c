@@ -37,6 +37,16 @@ static struct mapping *pin_next(struct mapping *mapping, int device)
     return mapping;
 }
 
+/* A pool's imports share their access, so one that is being closed still keeps the others open. */
+static bool is_closing_with_old_peers(int device)
+{
+    for (const struct mapping *mapping = cache.pending; mapping; mapping = mapping->pending_next)
+        if (mapping->state == MAPPING_CLOSING && !mapping->mapped.close_waits &&
+            mapping->key.place->where.device == device && (mapping->peers & ~cache.peers[device]))
+            return true;
+    return false;
+}
+
 /* Brings the device's mappings into line with cache.peers, as far as the first failure. */
 static ipccache_status_t apply_to_all(int device)
 {
@@ -51,6 +61,8 @@ static ipccache_status_t apply_to_all(int device)
     }
     close_rouse();
     pthread_cond_broadcast(&cache.changed);
+    while (is_closing_with_old_peers(device) && !process_exiting)
+        (void)clock_wait(&cache.changed, &cache.lock, CLOCK_NEVER);
     cache_unlock();
     return status;
 }
