@@ -30,6 +30,8 @@ static struct {
     uint64_t due;
 } suspects;
 
+static atomic_int under_way; /* sweeps that have taken their suspects */
+
 static void remove_link(uint64_t id, enum dir_file file, void *arg)
 {
     const struct batch *dead = arg;
@@ -116,6 +118,7 @@ uint64_t sweep_serve(uint64_t now)
     struct batch batch = suspects.batch;
     bool everyone = suspects.everyone;
     memset(&suspects, 0, sizeof(suspects));
+    under_way++;
     pthread_mutex_unlock(&lock);
 
     struct batch dead = {0};
@@ -124,11 +127,20 @@ uint64_t sweep_serve(uint64_t now)
     bury(&dead);
     if (everyone)
         sweep_all();
+    under_way--;
     return CLOCK_NEVER;
+}
+
+void sweep_at_exit(void)
+{
+    (void)sweep_serve(CLOCK_NEVER - 1);
+    if (under_way > 0) /* the service thread will be cut short */
+        sweep_all();
 }
 
 void sweep_after_fork(void)
 {
     pthread_mutex_init(&lock, NULL);
+    under_way = 0;
     memset(&suspects, 0, sizeof(suspects));
 }

@@ -12,6 +12,8 @@ void sweep_all_soon(void);
 void sweep_soon(uint64_t id);
 /* Does what is due by `now`, and gives the next deadline. */
 uint64_t sweep_serve(uint64_t now);
+/* Does now what is waiting, or under way in another thread. */
+void sweep_at_exit(void);
 void sweep_after_fork(void);
 
 #endif

@@ -1,5 +1,4 @@
 /* The library's start on first need, and what it does at fork and at exit. */
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -52,7 +51,7 @@ static void at_exit(void)
     bool cache_free = cache_begin_exit();
     if (!export_begin_exit() || !cache_free)
         return;
-    (void)sweep_serve(CLOCK_NEVER - 1);
+    sweep_at_exit();
     if (settings_get(SETTING_STATS) && (started || !forked))
         print_stats();
 }
