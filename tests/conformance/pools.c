@@ -3,6 +3,10 @@
 
 #include <fcntl.h>
 
+enum {
+    CUDA_DOUBLE = CAP_POOLS | CAP_CUDA | CAP_DOUBLE
+};
+
 static void revoke_and_free(struct peer *owner, const struct shared *buffer)
 {
     expect_ok(share_revoke(owner, buffer, PATIENCE_MS, NULL));
@@ -105,6 +109,52 @@ TEST(a_pool_is_imported_once_for_all_its_pointers, .needs = CAP_POOL_KIND | CAP_
         revoke_and_free(owner, &buffer);
     }
     expect_eq(DRIVER(calls)(kit->pool_import_call), 1);
+}
+
+/* A driver that counts imports would never unmap a pointer that is imported twice and freed once.
+ */
+TEST(a_pool_pointer_is_imported_once_for_all_its_exports, .needs = CUDA_DOUBLE)
+{
+    struct peer *owner = peer_start();
+    struct shared buffer = share_kind(owner, BLOCK, MEMORY_POOL);
+    ipccache_ref_t first = hold(NULL, &buffer);
+    expect(share_revoke(owner, &buffer, 0, NULL) != IPCCACHE_SUCCESS);
+    share_again(owner, &buffer);
+    ipccache_ref_t second = hold(NULL, &buffer);
+    expect_eq(DRIVER(calls)("cuMemPoolImportPointer"), 1);
+    let_go(NULL, first);
+    eventually(stats().mappings == 1);
+    expect_contents(second.ptr, &buffer);
+    let_go(NULL, second);
+}
+
+static void trim(void *unused)
+{
+    (void)unused;
+    expect_ok(ipccache_trim());
+}
+
+static void touch_here(void *buffer)
+{
+    touch(NULL, buffer);
+}
+
+/* https://github.com/NVIDIA/cuda-python/issues/2784 */
+TEST(no_pool_is_exported_while_another_is_being_destroyed, .needs = CUDA_DOUBLE)
+{
+    struct peer *other = peer_start();
+    struct shared theirs = share_kind(other, BLOCK, MEMORY_POOL);
+    struct shared mine = share_kind(NULL, BLOCK, MEMORY_POOL);
+    touch(NULL, &theirs);
+    eventually(stats().mappings == 0);
+    DRIVER(hold)("cuMemPoolDestroy", true);
+    pthread_t trimmer = thread_start(trim, NULL);
+    eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) == 1);
+    peer_begin(other, touch_here, &mine);
+    expect(!peer_answers_within(other, 200));
+    DRIVER(hold)("cuMemPoolDestroy", false);
+    peer_finish(other);
+    thread_join(trimmer);
 }
 
 TEST(an_imported_pool_does_not_keep_a_dead_owners_memory, .needs = CAP_POOLS, .alone = true)

@@ -73,6 +73,11 @@ struct cuda_pool_handle {
 };
 
 /* pool_import.c */
+/* Held across each of our calls about a pool, the owner's too: the driver has been seen to crash
+ * when one thread exports a pool while another destroys one. Comes before the descriptor registry's
+ * lock. */
+void cuda_pool_lock(void);
+void cuda_pool_unlock(void);
 ipccache_status_t cuda_pool_open(const struct backend_request *request,
                                  struct backend_mapping *mapping, enum backend_refusal *refusal);
 bool cuda_pool_close(const struct backend_place *place, struct backend_mapping *mapping,

@@ -44,7 +44,9 @@ static ipccache_status_t pool_share(const struct backend_memory *parts, size_t c
         return status;
     /* The driver leaves the last bytes unwritten. */
     struct cuda_pool_handle handle = {.pool = (uintptr_t)found.pool};
+    cuda_pool_lock();
     status = export_pointer(&found, &handle.pointer);
+    cuda_pool_unlock();
     memcpy(share->handle, &handle, sizeof(handle));
     share->handle_size = sizeof(handle);
     return status;
@@ -55,7 +57,12 @@ static ipccache_status_t pool_share_part(const struct backend_memory *memory,
 {
     struct cuda_memory found;
     ipccache_status_t status = cuda_describe_again(memory, &found);
-    return status == IPCCACHE_SUCCESS ? pool_part(&found, part) : status;
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    cuda_pool_lock();
+    status = pool_part(&found, part);
+    cuda_pool_unlock();
+    return status;
 }
 
 const struct cuda_kind cuda_pool = {

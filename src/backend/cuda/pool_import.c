@@ -1,9 +1,9 @@
 /* Importing other processes' stream-ordered memory. It belongs to no context, and no call here
  * waits for the GPU.
  *
- * A pool is imported once, and kept until its owner is forgotten. The driver gives a repeated
- * import of a pointer the same address and does not count it, so pointers are counted here. Access
- * is granted by pool, so that is counted too. */
+ * A pool is imported once, and kept until its owner is forgotten. A pointer is imported once too,
+ * and counted here: the driver does not count a repeated import, and NVIDIA means to change that.
+ * Access is granted by pool, so that is counted as well. */
 #include "backend/cuda/internal.h"
 #include "base/error.h"
 #include "base/fd.h"
@@ -26,12 +26,20 @@ struct pool {
     struct pool *prev, *next;
 };
 
+/* Has no padding, as all of it is hashed. */
+struct import_key {
+    uint64_t owner;
+    struct cuda_pool_handle handle;
+};
+
 struct import {
+    struct import_key key;
     char *base;
+    size_t size;
     int home; /* the device that has access whatever is granted */
     struct pool *pool;
     size_t mappings;
-    UT_hash_handle by_base;
+    UT_hash_handle by_key, by_base;
 };
 
 enum {
@@ -44,8 +52,18 @@ static struct {
      * else a free could unmap an address that another thread has just imported again. */
     pthread_mutex_t lock;
     struct pool *pools;
-    struct import *imports;
+    struct import *by_key, *by_base;
 } table = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+void cuda_pool_lock(void)
+{
+    pthread_mutex_lock(&table.lock);
+}
+
+void cuda_pool_unlock(void)
+{
+    pthread_mutex_unlock(&table.lock);
+}
 
 static struct pool *pool_find(uint64_t owner, uint64_t name)
 {
@@ -98,53 +116,29 @@ static ipccache_status_t import_part(const struct backend_request *request,
     return cuda_check_open(result, "cuMemPoolImportFromShareableHandle", request, refusal);
 }
 
-/* NULL and *status on failure. Drops the lock while it waits for the owner. */
-static struct pool *pool_import(const struct backend_request *request, uint64_t name,
-                                ipccache_status_t *status, enum backend_refusal *refusal)
+/* Drops the lock while it waits for the owner. */
+static ipccache_status_t pool_import(const struct backend_request *request, uint64_t name,
+                                     enum backend_refusal *refusal)
 {
     struct backend_part part;
-    pthread_mutex_unlock(&table.lock);
-    *status = request->source->next(request->source, &part);
-    pthread_mutex_lock(&table.lock);
-    if (*status != IPCCACHE_SUCCESS)
-        return NULL;
-    struct pool *pool = pool_find(request->owner, name);
-    if (pool)
-        return pool;
+    cuda_pool_unlock();
+    ipccache_status_t status = request->source->next(request->source, &part);
+    cuda_pool_lock();
+    if (status != IPCCACHE_SUCCESS || pool_find(request->owner, name))
+        return status;
 
-    pool = calloc(1, sizeof(*pool));
-    *status = pool ? import_part(request, &part, &pool->handle, refusal) : error_no_memory();
-    if (!pool || *status != IPCCACHE_SUCCESS) {
+    struct pool *pool = calloc(1, sizeof(*pool));
+    if (!pool)
+        return error_no_memory();
+    status = import_part(request, &part, &pool->handle, refusal);
+    if (status != IPCCACHE_SUCCESS) {
         free(pool);
-        return NULL;
+        return status;
     }
     pool->owner = request->owner;
     pool->name = name;
     DL_APPEND(table.pools, pool);
-    return pool;
-}
-
-/* Counts one more mapping of what the driver has just imported. NULL if there is no memory. */
-static struct import *import_hold(struct pool *pool, char *base, int home)
-{
-    struct import *import;
-    HASH_FIND(by_base, table.imports, &base, sizeof(base), import);
-    if (!import) {
-        import = calloc(1, sizeof(*import));
-        if (!import)
-            return NULL;
-        import->base = base;
-        import->home = home;
-        import->pool = pool;
-        HASH_ADD(by_base, table.imports, base, sizeof(base), import);
-        if (!HASH_ADDED(by_base, import)) {
-            free(import);
-            return NULL;
-        }
-        pool->imports++;
-    }
-    import->mappings++;
-    return import;
+    return IPCCACHE_SUCCESS;
 }
 
 static void free_pointer(char *base)
@@ -152,12 +146,51 @@ static void free_pointer(char *base)
     cuda_log_failure(cuda.cuMemFree(cuda_address(base)), "cuMemFree");
 }
 
+static bool import_index(struct import *import)
+{
+    HASH_ADD(by_key, table.by_key, key, sizeof(import->key), import);
+    if (!HASH_ADDED(by_key, import))
+        return false;
+    HASH_ADD(by_base, table.by_base, base, sizeof(import->base), import);
+    if (HASH_ADDED(by_base, import))
+        return true;
+    HASH_DELETE(by_key, table.by_key, import);
+    return false;
+}
+
+/* Takes over what the driver has just imported. NULL if there is no memory. */
+static struct import *import_add(const struct import_key *key, struct pool *pool, char *base,
+                                 size_t size)
+{
+    /* An allocation that was freed without a revoke lends its import to the next at its address. */
+    struct import *import;
+    HASH_FIND(by_base, table.by_base, &base, sizeof(base), import);
+    if (import)
+        return import;
+    struct backend_memory memory;
+    (void)cuda_query(base, &memory);
+    if (!memory.id)
+        memory = (struct backend_memory){.size = size, .device = -1};
+    import = malloc(sizeof(*import));
+    if (import)
+        *import = (struct import){
+            .key = *key, .base = base, .size = memory.size, .home = memory.device, .pool = pool};
+    if (!import || !import_index(import)) {
+        free(import);
+        free_pointer(base);
+        return NULL;
+    }
+    pool->imports++;
+    return import;
+}
+
 static void import_drop(struct import *import)
 {
     if (--import->mappings > 0)
         return;
     free_pointer(import->base);
-    HASH_DELETE(by_base, table.imports, import);
+    HASH_DELETE(by_key, table.by_key, import);
+    HASH_DELETE(by_base, table.by_base, import);
     import->pool->imports--;
     pool_drop_if_done(import->pool);
     free(import);
@@ -187,54 +220,54 @@ static ipccache_status_t grant(struct backend_mapping *mapping, int device, bool
     return status;
 }
 
-/* Gives the pool that the pointer is of; NULL and *status on failure. */
-static struct pool *import_pointer(const struct backend_request *request, CUdeviceptr *address,
-                                   ipccache_status_t *status, enum backend_refusal *refusal)
+/* NULL and *status on failure. */
+static struct import *import_get(const struct backend_request *request, ipccache_status_t *status,
+                                 enum backend_refusal *refusal)
 {
-    struct cuda_pool_handle handle;
-    memcpy(&handle, request->handle, sizeof(handle));
-    CUresult result = CUDA_ERROR_INVALID_VALUE;
-    struct pool *pool = pool_find(request->owner, handle.pool);
-    if (pool)
-        result = cuda.cuMemPoolImportPointer(address, pool->handle, &handle.pointer);
-    if (result == CUDA_ERROR_INVALID_VALUE) {
+    struct import_key key = {.owner = request->owner};
+    memcpy(&key.handle, request->handle, sizeof(key.handle));
+    for (bool asked = false;; asked = true) {
+        struct import *import;
+        HASH_FIND(by_key, table.by_key, &key, sizeof(key), import);
+        if (import)
+            return import;
+        struct pool *pool = pool_find(key.owner, key.handle.pool);
+        CUdeviceptr address = 0;
+        CUresult result =
+            pool ? cuda.cuMemPoolImportPointer(&address, pool->handle, &key.handle.pointer)
+                 : CUDA_ERROR_INVALID_VALUE;
+        if (result == CUDA_SUCCESS) {
+            import = import_add(&key, pool, cuda_pointer(address), request->size);
+            *status = import ? IPCCACHE_SUCCESS : error_no_memory();
+            return import;
+        }
+        if (asked || result != CUDA_ERROR_INVALID_VALUE) {
+            *status = cuda_check_open(result, "cuMemPoolImportPointer", request, refusal);
+            return NULL;
+        }
         /* If there was a pool, its owner has destroyed it, and a new one has got its name. */
         if (pool) {
             pool->forgotten = true;
             pool_drop_if_done(pool);
         }
-        pool = pool_import(request, handle.pool, status, refusal);
-        if (!pool)
+        *status = pool_import(request, key.handle.pool, refusal);
+        if (*status != IPCCACHE_SUCCESS)
             return NULL;
-        result = cuda.cuMemPoolImportPointer(address, pool->handle, &handle.pointer);
     }
-    *status = cuda_check_open(result, "cuMemPoolImportPointer", request, refusal);
-    return result == CUDA_SUCCESS ? pool : NULL;
 }
 
 static ipccache_status_t open_locked(const struct backend_request *request,
                                      struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
     ipccache_status_t status;
-    CUdeviceptr address = 0;
-    struct pool *pool = import_pointer(request, &address, &status, refusal);
-    if (!pool)
+    struct import *import = import_get(request, &status, refusal);
+    if (!import)
         return status;
-    char *base = cuda_pointer(address);
-    struct backend_memory memory;
-    (void)cuda_query(base, &memory);
-    if (!memory.id)
-        memory = (struct backend_memory){.size = request->size, .device = -1};
-    struct import *import = import_hold(pool, base, memory.device);
-    if (!import) {
-        free_pointer(base);
-        return error_no_memory();
-    }
-
-    mapping->base = base;
+    import->mappings++;
+    mapping->base = import->base;
     mapping->size = request->size;
     mapping->state[STATE_IMPORT] = (uintptr_t)import;
-    if (memory.size >= request->size) {
+    if (import->size >= request->size) {
         status = grant(mapping, request->place->device, true);
     } else {
         *refusal = BACKEND_REFUSED_OWNER;
@@ -257,9 +290,9 @@ ipccache_status_t cuda_pool_open(const struct backend_request *request,
         return error_set(IPCCACHE_ERR_UNREACHABLE,
                          "a pool comes from its owner, which is out of reach; both processes need "
                          "the same IPCCACHE_DIR, and IPCCACHE_TRACK=y");
-    pthread_mutex_lock(&table.lock);
+    cuda_pool_lock();
     ipccache_status_t status = open_locked(request, mapping, refusal);
-    pthread_mutex_unlock(&table.lock);
+    cuda_pool_unlock();
     return status;
 }
 
@@ -267,9 +300,9 @@ ipccache_status_t cuda_pool_peer(const struct backend_place *place, struct backe
                                  int peer, bool enable)
 {
     (void)place;
-    pthread_mutex_lock(&table.lock);
+    cuda_pool_lock();
     ipccache_status_t status = grant(mapping, peer, enable);
-    pthread_mutex_unlock(&table.lock);
+    cuda_pool_unlock();
     return status;
 }
 
@@ -278,11 +311,11 @@ bool cuda_pool_close(const struct backend_place *place, struct backend_mapping *
 {
     (void)place;
     (void)background;
-    pthread_mutex_lock(&table.lock);
+    cuda_pool_lock();
     for (int device = 0; mapping->state[STATE_DEVICES] != 0; device++)
         (void)grant(mapping, device, false); /* Access left over harms nothing. */
     import_drop(import_of(mapping));
-    pthread_mutex_unlock(&table.lock);
+    cuda_pool_unlock();
     return true;
 }
 
@@ -292,13 +325,13 @@ void cuda_pool_forget(uint64_t owner)
     struct pool *pool;
     struct pool *next;
     (void)cuda_enter(&scope, NULL);
-    pthread_mutex_lock(&table.lock);
+    cuda_pool_lock();
     DL_FOREACH_SAFE (table.pools, pool, next) {
         if (owner ? pool->owner == owner : pool->imports == 0)
             pool->forgotten = true;
         pool_drop_if_done(pool);
     }
-    pthread_mutex_unlock(&table.lock);
+    cuda_pool_unlock();
     cuda_leave(&scope);
 }
 
