@@ -1,6 +1,8 @@
 /* Peer access: which devices can use a mapping, for every kind of memory. */
 #include "harness/test.h"
 
+#include <stdatomic.h>
+
 enum {
     HOME = 0,
     PEER = 1,
@@ -75,6 +77,31 @@ TEST(peer_access_reaches_vmm_mappings_present_and_future, .needs = NEEDS | CAP_V
 TEST(peer_access_reaches_pool_mappings_present_and_future, .needs = NEEDS | CAP_POOL_KIND)
 {
     follows_the_pair(MEMORY_POOL);
+}
+
+static void disable_peer(void *disabled)
+{
+    expect_ok(ipccache_peer_disable(HOME, PEER));
+    *(atomic_bool *)disabled = true;
+}
+
+/* A pool's imports share their access, so the one that is being closed still has a say. */
+TEST(disabling_a_peer_waits_for_a_pool_pointer_that_is_being_closed,
+     .needs = NEEDS | CAP_POOLS | CAP_CUDA | CAP_DOUBLE)
+{
+    struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_POOL);
+    enable_or_skip();
+    ipccache_ref_t ref = hold(NULL, &buffer);
+    DRIVER(hold)("cuMemPoolSetAccess", true);
+    let_go(NULL, ref);
+    eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) == 1);
+    atomic_bool disabled = false;
+    pthread_t disabler = thread_start(disable_peer, &disabled);
+    sleep_ms(100);
+    expect(!disabled);
+    DRIVER(hold)("cuMemPoolSetAccess", false);
+    thread_join(disabler);
+    expect_zero(stats().mappings);
 }
 
 static void survives_disabling(enum memory_kind kind)
