@@ -42,6 +42,8 @@ struct record *holders_find(const struct wire_message *message)
 static void attach(struct client *client, const struct wire_message *message)
 {
     client->id = message->sender;
+    if (client->last_page == UINT32_MAX)
+        client->last_page = page_newest(exports.pages);
     struct record *record = holders_find(message);
     if (!record || !record_is_live(record))
         tell(client, message->slot, message->serial);
@@ -181,6 +183,8 @@ static int accept_one(void)
         return 0;
     }
     exports.unpolled_clients += failure != 0;
+    exports.spare_client->first_page = exports.first_page;
+    exports.spare_client->last_page = UINT32_MAX;
     DL_APPEND(exports.clients, exports.spare_client);
     exports.spare_client = NULL;
     return 0;
@@ -191,6 +195,8 @@ bool holders_accept(void)
     int failure = 0;
     for (int i = 0; i < CHANNEL_BURST && !failure; i++)
         failure = exports.listening ? accept_one() : EAGAIN;
+    if (failure == EAGAIN)
+        exports.first_page = page_newest(exports.pages);
     bool blocked = failure && failure != EAGAIN;
     /* While it is blocked, the waiting connection would wake us without end. */
     if (blocked != (exports.accept_due != 0))
@@ -204,6 +210,14 @@ bool holders_accept(void)
     }
     exports.accept_due = blocked ? clock_after(ACCEPT_RETRY) : 0;
     return !blocked;
+}
+
+bool holders_may_read(uint32_t page)
+{
+    for (const struct client *client = exports.clients; client; client = client->next)
+        if (page >= client->first_page && page <= client->last_page)
+            return true;
+    return page >= exports.first_page;
 }
 
 void export_read_holders(void)

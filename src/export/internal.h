@@ -86,6 +86,9 @@ struct client {
     struct attachment *attachments;
     struct wire_message question;
     bool asking, being_answered, gone;
+    /* A holder maps our page after it connects and before its first attach, so it has one of these.
+     */
+    uint32_t first_page, last_page;
     struct client *prev, *next, *asking_prev, *asking_next;
 };
 
@@ -116,6 +119,7 @@ struct exports {
     int listener;
     uint64_t accept_due; /* if not 0, accepting has failed, and is left until then */
     struct page_writer *pages;
+    uint32_t first_page; /* of the connections that have yet to be accepted */
     uint64_t check_due;
     struct client *clients, *asking;
     uint64_t confirm_due;    /* if not 0, holders_confirm() has to be tried again then */
@@ -179,6 +183,7 @@ void holders_tell(struct record *record);
 void holders_confirm(void);
 /* False if some connections have had to be left waiting. */
 bool holders_accept(void);
+bool holders_may_read(uint32_t page);
 uint64_t holders_serve(uint64_t now);
 /* Frees the client if it has gone and is not being answered. */
 void holders_release(struct client *client);

@@ -43,6 +43,14 @@ static int write_link(const struct record *record)
         &(struct locator){process_id(), descriptor_tag(record->key), record->slot, record->stamp});
 }
 
+static void drop_deleted_pages(void)
+{
+    if (!exports.pages || !exports.pages->older)
+        return;
+    (void)holders_accept();
+    page_drop_unread(exports.pages, holders_may_read);
+}
+
 static ipccache_status_t ensure(bool with_page)
 {
     if (process_exiting)
@@ -64,6 +72,7 @@ static ipccache_status_t ensure(bool with_page)
         exports.pages && dir_has(process_id(), DIR_PAGE) ? 0 : page_publish(&exports.pages);
     for (struct record *record = exports.by_handle; record && !failure; record = record->hh.next)
         failure = record->tracked ? write_link(record) : 0;
+    drop_deleted_pages();
     return failure ? dir_failure(failure, "the liveness page") : IPCCACHE_SUCCESS;
 }
 
@@ -136,6 +145,7 @@ uint64_t presence_serve(uint64_t now)
     if (now >= exports.check_due) {
         if (ensure(true) != IPCCACHE_SUCCESS && !process_exiting)
             dir_warn_untracked();
+        drop_deleted_pages();
         exports.check_due = now + CHECK_PERIOD;
     }
     return exports.check_due;

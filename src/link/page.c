@@ -78,6 +78,7 @@ int page_publish(struct page_writer **pages)
     for (uint64_t slot = 0; slot < slots && slot < PAGE_SLOTS; slot++)
         writer->page->tags[slot] = (*pages)->page->tags[slot];
     writer->page->magic = PAGE_MAGIC;
+    writer->number = page_newest(*pages) + 1;
     writer->older = *pages;
     *pages = writer;
     return 0;
@@ -114,6 +115,20 @@ void page_set_full(struct page_writer *pages, bool full)
     for (; pages; pages = pages->older)
         if (pages->page->full != full)
             pages->page->full = full;
+}
+
+void page_drop_unread(struct page_writer *pages, bool (*may_be_read)(uint32_t number))
+{
+    for (struct page_writer **link = &pages->older, *writer; (writer = *link) != NULL;) {
+        if (may_be_read(writer->number)) {
+            link = &writer->older;
+            continue;
+        }
+        *link = writer->older;
+        page_unmap(writer->page);
+        fd_close(writer->fd);
+        free(writer);
+    }
 }
 
 int page_map(uint64_t owner, const struct page **page)

@@ -25,7 +25,13 @@ struct page_writer {
     struct page_writer *older;
     struct page *page;
     int fd;
+    uint32_t number; /* one above that of the page before */
 };
+
+static inline uint32_t page_newest(const struct page_writer *pages)
+{
+    return pages ? pages->number : 0;
+}
 
 /* These give 0 or an errno. Adds a page under this process's name, with the tags so far. */
 int page_publish(struct page_writer **pages);
@@ -34,6 +40,8 @@ int page_set(struct page_writer *pages, uint32_t slot, uint64_t tag);
 void page_clear(struct page_writer *pages, uint32_t slot);
 
 void page_set_full(struct page_writer *pages, bool full);
+/* Closes the pages, other than the newest, that nobody may be reading. */
+void page_drop_unread(struct page_writer *pages, bool (*may_be_read)(uint32_t number));
 
 /* EPROTO if the file is not a page of our format. */
 int page_map(uint64_t owner, const struct page **page);

@@ -53,6 +53,37 @@ TEST(a_deleted_directory_is_made_again_and_old_holders_stay_tracked)
     expect_zero(stats().mappings + stats_of(newcomer).mappings);
 }
 
+TEST(a_deleted_liveness_page_is_kept_only_while_a_holder_reads_it, .needs = CAP_HOST)
+{
+    struct shared first = share(NULL, BLOCK);
+    struct peer *lasting = peer_start();
+    touch(lasting, &first);
+    for (int deletion = 0; deletion < 5; deletion++) {
+        scratch_remove(directory().text);
+        struct shared later = share(NULL, BLOCK);
+        touch(lasting, &later);
+    }
+    eventually(count_fds(".live") == 2 && count_maps(".live") == 2);
+    expect_ok(share_revoke(NULL, &first, PATIENCE_MS, NULL));
+    expect_status(acquire_status(lasting, &first), IPCCACHE_ERR_STALE);
+    peer_exit(lasting);
+    eventually(count_fds(".live") == 1 && count_maps(".live") == 1);
+}
+
+/* It has mapped the old page, and the owner has yet to hear from it. */
+TEST(a_holder_that_links_just_before_a_deletion_stays_tracked, .needs = CAP_HOST)
+{
+    struct peer *owner = peer_start();
+    struct shared *buffers = share_many(owner, 2, BLOCK);
+    expect_ok(share_revoke(owner, &buffers[0], PATIENCE_MS, NULL));
+    peer_stop(owner);
+    expect_status(acquire_status(NULL, &buffers[0]), IPCCACHE_ERR_STALE);
+    scratch_remove(directory().text);
+    peer_continue(owner);
+    struct shared later = share(owner, BLOCK);
+    touch(NULL, &later);
+}
+
 TEST(an_export_just_after_the_directory_is_deleted_can_be_acquired, .needs = CAP_HOST)
 {
     struct peer *owner = peer_start();
