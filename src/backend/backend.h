@@ -6,7 +6,10 @@
 #ifndef IPCCACHE_BACKEND_H
 #define IPCCACHE_BACKEND_H
 
+#include "base/compiler.h"
+
 #include <ipccache.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 enum {
@@ -211,7 +214,11 @@ const struct backend *backend_gpu(void);
 /* The same, with NO_BACKEND and the reason if there is none. */
 ipccache_status_t backend_need_gpu(const struct backend **backend);
 /* The same if it has been chosen already; never probes. */
-const struct backend *backend_chosen(void);
+static inline const struct backend *backend_chosen(void)
+{
+    extern HIDDEN const struct backend *_Atomic backend_choice;
+    return atomic_load_explicit(&backend_choice, memory_order_acquire);
+}
 /* The back end that `id` names, if this process can use it; else NO_BACKEND with the reason. */
 ipccache_status_t backend_get(unsigned id, const struct backend **backend);
 /* The same, but whether or not the program has started its runtime. */

@@ -16,7 +16,7 @@ static const struct backend *const list[BACKEND_COUNT] = {BACKEND_LIST(ENTRY)};
 
 /* Makes probes take turns. No library lock is held when it is taken. */
 static pthread_mutex_t probe_lock = PTHREAD_MUTEX_INITIALIZER;
-static const struct backend *_Atomic gpu;
+const struct backend *_Atomic backend_choice;
 static void (*on_chosen)(void);
 
 const struct backend *backend_listed(unsigned id)
@@ -37,21 +37,16 @@ static ipccache_status_t choose(const struct backend *backend)
         return process_exit_error();
     ipccache_status_t status = IPCCACHE_SUCCESS;
     pthread_mutex_lock(&probe_lock);
-    if (!atomic_load(&gpu))
+    if (!backend_chosen())
         status = backend->probe();
-    if (!atomic_load(&gpu) && status == IPCCACHE_SUCCESS) {
+    if (!backend_chosen() && status == IPCCACHE_SUCCESS) {
         if (on_chosen)
             on_chosen();
-        atomic_store(&gpu, backend);
+        atomic_store(&backend_choice, backend);
     }
     pthread_mutex_unlock(&probe_lock);
     process_leave_driver();
     return status;
-}
-
-const struct backend *backend_chosen(void)
-{
-    return atomic_load_explicit(&gpu, memory_order_acquire);
 }
 
 const struct backend *backend_gpu(void)
@@ -120,7 +115,7 @@ void backend_on_chosen(void (*callback)(void))
 void backend_after_fork(void)
 {
     pthread_mutex_init(&probe_lock, NULL);
-    atomic_store(&gpu, NULL);
+    atomic_store(&backend_choice, NULL);
     for (unsigned id = 0; id < BACKEND_COUNT; id++)
         if (list[id] && list[id]->after_fork)
             list[id]->after_fork();

@@ -2,14 +2,16 @@
 #ifndef IPCCACHE_BASE_PROCESS_H
 #define IPCCACHE_BASE_PROCESS_H
 
+#include "base/compiler.h"
+
 #include <ipccache.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
 /* Random and never 0 once process_init() has run. A forked child has a new one. */
-extern _Atomic uint64_t process_identity;
-extern atomic_bool process_exiting;
+extern HIDDEN _Atomic uint64_t process_identity;
+extern HIDDEN atomic_bool process_exiting;
 
 static inline uint64_t process_id(void)
 {

@@ -5,18 +5,12 @@
 #define IPCCACHE_CACHE_HIT_H
 
 #include "backend/host/host.h"
+#include "base/compiler.h"
 #include "link/descriptor.h"
 
-#include <stdalign.h>
 #include <stdatomic.h>
 
-#define LIKELY(condition) __builtin_expect(!!(condition), 1)
-#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define HIT_INLINE static inline __attribute__((always_inline))
-
-enum {
-    CACHE_LINE = 64
-};
 
 /* A lease's word is its count times LEASE_ONE, plus the flags. A hit adds first and looks at the
  * old word afterwards, which is quicker than a load and a swap. If the addition was wrong it takes
@@ -93,9 +87,8 @@ struct hit_globals {
     alignas(CACHE_LINE) _Atomic uint32_t clock; /* eviction's: ticks with each miss */
 };
 
-#define HIT_HIDDEN __attribute__((visibility("hidden")))
-extern HIT_HIDDEN struct hit_globals hit_globals;
-extern HIT_HIDDEN _Thread_local struct reader *hit_reader;
+extern HIDDEN struct hit_globals hit_globals;
+extern HIDDEN _Thread_local struct reader *hit_reader;
 
 /* Gives back a count that was taken for a hit which then failed its checks. Ignores NULL. */
 void hit_undo(struct lease *lease);

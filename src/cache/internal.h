@@ -159,7 +159,7 @@ struct cache {
     ipccache_stats_t stats; /* but for what has to be counted afresh */
 };
 
-extern HIT_HIDDEN struct cache cache;
+extern HIDDEN struct cache cache;
 
 static inline void cache_lock(void)
 {

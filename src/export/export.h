@@ -29,7 +29,7 @@ struct export_memory {
 ipccache_status_t export_describe(const void *ptr, size_t size, struct export_memory *memory);
 
 /* A repeated export, with no lock and one driver query at most. False if it is not that simple.
- * With `native`, size is ignored, and the handle is at its place in the descriptor. */
+ * With `native`, size is 1, and the handle is at its place in the descriptor. */
 bool export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size, bool native);
 ipccache_status_t export_range(ipccache_desc_t *desc, const void *ptr, size_t size, bool native);
 

@@ -7,6 +7,7 @@
 #define IPCCACHE_EXPORT_INTERNAL_H
 
 #include "base/clock.h"
+#include "base/compiler.h"
 #include "base/error.h"
 #include "base/range_tree.h"
 #include "export/export.h"
@@ -16,8 +17,10 @@
 
 enum {
     DESCRIPTOR_WORDS = sizeof(struct descriptor) / sizeof(uint64_t),
+    SHORT_DESCRIPTOR = offsetof(struct descriptor, handle) + IPCCACHE_HANDLE_SIZE,
     BLOCK_RECORDS = 64,
-    HINTS = 1 << 19,
+    HINT_SETS = (1 << 17) - 1, /* a prime, so that addresses at any even spacing do not collide */
+    HINT_WAYS = 4,
 };
 
 /* Each record is on the list of its state. */
@@ -39,12 +42,13 @@ enum {
     RECORD_EXACT = 2,   /* plain memory: it stands for one range, not for an allocation */
     RECORD_CHUNKED = 4, /* more than one allocation */
     RECORD_NATIVE = 8,  /* its native handle has been published */
+    RECORD_LONG = 16,   /* its descriptor has more than SHORT_DESCRIPTOR bytes */
 };
 
 /* Its memory is never freed, so it can be read with no lock: what is read between two equal
  * readings of `tag`, which is random and 0 unless the record is live, belongs together. */
 struct record {
-    _Atomic uint64_t tag;
+    alignas(CACHE_LINE) _Atomic uint64_t tag; /* a short descriptor ends with the third line */
     _Atomic uintptr_t base;
     _Atomic uint64_t id, flags;
     _Atomic uint64_t words[DESCRIPTOR_WORDS];
@@ -65,6 +69,11 @@ struct record {
     struct attachment *attachments;
     struct hash128 handle_key; /* with RECORD_NATIVE */
     UT_hash_handle hh;
+};
+
+/* The records last exported from the addresses that come to this set, the latest first. */
+struct hint_set {
+    struct record *_Atomic ways[HINT_WAYS];
 };
 
 /* What the free watch asks about a record. id is 0 for one with several chunks. */
@@ -128,13 +137,12 @@ struct exports {
     struct attachment *spare_attachment;
     uint64_t watch_due;
     uint32_t next_urgent, next_small, next_quiet; /* blocks */
-    struct record *_Atomic *_Atomic hints;        /* repeat.c */
+    struct hint_set *_Atomic hints;               /* repeat.c */
 
     struct record_block *_Atomic blocks[PAGE_SLOTS / BLOCK_RECORDS];
 };
 
-#define EXPORT_HIDDEN __attribute__((visibility("hidden")))
-extern EXPORT_HIDDEN struct exports exports;
+extern HIDDEN struct exports exports;
 
 static inline void exports_lock(void)
 {

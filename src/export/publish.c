@@ -156,7 +156,8 @@ static void go_live(struct record *record, struct descriptor *descriptor)
     record->base = (uintptr_t)memory->base;
     record->id = memory->parts->id;
     record->flags = (on_gpu ? RECORD_ASK : 0U) | (kind == IPCCACHE_KIND_PLAIN ? RECORD_EXACT : 0U) |
-                    (memory->count > 1 ? RECORD_CHUNKED : 0U);
+                    (memory->count > 1 ? RECORD_CHUNKED : 0U) |
+                    (descriptor->head.length > SHORT_DESCRIPTOR ? RECORD_LONG : 0U);
     record->tag = descriptor_tag(record->key);
     record->range.start = (uintptr_t)memory->base;
     record->range.end = record->range.start + memory->size;
@@ -226,7 +227,7 @@ static ipccache_status_t export_first(const struct wish *wish)
 
 ipccache_status_t export_range(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
 {
-    const struct wish wish = {desc, ptr, native ? 1 : size, native};
+    const struct wish wish = {desc, ptr, size, native};
     if (!process_enter_driver())
         return process_exit_error();
     ipccache_status_t status;

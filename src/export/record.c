@@ -57,10 +57,12 @@ ipccache_status_t record_new(struct record **record)
                              "the limit of %d exports in a process is reached; free or revoke some",
                              PAGE_SLOTS);
         if (!exports.hints) /* untouched pages cost nothing */
-            exports.hints = calloc(HINTS, sizeof(*exports.hints));
-        struct record_block *block = exports.hints ? calloc(1, sizeof(*block)) : NULL;
+            exports.hints = calloc(HINT_SETS, sizeof(*exports.hints));
+        struct record_block *block =
+            exports.hints ? aligned_alloc(alignof(struct record_block), sizeof(*block)) : NULL;
         if (!block)
             return error_no_memory();
+        memset(block, 0, sizeof(*block));
         for (uint32_t i = BLOCK_RECORDS; i-- > 0;) {
             block->records[i].slot = exports.slots + i;
             enter(&block->records[i], RECORD_SPARE);
