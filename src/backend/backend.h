@@ -122,7 +122,8 @@ struct backend {
     uint64_t (*current)(void);
     /* device may be IPCCACHE_CURRENT_DEVICE. */
     ipccache_status_t (*place)(int device, struct backend_place *place);
-    /* Optional, for a vendor whose contexts cannot be found by asking. */
+    /* Optional, for a vendor whose contexts cannot be found by asking. There is at least one
+     * device, and no handle is NULL. */
     ipccache_status_t (*add_context)(void *context, void *const *devices, unsigned count,
                                      int *first_device);
     /* Returns once no other operation is using the context. */

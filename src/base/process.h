@@ -18,20 +18,6 @@ static inline uint64_t process_id(void)
     return atomic_load_explicit(&process_identity, memory_order_relaxed);
 }
 
-/* Orders a store before a later load across processes. gcc warns that ThreadSanitizer cannot follow
- * a fence, and it does not need to: no other thread of ours relies on this one. */
-static inline void process_fence(void)
-{
-#if defined(__SANITIZE_THREAD__) && !defined(__clang__) && __GNUC__ >= 11
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wtsan"
-    __atomic_thread_fence(__ATOMIC_SEQ_CST);
-#pragma GCC diagnostic pop
-#else
-    atomic_thread_fence(memory_order_seq_cst);
-#endif
-}
-
 /* What a call of ours keeps for the program: its errno, and its cancel state, since a cancellation
  * would strike with a lock held. */
 struct process_call {

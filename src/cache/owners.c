@@ -252,7 +252,7 @@ static ipccache_status_t send_attach(struct miss *miss)
     for (;;) {
         cache_unlock();
         int failure = packet_send(owner->channel.fd, &message, sizeof(message), NULL);
-        process_fence();
+        atomic_thread_fence(memory_order_seq_cst);
         cache_lock();
         if (failure == EPIPE || failure == ECONNRESET || failure == ENOTCONN)
             mourn(owner);

@@ -2,23 +2,13 @@
 #include "dropin/opened.h"
 
 #include "base/process.h"
+#include "base/tally.h"
 
 #include <pthread.h>
-#include <stdlib.h>
-
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
-
-struct opened {
-    void *ptr;
-    size_t count;
-    int device;
-    UT_hash_handle hh;
-};
 
 /* Guards table. No lock is taken under it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct opened *table;
+static struct tally *table;
 
 static void after_fork(void)
 {
@@ -40,38 +30,16 @@ static void lock_table(void)
 
 bool opened_add(void *ptr, int device)
 {
-    struct opened *opened;
     lock_table();
-    HASH_FIND_PTR(table, &ptr, opened);
-    if (!opened && (opened = calloc(1, sizeof(*opened)))) {
-        opened->ptr = ptr;
-        HASH_ADD_PTR(table, ptr, opened);
-        if (!opened->hh.tbl) {
-            free(opened);
-            opened = NULL;
-        }
-    }
-    if (opened) {
-        opened->count++;
-        opened->device = device;
-    }
+    bool added = tally_add(&table, ptr, device);
     pthread_mutex_unlock(&lock);
-    return opened != NULL;
+    return added;
 }
 
 bool opened_take(void *ptr, int *device)
 {
-    struct opened *opened;
     lock_table();
-    HASH_FIND_PTR(table, &ptr, opened);
-    bool found = opened != NULL;
-    if (found) {
-        *device = opened->device;
-        if (--opened->count == 0) {
-            HASH_DEL(table, opened);
-            free(opened);
-        }
-    }
+    bool found = tally_take(&table, ptr, device) >= 0;
     pthread_mutex_unlock(&lock);
     return found;
 }

@@ -122,7 +122,7 @@ struct exports {
     struct range *ranges; /* live, ending and draining records */
     struct record *by_handle;
     atomic_bool any_native;
-    struct own_open *own_opens;
+    struct tally *own_opens; /* apart from the records, since an open can outlast its export */
 
     atomic_bool listening;
     int listener;

@@ -107,7 +107,7 @@ int page_set(struct page_writer *pages, uint32_t slot, uint64_t tag)
 void page_clear(struct page_writer *pages, uint32_t slot)
 {
     (void)page_set(pages, slot, 0);
-    process_fence();
+    atomic_thread_fence(memory_order_seq_cst);
 }
 
 void page_set_full(struct page_writer *pages, bool full)

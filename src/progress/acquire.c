@@ -42,7 +42,6 @@ static ipccache_status_t make_request(const struct descriptor *descriptor, int d
 ipccache_status_t progress_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
                                    enum acquire_mode mode)
 {
-    progress_init();
     if (device < IPCCACHE_CURRENT_DEVICE)
         return error_set(IPCCACHE_ERR_INVALID,
                          "device %d is neither an ordinal nor IPCCACHE_CURRENT_DEVICE", device);
@@ -86,7 +85,6 @@ static bool is_blank(const void *handle)
 
 ipccache_status_t progress_open(void **ptr, const void *handle)
 {
-    progress_init();
     if (is_blank(handle))
         return error_set(IPCCACHE_ERR_INVALID, "the handle is all zeros");
     const struct backend *backend = &backend_host;
@@ -120,7 +118,6 @@ ipccache_status_t progress_open(void **ptr, const void *handle)
 
 ipccache_status_t progress_close(const void *ptr)
 {
-    progress_init();
     if (cache_close(ptr) || export_own_close(ptr))
         return IPCCACHE_SUCCESS;
     return error_set(IPCCACHE_ERR_INVALID,

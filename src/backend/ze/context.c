@@ -153,9 +153,8 @@ struct ze_context *ze_context_find(const void *handle)
 
 static ipccache_status_t add_device(struct ze_context *context, ze_device_handle_t handle)
 {
-    if (!handle || ze_device_in(context, handle))
-        return error_set(IPCCACHE_ERR_INVALID, "devices[%u] is %s", context->count,
-                         handle ? "in the list twice" : "NULL");
+    if (ze_device_in(context, handle))
+        return error_set(IPCCACHE_ERR_INVALID, "devices[%u] is in the list twice", context->count);
     ze_device_properties_t properties = {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
     uint32_t tiles = 0;
     ipccache_status_t status = ZE_CALL(zeDeviceGetProperties, handle, &properties);
@@ -220,8 +219,6 @@ static ipccache_status_t enter_context(struct ze_context *context, int *first_de
 ipccache_status_t ze_add_context(void *handle, void *const *devices, unsigned count,
                                  int *first_device)
 {
-    if (!handle || !devices || count == 0)
-        return error_set(IPCCACHE_ERR_INVALID, "it takes a context and at least one device");
     if (count > BACKEND_MAX_DEVICES)
         return too_many(count);
     ipccache_status_t status = bind_loader();

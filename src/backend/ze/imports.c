@@ -4,14 +4,7 @@
 
 #include "base/hash.h"
 #include "base/process.h"
-
-#include <stdlib.h>
-
-struct import {
-    void *buffer;
-    size_t count;
-    UT_hash_handle hh;
-};
+#include "base/tally.h"
 
 /* An open or a close under way. Those of one buffer take turns, so that an open never gets an
  * address that is being closed. */
@@ -22,7 +15,7 @@ struct turn {
 
 /* Guards the two below. Comes after the lock of the contexts, and is not held in the driver. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct import *imports;
+static struct tally *imports;
 static struct turn *turns;
 static pthread_cond_t turn_ended = PTHREAD_COND_INITIALIZER;
 
@@ -49,43 +42,21 @@ static void turn_end(struct turn *turn)
     pthread_mutex_unlock(&lock);
 }
 
-static bool locked(bool (*count)(void *buffer), void *buffer)
+static bool count_open(const void *buffer)
 {
     pthread_mutex_lock(&lock);
-    bool result = count(buffer);
+    bool counted = tally_add(&imports, buffer, 0);
     pthread_mutex_unlock(&lock);
-    return result;
-}
-
-static bool count_open(void *buffer)
-{
-    struct import *import;
-    HASH_FIND_PTR(imports, &buffer, import);
-    if (!import) {
-        import = calloc(1, sizeof(*import));
-        if (!import)
-            return false;
-        import->buffer = buffer;
-        HASH_ADD_PTR(imports, buffer, import);
-        if (!HASH_ADDED(hh, import)) {
-            free(import);
-            return false;
-        }
-    }
-    import->count++;
-    return true;
+    return counted;
 }
 
 /* Whether that was the last. */
-static bool count_close(void *buffer)
+static bool count_close(const void *buffer)
 {
-    struct import *import;
-    HASH_FIND_PTR(imports, &buffer, import);
-    if (!import || --import->count > 0)
-        return false;
-    HASH_DEL(imports, import);
-    free(import);
-    return true;
+    pthread_mutex_lock(&lock);
+    bool last = tally_take(&imports, buffer, NULL) == 0;
+    pthread_mutex_unlock(&lock);
+    return last;
 }
 
 ze_result_t ze_import(const struct ze_device *device, ze_ipc_mem_handle_t handle, ino_t inode,
@@ -98,7 +69,7 @@ ze_result_t ze_import(const struct ze_device *device, ze_ipc_mem_handle_t handle
     turn_begin(&turn);
     ze_result_t result =
         ze_api.zeMemOpenIpcHandle(context->handle, device->handle, handle, 0, buffer);
-    if (result == ZE_RESULT_SUCCESS && !locked(count_open, *buffer)) {
+    if (result == ZE_RESULT_SUCCESS && !count_open(*buffer)) {
         (void)ze_api.zeMemCloseIpcHandle(context->handle, *buffer);
         result = ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
     }
@@ -113,9 +84,8 @@ ze_result_t ze_unimport(const struct ze_device *device, void *buffer, ino_t inod
         return ze_api.zeMemCloseIpcHandle(context->handle, buffer);
     struct turn turn = {.inode = inode};
     turn_begin(&turn);
-    ze_result_t result = locked(count_close, buffer)
-                             ? ze_api.zeMemCloseIpcHandle(context->handle, buffer)
-                             : ZE_RESULT_SUCCESS;
+    ze_result_t result = count_close(buffer) ? ze_api.zeMemCloseIpcHandle(context->handle, buffer)
+                                             : ZE_RESULT_SUCCESS;
     turn_end(&turn);
     return result;
 }
@@ -124,6 +94,6 @@ void ze_imports_after_fork(void)
 {
     pthread_mutex_init(&lock, NULL);
     pthread_cond_init(&turn_ended, NULL);
-    process_abandon(&imports, sizeof(struct import *));
+    process_abandon(&imports, sizeof(struct tally *));
     turns = NULL;
 }
