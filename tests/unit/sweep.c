@@ -1,0 +1,87 @@
+/* Removing a killed process's files while this one exits. */
+#include "link/sweep.h"
+#include "base/clock.h"
+#include "base/process.h"
+#include "link/dir.h"
+#include "scratch.h"
+#include "unit.h"
+
+#include <dirent.h>
+#include <semaphore.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static _Thread_local bool stalls;
+static sem_t stalled, resumed;
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved
+ssize_t getdents64(int fd, void *buffer, size_t size)
+{
+    if (stalls) {
+        stalls = false;
+        sem_post(&stalled);
+        sem_wait(&resumed);
+    }
+    return syscall(SYS_getdents64, fd, buffer, size);
+}
+
+static void *sweep_slowly(void *unused)
+{
+    stalls = true;
+    (void)sweep_serve(clock_now());
+    return unused;
+}
+
+static void count_file(uint64_t id, enum dir_file file, void *count)
+{
+    (void)id;
+    (void)file;
+    ++*(int *)count;
+}
+
+static int count_files(void)
+{
+    int count = 0;
+    assert_int_equal(dir_scan(count_file, &count), 0);
+    return count;
+}
+
+static void leave_a_dead_socket(void)
+{
+    int status;
+    pid_t child = fork();
+    if (child == 0) {
+        process_init();
+        _exit(dir_open() != IPCCACHE_SUCCESS || dir_listen() < 0);
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
+static void test_exit_finishes_a_sweep_that_another_thread_has_begun(void **state)
+{
+    (void)state;
+    leave_a_dead_socket();
+    assert_int_equal(dir_open(), IPCCACHE_SUCCESS);
+    assert_int_equal(count_files(), 1);
+    sweep_all_soon();
+    pthread_t thread;
+    assert_int_equal(sem_init(&stalled, 0, 0) | sem_init(&resumed, 0, 0), 0);
+    assert_int_equal(pthread_create(&thread, NULL, sweep_slowly, NULL), 0);
+    sem_wait(&stalled);
+
+    sweep_at_exit();
+    int left = count_files();
+    sem_post(&resumed);
+    pthread_join(thread, NULL);
+    assert_int_equal(left, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_exit_finishes_a_sweep_that_another_thread_has_begun),
+    };
+    return cmocka_run_group_tests(tests, scratch_make, scratch_remove);
+}
