@@ -52,6 +52,14 @@ mutants=(
     'complete &= read_all();' ''
     cuda:a_revoke_finds_a_holder_whose_attach_is_unread
 
+    "a deleted liveness page goes while a holder reads it" export/holders.c
+    'client->last_page = UINT32_MAX;' 'client->last_page = 0;'
+    host:a_holder_that_links_just_before_a_deletion_stays_tracked
+
+    "disabling a peer does not wait for closes" cache/peers.c
+    'is_closing_with_old_peers(device) && !process_exiting' 'is_closing_with_old_peers(-2)'
+    cuda:disabling_a_peer_waits_for_a_pool_pointer_that_is_being_closed
+
     "a dead owner's mappings stay" cache/owners.c
     'mapping_end_names(name->mapping);' ''
     host:a_killed_owners_idle_mappings_go_and_the_one_in_use_stays
