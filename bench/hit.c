@@ -238,21 +238,27 @@ void bench_hit(void)
     partner_stop(owner);
 }
 
-static void compare_on_host(struct partner *owner, const struct subject *subject,
-                            const struct subject *peer)
+static void compare_on_host(const struct hits *ours, const struct hits *theirs)
 {
-    struct hits ours = {.subject = subject, 2};
-    struct hits theirs = {.subject = peer, 2};
-    measure(owner, (struct hits *[]){&ours, &theirs, NULL});
-    report(subject->name, ours.ns[0], peer->name, theirs.ns[0], TIMES_FASTER, 2, .threads = 1);
-    report(subject->name, ours.ns[1], peer->name, theirs.ns[1], TIMES_FASTER, 5, .threads = 2,
-           .note = FEW_CPUS);
+    const char *name = ours->subject->name;
+    const char *peer = theirs->subject->name;
+    report(name, ours->ns[0], peer, theirs->ns[0], TIMES_FASTER, 2, .threads = 1);
+    report(name, ours->ns[1], peer, theirs->ns[1], TIMES_FASTER, 5, .threads = 2, .note = FEW_CPUS);
 }
 
 void bench_host(void)
 {
+    struct subject floor = floor_of(cycle_atomics);
     struct partner *owner = partner_start();
-    compare_on_host(owner, &subject_explicit, &peer_mutex_ref);
-    compare_on_host(owner, &subject_native, &peer_mutex_open);
+    struct hits explicit = {.subject = &subject_explicit, 2};
+    struct hits mutex_ref = {.subject = &peer_mutex_ref, 2};
+    struct hits atomics = {.subject = &floor, 1};
+    struct hits native = {.subject = &subject_native, 2};
+    struct hits mutex_open = {.subject = &peer_mutex_open, 2};
+    measure(owner, (struct hits *[]){&explicit, &mutex_ref, &atomics, NULL});
+    measure(owner, (struct hits *[]){&native, &mutex_open, NULL});
+    compare_on_host(&explicit, &mutex_ref);
+    compare_on_host(&native, &mutex_open);
+    report_atomics(&atomics, &explicit, 0);
     partner_stop(owner);
 }

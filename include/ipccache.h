@@ -14,7 +14,10 @@
 #define IPCCACHE_VERSION_MINOR 0
 #define IPCCACHE_VERSION_PATCH 0
 
-#if defined(__GNUC__)
+/* noplt spares each call a jump, which shows in the time of a hit. */
+#if defined(__GNUC__) && __GNUC__ >= 6 && !defined(__clang__) && !defined(__EDG__)
+#define IPCCACHE_API __attribute__((visibility("default"), noplt))
+#elif defined(__GNUC__)
 #define IPCCACHE_API __attribute__((visibility("default")))
 #else
 #define IPCCACHE_API

@@ -53,12 +53,25 @@ static SLOW ipccache_status_t open_slowly(void **ptr, const void *handle, struct
                 ptr && handle ? progress_open(ptr, handle) : api_null(ptr ? "handle" : "ptr"));
 }
 
-ipccache_status_t ipc_handle_open(void **ptr, const void *handle)
+HIT_INLINE ipccache_status_t open_handle(void **ptr, const void *handle, bool on_host)
 {
     struct lease *owed = NULL;
-    if (LIKELY(ptr && handle && hit_open(ptr, handle, &owed)))
+    if (LIKELY(hit_open(ptr, handle, on_host, &owed)))
         return IPCCACHE_SUCCESS;
     return open_slowly(ptr, handle, owed);
+}
+
+/* Apart, because it calls the driver, and the hit for host memory should not pay for that. */
+static __attribute__((noinline)) ipccache_status_t open_on_gpu(void **ptr, const void *handle)
+{
+    return open_handle(ptr, handle, false);
+}
+
+ipccache_status_t ipc_handle_open(void **ptr, const void *handle)
+{
+    if (UNLIKELY(!ptr || !handle))
+        return open_slowly(ptr, handle, NULL);
+    return host_is_handle(handle) ? open_handle(ptr, handle, true) : open_on_gpu(ptr, handle);
 }
 
 static SLOW ipccache_status_t close_slowly(void *ptr)

@@ -198,7 +198,7 @@ HIT_INLINE struct hash128 hit_masked_hash(const uint64_t *mask, const void *hand
 HIT_INLINE struct hash128 hit_handle_hash(const struct backend *backend, const void *handle)
 {
     const uint64_t *mask = backend->handle_mask;
-    return mask ? hit_masked_hash(mask, handle) : hit_masked_hash(NULL, handle);
+    return UNLIKELY(mask) ? hit_masked_hash(mask, handle) : hit_masked_hash(NULL, handle);
 }
 
 /* Takes a count, and only then reads the tag: without a count its page may be unmapped. An evictor
@@ -282,16 +282,16 @@ HIT_INLINE bool hit_release(const ipccache_ref_t *ref, bool may_close)
     return LIKELY(lease) && hit_drop(lease, may_close);
 }
 
-HIT_INLINE bool hit_open(void **ptr, const void *handle, struct lease **owed)
+/* on_host: whether host_is_handle(). Such a handle has no mask and no context to ask for. */
+HIT_INLINE bool hit_open(void **ptr, const void *handle, bool on_host, struct lease **owed)
 {
     struct reader *reader = hit_this_reader();
-    const struct backend *backend =
-        host_is_handle(handle) ? &backend_host
-                               : atomic_load_explicit(&hit_globals.gpu, memory_order_acquire);
-    if (UNLIKELY(!reader || !backend))
+    const struct backend *gpu =
+        on_host ? NULL : atomic_load_explicit(&hit_globals.gpu, memory_order_acquire);
+    if (UNLIKELY(!reader || !(on_host || gpu)))
         return false;
-    uint32_t selector = hit_ask_current(backend->id);
-    struct hash128 hash = hit_handle_hash(backend, handle);
+    uint32_t selector = on_host ? hit_current_selector(0) : hit_ask_current(gpu->id);
+    struct hash128 hash = on_host ? hit_masked_hash(NULL, handle) : hit_handle_hash(gpu, handle);
     struct lease *lease = hit_first(reader, LEASE_BY_KEY, hash.word[0]);
     while (LIKELY(lease) &&
            UNLIKELY(lease->key[0] != hash.word[0] || lease->rest_of_hash != hash.word[1] ||

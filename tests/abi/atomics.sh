@@ -24,6 +24,8 @@ ipc_handle_try_acquire hit_take add-acquire
 ipc_handle_try_acquire hit_take load-acquire
 ipc_handle_open hit_take add-acquire
 ipc_handle_open hit_take load-acquire
+open_on_gpu hit_take add-acquire
+open_on_gpu hit_take load-acquire
 ipc_handle_release hit_drop add-release
 ipc_handle_close hit_drop add-release
 EOF
