@@ -98,16 +98,23 @@ void sim_mark_wait(struct sim_mark mark)
         sim_wait();
 }
 
-/* A device writes an aligned word at once, so a kernel may wait for a flag that a copy sets. */
+/* A device reads and writes an aligned word at once, so a kernel or a copy may watch a flag that
+ * another copy sets. */
 static void copy_bytes(void *dst, const void *src, size_t size)
 {
     uint32_t word;
-    if (size == sizeof(word) && (uintptr_t)dst % sizeof(word) == 0) {
-        memcpy(&word, src, sizeof(word));
-        __atomic_store_n((uint32_t *)dst, word, __ATOMIC_RELEASE);
-    } else {
+    if (size != sizeof(word)) {
         memmove(dst, src, size);
+        return;
     }
+    if ((uintptr_t)src % sizeof(word) == 0)
+        word = __atomic_load_n((const uint32_t *)src, __ATOMIC_ACQUIRE);
+    else
+        memcpy(&word, src, sizeof(word));
+    if ((uintptr_t)dst % sizeof(word) == 0)
+        __atomic_store_n((uint32_t *)dst, word, __ATOMIC_RELEASE);
+    else
+        memcpy(dst, &word, sizeof(word));
 }
 
 static void touch_memory(const struct sim_work *work)
