@@ -134,11 +134,6 @@ static void trim(void *unused)
     expect_ok(ipccache_trim());
 }
 
-static void touch_here(void *buffer)
-{
-    touch(NULL, buffer);
-}
-
 /* https://github.com/NVIDIA/cuda-python/issues/2784 */
 TEST(no_pool_is_exported_while_another_is_being_destroyed, .needs = CUDA_DOUBLE)
 {

@@ -143,20 +143,15 @@ TEST(a_try_acquire_that_is_never_collected_does_not_pin_memory, .needs = CAP_HOS
     expect_status(try_status(&buffer), IPCCACHE_ERR_STALE);
 }
 
-static void touch_in_thread(void *arg)
-{
-    touch(NULL, arg);
-}
-
 TEST(a_slow_open_holds_up_no_hit_and_no_release, .needs = CAP_DOUBLE)
 {
     struct shared *buffers = share_many(peer_start(), 2, BLOCK);
     touch(NULL, &buffers[0]);
     DRIVER(hold)(kit->open_call, true);
-    pthread_t opener = thread_start(touch_in_thread, &buffers[1]);
+    pthread_t opener = thread_start(touch_here, &buffers[1]);
     eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) > 0);
     touch(NULL, &buffers[0]);
-    thread_join(thread_start(touch_in_thread, &buffers[0]));
+    thread_join(thread_start(touch_here, &buffers[0]));
     DRIVER(hold)(kit->open_call, false);
     thread_join(opener);
 }

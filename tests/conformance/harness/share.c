@@ -160,6 +160,11 @@ void touch(struct peer *peer, const struct shared *shared)
     run_step(peer, do_touch, (struct step){.shared = *shared});
 }
 
+void touch_here(void *shared)
+{
+    touch(NULL, shared);
+}
+
 static void do_touch_handle(void *arg)
 {
     const struct step *step = arg;

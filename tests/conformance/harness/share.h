@@ -37,6 +37,8 @@ void let_go(struct peer *peer, ipccache_ref_t ref);
 /* Each leaves an idle mapping: by descriptor, or by native handle. */
 void touch(struct peer *peer, const struct shared *shared);
 void touch_handle(struct peer *peer, const struct shared *shared);
+/* touch(NULL, shared), as a function for a thread or a peer to run. */
+void touch_here(void *shared);
 #define expect_contents(ptr, shared) expect(memory_ends_match(ptr, (shared)->size, (shared)->seed))
 /* What an acquire for the current device gives; a ref is released. */
 ipccache_status_t acquire_status(struct peer *peer, const struct shared *shared);
