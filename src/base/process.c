@@ -13,13 +13,18 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-/* A close that waits for a kernel which never ends must not keep the program from exiting. */
-#define EXIT_PATIENCE (250 * CLOCK_MS)
+/* A close that waits for a kernel which never ends must not keep the program from exiting. The
+ * patience is counted in pauses, since the clock runs on while a process is stopped or throttled.
+ */
+enum {
+    EXIT_PAUSES = 1000
+};
 
 _Atomic uint64_t process_identity;
 atomic_bool process_exiting;
 static atomic_uint driver_calls;
 static atomic_bool exit_went_on;
+static _Thread_local bool may_halt;
 
 /* Where getrandom is filtered out: the kernel's 16 random bytes for this program, stirred with what
  * tells a forked child from its parent and one call from the next. */
@@ -104,25 +109,30 @@ ipccache_status_t process_exit_error(void)
 void process_begin_exit(void)
 {
     atomic_store(&process_exiting, true);
-    uint64_t deadline = clock_after(EXIT_PATIENCE);
-    while (atomic_load(&driver_calls) != 0 && clock_pause(deadline))
-        continue;
+    for (int left = EXIT_PAUSES; left > 0 && atomic_load(&driver_calls) != 0; left--)
+        (void)clock_pause(CLOCK_NEVER);
     atomic_store(&exit_went_on, true);
+}
+
+void process_allow_halt(void)
+{
+    may_halt = true;
 }
 
 void process_halt_if_outlived(void)
 {
-    while (atomic_load(&exit_went_on))
+    while (atomic_load(&exit_went_on) && may_halt)
         pause();
 }
 
 bool process_lock_for_exit(pthread_mutex_t *lock)
 {
-    uint64_t deadline = clock_after(EXIT_PATIENCE);
-    while (pthread_mutex_trylock(lock) != 0)
-        if (!clock_pause(deadline))
-            return false;
-    return true;
+    for (int left = EXIT_PAUSES; left > 0; left--) {
+        if (pthread_mutex_trylock(lock) == 0)
+            return true;
+        (void)clock_pause(CLOCK_NEVER);
+    }
+    return false;
 }
 
 void process_after_fork(void)

@@ -32,15 +32,18 @@ void process_random(void *bytes, size_t size);
 ipccache_status_t process_thread(const char *name, void *(*run)(void *), void *arg);
 
 /* Layers above the back ends bracket each driver call with these. Entering fails once exit has
- * begun, since the vendor's runtime may be gone. They nest. */
+ * begun, since the vendor's runtime may be gone. They nest. A loop of calls on the service thread
+ * also ends at process_exiting. */
 bool process_enter_driver(void);
 void process_leave_driver(void);
 /* What to return when entering has failed. */
 ipccache_status_t process_exit_error(void);
 /* Shuts that door, and gives the calls under way a moment to finish. */
 void process_begin_exit(void);
-/* For a thread of the library's own, after a driver call that can take long, and with no lock held.
- * Never returns if exit has stopped waiting for that call: the vendor's runtime may be gone. */
+/* Says that the calling thread is the library's own, and that nobody waits for its end. */
+void process_allow_halt(void);
+/* After a driver call that can take long, with no lock held. In such a thread it never returns if
+ * exit has stopped waiting for that call: the vendor's runtime may be gone. */
 void process_halt_if_outlived(void);
 /* Gives up after a moment: exit() may come from a signal handler that interrupted the holder. */
 bool process_lock_for_exit(pthread_mutex_t *lock);

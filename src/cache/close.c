@@ -79,6 +79,7 @@ static void let_backend_rest(int device)
 
 static void *run_lane(void *arg)
 {
+    process_allow_halt();
     struct lane *lane = arg;
     cache_lock();
     do {

@@ -30,7 +30,7 @@ static ipccache_status_t make_parts(const struct record *record,
         if (part.fd >= 0)
             fds->fds[fds->count++] = FD_KEEP(part.fd);
     } while (answer->count < question->count && answer->count < (uint32_t)room &&
-             question->first + answer->count < memory->count);
+             question->first + answer->count < memory->count && !process_exiting);
     return IPCCACHE_SUCCESS;
 }
 

@@ -93,7 +93,7 @@ static bool ask(struct question *first, const struct question *end)
     pthread_mutex_unlock(&exports.lock);
     if (process_enter_driver()) {
         const struct backend *gpu = backend_chosen();
-        for (struct question *at = first; at < end; at++)
+        for (struct question *at = first; at < end && !process_exiting; at++)
             at->intact = at->probe.id ? gpu->identify(at->probe.base) == at->probe.id
                                       : record_is_intact(at->record);
         process_leave_driver();

@@ -154,7 +154,7 @@ static uint64_t sift(struct release **list, struct release **reached)
     DL_FOREACH_SAFE (all, release, next) {
         /* A small handle is a default stream, which is another in each thread or context. */
         bool passed_over = release->stream == behind && (uintptr_t)behind > UINT8_MAX;
-        if (passed_over || !gpu->mark_reached(release->mark)) {
+        if (passed_over || process_exiting || !gpu->mark_reached(release->mark)) {
             behind = release->stream;
             DL_APPEND(*list, release);
         } else {

@@ -48,7 +48,7 @@ endfunction()
 add_executable(conformance
   hip_driver.c hip_handles.c hip_runtime.c
   sharing.c errors.c staleness.c lifetime.c revoke.c waiting.c eviction.c concurrency.c process.c
-  device.c contexts.c surroundings.c clusters.c limits.c settings.c unread.c
+  device.c contexts.c surroundings.c clusters.c limits.c settings.c unread.c late_calls.c
   copies.c cuda_driver.c peers.c plain.c pools.c query.c short_copies.c streams.c vmm.c
 )
 target_link_libraries(conformance PRIVATE conformance_harness)

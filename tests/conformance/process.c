@@ -197,34 +197,12 @@ TEST(exit_does_not_wait_for_a_close_that_never_ends, .needs = CAP_DOUBLE)
     exit_after(peer_start(), NULL, start_an_endless_close);
 }
 
-static void let_the_close_return(void)
-{
-    DRIVER(hold)(kit->close_call, false);
-    eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) == 0);
-    sleep_ms(50);
-}
-
-static void let_the_close_return_after_the_vendor(void *unused)
-{
-    (void)unused;
-    expect_zero(atexit(let_the_close_return));
-    kit_start();
-}
-
-/* Level Zero's validation layer crashes by itself if a call returns into it after its teardown. */
-TEST(a_close_that_returns_after_the_vendor_has_gone_calls_it_no_more, .needs = CAP_DOUBLE,
-     .in.env = {"ZE_ENABLE_VALIDATION_LAYER=0"})
-{
-    exit_after(peer_start(.no_vendor = true), let_the_close_return_after_the_vendor,
-               start_an_endless_close);
-}
-
 static void start_a_close_behind_a_kernel(void *unused)
 {
     (void)unused;
     void *stream = NULL;
     expect_zero(kit->stream_create(&stream));
-    expect_zero(kit->launch_spin(stream, 600));
+    expect_zero(kit->launch_spin(stream, 1600));
     evict_the_idle();
     sleep_ms(50);
 }

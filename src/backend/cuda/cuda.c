@@ -1,6 +1,7 @@
 /* The CUDA back end's table of operations, and the choice between its kinds of memory. */
 #include "backend/cuda/internal.h"
 #include "base/error.h"
+#include "base/process.h"
 
 static const struct cuda_kind *kind_of(ipccache_kind_t kind)
 {
@@ -66,7 +67,9 @@ static bool close_mapping(const struct backend_place *place, ipccache_kind_t kin
     struct cuda_scope scope;
     (void)cuda_enter(&scope, NULL);
     cuda_gdr_unpin(mapping);
+    process_halt_if_outlived();
     bool closed = kind_of(kind)->close(place, mapping, background);
+    process_halt_if_outlived();
     cuda_leave(&scope);
     return closed;
 }

@@ -171,7 +171,7 @@ bool cuda_short_copy_sweep(void)
 {
     uint64_t now = clock_now();
     pthread_mutex_lock(&gdr.lock);
-    for (size_t i = gdr.count; i-- > 0;)
+    for (size_t i = gdr.count; i-- > 0 && !process_exiting;)
         if (pin_is_due(&gdr.pins[i], now))
             pin_drop(&gdr.pins[i]);
     bool more = gdr.count > 0;

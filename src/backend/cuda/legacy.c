@@ -201,7 +201,7 @@ static bool is_mapped(const struct backend_mapping *mapping)
 }
 
 /* A lost mapping's address may be another's by now, so it must not be closed. */
-static bool close_from(CUcontext context, const struct backend_mapping *mapping, bool background)
+static bool close_from(CUcontext context, const struct backend_mapping *mapping)
 {
     if (!is_mapped(mapping))
         return false;
@@ -212,8 +212,7 @@ static bool close_from(CUcontext context, const struct backend_mapping *mapping,
         result = cuda_enter(&scope, context);
     if (result == CUDA_SUCCESS) {
         result = cuda.cuIpcCloseMemHandle(cuda_address(mapping->base));
-        if (background)
-            process_halt_if_outlived();
+        process_halt_if_outlived();
         cuda_leave(&scope);
     }
     cuda_log_failure(result, "cuIpcCloseMemHandle");
@@ -224,7 +223,7 @@ static bool legacy_close(const struct backend_place *place, struct backend_mappi
                          bool background)
 {
     CUcontext helper = background && is_mapped(mapping) ? helper_take(place->device) : NULL;
-    bool closed = close_from(helper ? helper : place->context, mapping, background);
+    bool closed = close_from(helper ? helper : place->context, mapping);
     if (helper)
         helper_put(place->device, helper);
     cuda_peer_count(place->device, (int)mapping->state[STATE_HOME], -1);

@@ -76,7 +76,7 @@ static struct pool *pool_find(uint64_t owner, uint64_t name)
 
 static void pool_drop_if_done(struct pool *pool)
 {
-    if (!pool->forgotten || pool->imports > 0)
+    if (!pool->forgotten || pool->imports > 0 || process_exiting)
         return;
     cuda_log_failure(cuda.cuMemPoolDestroy(pool->handle), "cuMemPoolDestroy");
     DL_DELETE(table.pools, pool);

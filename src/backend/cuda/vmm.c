@@ -3,6 +3,7 @@
 #include "backend/common/chunks.h"
 #include "backend/cuda/internal.h"
 #include "base/error.h"
+#include "base/process.h"
 
 #include <string.h>
 
@@ -124,6 +125,7 @@ static void release(char *base, size_t mapped, size_t size)
 {
     if (mapped > 0)
         cuda_log_failure(cuda.cuMemUnmap(cuda_address(base), mapped), "cuMemUnmap");
+    process_halt_if_outlived();
     cuda_log_failure(cuda.cuMemAddressFree(cuda_address(base), size), "cuMemAddressFree");
 }
 

@@ -109,6 +109,7 @@ static ipccache_status_t hip_open(const struct backend_request *request,
 static bool hip_close(const struct backend_place *place, ipccache_kind_t kind,
                       struct backend_mapping *mapping, bool background)
 {
+    (void)background;
     struct hip_visit visit = hip_enter_device(place->device);
     /* After a reset the address may hold the program's own memory, which 5.2 would free. */
     bool present = !hip_is_gone(mapping->base, mapping->state[HIP_STATE_ID]);
@@ -116,8 +117,7 @@ static bool hip_close(const struct backend_place *place, ipccache_kind_t kind,
         hip_ipc_close(mapping, !present);
     else if (present)
         hip_vmm_close(mapping);
-    if (background)
-        process_halt_if_outlived();
+    process_halt_if_outlived();
     hip_leave(&visit);
     return present;
 }

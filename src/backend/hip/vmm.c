@@ -11,6 +11,7 @@
 #include "backend/hip/runtime.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -232,6 +233,7 @@ static void release(char *base, size_t mapped, size_t size)
         bool found = code == HIP_OK && chunk == base + done && chunk_size;
         if (code == HIP_OK)
             code = found ? hip.hipMemUnmap(chunk, chunk_size) : HIP_NOT_FOUND;
+        process_halt_if_outlived();
         if (code != HIP_OK)
             log_error("cannot unmap the VMM chunk at %p: %s", (void *)(base + done),
                       hip.hipGetErrorName(code));
