@@ -43,8 +43,9 @@ static void exit_during(struct late_call call, peer_fn *provoke)
 static void start_a_close(void *unused)
 {
     (void)unused;
-    touch(NULL, &late.buffer);
+    ipccache_ref_t ref = hold(NULL, &late.buffer);
     LATE(hold)(late.name, true);
+    let_go(NULL, ref);
     expect_ok(ipccache_configure("MAX_MAPPINGS", "0"));
     eventually(LATE(count)(DOUBLE_WAITING_CALLS) > 0);
 }
