@@ -186,8 +186,18 @@ static void expect_files_untouched(const int *files)
         expect_zero(lseek(files[i], 0, SEEK_END));
 }
 
+static void stand_by(void *arg)
+{
+    (void)arg;
+    for (;;)
+        pause();
+}
+
 static void close_every_descriptor(void *arg)
 {
+    /* The service thread ends, perhaps before the fork. ThreadSanitizer cannot see a detached
+     * thread end, and in the child of a lone thread it would take that thread for a rival. */
+    thread_start_bare(stand_by, NULL);
     struct shared *theirs = arg;
     struct shared mine = share(NULL, BLOCK);
     ipccache_ref_t ref = hold(NULL, theirs);
