@@ -10,11 +10,13 @@
 
 #include <errno.h>
 
-/* A dying process's links may end before its listening socket does. */
-#define DYING_TIME (50 * CLOCK_MS)
+/* A dying process's links end before its listening socket does, and on a busy machine long before.
+ * So one that still listens is looked at again, each time after four times the wait. */
+#define FIRST_WAIT (50 * CLOCK_MS)
 
 enum {
-    BATCH = 64
+    BATCH = 64,
+    MOST_LOOKS = 4
 };
 
 struct batch {
@@ -24,8 +26,9 @@ struct batch {
 
 /* Guards `suspects`. No other lock is taken under it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct {
+static struct suspects {
     struct batch batch;
+    uint8_t looks[BATCH]; /* that each has had */
     bool everyone;
     uint64_t due;
 } suspects;
@@ -54,23 +57,27 @@ static void bury(struct batch *dead)
     dead->count = 0;
 }
 
-static void examine(uint64_t id, enum dir_file file, void *arg)
+/* Adds the process that left `file` to `dead` if it is dead. True if it may still listen. */
+static bool outlives(uint64_t id, enum dir_file file, struct batch *dead)
 {
-    struct batch *dead = arg;
-    if (file == DIR_LINK || id == process_id())
-        return;
-    if (file == DIR_NEW_SOCKET) {
-        dir_remove(id, file); /* a live process just tries again */
-        return;
-    }
-    if (file == DIR_PAGE && dir_has(id, DIR_SOCKET))
-        return;
     int fd = dir_connect(id);
-    if (fd < 0 && errno == (file == DIR_SOCKET ? ECONNREFUSED : ENOENT))
-        dead->ids[dead->count++] = id;
+    int failure = fd < 0 ? errno : 0;
     fd_close(fd);
+    if (failure == (file == DIR_SOCKET ? ECONNREFUSED : ENOENT))
+        dead->ids[dead->count++] = id;
     if (dead->count == BATCH)
         bury(dead);
+    return !dir_absent(failure);
+}
+
+static void examine(uint64_t id, enum dir_file file, void *dead)
+{
+    if (file == DIR_LINK || id == process_id())
+        return;
+    if (file == DIR_NEW_SOCKET)
+        dir_remove(id, file); /* a live process just tries again */
+    else if (file == DIR_SOCKET || !dir_has(id, DIR_SOCKET))
+        (void)outlives(id, file, dead);
 }
 
 void sweep_all(void)
@@ -89,46 +96,66 @@ void sweep_all_soon(void)
     poller_ring();
 }
 
-void sweep_soon(uint64_t id)
+/* A new suspect puts the look off, so that one scan serves the deaths of a whole job. */
+static void suspect(uint64_t id, uint8_t looks)
 {
     pthread_mutex_lock(&lock);
-    bool known = suspects.batch.count > 0 && suspects.batch.ids[suspects.batch.count - 1] == id;
-    if (known) {
-        pthread_mutex_unlock(&lock);
-        return;
+    size_t count = suspects.batch.count;
+    if (count == 0 || suspects.batch.ids[count - 1] != id) {
+        uint64_t due = clock_after(FIRST_WAIT << 2 * looks);
+        if (count < BATCH) {
+            suspects.looks[count] = looks;
+            suspects.batch.ids[suspects.batch.count++] = id;
+        } else {
+            suspects.everyone = true;
+        }
+        if (!suspects.everyone)
+            suspects.due = looks == 0 || count == 0 ? due : clock_earlier(suspects.due, due);
     }
-    if (suspects.batch.count < BATCH)
-        suspects.batch.ids[suspects.batch.count++] = id;
-    else
-        suspects.everyone = true;
-    if (!suspects.everyone)
-        suspects.due = clock_after(DYING_TIME);
     pthread_mutex_unlock(&lock);
+}
+
+void sweep_soon(uint64_t id)
+{
+    suspect(id, 0);
     poller_ring();
+}
+
+/* With the lock held. */
+static uint64_t next_look(void)
+{
+    return suspects.batch.count > 0 || suspects.everyone ? suspects.due : CLOCK_NEVER;
+}
+
+static void look_at(const struct suspects *taken)
+{
+    struct batch dead = {0};
+    for (size_t i = 0; i < taken->batch.count; i++) {
+        uint64_t id = taken->batch.ids[i];
+        uint8_t looks = (uint8_t)(taken->looks[i] + 1);
+        if (id != process_id() && outlives(id, DIR_SOCKET, &dead) && looks < MOST_LOOKS)
+            suspect(id, looks);
+    }
+    bury(&dead);
+    if (taken->everyone)
+        sweep_all();
 }
 
 uint64_t sweep_serve(uint64_t now)
 {
     pthread_mutex_lock(&lock);
-    uint64_t due = suspects.batch.count > 0 || suspects.everyone ? suspects.due : CLOCK_NEVER;
-    if (due == CLOCK_NEVER || due > now) {
+    if (next_look() != CLOCK_NEVER && next_look() <= now) {
+        struct suspects taken = suspects;
+        memset(&suspects, 0, sizeof(suspects));
+        under_way++;
         pthread_mutex_unlock(&lock);
-        return due;
+        look_at(&taken);
+        under_way--;
+        pthread_mutex_lock(&lock);
     }
-    struct batch batch = suspects.batch;
-    bool everyone = suspects.everyone;
-    memset(&suspects, 0, sizeof(suspects));
-    under_way++;
+    uint64_t due = next_look();
     pthread_mutex_unlock(&lock);
-
-    struct batch dead = {0};
-    for (size_t i = 0; i < batch.count; i++)
-        examine(batch.ids[i], DIR_SOCKET, &dead);
-    bury(&dead);
-    if (everyone)
-        sweep_all();
-    under_way--;
-    return CLOCK_NEVER;
+    return due;
 }
 
 void sweep_at_exit(void)

@@ -1,6 +1,7 @@
-/* Removing a killed process's files while this one exits. */
+/* Removing a killed process's files: when it is slow to die, and while this one exits. */
 #include "link/sweep.h"
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/process.h"
 #include "link/dir.h"
 #include "scratch.h"
@@ -78,10 +79,61 @@ static void test_exit_finishes_a_sweep_that_another_thread_has_begun(void **stat
     assert_int_equal(left, 0);
 }
 
+/* A socket of another identity, whose link to us has just ended. */
+static int suspect_a_listener(void)
+{
+    assert_int_equal(dir_open(), IPCCACHE_SUCCESS);
+    process_init();
+    uint64_t id = process_id();
+    int listener = dir_listen();
+    assert_true(listener >= 0);
+    process_init();
+    sweep_soon(id);
+    return listener;
+}
+
+/* Skips the wait for the next look. False if none was planned. */
+static bool look_next(void)
+{
+    uint64_t due = sweep_serve(0);
+    if (due != CLOCK_NEVER)
+        (void)sweep_serve(due);
+    return due != CLOCK_NEVER;
+}
+
+static void test_a_process_that_listens_long_after_its_link_ended_is_swept(void **state)
+{
+    (void)state;
+    int listener = suspect_a_listener();
+    assert_true(look_next());
+    assert_true(look_next());
+    assert_int_equal(count_files(), 1);
+    fd_close(listener);
+    assert_true(look_next());
+    assert_int_equal(count_files(), 0);
+    assert_false(look_next());
+}
+
+static void test_a_process_that_lives_on_is_let_be_after_a_few_looks(void **state)
+{
+    (void)state;
+    int listener = suspect_a_listener();
+    int looks = 0;
+    while (looks < 100 && look_next())
+        looks++;
+    assert_in_range(looks, 2, 5);
+    assert_int_equal(count_files(), 1);
+    fd_close(listener);
+    sweep_all();
+    assert_int_equal(count_files(), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_exit_finishes_a_sweep_that_another_thread_has_begun),
+        cmocka_unit_test(test_a_process_that_listens_long_after_its_link_ended_is_swept),
+        cmocka_unit_test(test_a_process_that_lives_on_is_let_be_after_a_few_looks),
     };
     return cmocka_run_group_tests(tests, scratch_make, scratch_remove);
 }
