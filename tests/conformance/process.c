@@ -78,7 +78,9 @@ TEST(a_forked_child_starts_empty_and_leaves_its_parent_as_it_was)
     struct peer *owner = peer_start();
     struct guest guest = offer(owner);
     settle_in(&guest);
+    size_t files = scratch_count_files(scratch_path("ipccache").text);
     in_forked_child(be_empty, &guest, _exit);
+    eventually(scratch_count_files(scratch_path("ipccache").text) == files); /* it left its own */
     expect_contents(guest.ptr, &guest.theirs[0]);
     give_back(&guest);
     touch(owner, &guest.mine);

@@ -156,14 +156,14 @@ static void restart_the_owner(void)
     touch(NULL, &old[0]);
     touch_handle(NULL, &old[0]);
     peer_kill(owner);
+    /* Until the death has been read, what is mapped still hits, and so do equal handle bytes. */
+    eventually(acquire_status(NULL, &old[0]) != IPCCACHE_SUCCESS);
 
     struct shared *new = share_many(start_with_fixed_pid(), 2, BLOCK);
     for (size_t i = 0; i < 2; i++) {
         touch_handle(NULL, &new[i]);
         touch(NULL, &new[i]);
     }
-    /* What is mapped still hits, on the old memory, until the death has been read. */
-    eventually(acquire_status(NULL, &old[0]) != IPCCACHE_SUCCESS);
     for (size_t i = 0; i < 2; i++)
         expect_status(acquire_status(NULL, &old[i]), IPCCACHE_ERR_UNREACHABLE);
 }

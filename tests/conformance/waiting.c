@@ -222,6 +222,8 @@ TEST(a_hit_and_its_release_make_no_system_call)
 {
     struct peer *holder = peer_start();
     struct shared buffer = share(NULL, BLOCK);
+    size_t files = scratch_count_files(scratch_path("ipccache").text);
     peer_begin(holder, hit_with_system_calls_fatal, &buffer);
     expect_eq(peer_wait_exit(holder), HITS_DONE);
+    eventually(scratch_count_files(scratch_path("ipccache").text) == files); /* it left its own */
 }
