@@ -14,6 +14,7 @@ unsigned count_occurrences(const char *text, const char *part);
 /* The library's threads. */
 struct thread_census {
     unsigned count;
+    unsigned asleep;
     unsigned long wakes; /* context switches so far */
 };
 struct thread_census library_threads(void);
