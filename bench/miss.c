@@ -3,7 +3,7 @@
 
 enum {
     WAYS = 3,
-    ROUNDS = 5
+    ROUNDS = 12 /* each order of the ways twice */
 };
 
 static void compare(struct partner *owner, const char *const names[WAYS - 1], size_t size,
@@ -14,9 +14,11 @@ static void compare(struct partner *owner, const char *const names[WAYS - 1], si
     size_t rounds = sized(ROUNDS, 1);
     size_t count = sized(24, 3);
     double ns[WAYS][ROUNDS];
-    /* Taking turns, so that a drift in the machine's speed falls on all alike. */
+    /* Taking turns, in an order that turns too: a drift in the machine's speed, and what is left of
+     * the batch before, then fall on all alike. */
     for (size_t round = 0; round < rounds; round++) {
-        for (unsigned way = 0; way < WAYS; way++) {
+        for (size_t turn = 0; turn < WAYS; turn++) {
+            size_t way = (round + (round % 2 ? WAYS - turn : turn)) % WAYS;
             ns[way][round] = NAN;
             if (ways[way] == &subject_driver && !vendor_tools()->open)
                 continue;
