@@ -84,8 +84,9 @@ struct backend_request {
 struct backend_mapping {
     char *base; /* the allocation's first byte */
     size_t size;
-    bool close_waits;  /* closing may wait for the GPU, so it gets that device's own thread */
-    uint64_t state[4]; /* the back end's own */
+    bool close_waits;     /* closing may wait for the GPU, so it gets that device's own thread */
+    bool close_in_caller; /* closing is quick, and safer in the thread that releases it */
+    uint64_t state[4];    /* the back end's own */
 };
 
 /* What might cure a failed open. */
@@ -161,6 +162,8 @@ struct backend {
      * nothing, if the mapping was lost with its context. Logs a failure itself. */
     bool (*close)(const struct backend_place *place, ipccache_kind_t kind,
                   struct backend_mapping *mapping, bool background);
+    /* Optional. Whether this thread is in a stream's callback, where the driver closes nothing. */
+    bool (*in_callback)(void);
     /* Optional. A device's closing thread has been idle for some seconds and is about to end. */
     void (*closer_done)(int device);
     /* Optional. Drops what is cached about an owner's memory apart from mappings (imported pools):

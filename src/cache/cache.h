@@ -38,7 +38,8 @@ ipccache_status_t cache_aim(struct cache_request *request, const struct backend 
  * counts. Unless may_wait, it gives AGAIN instead of waiting. */
 ipccache_status_t cache_acquire(const struct cache_request *request, bool may_wait,
                                 ipccache_ref_t *ref);
-/* may_close: this is the program's own call, in which IPCCACHE_ENABLE=n closes. */
+/* may_close: this is the program's own call, in which a pool pointer is closed, and with
+ * IPCCACHE_ENABLE=n any mapping. */
 ipccache_status_t cache_release(const ipccache_ref_t *ref, bool may_close);
 ipccache_status_t cache_not_held(const ipccache_ref_t *ref);
 /* False if no open gave that address. */

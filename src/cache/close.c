@@ -125,6 +125,28 @@ void close_rouse(void)
     cache.lanes_wanted = wanted && !close_is_manual() && !process_exiting;
 }
 
+static bool is_in_callback(struct mapping *mapping)
+{
+    const struct backend *backend = mapping->key.place->backend;
+    if (!backend->in_callback || !process_enter_driver())
+        return false;
+    mapping->pins++;
+    cache_unlock();
+    bool inside = backend->in_callback();
+    process_leave_driver();
+    cache_lock();
+    mapping->pins--;
+    pthread_cond_broadcast(&cache.changed);
+    return inside;
+}
+
+void close_released(struct mapping *mapping)
+{
+    if (mapping->state == MAPPING_QUEUED && !is_in_callback(mapping))
+        (void)close_now(mapping, false);
+    close_rouse(); /* for that one if it is left, and any other that was queued with it */
+}
+
 void close_queue(struct mapping *mapping)
 {
     evict_forget(mapping);

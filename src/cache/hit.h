@@ -93,8 +93,7 @@ extern HIDDEN _Thread_local struct reader *hit_reader;
 /* Gives back a count that was taken for a hit which then failed its checks. Ignores NULL. */
 void hit_undo(struct lease *lease);
 /* After a subtraction from `word` that was wrong, or the last of a watched lease. False if there
- * was no count to give back. may_close: this is the program's own call, in which ENABLE=n closes.
- */
+ * was no count to give back. may_close is as for cache_release(). */
 bool hit_finish_drop(struct lease *lease, int64_t word, bool may_close);
 
 /* The selector says how the caller named the device: by ordinal, or as the current context. */

@@ -256,7 +256,9 @@ uint64_t idle_serve(uint64_t now);
 void close_init(void);
 void close_queue(struct mapping *mapping);
 void close_cancel(struct mapping *mapping);
-/* These two release the lock meanwhile. False if it cannot be closed at present. */
+/* These three release the lock meanwhile. In the program's own release: closes it if it is due. */
+void close_released(struct mapping *mapping);
+/* False if it cannot be closed at present. */
 bool close_now(struct mapping *mapping, bool background);
 /* Until all that is queued so far is closed, here if `help`. False if time runs out. */
 bool close_wait(uint64_t deadline, bool help);

@@ -100,15 +100,13 @@ static void retire_if_due(struct lease *lease, bool may_close)
         return;
     }
     struct mapping *mapping = lease->name->mapping;
-    bool here = may_close && !settings_get(SETTING_ENABLE);
+    bool here = may_close && (mapping->mapped.close_in_caller || !settings_get(SETTING_ENABLE));
     cache.closing_in_caller = here;
     mapping_settle(mapping);
     evict_enforce();
     cache.closing_in_caller = false;
-    if (here) {
-        (void)close_now(mapping, false);
-        close_rouse(); /* for any other that was queued with it */
-    }
+    if (here)
+        close_released(mapping);
 }
 
 bool hit_finish_drop(struct lease *lease, int64_t word, bool may_close)

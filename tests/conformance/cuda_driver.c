@@ -36,6 +36,34 @@ TEST(a_handle_of_this_process_from_the_driver_itself_is_refused, .needs = CAP_CU
     expect_eq(ipccache_last_driver_error(), CU_INVALID_CONTEXT);
 }
 
+static void release(void *ref)
+{
+    expect_ok(ipc_handle_release(ref));
+}
+
+static void release_in_a_host_function(enum memory_kind kind)
+{
+    struct shared buffer = share_kind(peer_start(), BLOCK, kind);
+    ipccache_ref_t ref = hold(NULL, &buffer);
+    void *ptr = ref.ptr;
+    expect_zero(CU(cuLaunchHostFunc)(NULL, release, &ref));
+    expect_zero(kit->stream_sync(NULL));
+    eventually(stats().mappings == 0);
+    unsigned long long id = 0;
+    expect_eq(CU(cuPointerGetAttribute)(&id, CU_POINTER_BUFFER_ID, ptr), CU_INVALID_VALUE);
+}
+
+TEST(a_pool_pointer_that_is_released_in_a_host_function_is_unmapped, .needs = CAP_CUDA | CAP_POOLS)
+{
+    release_in_a_host_function(MEMORY_POOL);
+}
+
+TEST(with_the_cache_off_a_release_in_a_host_function_unmaps, .needs = CAP_CUDA,
+     .in.env = {"IPCCACHE_ENABLE=n"})
+{
+    release_in_a_host_function(MEMORY_DEVICE);
+}
+
 TEST(a_dead_owners_untracked_handle_is_unreachable, .needs = CAP_CUDA)
 {
     struct peer *owner = peer_start(.env = {"IPCCACHE_TRACK=n"});

@@ -93,7 +93,7 @@ TEST(disabling_a_peer_waits_for_a_pool_pointer_that_is_being_closed,
     enable_or_skip();
     ipccache_ref_t ref = hold(NULL, &buffer);
     DRIVER(hold)("cuMemPoolSetAccess", true);
-    let_go(NULL, ref);
+    expect_ok(ipc_handle_release_async(&ref, NULL)); /* so that another thread closes it */
     eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) == 1);
     atomic_bool disabled = false;
     pthread_t disabler = thread_start(disable_peer, &disabled);

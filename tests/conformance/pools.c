@@ -51,6 +51,27 @@ TEST(a_pool_pointer_is_mapped_until_its_last_release_and_no_longer, .needs = CAP
     touch(NULL, &buffer);
 }
 
+/* In another thread the driver's free would race the program's wait, which trims the pools. */
+TEST(a_pool_pointer_is_freed_before_its_last_release_returns, .needs = CAP_POOLS | CAP_CUDA)
+{
+    struct shared buffers[3];
+    ipccache_ref_t refs[COUNT_OF(buffers)];
+    void *stream = NULL;
+    expect_zero(kit->stream_create(&stream));
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        buffers[i] = share_kind(peer_start(), BLOCK, MEMORY_POOL);
+    for (unsigned long round = test_rounds(100, 10000); round > 0; round--) {
+        for (size_t i = 0; i < COUNT_OF(buffers); i++)
+            expect_ok(ipc_handle_acquire(&refs[i], &buffers[i].desc, 0));
+        for (size_t i = 0; i < COUNT_OF(buffers); i++) {
+            expect_ok(ipc_handle_release(&refs[i]));
+            expect_eq(stats().mappings, COUNT_OF(buffers) - 1 - i);
+            expect_zero(kit->stream_sync(stream));
+        }
+    }
+    expect_zero(kit->stream_destroy(stream));
+}
+
 static void reacquire(void *arg)
 {
     for (unsigned long round = test_rounds(200, 20000); round > 0; round--)

@@ -148,6 +148,24 @@ static void test_events_and_callbacks_follow_the_work_before_them(void **state)
     OK(cu.cuEventDestroy(event));
 }
 
+static void try_calls(void *arg)
+{
+    int *results = arg;
+    int device = 0;
+    results[0] = cu.cuCtxGetDevice(&device);
+    results[1] = cu.cuMemFree(fixture.scratch);
+}
+
+static void test_host_function_may_not_call_the_driver(void **state)
+{
+    (void)state;
+    int results[2] = {CU_OK, CU_OK};
+    OK(cu.cuLaunchHostFunc(fixture.stream, try_calls, results));
+    OK(cu.cuStreamSynchronize(fixture.stream));
+    assert_int_equal(results[0], CU_NOT_PERMITTED);
+    assert_int_equal(results[1], CU_NOT_PERMITTED);
+}
+
 int run_closing_facts(void)
 {
     const struct CMUnitTest closing[] = {
@@ -155,6 +173,7 @@ int run_closing_facts(void)
         FACT(test_free_waits_and_holds_up_launches),
         FACT(test_close_from_a_helper_context_waits_but_holds_up_nobody),
         FACT(test_open_beside_the_last_close_stays_mapped),
+        FACT(test_host_function_may_not_call_the_driver),
         FACT(test_helper_context_takes_memory_and_its_end_waits_for_kernels),
         FACT(test_events_and_callbacks_follow_the_work_before_them),
     };

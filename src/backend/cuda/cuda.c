@@ -74,6 +74,12 @@ static bool close_mapping(const struct backend_place *place, ipccache_kind_t kin
     return closed;
 }
 
+static bool in_callback(void)
+{
+    CUdevice device;
+    return cuda.cuCtxGetDevice(&device) == CUDA_ERROR_NOT_PERMITTED;
+}
+
 static ipccache_status_t peer_mapping(const struct backend_place *place, ipccache_kind_t kind,
                                       struct backend_mapping *mapping, int peer, bool enable)
 {
@@ -112,6 +118,7 @@ const struct backend backend_cuda = {
     .inspect = cuda_inspect,
     .open = open_mapping,
     .close = close_mapping,
+    .in_callback = in_callback,
     .closer_done = cuda_closer_done,
     .forget = cuda_pool_forget,
     .peer_devices = cuda_peer_devices,

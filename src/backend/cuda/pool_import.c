@@ -266,6 +266,8 @@ static ipccache_status_t open_locked(const struct backend_request *request,
     import->mappings++;
     mapping->base = import->base;
     mapping->size = request->size;
+    /* The driver's free is not safe beside another thread's wait for a stream (docs/cuda.md). */
+    mapping->close_in_caller = true;
     mapping->state[STATE_IMPORT] = (uintptr_t)import;
     if (import->size >= request->size) {
         status = grant(mapping, request->place->device, true);

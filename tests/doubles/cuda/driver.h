@@ -24,7 +24,9 @@ CU_OTHER_VERSIONS(DECLARE)
 /* The first statement of every function that needs cuInit. */
 #define CU_CALL()                                                                                  \
     SIM_CALL();                                                                                    \
-    REQUIRE(sim_started(), CU_NOT_INITIALIZED)
+    REQUIRE(sim_started(), CU_NOT_INITIALIZED);                                                    \
+    REQUIRE(!in_host_function, CU_NOT_PERMITTED)
+extern _Thread_local bool in_host_function;
 /* For a call that a graph capture forbids. */
 #define UNSAFE_IN_CAPTURE() REQUIRE(!sim_capture_unsafe_call(), CU_STREAM_CAPTURE_UNSUPPORTED)
 

@@ -168,9 +168,13 @@ int cuStreamWriteValue32(cu_stream stream, cu_ptr ptr, uint32_t value, unsigned 
     return cuStreamWriteValue32_v2(stream, ptr, value, flags);
 }
 
+_Thread_local bool in_host_function;
+
 static void call_back(const struct sim_work *work)
 {
+    in_host_function = true;
     work->function(work->argument);
+    in_host_function = false;
 }
 
 int cuLaunchHostFunc(cu_stream stream, void (*function)(void *), void *argument)
