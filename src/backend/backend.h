@@ -69,6 +69,15 @@ struct backend_source {
     ipccache_status_t (*next)(struct backend_source *source, struct backend_part *part);
 };
 
+/* try_acquire leaves a wait for the owner to a library thread, and its caller comes back later. */
+enum backend_stage {
+    BACKEND_STAGE_WHOLE,
+    /* In that thread. open() may keep what it needs from the owner, and give IPCCACHE_ERR_AGAIN
+     * with no error text, to have the rest done by the caller. */
+    BACKEND_STAGE_AHEAD,
+    BACKEND_STAGE_REST, /* in that caller, if the owner was asked ahead */
+};
+
 struct backend_request {
     const struct backend_place *place;
     ipccache_kind_t kind;
@@ -79,6 +88,7 @@ struct backend_request {
     uint64_t owner;                /* the owner's identity; 0 if unknown */
     int owner_pid;                 /* in this process's namespace; 0 if unknown */
     struct backend_source *source; /* NULL without a link to the owner */
+    enum backend_stage stage;
 };
 
 struct backend_mapping {

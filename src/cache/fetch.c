@@ -131,6 +131,7 @@ static ipccache_status_t ask(struct fetch *fetch)
             return error_set(IPCCACHE_ERR_NO_RESOURCES, "%s", error_last()->text);
     if (status != IPCCACHE_SUCCESS)
         return status;
+    miss->fetched = true;
     fetch->asked += fetch->left = fetch->answer.count;
     fetch->next = 0;
     fetch->next_fd = 0;
@@ -155,6 +156,13 @@ static ipccache_status_t next_part(struct backend_source *source, struct backend
     return IPCCACHE_SUCCESS;
 }
 
+static enum backend_stage stage_of(const struct miss *miss)
+{
+    if (miss->background)
+        return BACKEND_STAGE_AHEAD;
+    return miss->fetched && !miss->may_wait ? BACKEND_STAGE_REST : BACKEND_STAGE_WHOLE;
+}
+
 ipccache_status_t fetch_open(struct miss *miss, struct backend_mapping *mapped)
 {
     const struct cache_request *wanted = &miss->request;
@@ -175,6 +183,7 @@ ipccache_status_t fetch_open(struct miss *miss, struct backend_mapping *mapped)
         .owner = wanted->locator.owner,
         .owner_pid = owner ? owner->channel.pid : 0,
         .source = owner ? &fetch.source : NULL,
+        .stage = stage_of(miss),
     };
     if (!process_enter_driver())
         return process_exit_error();

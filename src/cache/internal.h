@@ -152,7 +152,7 @@ struct cache {
 
     struct refused refused[REFUSED_KEPT];
     unsigned next_refused;
-    struct job *jobs, *failed_jobs;
+    struct job *jobs, *ended_jobs;
     struct errand *errands;
     unsigned workers;
 
@@ -187,6 +187,7 @@ struct miss {
     bool may_wait;
     bool background; /* on a thread of ours, which takes no lease and closes nothing */
     bool needs_job;  /* AGAIN was for the owner's sake */
+    bool fetched;    /* the owner has sent a part, to this miss or to its job */
     bool missed;
     enum backend_refusal refusal;
     unsigned retries, evictions; /* rounds of each, after refusals */
@@ -295,9 +296,9 @@ ipccache_status_t miss_gave_up(const struct miss *miss, const char *what);
 ipccache_status_t room_make(struct miss *miss, ipccache_status_t status);
 
 /* jobs.c */
-ipccache_status_t jobs_start(const struct miss *miss);
+ipccache_status_t jobs_start(struct miss *miss);
 /* AGAIN while the key's job runs, its failure once, else SUCCESS. */
-ipccache_status_t jobs_collect(const struct key *key);
+ipccache_status_t jobs_collect(struct miss *miss);
 
 /* peers.c. With peers_lock, and without the lock. */
 ipccache_status_t peers_apply(struct mapping *mapping);

@@ -9,14 +9,14 @@
 enum {
     MOST_WORKERS = 16
 };
-/* A failure is kept this long for its caller, who would otherwise just start again. */
-#define FAILURE_LIFE (60 * CLOCK_SECOND)
+/* A job that leaves no mapping is kept this long, or its caller would just start it again. */
+#define OUTCOME_LIFE (60 * CLOCK_SECOND)
 
 struct job {
     struct key key;
     struct miss miss;
-    struct job *prev, *next;  /* waiting, or failed */
-    ipccache_status_t status; /* AGAIN until it has failed */
+    struct job *prev, *next;  /* waiting, or ended */
+    ipccache_status_t status; /* AGAIN until it has ended */
     struct error error;
     uint64_t expires;
     UT_hash_handle hh;
@@ -34,7 +34,7 @@ static void free_job(struct job *job)
 {
     HASH_DELETE(hh, cache.jobs, job);
     if (job->status != IPCCACHE_ERR_AGAIN)
-        DL_DELETE(cache.failed_jobs, job);
+        DL_DELETE(cache.ended_jobs, job);
     free(job);
 }
 
@@ -46,10 +46,11 @@ static void run_job(struct job *job)
         free_job(job);
         return;
     }
-    job->status = status;
+    /* With AGAIN the back end has left the rest to the caller. */
+    job->status = status == IPCCACHE_ERR_AGAIN ? IPCCACHE_SUCCESS : status;
     job->error = *error_last();
-    job->expires = clock_after(FAILURE_LIFE);
-    DL_APPEND(cache.failed_jobs, job);
+    job->expires = clock_after(OUTCOME_LIFE);
+    DL_APPEND(cache.ended_jobs, job);
 }
 
 static void *work(void *arg)
@@ -105,10 +106,9 @@ static ipccache_status_t under_way(void)
     return error_set(IPCCACHE_ERR_AGAIN, "waiting for the owner; call again");
 }
 
-ipccache_status_t jobs_start(const struct miss *miss)
+ipccache_status_t jobs_start(struct miss *miss)
 {
-    struct key key = {miss->request.key, miss->place};
-    ipccache_status_t status = jobs_collect(&key); /* another thread may have been quicker */
+    ipccache_status_t status = jobs_collect(miss); /* another thread may have been quicker */
     if (status != IPCCACHE_SUCCESS)
         return status;
     struct errand *errand;
@@ -118,11 +118,11 @@ ipccache_status_t jobs_start(const struct miss *miss)
     struct job *job = calloc(1, sizeof(*job));
     if (!job)
         return error_no_memory();
-    job->key = key;
+    job->key = (struct key){miss->request.key, miss->place};
     job->miss = (struct miss){
         .request = miss->request, .place = miss->place, .may_wait = true, .background = true};
     job->status = IPCCACHE_ERR_AGAIN;
-    HASH_ADD(hh, cache.jobs, key, sizeof(key), job);
+    HASH_ADD(hh, cache.jobs, key, sizeof(job->key), job);
     if (!HASH_ADDED(hh, job)) {
         free(job);
         return error_no_memory();
@@ -131,22 +131,25 @@ ipccache_status_t jobs_start(const struct miss *miss)
     return under_way();
 }
 
-ipccache_status_t jobs_collect(const struct key *key)
+ipccache_status_t jobs_collect(struct miss *miss)
 {
+    struct key key = {miss->request.key, miss->place};
     struct job *job;
     struct job *next;
-    DL_FOREACH_SAFE (cache.failed_jobs, job, next) {
+    DL_FOREACH_SAFE (cache.ended_jobs, job, next) {
         if (job->expires >= clock_now())
             break;
         free_job(job);
     }
-    HASH_FIND(hh, cache.jobs, key, sizeof(*key), job);
+    HASH_FIND(hh, cache.jobs, &key, sizeof(key), job);
     if (!job)
         return IPCCACHE_SUCCESS;
     ipccache_status_t status = job->status;
     if (status == IPCCACHE_ERR_AGAIN)
         return under_way();
-    error_restore(&job->error);
+    if (status != IPCCACHE_SUCCESS)
+        error_restore(&job->error);
+    miss->fetched = job->miss.fetched;
     free_job(job);
     return status;
 }

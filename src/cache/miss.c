@@ -243,7 +243,7 @@ ipccache_status_t cache_acquire(const struct cache_request *request, bool may_wa
     if (!miss.place)
         status = error_no_memory();
     else if (!may_wait)
-        status = jobs_collect(&(struct key){request->key, miss.place});
+        status = jobs_collect(&miss);
     if (status == IPCCACHE_SUCCESS)
         status = miss_run(&miss, reader, ref);
     if (status == IPCCACHE_ERR_AGAIN && miss.needs_job)

@@ -72,6 +72,64 @@ TEST(a_pool_pointer_is_freed_before_its_last_release_returns, .needs = CAP_POOLS
     expect_zero(kit->stream_destroy(stream));
 }
 
+static ipccache_status_t try_until_answered(ipccache_ref_t *ref, const struct shared *buffer)
+{
+    ipccache_status_t status;
+    eventually((status = ipc_handle_try_acquire(ref, &buffer->desc, 0)) != IPCCACHE_ERR_AGAIN);
+    return status;
+}
+
+TEST(try_acquire_imports_a_pool_in_the_background_and_its_pointer_in_the_caller,
+     .needs = CUDA_DOUBLE)
+{
+    struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_POOL);
+    ipccache_ref_t ref;
+    expect_status(ipc_handle_try_acquire(&ref, &buffer.desc, 0), IPCCACHE_ERR_AGAIN);
+    eventually(DRIVER(calls)(kit->pool_import_call) == 1);
+    sleep_ms(100);
+    expect_eq(DRIVER(calls)("cuMemPoolImportPointer"), 0);
+    expect_ok(try_until_answered(&ref, &buffer));
+    expect_contents(ref.ptr, &buffer);
+    expect_eq(DRIVER(calls)(kit->pool_import_call), 1);
+    expect_eq(stats().misses, 1);
+    let_go(NULL, ref);
+}
+
+/* In another thread the driver's first import into a pool can deadlock with the program's wait. */
+TEST(a_program_may_wait_for_its_stream_between_tries_of_pool_memory, .needs = CAP_POOLS | CAP_CUDA)
+{
+    struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_POOL);
+    void *stream = NULL;
+    expect_zero(kit->stream_create(&stream));
+    for (unsigned long round = test_rounds(50, 10000); round > 0; round--) {
+        ipccache_ref_t ref;
+        ipccache_status_t status;
+        while ((status = ipc_handle_try_acquire(&ref, &buffer.desc, 0)) == IPCCACHE_ERR_AGAIN)
+            for (int wait = 0; wait < 100; wait++)
+                expect_zero(kit->stream_sync(stream));
+        expect_ok(status);
+        expect_contents(ref.ptr, &buffer);
+        let_go(NULL, ref);
+        expect_ok(ipccache_trim());
+    }
+    expect_zero(kit->stream_destroy(stream));
+}
+
+TEST(try_acquire_reports_a_pointer_that_its_pool_refuses, .needs = CUDA_DOUBLE)
+{
+    enum {
+        INVALID_VALUE = 1
+    };
+    struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_POOL);
+    ipccache_ref_t ref;
+    DRIVER(fail)("cuMemPoolImportPointer", 0, -1, INVALID_VALUE);
+    expect(try_until_answered(&ref, &buffer) != IPCCACHE_SUCCESS);
+    expect_eq(ipccache_last_driver_error(), INVALID_VALUE);
+    DRIVER(fail)("cuMemPoolImportPointer", 0, 0, 0);
+    expect_ok(try_until_answered(&ref, &buffer));
+    let_go(NULL, ref);
+}
+
 static void reacquire(void *arg)
 {
     for (unsigned long round = test_rounds(200, 20000); round > 0; round--)
@@ -198,7 +256,11 @@ TEST(a_new_pool_is_not_mistaken_for_a_destroyed_one, .needs = CAP_POOLS | CAP_CU
     struct peer *owner = peer_start();
     for (int round = 0; round < 8; round++) {
         struct shared buffer = share_kind(owner, BLOCK, MEMORY_POOL);
-        touch(NULL, &buffer);
+        ipccache_ref_t ref;
+        expect_ok(round % 2 ? try_until_answered(&ref, &buffer)
+                            : ipc_handle_acquire(&ref, &buffer.desc, 0));
+        expect_contents(ref.ptr, &buffer);
+        let_go(NULL, ref);
         revoke_and_free(owner, &buffer);
         peer_run(owner, destroy_pool);
     }

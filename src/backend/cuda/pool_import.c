@@ -226,7 +226,7 @@ static struct import *import_get(const struct backend_request *request, ipccache
 {
     struct import_key key = {.owner = request->owner};
     memcpy(&key.handle, request->handle, sizeof(key.handle));
-    for (bool asked = false;; asked = true) {
+    for (bool asked = request->stage == BACKEND_STAGE_REST;; asked = true) {
         struct import *import;
         HASH_FIND(by_key, table.by_key, &key, sizeof(key), import);
         if (import)
@@ -241,7 +241,7 @@ static struct import *import_get(const struct backend_request *request, ipccache
             *status = import ? IPCCACHE_SUCCESS : error_no_memory();
             return import;
         }
-        if (asked || result != CUDA_ERROR_INVALID_VALUE) {
+        if ((asked && pool) || result != CUDA_ERROR_INVALID_VALUE) {
             *status = cuda_check_open(result, "cuMemPoolImportPointer", request, refusal);
             return NULL;
         }
@@ -254,6 +254,19 @@ static struct import *import_get(const struct backend_request *request, ipccache
         if (*status != IPCCACHE_SUCCESS)
             return NULL;
     }
+}
+
+/* The import of a pointer can deadlock with another thread's wait for a stream (docs/cuda.md), so
+ * it is left to the caller. */
+static ipccache_status_t open_ahead(const struct backend_request *request,
+                                    enum backend_refusal *refusal)
+{
+    struct cuda_pool_handle handle;
+    memcpy(&handle, request->handle, sizeof(handle));
+    ipccache_status_t status = pool_find(request->owner, handle.pool)
+                                   ? IPCCACHE_SUCCESS
+                                   : pool_import(request, handle.pool, refusal);
+    return status == IPCCACHE_SUCCESS ? IPCCACHE_ERR_AGAIN : status;
 }
 
 static ipccache_status_t open_locked(const struct backend_request *request,
@@ -293,7 +306,9 @@ ipccache_status_t cuda_pool_open(const struct backend_request *request,
                          "a pool comes from its owner, which is out of reach; both processes need "
                          "the same IPCCACHE_DIR, and IPCCACHE_TRACK=y");
     cuda_pool_lock();
-    ipccache_status_t status = open_locked(request, mapping, refusal);
+    ipccache_status_t status = request->stage == BACKEND_STAGE_AHEAD
+                                   ? open_ahead(request, refusal)
+                                   : open_locked(request, mapping, refusal);
     cuda_pool_unlock();
     return status;
 }
