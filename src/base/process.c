@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/random.h>
@@ -18,6 +17,10 @@
  */
 enum {
     EXIT_PAUSES = 1000
+};
+
+enum {
+    ABANDONED_WORDS = 8192
 };
 
 _Atomic uint64_t process_identity;
@@ -143,12 +146,15 @@ void process_after_fork(void)
 
 void process_abandon(void *state, size_t size)
 {
-    static void *volatile abandoned;
-    void **copy = malloc(sizeof(*copy) + size);
-    if (copy) {
-        *copy = abandoned;
-        memcpy(copy + 1, state, size);
-        abandoned = copy;
+    /* Once this is full, the only harm is a leak checker's false report. */
+    static volatile uintptr_t kept[ABANDONED_WORDS];
+    static size_t count;
+    uintptr_t word;
+    for (size_t at = 0; at + sizeof(word) <= size && count < ABANDONED_WORDS; at += sizeof(word)) {
+        memcpy(&word, (const char *)state + at, sizeof(word));
+        if (word)
+            kept[count++] = word;
     }
+    (void)kept;
     memset(state, 0, size);
 }

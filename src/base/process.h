@@ -50,7 +50,7 @@ bool process_lock_for_exit(pthread_mutex_t *lock);
 
 void process_after_fork(void);
 /* In a forked child: zeroes a module's state, which another thread may have left half-changed, and
- * keeps what it pointed to reachable, so that leak checkers stay quiet. */
+ * keeps what it pointed to reachable, so that leak checkers stay quiet. It does not allocate. */
 void process_abandon(void *state, size_t size);
 
 #endif

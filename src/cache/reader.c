@@ -29,12 +29,14 @@ static void hand_over(void *arg)
 
 void reader_init(void)
 {
-    if (have_exit_key) { /* a forked child */
+    /* A forked child drops its thread's reader. A thread's first use of a thread-local can
+     * allocate, so it is left alone where the key shows that there is none. */
+    if (!have_exit_key || pthread_getspecific(exit_key))
         hit_reader = NULL;
+    if (have_exit_key)
         (void)pthread_setspecific(exit_key, NULL);
-        return;
-    }
-    have_exit_key = pthread_key_create(&exit_key, hand_over) == 0;
+    else
+        have_exit_key = pthread_key_create(&exit_key, hand_over) == 0;
 }
 
 static void index_add(struct lease_index *index, enum lease_by by, struct lease *lease)

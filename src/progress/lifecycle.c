@@ -78,6 +78,7 @@ static void after_fork_in_parent(void)
     host_after_fork();
 }
 
+/* Nothing here may use the heap: not every allocator's locks survive a fork. */
 static void after_fork_in_child(void)
 {
     fd_after_fork(true);

@@ -2,3 +2,12 @@ foreach(name evict formats parse poller range_tree repeat settings sweep wire_pe
   ipccache_add_test(unit_${name} SOURCES ${name}.c LIBRARIES ipccache_internal LABELS unit
     TIMEOUT 600)
 endforeach()
+
+# It replaces malloc, as the sanitizers do.
+ipccache_add_test(unit_fork SOURCES fork.c LIBRARIES Threads::Threads ${CMAKE_DL_LIBS}
+  LABELS unit plain ENVIRONMENT GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0)
+set_target_properties(unit_fork PROPERTIES ENABLE_EXPORTS ON C_VISIBILITY_PRESET default)
+target_include_directories(unit_fork
+  PRIVATE $<TARGET_PROPERTY:ipccache,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(unit_fork PRIVATE LIBRARY_PATH="$<TARGET_FILE:ipccache>")
+add_dependencies(unit_fork ipccache)
