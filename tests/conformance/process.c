@@ -18,6 +18,10 @@ enum {
 
 static void in_forked_child(void (*run)(void *), void *arg, void (*leave)(int))
 {
+#ifdef __SANITIZE_ADDRESS__ /* The child would find its allocator locked if a thread were in it.   \
+                             */
+    eventually(library_is_at_rest());
+#endif
     pid_t child = fork();
     expect(child >= 0);
     if (child == 0) {
@@ -86,6 +90,21 @@ TEST(a_forked_child_starts_empty_and_leaves_its_parent_as_it_was)
     touch(owner, &guest.mine);
     expect_ok(share_revoke(owner, &guest.theirs[1], PATIENCE_MS, NULL));
     expect_eq(stats().mappings, 1);
+}
+
+static void miss_afresh(void *arg)
+{
+    touch(NULL, arg);
+    expect_eq(stats().driver_opens, 1);
+}
+
+TEST(a_forked_child_starts_empty_in_a_program_that_has_no_thread_key_left, .needs = CAP_HOST)
+{
+    for (pthread_key_t key; pthread_key_create(&key, NULL) == 0;)
+        continue;
+    struct shared buffer = share(peer_start(), BLOCK);
+    touch(NULL, &buffer);
+    in_forked_child(miss_afresh, &buffer, exit);
 }
 
 static void be_another_process(void *arg)

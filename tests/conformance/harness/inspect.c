@@ -64,3 +64,12 @@ struct thread_census library_threads(void)
     closedir(tasks);
     return census;
 }
+
+/* Two counts that agree show that no thread woke another meanwhile. */
+bool library_is_at_rest(void)
+{
+    struct thread_census first = library_threads();
+    struct thread_census second = library_threads();
+    return first.asleep == first.count && second.asleep == second.count &&
+           first.wakes == second.wakes;
+}

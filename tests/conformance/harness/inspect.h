@@ -3,6 +3,7 @@
 #define CONFORMANCE_INSPECT_H
 
 #include <ipccache.h>
+#include <stdbool.h>
 
 ipccache_stats_t stats(void);
 /* Open descriptors whose target in /proc contains `part`. */
@@ -18,5 +19,7 @@ struct thread_census {
     unsigned long wakes; /* context switches so far */
 };
 struct thread_census library_threads(void);
+/* Whether they are all asleep. */
+bool library_is_at_rest(void);
 
 #endif

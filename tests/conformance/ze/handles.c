@@ -256,7 +256,7 @@ static void let_the_library_start(void)
     ipccache_desc_t desc;
     expect_ok(ipc_handle_export(&desc, &plain, 1));
     expect_ok(ipccache_revoke(&plain, 1, PATIENCE_MS));
-    eventually(library_threads().asleep == 1);
+    eventually(library_is_at_rest());
 }
 
 TEST(a_pooled_export_outlives_the_fd_that_a_neighbours_free_closed, ON_DOUBLE(RELEASE(2618), POOLS))
