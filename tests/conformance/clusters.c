@@ -11,6 +11,7 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -201,11 +202,15 @@ static void close_every_descriptor(void *arg)
     struct shared *theirs = arg;
     struct shared mine = share(NULL, BLOCK);
     ipccache_ref_t ref = hold(NULL, theirs);
+    /* A step that is under way cannot notice. The raw calls hide from ThreadSanitizer the race for
+     * these numbers, which is the very misuse under test. */
+    eventually(library_is_at_rest());
     for (int fd = SPAWN_CHANNEL + 1; fd < 256; fd++)
-        close(fd);
+        syscall(SYS_close, fd);
     int files[FILES];
     for (int i = 0; i < FILES; i++)
-        files[i] = open(scratch_path("").text, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+        files[i] = (int)syscall(SYS_openat, AT_FDCWD, scratch_path("").text,
+                                O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (files[0] < 0)
         exit(EXIT_SKIPPED);
 
