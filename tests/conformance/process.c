@@ -18,8 +18,8 @@ enum {
 
 static void in_forked_child(void (*run)(void *), void *arg, void (*leave)(int))
 {
-#ifdef __SANITIZE_ADDRESS__ /* The child would find its allocator locked if a thread were in it.   \
-                             */
+#ifdef __SANITIZE_ADDRESS__
+    /* The child would find its allocator locked if a thread were in it. */
     eventually(library_is_at_rest());
 #endif
     pid_t child = fork();
