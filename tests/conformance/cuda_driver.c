@@ -86,6 +86,23 @@ TEST(a_release_whose_event_is_lost_in_a_reset_still_happens, .needs = CAP_CUDA |
     eventually(stats().releases_pending == 0);
 }
 
+TEST(a_release_fails_and_keeps_its_ref_if_the_streams_context_cannot_be_identified,
+     .needs = CAP_CUDA | CAP_DOUBLE)
+{
+    struct shared buffer = share(peer_start(), BLOCK);
+    ipccache_ref_t ref = hold(NULL, &buffer);
+    void *stream = NULL;
+    expect_zero(kit->stream_create(&stream));
+    DRIVER(fail)("cuCtxGetId", 0, -1, CU_OUT_OF_MEMORY);
+    expect_status(ipc_handle_release_async(&ref, stream), IPCCACHE_ERR_NO_RESOURCES);
+    expect_error("cuCtxGetId");
+    expect_eq(ipccache_last_driver_error(), CU_OUT_OF_MEMORY);
+    DRIVER(fail)("cuCtxGetId", 0, 0, 0);
+    expect_eq(stats().mappings_in_use, 1);
+    expect_ok(ipc_handle_release_async(&ref, stream));
+    eventually(stats().mappings_in_use == 0);
+}
+
 TEST(with_no_event_to_be_had_a_read_waits_and_a_release_fails, .needs = CAP_CUDA | CAP_DOUBLE)
 {
     struct shared buffer = share(peer_start(), BLOCK);

@@ -1,4 +1,5 @@
 /* The scenario in which the failing process holds what its partner owns. */
+#include "harness/gate.h"
 #include "round.h"
 
 static void alloc_and_export(void *arg)
@@ -31,6 +32,24 @@ static void map(const struct shared *first, const struct shared *second, void *s
         attempt(ipccache_peer_disable(0, 1));
     attempt(ipc_handle_release_async(&tried, stream));
     attempt(ipc_handle_release(&held));
+}
+
+/* No fault makes a release come before its stream's work. The second one joins the first. */
+static void release_behind_work(const struct shared *buffer)
+{
+    ipccache_ref_t refs[2];
+    eventually(stats().releases_pending == 0);
+    for (size_t i = 0; i < COUNT_OF(refs); i++)
+        attempt(ipc_handle_acquire(&refs[i], &buffer->desc, IPCCACHE_CURRENT_DEVICE));
+    struct gate gate = gate_shut();
+    for (size_t i = 0; i < COUNT_OF(refs); i++) {
+        attempt(ipc_handle_release_async(&refs[i], gate.stream));
+        attempt(ipccache_progress());
+        expect_eq(stats().releases_pending, i + 1);
+    }
+    gate_open(&gate);
+    gate_end(&gate);
+    memory_free(gate.flag);
 }
 
 static void map_elsewhere(const struct shared *buffer)
@@ -89,6 +108,8 @@ void play_holder(struct peer *partner, enum memory_kind kind)
 
     if (kind != MEMORY_PLAIN)
         map(&buffers[0], &buffers[1], stream);
+    if (kind != MEMORY_PLAIN && kit_has(CAP_GATE))
+        release_behind_work(&buffers[0]);
     if (kind != MEMORY_PLAIN && kit_has(CAP_TWO_DEVICES))
         map_elsewhere(&buffers[1]);
     if (buffer_has_handle(&buffers[2]))

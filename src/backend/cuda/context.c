@@ -11,23 +11,32 @@ static struct primary {
     atomic_bool retained;       /* by us, for good: mappings must not go with the program's hold */
 } primaries[BACKEND_MAX_DEVICES];
 
-uint64_t cuda_token(CUcontext context)
+CUresult cuda_ask_token(CUcontext context, uint64_t *token)
 {
     /* An id of 0 is not ruled out, and the token 0 means none. */
     unsigned long long id;
-    return cuda.cuCtxGetId(context, &id) == CUDA_SUCCESS ? id + 1 : 0;
+    CUresult result = cuda.cuCtxGetId(context, &id);
+    *token = result == CUDA_SUCCESS ? id + 1 : 0;
+    return result;
+}
+
+static uint64_t token_of(CUcontext context)
+{
+    uint64_t token;
+    (void)cuda_ask_token(context, &token);
+    return token;
 }
 
 uint64_t cuda_current(void)
 {
-    return cuda_token(NULL);
+    return token_of(NULL);
 }
 
 bool cuda_place_lost(const struct backend_place *place)
 {
-    unsigned long long id;
-    CUresult result = cuda.cuCtxGetId(place->context, &id);
-    return result == CUDA_SUCCESS ? id + 1 != place->token : !cuda_cannot_say(result);
+    uint64_t token;
+    CUresult result = cuda_ask_token(place->context, &token);
+    return result == CUDA_SUCCESS ? token != place->token : !cuda_cannot_say(result);
 }
 
 /* Retaining also starts the context, or starts it again after a reset. */
@@ -50,13 +59,12 @@ static CUresult retain_primary(int device, bool keep)
 static ipccache_status_t primary_place(int device, struct backend_place *place)
 {
     struct primary *primary = &primaries[device];
-    uint64_t token =
-        atomic_load(&primary->retained) ? cuda_token(atomic_load(&primary->context)) : 0;
+    uint64_t token = atomic_load(&primary->retained) ? token_of(atomic_load(&primary->context)) : 0;
     if (token == 0) {
         CUresult result = retain_primary(device, true);
         if (result != CUDA_SUCCESS)
             return cuda_check(result, "cuDevicePrimaryCtxRetain");
-        token = cuda_token(atomic_load(&primary->context));
+        token = token_of(atomic_load(&primary->context));
     }
     if (token == 0)
         return cuda_check(CUDA_ERROR_CONTEXT_IS_DESTROYED, "cuCtxGetId");
@@ -85,7 +93,7 @@ static ipccache_status_t current_place(struct backend_place *place)
                             "the thread has no current context; call cudaSetDevice or "
                             "cuCtxSetCurrent first, or name a device");
 
-    uint64_t token = cuda_token(context);
+    uint64_t token = token_of(context);
     if (token == 0) {
         /* After cudaDeviceReset the runtime's next call would start the context again. */
         for (int device = 0; device < cuda_device_count(); device++)

@@ -22,8 +22,9 @@ struct cuda_kind {
 /* context.c */
 uint64_t cuda_current(void);
 ipccache_status_t cuda_place(int device, struct backend_place *place);
-/* What current() gives while `context` is current; 0 if it is destroyed, or reset and unused. */
-uint64_t cuda_token(CUcontext context);
+/* What current() gives while `context` is current. It fails, and gives 0, for one that is
+ * destroyed, or reset and unused. A place with the token 0 would pass for lost. */
+CUresult cuda_ask_token(CUcontext context, uint64_t *token);
 bool cuda_place_lost(const struct backend_place *place);
 void cuda_context_after_fork(void);
 

@@ -135,9 +135,11 @@ static ipccache_status_t record(CUstream stream, void **out)
 {
     CUcontext context = NULL;
     ipccache_status_t status = cuda_check(cuda.cuStreamGetCtx(stream, &context), "cuStreamGetCtx");
+    struct backend_place home = {.context = context};
+    if (status == IPCCACHE_SUCCESS)
+        status = cuda_check(cuda_ask_token(context, &home.token), "cuCtxGetId");
     if (status != IPCCACHE_SUCCESS)
         return status;
-    struct backend_place home = {.context = context, .token = cuda_token(context)};
     struct mark *mark = take_spare(home.token);
     if (!mark)
         mark = create(&home, &status);
