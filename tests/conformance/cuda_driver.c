@@ -103,6 +103,27 @@ TEST(a_release_fails_and_keeps_its_ref_if_the_streams_context_cannot_be_identifi
     eventually(stats().mappings_in_use == 0);
 }
 
+TEST(an_acquire_gives_the_drivers_reason_if_its_context_cannot_be_identified,
+     .needs = CAP_CUDA | CAP_DOUBLE)
+{
+    struct shared buffer = share(peer_start(), BLOCK);
+    const int devices[] = {IPCCACHE_CURRENT_DEVICE, 0};
+    /* In the second round the library knows the primary context. */
+    for (int round = 0; round < 2; round++) {
+        DRIVER(fail)("cuCtxGetId", 0, -1, CU_OUT_OF_MEMORY);
+        for (size_t i = 0; i < sizeof(devices) / sizeof(*devices); i++) {
+            ipccache_ref_t ref;
+            expect_status(ipc_handle_acquire(&ref, &buffer.desc, devices[i]),
+                          IPCCACHE_ERR_NO_RESOURCES);
+            expect_error("cuCtxGetId");
+            expect_eq(ipccache_last_driver_error(), CU_OUT_OF_MEMORY);
+        }
+        DRIVER(fail)("cuCtxGetId", 0, 0, 0);
+        touch(NULL, &buffer);
+    }
+    expect_eq(stats().driver_opens, 1);
+}
+
 TEST(with_no_event_to_be_had_a_read_waits_and_a_release_fails, .needs = CAP_CUDA | CAP_DOUBLE)
 {
     struct shared buffer = share(peer_start(), BLOCK);

@@ -64,10 +64,10 @@ static ipccache_status_t primary_place(int device, struct backend_place *place)
         CUresult result = retain_primary(device, true);
         if (result != CUDA_SUCCESS)
             return cuda_check(result, "cuDevicePrimaryCtxRetain");
-        token = token_of(atomic_load(&primary->context));
+        result = cuda_ask_token(atomic_load(&primary->context), &token);
+        if (result != CUDA_SUCCESS)
+            return cuda_check(result, "cuCtxGetId");
     }
-    if (token == 0)
-        return cuda_check(CUDA_ERROR_CONTEXT_IS_DESTROYED, "cuCtxGetId");
     *place = (struct backend_place){device, atomic_load(&primary->context), token};
     return IPCCACHE_SUCCESS;
 }
@@ -93,13 +93,14 @@ static ipccache_status_t current_place(struct backend_place *place)
                             "the thread has no current context; call cudaSetDevice or "
                             "cuCtxSetCurrent first, or name a device");
 
-    uint64_t token = token_of(context);
-    if (token == 0) {
+    uint64_t token;
+    result = cuda_ask_token(context, &token);
+    if (result != CUDA_SUCCESS) {
         /* After cudaDeviceReset the runtime's next call would start the context again. */
         for (int device = 0; device < cuda_device_count(); device++)
             if (atomic_load(&primaries[device].context) == context)
                 return primary_place(device, place);
-        return cuda_check(CUDA_ERROR_CONTEXT_IS_DESTROYED, "cuCtxGetId");
+        return cuda_check(result, "cuCtxGetId");
     }
     CUdevice device;
     result = cuda.cuCtxGetDevice(&device);
