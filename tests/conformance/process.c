@@ -68,7 +68,7 @@ static void be_empty(void *arg)
     expect_zero(now.hits + now.misses + now.mappings + now.exports);
     expect_status(ipc_handle_release(&guest->ref), IPCCACHE_ERR_INVALID);
     expect_status(ipc_handle_close(guest->ptr), IPCCACHE_ERR_INVALID);
-    expect_zero(count_fds("ipccache"));
+    expect_zero(count_library_fds());
     expect_ok(ipccache_trim());
     /* No driver works after a fork, but host memory does. */
     ipccache_ref_t ref;

@@ -31,6 +31,11 @@ unsigned count_fds(const char *part)
     return count;
 }
 
+unsigned count_library_fds(void)
+{
+    return count_fds("/memfd:ipccache") + count_fds(scratch_path("ipccache").text);
+}
+
 unsigned count_occurrences(const char *text, const char *part)
 {
     unsigned count = 0;

@@ -8,6 +8,8 @@
 ipccache_stats_t stats(void);
 /* Open descriptors whose target in /proc contains `part`. */
 unsigned count_fds(const char *part);
+/* Those of the library's that have a name: its host memory, and its files in IPCCACHE_DIR. */
+unsigned count_library_fds(void);
 /* Lines of /proc/self/maps that contain `part`. */
 unsigned count_maps(const char *part);
 unsigned count_occurrences(const char *text, const char *part);

@@ -19,7 +19,7 @@ static unsigned fds_at_start;
 unsigned count_lasting_fds(void)
 {
     if (kit_has(CAP_GPU) && !kit_has(CAP_DOUBLE))
-        return count_fds("ipccache") + count_fds("dmabuf");
+        return count_library_fds() + count_fds("/dmabuf:");
     return count_fds("") - count_fds("anon_inode:");
 }
 
