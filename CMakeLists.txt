@@ -21,6 +21,7 @@ if(IPCCACHE_TESTING)
   enable_testing()
   include(cmake/Testing.cmake)
   include(cmake/Mpi.cmake)
+  include(cmake/Rocm.cmake)
 endif()
 
 add_subdirectory(src)

@@ -111,6 +111,7 @@ present() {
     case $1 in
     cc) ${CC:-cc} -E -x c - <<<'#include <errno.h>' &>/dev/null ;;
     c++) ${CXX:-c++} -E -x c++ - <<<'#include <utility>' &>/dev/null ;;
+    drm) ${CC:-cc} -E -x c - <<<'#include <libdrm/amdgpu_drm.h>' &>/dev/null ;;
     ninja) have ninja || have make ;;
     *) have "$1" ;;
     esac

@@ -3,7 +3,7 @@
 #
 #   .deps/rocm/RELEASE          a prefix with lib/libamdhip64.so.*
 #   .deps/rocm/RELEASE.missing  instead of it, one line on why it could not be fetched
-#   .deps/rocm/system           the glibc, libstdc++ and so on that Debian's newer suites need
+#   .deps/rocm/system/lib       the glibc, libstdc++ and so on that Debian's newer suites need
 #
 # Only a release from Debian's moving suites may be missing. Any other failure is this script's.
 set -euo pipefail
@@ -81,17 +81,18 @@ from_debian() {
     shift 2
     echo "dev: fetching ROCm $release into .deps/" >&2
     download "$work" "$suites" "$@"
-    copy_libraries "$libraries" "$prefix/lib" \
-        lib{amdhip64,hiprtc,hsa,amd_comgr,rocprofiler,drm,LLVM,clang}'*.so.*'
+    copy_libraries "$libraries" "$prefix/lib" lib{amdhip64,hsa,amd_comgr,rocprofiler,drm}'*.so.*'
     is_release "$prefix" "$release" ||
         die "Debian's ${suites##* } now has $(cd "$prefix/lib" && echo libamdhip64.so.*.*)"
     if [[ $suites == bookworm ]]; then
-        copy_libraries "$libraries" "$prefix/lib" lib{z3,edit,elf,numa,xml2,icu,bsd,md,ffi}'*.so*'
+        copy_libraries "$libraries" "$prefix/lib" \
+            lib{LLVM-15.,z3,edit,elf,numa,xml2,icu,bsd,md,ffi}'*so*'
     else
         # These need the newer glibc too, so on LD_LIBRARY_PATH they would break this machine's own
         # programs. A suite only moves forwards, so the latest fetch serves both releases.
+        # LLVM is among them, as it looks for its own libraries only in $ORIGIN/../lib.
         (cd "$prefix/lib" && for file in *; do rm "$libraries/$file"; done)
-        copy_libraries "$libraries" "$rocm/system" '*.so.*' 'libelf-*.so'
+        copy_libraries "$libraries" "$rocm/system/lib" '*.so.*' 'libelf-*.so'
     fi
     mv -T "$prefix" "$rocm/$release"
 }
