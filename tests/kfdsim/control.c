@@ -3,11 +3,6 @@
 
 #include "sim.h"
 
-static uint64_t control_vram_used(int gpu)
-{
-    return vram_used(gpu, true);
-}
-
 static bool control_is_mapped(int gpu, const void *address)
 {
     uint64_t size = 1;
@@ -15,14 +10,6 @@ static bool control_is_mapped(int gpu, const void *address)
     bool mapped = gpu >= 0 && gpu < sim.gpus && vm_translate(gpu, (uintptr_t)address, &size, false);
     pthread_mutex_unlock(&sim.lock);
     return mapped;
-}
-
-static size_t control_imports(void)
-{
-    pthread_mutex_lock(&sim.lock);
-    size_t count = kfd_count_imports();
-    pthread_mutex_unlock(&sim.lock);
-    return count;
 }
 
 static size_t control_foreign_buffers(void)
@@ -34,8 +21,8 @@ static size_t control_foreign_buffers(void)
 }
 
 EXPORT const struct kfdsim_control kfdsim_control = {
-    .vram_used = control_vram_used,
+    .vram_used = bo_vram_used,
     .is_mapped = control_is_mapped,
-    .imports = control_imports,
+    .imports = kfd_count_imports,
     .foreign_buffers = control_foreign_buffers,
 };

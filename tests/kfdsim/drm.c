@@ -3,22 +3,132 @@
 
 #include <libdrm/amdgpu_drm.h>
 
+#define NR(name) _IOC_NR(DRM_IOCTL_##name)
+
 enum {
     MAX_GEMS = 1 << 16
 };
-static struct bo **gems[MAX_GPUS]; /* libdrm keeps one descriptor for each GPU */
+
+struct gem {
+    struct bo *bo; /* NULL if the slot is free */
+    struct vm_ranges ranges;
+};
+
+/* The kernel has a table for each open file, but libdrm keeps one file for each GPU. A handle is
+ * its index plus one. */
+static struct gem_table {
+    struct gem *slots;
+    uint32_t count; /* of the slots that have ever been used */
+} tables[MAX_GPUS];
 
 void drm_forget(void)
 {
-    memset(gems, 0, sizeof(gems));
+    memset(tables, 0, sizeof(tables));
 }
 
-static struct bo **find(int gpu, uint32_t handle)
+static struct gem *gem_find(int gpu, uint32_t handle)
 {
-    return handle < MAX_GEMS && gems[gpu][handle] ? &gems[gpu][handle] : NULL;
+    const struct gem_table *table = &tables[gpu];
+    return handle - 1 < table->count && table->slots[handle - 1].bo ? &table->slots[handle - 1]
+                                                                    : NULL;
 }
 
-static int info(int gpu, struct drm_amdgpu_info *a)
+/* A buffer has one handle however often it is imported, and one close ends it. */
+static int gem_import(int gpu, struct drm_prime_handle *args)
+{
+    struct gem_table *table = &tables[gpu];
+    struct bo *bo;
+    int error = bo_import_fd(&bo, args->fd);
+    if (error)
+        return error;
+    if (!table->slots)
+        table->slots = sim_alloc(MAX_GEMS * sizeof(*table->slots));
+    uint32_t unused = table->count;
+    for (uint32_t i = table->count; i-- > 0;) {
+        if (table->slots[i].bo == bo) {
+            bo_put(bo);
+            args->handle = i + 1;
+            return 0;
+        }
+        if (!table->slots[i].bo)
+            unused = i;
+    }
+    if (unused == MAX_GEMS) {
+        bo_put(bo);
+        return -ENOMEM;
+    }
+    table->count += unused == table->count;
+    table->slots[unused].bo = bo;
+    args->handle = unused + 1;
+    return 0;
+}
+
+static int gem_export(int gpu, struct drm_prime_handle *args)
+{
+    const struct gem *gem = gem_find(gpu, args->handle);
+    int fd = gem ? bo_export_fd(gem->bo) : -ENOENT;
+    if (fd < 0)
+        return fd;
+    args->fd = fd;
+    return 0;
+}
+
+static int gem_close(int gpu, const struct drm_gem_close *args)
+{
+    struct gem *gem = gem_find(gpu, args->handle);
+    if (!gem)
+        return -EINVAL;
+    vm_unmap_all(gpu, &gem->ranges);
+    bo_put(gem->bo);
+    gem->bo = NULL;
+    return 0;
+}
+
+static int gem_get_mmap_offset(int gpu, union drm_amdgpu_gem_mmap *args)
+{
+    const struct gem *gem = gem_find(gpu, args->in.handle);
+    if (!gem)
+        return -ENOENT;
+    args->out.addr_ptr = gem->bo->mmap_offset;
+    return 0;
+}
+
+/* Where ROCr 7.2 keeps a handle's token. */
+static int gem_metadata(int gpu, struct drm_amdgpu_gem_metadata *args)
+{
+    const struct gem *gem = gem_find(gpu, args->handle);
+    if (!gem)
+        return -ENOENT;
+    return bo_metadata(gem->bo, &args->data, sizeof(args->data),
+                       args->op == AMDGPU_GEM_METADATA_OP_SET_METADATA);
+}
+
+static int gem_op(int gpu, const struct drm_amdgpu_gem_op *args)
+{
+    const struct gem *gem = gem_find(gpu, args->handle);
+    if (!gem)
+        return -ENOENT;
+    if (args->op != AMDGPU_GEM_OP_GET_GEM_CREATE_INFO)
+        return -ENOTTY;
+    *(struct drm_amdgpu_gem_create_in *)args->value = (struct drm_amdgpu_gem_create_in){
+        .bo_size = gem->bo->size, .alignment = PAGE, .domains = AMDGPU_GEM_DOMAIN_VRAM};
+    return 0;
+}
+
+static int gem_va(int gpu, const struct drm_amdgpu_gem_va *args)
+{
+    struct gem *gem = gem_find(gpu, args->handle);
+    if (!gem)
+        return -ENOENT;
+    if (args->operation == AMDGPU_VA_OP_MAP)
+        return vm_map(gpu, &gem->ranges, args->va_address, args->map_size, gem->bo,
+                      args->offset_in_bo, args->flags & AMDGPU_VM_PAGE_WRITEABLE);
+    if (args->operation == AMDGPU_VA_OP_UNMAP)
+        return vm_unmap(gpu, &gem->ranges, args->va_address);
+    return -ENOTTY;
+}
+
+static int drm_info(int gpu, const struct drm_amdgpu_info *args)
 {
     union {
         uint32_t word;
@@ -26,115 +136,93 @@ static int info(int gpu, struct drm_amdgpu_info *a)
         struct drm_amdgpu_memory_info memory;
     } answer;
     memset(&answer, 0, sizeof(answer));
-    if (a->query == AMDGPU_INFO_ACCEL_WORKING || a->query == AMDGPU_INFO_HW_IP_COUNT)
+    switch (args->query) {
+    case AMDGPU_INFO_ACCEL_WORKING:
+    case AMDGPU_INFO_HW_IP_COUNT:
         answer.word = 1;
-    else if (a->query == AMDGPU_INFO_DEV_INFO)
-        answer.device = (struct drm_amdgpu_info_device){.device_id = 0x740f,
-                                                        .family = AMDGPU_FAMILY_AI,
-                                                        .num_shader_engines = 1,
-                                                        .num_shader_arrays_per_engine = 1,
-                                                        .gpu_counter_freq = 100000,
-                                                        .virtual_address_offset = 1 << 21,
-                                                        .virtual_address_max = 1ull << 47,
-                                                        .virtual_address_alignment = PAGE,
-                                                        .gart_page_size = PAGE};
-    else if (a->query == AMDGPU_INFO_MEMORY)
-        answer.memory.vram =
-            (struct drm_amdgpu_heap_info){sim.vram, sim.vram, vram_used(gpu, true), sim.vram};
-    else if (a->query != AMDGPU_INFO_READ_MMR_REG && a->query != AMDGPU_INFO_HW_IP_INFO)
-        return say("AMDGPU_INFO %#x is not simulated", a->query), -EINVAL;
-    memcpy((void *)a->return_pointer, &answer,
-           a->return_size < sizeof(answer) ? a->return_size : sizeof(answer));
+        break;
+    case AMDGPU_INFO_DEV_INFO:
+        answer.device = (struct drm_amdgpu_info_device){
+            .device_id = 0x740f,
+            .family = AMDGPU_FAMILY_AI,
+            .num_shader_engines = 1,
+            .num_shader_arrays_per_engine = 1,
+            .gpu_counter_freq = 1000000 / NS_PER_GPU_TICK, /* in kHz */
+            .virtual_address_offset = 1 << 21,
+            .virtual_address_max = 1ULL << 47,
+            .virtual_address_alignment = PAGE,
+            .gart_page_size = PAGE,
+        };
+        break;
+    case AMDGPU_INFO_MEMORY:
+        answer.memory.vram = (struct drm_amdgpu_heap_info){.total_heap_size = sim.vram_bytes,
+                                                           .usable_heap_size = sim.vram_bytes,
+                                                           .heap_usage = bo_vram_used(gpu),
+                                                           .max_allocation = sim.vram_bytes};
+        break;
+    case AMDGPU_INFO_READ_MMR_REG:
+    case AMDGPU_INFO_HW_IP_INFO:
+        break;
+    default:
+        sim_log("AMDGPU_INFO %#x is not simulated", args->query);
+        return -EINVAL;
+    }
+    memcpy((void *)args->return_pointer, &answer,
+           args->return_size < sizeof(answer) ? args->return_size : sizeof(answer));
     return 0;
 }
 
-static void give_text(char *to, __kernel_size_t *size, const char *text)
+static void drm_give_text(char *to, __kernel_size_t *size, const char *text)
 {
     if (to)
         strncpy(to, text, *size);
     *size = strlen(text);
 }
 
-static int serve(int gpu, unsigned number, void *args)
+static int drm_version(struct drm_version *args)
 {
-    struct bo *bo, **gem;
-    int result;
+    args->version_major = 3;
+    args->version_minor = 59;
+    args->version_patchlevel = 0;
+    drm_give_text(args->name, &args->name_len, "amdgpu");
+    drm_give_text(args->date, &args->date_len, "0");
+    drm_give_text(args->desc, &args->desc_len, "kfdsim");
+    return 0;
+}
+
+static int drm_dispatch(int gpu, unsigned number, void *args)
+{
     switch (number) {
-    case _IOC_NR(DRM_IOCTL_VERSION): {
-        struct drm_version *a = args;
-        a->version_major = 3, a->version_minor = 59, a->version_patchlevel = 0;
-        give_text(a->name, &a->name_len, "amdgpu");
-        give_text(a->date, &a->date_len, "0");
-        give_text(a->desc, &a->desc_len, "kfdsim");
+    case NR(VERSION):
+        return drm_version(args);
+    case NR(GET_CLIENT):
+        ((struct drm_client *)args)->auth = 0;
         return 0;
+    case NR(AMDGPU_INFO):
+        return drm_info(gpu, args);
+    case NR(PRIME_FD_TO_HANDLE):
+        return gem_import(gpu, args);
+    case NR(PRIME_HANDLE_TO_FD):
+        return gem_export(gpu, args);
+    case NR(GEM_CLOSE):
+        return gem_close(gpu, args);
+    case NR(AMDGPU_GEM_MMAP):
+        return gem_get_mmap_offset(gpu, args);
+    case NR(AMDGPU_GEM_METADATA):
+        return gem_metadata(gpu, args);
+    case NR(AMDGPU_GEM_OP):
+        return gem_op(gpu, args);
+    case NR(AMDGPU_GEM_VA):
+        return gem_va(gpu, args);
+    default:
+        return -ENOTTY;
     }
-    case _IOC_NR(DRM_IOCTL_GET_CLIENT):
-        return ((struct drm_client *)args)->auth = 0;
-    case _IOC_NR(DRM_IOCTL_AMDGPU_INFO):
-        return info(gpu, args);
-    case _IOC_NR(DRM_IOCTL_PRIME_FD_TO_HANDLE): { /* one handle for each buffer, not counted */
-        struct drm_prime_handle *a = args;
-        uint32_t unused = 0;
-        if ((result = bo_import_fd(&bo, a->fd)))
-            return result;
-        for (a->handle = MAX_GEMS - 1; a->handle; a->handle--)
-            if (gems[gpu][a->handle] == bo)
-                return bo_put(bo), 0;
-            else if (!gems[gpu][a->handle])
-                unused = a->handle;
-        if (!unused)
-            return bo_put(bo), -ENOMEM;
-        gems[gpu][a->handle = unused] = bo;
-        return 0;
-    }
-    case _IOC_NR(DRM_IOCTL_PRIME_HANDLE_TO_FD): {
-        struct drm_prime_handle *a = args;
-        result = (gem = find(gpu, a->handle)) ? bo_export_fd(*gem) : -ENOENT;
-        return result < 0 ? result : (a->fd = result, 0);
-    }
-    case _IOC_NR(DRM_IOCTL_GEM_CLOSE):
-        if (!(gem = find(gpu, ((struct drm_gem_close *)args)->handle)))
-            return -EINVAL;
-        vm_unmap_all(gpu, gem), bo_put(*gem), *gem = NULL;
-        return 0;
-    case _IOC_NR(DRM_IOCTL_AMDGPU_GEM_MMAP): {
-        union drm_amdgpu_gem_mmap *a = args;
-        return (gem = find(gpu, a->in.handle)) ? (a->out.addr_ptr = (*gem)->offset, 0) : -ENOENT;
-    }
-    case _IOC_NR(DRM_IOCTL_AMDGPU_GEM_METADATA): { /* where ROCr 7.2 keeps a handle's token */
-        struct drm_amdgpu_gem_metadata *a = args;
-        gem = find(gpu, a->handle);
-        return gem ? bo_metadata(*gem, &a->data, sizeof(a->data),
-                                 a->op == AMDGPU_GEM_METADATA_OP_SET_METADATA)
-                   : -ENOENT;
-    }
-    case _IOC_NR(DRM_IOCTL_AMDGPU_GEM_OP): {
-        struct drm_amdgpu_gem_op *a = args;
-        if (!(gem = find(gpu, a->handle)) || a->op != AMDGPU_GEM_OP_GET_GEM_CREATE_INFO)
-            return gem ? -ENOTTY : -ENOENT;
-        *(struct drm_amdgpu_gem_create_in *)a->value =
-            (struct drm_amdgpu_gem_create_in){(*gem)->size, PAGE, AMDGPU_GEM_DOMAIN_VRAM, 0};
-        return 0;
-    }
-    case _IOC_NR(DRM_IOCTL_AMDGPU_GEM_VA): {
-        struct drm_amdgpu_gem_va *a = args;
-        if (!(gem = find(gpu, a->handle)))
-            return -ENOENT;
-        if (a->operation == AMDGPU_VA_OP_MAP)
-            return vm_map(gpu, a->va_address, a->map_size, *gem, a->offset_in_bo, gem,
-                          a->flags & AMDGPU_VM_PAGE_WRITEABLE);
-        return a->operation == AMDGPU_VA_OP_UNMAP ? vm_unmap(gpu, a->va_address, gem) : -ENOTTY;
-    }
-    }
-    return -ENOTTY;
 }
 
 int drm_ioctl(int gpu, unsigned number, void *args)
 {
     pthread_mutex_lock(&sim.lock);
-    if (!gems[gpu])
-        gems[gpu] = calloc(MAX_GEMS, sizeof(*gems[gpu]));
-    int result = serve(gpu, number, args);
+    int result = drm_dispatch(gpu, number, args);
     pthread_mutex_unlock(&sim.lock);
     return result;
 }

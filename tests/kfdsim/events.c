@@ -2,123 +2,167 @@
 #include "sim.h"
 
 #include <linux/kfd_ioctl.h>
-#include <time.h>
 
+/* Signal events have the ids below MAX_SIGNALS, and the other types those above. */
 enum {
-    SIGNALS = KFD_SIGNAL_EVENT_LIMIT,
-    EVENTS = SIGNALS + 64
+    MAX_SIGNALS = KFD_SIGNAL_EVENT_LIMIT,
+    MAX_EVENTS = MAX_SIGNALS + 64
 };
-static struct event {
+
+struct event {
     bool used, auto_reset, signaled;
     unsigned type, waiters;
-    uint64_t age;
-} events[EVENTS];
-static struct kfd_hsa_memory_exception_data fault;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    uint64_t age; /* 1, plus the number of times that it was set */
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Guards the rest. */
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static struct event events[MAX_EVENTS];
+static struct kfd_hsa_memory_exception_data last_fault;
 
 void events_forget(void)
 {
-    pthread_mutex_init(&lock, NULL), pthread_cond_init(&changed, NULL);
+    pthread_mutex_init(&lock, NULL);
+    pthread_cond_init(&changed, NULL);
     memset(events, 0, sizeof(events));
 }
 
-static void set(struct event *event)
+static struct event *event_find(uint32_t id)
+{
+    return id < MAX_EVENTS && events[id].used ? &events[id] : NULL;
+}
+
+static void event_set(struct event *event)
 {
     event->signaled = !event->auto_reset || !event->waiters;
     event->age++;
-    pthread_cond_broadcast(&changed);
+    if (event->waiters)
+        pthread_cond_broadcast(&changed);
 }
 
-/* Id 0 names no event: the driver would scan the mailboxes, and we wake all. */
-void event_signal(uint32_t id)
+/* Id 0 names no event: the driver would then scan the mailboxes, and we set all. */
+void events_signal(uint32_t id)
 {
     pthread_mutex_lock(&lock);
-    for (uint32_t i = id; i < SIGNALS && (i == id || !id); i++)
+    for (uint32_t i = id; i < MAX_SIGNALS && (i == id || id == 0); i++)
         if (events[i].used)
-            set(&events[i]);
+            event_set(&events[i]);
     pthread_mutex_unlock(&lock);
 }
 
-void event_fault(int gpu, uint64_t va)
+void events_report_fault(int gpu, uint64_t va)
 {
     pthread_mutex_lock(&lock);
-    fault = (struct kfd_hsa_memory_exception_data){
-        .failure.NotPresent = 1, .va = va, .gpu_id = FIRST_GPU_ID + gpu};
-    for (int i = SIGNALS; i < EVENTS; i++)
+    last_fault = (struct kfd_hsa_memory_exception_data){
+        .failure.NotPresent = 1, .va = va, .gpu_id = (uint32_t)(FIRST_GPU_ID + gpu)};
+    for (int i = MAX_SIGNALS; i < MAX_EVENTS; i++)
         if (events[i].used && events[i].type == KFD_IOC_EVENT_MEMORY)
-            set(&events[i]);
+            event_set(&events[i]);
     pthread_mutex_unlock(&lock);
 }
 
-static int await(struct kfd_ioctl_wait_events_args *a)
+/* From KFD 1.14, the waiter for a signal may pass the age that it last saw; else this is 0. */
+static uint64_t event_callers_age(const struct kfd_event_data *data)
 {
-    struct kfd_event_data *data = (void *)a->events_ptr;
-    uint64_t seen[a->num_events + 1]; /* an event has fired if its age differs from this */
-    struct timespec end;
-    uint64_t end_ns = now_ns() + a->timeout * 1000000ull;
-    end.tv_sec = end_ns / 1000000000, end.tv_nsec = end_ns % 1000000000;
-#define EVENT (&events[data[i].event_id])
-#define CALLERS_AGE (*(uint64_t *)&data[i]) /* from KFD 1.14; 0 if the caller keeps none */
-    for (uint32_t i = 0; i < a->num_events; i++)
-        if (data[i].event_id >= EVENTS || !EVENT->used)
+    uint64_t age = 0;
+    if (events[data->event_id].type == KFD_IOC_EVENT_SIGNAL)
+        memcpy(&age, data, sizeof(age));
+    return age;
+}
+
+/* Returns an age. The event has fired for this waiter once its own age differs from that. */
+static uint64_t event_begin_wait(const struct kfd_event_data *data)
+{
+    struct event *event = &events[data->event_id];
+    uint64_t seen = event_callers_age(data) ? event_callers_age(data) : event->age;
+    if (event->signaled)
+        seen = 0;
+    event->signaled &= !event->auto_reset;
+    event->waiters++;
+    return seen;
+}
+
+static void event_end_wait(struct kfd_event_data *data, uint64_t seen)
+{
+    struct event *event = &events[data->event_id];
+    event->waiters--;
+    if (event->age == seen)
+        return;
+    if (event->type == KFD_IOC_EVENT_MEMORY)
+        data->memory_exception_data = last_fault;
+    else if (event_callers_age(data))
+        memcpy(data, &event->age, sizeof(event->age));
+}
+
+static int events_wait(struct kfd_ioctl_wait_events_args *args)
+{
+    struct kfd_event_data *data = (void *)args->events_ptr;
+    const uint32_t count = args->num_events;
+    const struct timespec deadline = sim_deadline(args->timeout * UINT64_C(1000000));
+    for (uint32_t i = 0; i < count; i++)
+        if (!event_find(data[i].event_id))
             return -EINVAL;
-    for (uint32_t i = 0; i < a->num_events; i++) {
-        bool aged = EVENT->type == KFD_IOC_EVENT_SIGNAL && CALLERS_AGE;
-        seen[i] = EVENT->signaled ? 0 : aged ? CALLERS_AGE : EVENT->age;
-        EVENT->signaled &= !EVENT->auto_reset, EVENT->waiters++;
-    }
-    engine_kick();
-    for (bool late = !a->timeout;;) {
+    uint64_t *seen = sim_alloc((count + 1) * sizeof(*seen));
+    for (uint32_t i = 0; i < count; i++)
+        seen[i] = event_begin_wait(&data[i]);
+    engine_wake();
+
+    bool done;
+    for (bool late = args->timeout == 0;;) {
         uint32_t fired = 0;
-        for (uint32_t i = 0; i < a->num_events; i++)
-            fired += EVENT->age != seen[i];
-        bool done = a->wait_for_all ? fired == a->num_events : fired;
-        a->wait_result = done ? KFD_IOC_WAIT_RESULT_COMPLETE : KFD_IOC_WAIT_RESULT_TIMEOUT;
+        for (uint32_t i = 0; i < count; i++)
+            fired += events[data[i].event_id].age != seen[i];
+        done = args->wait_for_all ? fired == count : fired > 0;
         if (done || late)
             break;
-        late = pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &end);
+        late = pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &deadline) != 0;
     }
-    for (uint32_t i = 0; i < a->num_events; i++) {
-        EVENT->waiters--;
-        if (EVENT->age != seen[i] && EVENT->type == KFD_IOC_EVENT_MEMORY)
-            data[i].memory_exception_data = fault;
-        else if (EVENT->age != seen[i] && EVENT->type == KFD_IOC_EVENT_SIGNAL && CALLERS_AGE)
-            CALLERS_AGE = EVENT->age;
-    }
+    args->wait_result = done ? KFD_IOC_WAIT_RESULT_COMPLETE : KFD_IOC_WAIT_RESULT_TIMEOUT;
+    for (uint32_t i = 0; i < count; i++)
+        event_end_wait(&data[i], seen[i]);
+    free(seen);
     return 0;
 }
 
-static int create(struct kfd_ioctl_create_event_args *a)
+static int event_create(struct kfd_ioctl_create_event_args *args)
 {
     bool signal =
-        a->event_type == KFD_IOC_EVENT_SIGNAL || a->event_type == KFD_IOC_EVENT_DEBUG_EVENT;
-    for (int i = signal ? 1 : SIGNALS; i < (signal ? SIGNALS : EVENTS); i++)
-        if (!events[i].used && !events[i].waiters) {
-            events[i] = (struct event){
-                .used = true, .auto_reset = a->auto_reset, .type = a->event_type, .age = 1};
-            a->event_id = a->event_trigger_data = a->event_slot_index = i;
-            a->event_page_offset = signal ? 2ull << 62 : 0;
-            return 0;
-        }
+        args->event_type == KFD_IOC_EVENT_SIGNAL || args->event_type == KFD_IOC_EVENT_DEBUG_EVENT;
+    uint32_t end = signal ? MAX_SIGNALS : MAX_EVENTS;
+    for (uint32_t id = signal ? 1 : MAX_SIGNALS; id < end; id++) {
+        if (events[id].used || events[id].waiters)
+            continue;
+        events[id] = (struct event){
+            .used = true, .auto_reset = args->auto_reset, .type = args->event_type, .age = 1};
+        args->event_id = args->event_trigger_data = args->event_slot_index = id;
+        args->event_page_offset = signal ? 2ULL << 62 : 0;
+        return 0;
+    }
     return -ENOMEM;
 }
 
-int event_ioctl(unsigned number, void *args)
+static int events_dispatch(unsigned number, void *args)
 {
-    int result = 0;
-    uint32_t id = *(uint32_t *)args;
-    pthread_mutex_lock(&lock);
     if (number == _IOC_NR(AMDKFD_IOC_CREATE_EVENT))
-        result = create(args);
-    else if (number == _IOC_NR(AMDKFD_IOC_WAIT_EVENTS))
-        result = await(args);
-    else if (id >= EVENTS || !events[id].used)
-        result = -EINVAL;
-    else if (number == _IOC_NR(AMDKFD_IOC_RESET_EVENT))
-        events[id].signaled = false;
+        return event_create(args);
+    if (number == _IOC_NR(AMDKFD_IOC_WAIT_EVENTS))
+        return events_wait(args);
+    /* The arguments of reset, set and destroy begin with the id. */
+    struct event *event = event_find(*(uint32_t *)args);
+    if (!event)
+        return -EINVAL;
+    if (number == _IOC_NR(AMDKFD_IOC_RESET_EVENT))
+        event->signaled = false;
     else
-        set(&events[id]), events[id].used = number == _IOC_NR(AMDKFD_IOC_SET_EVENT);
+        event_set(event);
+    event->used = number != _IOC_NR(AMDKFD_IOC_DESTROY_EVENT);
+    return 0;
+}
+
+int events_ioctl(unsigned number, void *args)
+{
+    pthread_mutex_lock(&lock);
+    int result = events_dispatch(number, args);
     pthread_mutex_unlock(&lock);
     return result;
 }

@@ -4,78 +4,134 @@
 
 #include <elf.h>
 
+#define UNNAMED "(unnamed)"
+
+/* Words of a kernel's descriptor. */
+enum {
+    DESCRIPTOR_ARGUMENT_BYTES = 2,
+    DESCRIPTOR_CODE_OFFSET = 4,
+    DESCRIPTOR_REGISTERS = 12,
+    DESCRIPTOR_WORDS = 16
+};
+
 /* The loader keeps a code object's ELF header and dynamic symbols in front of its kernels. */
-static const char *name_of(int gpu, uint64_t object)
+static const char *kernel_name(int gpu, uint64_t object)
 {
-    uint64_t base = object & -(uint64_t)PAGE, size = 1;
-    char *image;
-    while ((image = vm_translate(gpu, base, &size, false)) && memcmp(image, ELFMAG, SELFMAG))
+    uint64_t base = object / PAGE * PAGE;
+    uint64_t size = 1;
+    const char *image;
+    while ((image = vm_translate(gpu, base, &size, false)) && memcmp(image, ELFMAG, SELFMAG) != 0)
         base -= PAGE;
     if (!image)
-        return "(unnamed)";
-    Elf64_Ehdr *header = (void *)image;
-    Elf64_Phdr *segments = (void *)(image + header->e_phoff);
+        return UNNAMED;
+
+    const Elf64_Ehdr *header = (const void *)image;
+    const Elf64_Phdr *segments = (const void *)(image + header->e_phoff);
     uint64_t tables[DT_NUM] = {0};
-    for (int i = 0; i < header->e_phnum; i++)
-        if (segments[i].p_type == PT_DYNAMIC)
-            for (Elf64_Dyn *entry = (void *)(image + segments[i].p_vaddr); entry->d_tag; entry++)
-                if (entry->d_tag < DT_NUM)
-                    tables[entry->d_tag] = entry->d_un.d_val;
-    Elf64_Sym *symbols = (void *)(image + tables[DT_SYMTAB]);
-    for (uint32_t i = 0; i < ((uint32_t *)(image + tables[DT_HASH]))[1]; i++)
+    for (int i = 0; i < header->e_phnum; i++) {
+        const Elf64_Dyn *entry = (const void *)(image + segments[i].p_vaddr);
+        for (; segments[i].p_type == PT_DYNAMIC && entry->d_tag != DT_NULL; entry++)
+            if (entry->d_tag < DT_NUM)
+                tables[entry->d_tag] = entry->d_un.d_val;
+    }
+    const Elf64_Sym *symbols = (const void *)(image + tables[DT_SYMTAB]);
+    uint32_t symbol_count = ((const uint32_t *)(image + tables[DT_HASH]))[1];
+    for (uint32_t i = 0; i < symbol_count; i++)
         if (symbols[i].st_value == object - base)
             return image + tables[DT_STRTAB] + symbols[i].st_name;
-    return "(unnamed)";
+    return UNNAMED;
 }
 
-/* ROCr's three are bare code behind a 256-byte header, and differ in their register counts. */
-static bool run_rocr(const uint32_t *descriptor, const uint64_t *a)
+/* ROCr's fill and its two copies have no names, but differ in their register counts. A copy works
+ * in phases, and its arguments are the source and destination at which each begins. */
+static void kernel_run_rocr(const uint32_t *descriptor, const uint64_t *args)
 {
-    unsigned vector = descriptor[12] & 0x3f, scalar = descriptor[12] >> 6 & 0xf;
-    if (vector == 1)
-        gpu_fill(a[0], a[2] - a[0], &a[3], 4);
+    bool fill = (descriptor[DESCRIPTOR_REGISTERS] & 0x3f) == 1;
+    bool aligned = (descriptor[DESCRIPTOR_REGISTERS] >> 6 & 0xf) == 3;
+    if (fill)
+        gpu_fill(args[0], args[2] - args[0], &args[3], sizeof(uint32_t));
     else
-        gpu_copy(a[1], a[0], a[scalar == 3 ? 8 : 4] - a[0]);
-    return true;
+        gpu_copy(args[1], args[0], args[aligned ? 8 : 4] - args[0]);
+}
+
+/* Source and destination; then, before 6.2, an offset into each; then the size. Before 6.1 that is
+ * in words, plus one, and a remainder in bytes follows. */
+static void kernel_copy(const uint64_t *args)
+{
+    if (sim.hip_release >= 602)
+        gpu_copy(args[1], args[0], args[2]);
+    else if (sim.hip_release == 601)
+        gpu_copy(args[1] + args[3], args[0] + args[2], args[4]);
+    else
+        gpu_copy(args[1] + args[3], args[0] + args[2], (args[4] - 1) * 4 + (uint32_t)args[5]);
+}
+
+/* Destination, pattern, the pattern's elements and their width, and the destination's end. */
+static void kernel_fill(const uint64_t *args)
+{
+    size_t pattern_size = (uint32_t)args[2] * (args[2] >> 32);
+    gpu_fill(args[0], args[3] - args[0], gpu_at(args[1], pattern_size, false), pattern_size);
+}
+
+/* Before 6.2: a destination for each width of element, of which one is set; the pattern; its
+ * elements; an offset in elements; and a count of patterns, which 6.1 replaced by the end. */
+static void kernel_fill_by_width(const uint64_t *args)
+{
+    const uint64_t *rest = args + (sim.hip_release == 601 ? 5 : 4);
+    unsigned log_width = 0;
+    while (!args[log_width])
+        log_width++;
+    uint64_t to = args[log_width] + (rest[2] << log_width);
+    size_t pattern_size = (size_t)(uint32_t)rest[1] << log_width;
+    uint64_t size = sim.hip_release == 601 ? rest[3] - to : rest[3] * pattern_size;
+    gpu_fill(to, size, gpu_at(rest[0], pattern_size, false), pattern_size);
+}
+
+/* Both stream operations begin with a pointer to 32 bits, one to 64 bits, and the value. */
+static void kernel_write_value(const uint64_t *args)
+{
+    size_t size = args[0] ? sizeof(uint32_t) : sizeof(uint64_t);
+    memcpy(gpu_at(args[0] ? args[0] : args[1], size, true), &args[2], size);
+}
+
+/* The condition and a mask follow. */
+static bool kernel_value_has_come(const uint64_t *args)
+{
+    size_t size = args[0] ? sizeof(uint32_t) : sizeof(uint64_t);
+    uint64_t width = args[0] ? UINT32_MAX : UINT64_MAX;
+    uint64_t wanted = args[2] & width;
+    uint64_t mask = args[4] & width;
+    uint64_t value = 0;
+    memcpy(&value, gpu_at(args[0] ? args[0] : args[1], size, false), size);
+    const bool holds[] = {(value & mask) >= wanted, (value & mask) == wanted, value & mask & wanted,
+                          ~(value | wanted) & mask};
+    return holds[args[3] & 3];
 }
 
 bool kernel_run(int gpu, uint64_t object, uint64_t arguments)
 {
-    const uint32_t *descriptor = gpu_at(object, 64, false);
-    const uint64_t *a = gpu_at(arguments, 8, false);
-    if (!descriptor[2] && descriptor[4] == 256) /* no size of arguments; the code follows */
-        return run_rocr(descriptor, a);
-    const char *name = name_of(gpu, object);
-#define IS(kernel) (!strcmp(name, "__amd_rocclr_" kernel ".kd"))
-    if (!IS("streamOpsWait"))
-        trace("%s(%#lx, %#lx, %#lx, %#lx, %#lx, %#lx, %#lx, %#lx)", name, a[0], a[1], a[2], a[3],
-              a[4], a[5], a[6], a[7]);
-    if (IS("copyBuffer") && sim.hip >= 602) {
-        gpu_copy(a[1], a[0], a[2]);
-    } else if (IS("copyBuffer")) { /* up to 6.0 the size is in words, plus one, and a remainder */
-        gpu_copy(a[1] + a[3], a[0] + a[2], sim.hip == 601 ? a[4] : (a[4] - 1) * 4 + (uint32_t)a[5]);
-    } else if (IS("fillBufferAligned") && sim.hip >= 602) {
-        size_t size = (uint32_t)a[2] * (a[2] >> 32);
-        gpu_fill(a[0], a[3] - a[0], gpu_at(a[1], size, false), size);
-    } else if (IS("fillBufferAligned")) { /* one pointer for each width, of which one is set */
-        const uint64_t *rest = a + (sim.hip == 601 ? 5 : 4);
-        int shift = 0;
-        while (!a[shift])
-            shift++;
-        uint64_t to = a[shift] + (rest[2] << shift), size = (uint32_t)rest[1] << shift;
-        gpu_fill(to, sim.hip == 601 ? rest[3] - to : rest[3] * size, gpu_at(rest[0], size, false),
-                 size);
+    const uint32_t *descriptor = gpu_at(object, DESCRIPTOR_WORDS * sizeof(*descriptor), false);
+    const uint64_t *args = gpu_at(arguments, sizeof(*args), false);
+    /* ROCr's kernels are bare code behind a header of 256 bytes. */
+    if (descriptor[DESCRIPTOR_ARGUMENT_BYTES] == 0 && descriptor[DESCRIPTOR_CODE_OFFSET] == 256) {
+        kernel_run_rocr(descriptor, args);
+        return true;
+    }
+
+    const char *name = kernel_name(gpu, object);
+#define IS(kernel) (strcmp(name, "__amd_rocclr_" kernel ".kd") == 0)
+    if (IS("streamOpsWait")) /* It is polled, so it is not traced. */
+        return kernel_value_has_come(args);
+    sim_trace("%s(%#lx, %#lx, %#lx, %#lx, ...)", name, args[0], args[1], args[2], args[3]);
+    if (IS("copyBuffer")) {
+        kernel_copy(args);
+    } else if (IS("fillBufferAligned")) {
+        (sim.hip_release >= 602 ? kernel_fill : kernel_fill_by_width)(args);
     } else if (IS("streamOpsWrite")) {
-        gpu_fill(a[0] ? a[0] : a[1], a[0] ? 4 : 8, &a[2], 8);
-    } else if (IS("streamOpsWait")) {
-        uint64_t have = 0, width = a[0] ? UINT32_MAX : UINT64_MAX, want = a[2] & width,
-                 mask = a[4] & width;
-        memcpy(&have, gpu_at(a[0] ? a[0] : a[1], 4, false), a[0] ? 4 : 8);
-        bool holds[] = {(have & mask) >= want, (have & mask) == want, have & mask & want,
-                        ~(have | want) & mask};
-        return holds[a[3] & 3];
-    } else if (!IS("initHeap")) {
-        say("kernel %s is not simulated", name), abort();
+        kernel_write_value(args);
+    } else if (!IS("initHeap")) { /* That heap is for kernels that call malloc. */
+        sim_log("kernel %s is not simulated", name);
+        abort();
     }
     return true;
 }

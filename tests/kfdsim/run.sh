@@ -21,6 +21,11 @@ _legacy) export HSA_ENABLE_IPC_MODE_LEGACY=1 ;;
 esac
 unset {HIP,ROCR,CUDA}_VISIBLE_DEVICES # They were meant for the machine's real cards.
 export KFDSIM_GPUS=${KFDSIM_GPUS:-2} KFDSIM_VRAM_MIB=${KFDSIM_VRAM_MIB:-4096}
+large_bar=${KFDSIM_LARGE_BAR:-1} # Without, KFD has no link from the CPU to a GPU.
+if ((KFDSIM_GPUS < 1 || KFDSIM_GPUS > 8)); then
+    echo "kfdsim: KFDSIM_GPUS must be from 1 to 8" >&2
+    exit 2
+fi
 
 if [[ -e $releases/$release.missing ]]; then
     echo "SKIPPED: ROCm $release could not be fetched: $(<"$releases/$release.missing")"
@@ -46,7 +51,7 @@ put_link() {
 
 put_cpu() {
     put nodes/0/properties cpu_cores_count "$(nproc)" simd_count 0 mem_banks_count 1 \
-        caches_count 0 io_links_count "$KFDSIM_GPUS" p2p_links_count 0 \
+        caches_count 0 io_links_count $((large_bar ? KFDSIM_GPUS : 0)) p2p_links_count 0 \
         cpu_core_id_base "$(awk '/^apicid/ { print $3; exit }' /proc/cpuinfo)" \
         max_engine_clk_ccompute 2000
     put nodes/0/mem_banks/0/properties heap_type 0 size_in_bytes $((16 << 30)) flags 0 width 64 \
@@ -59,7 +64,7 @@ put_gpu() {
     local node=$1 peers=${KFDSIM_PEERS:-1} pcie=2 xgmi=11 links=1 peer
     local first_simd=$((0x80000000 + node * 256))
     : >"$KFDSIM_DIR/dev/dri/renderD$((127 + node))"
-    put_link 0 $((node - 1)) "$node" $pcie 20
+    ((!large_bar)) || put_link 0 $((node - 1)) "$node" $pcie 20
     put_link "$node" 0 0 $pcie 20
     for ((peer = 1; peers && peer <= KFDSIM_GPUS; peer++)); do
         ((peer == node)) || put_link "$node" $((links++)) "$peer" $xgmi 15
@@ -73,7 +78,7 @@ put_gpu() {
         num_sdma_engines 2 num_sdma_xgmi_engines 3 num_sdma_queues_per_engine 8 num_cp_queues 24 \
         max_engine_clk_fcompute 1700 fw_version 83 capability $((0x4002280)) sdma_fw_version 9 \
         unique_id $((${KFDSIM_SERIALS:-1} ? 0x5100000000000000 + node : 0)) num_xcc 1
-    put "nodes/$node/mem_banks/0/properties" heap_type $((${KFDSIM_LARGE_BAR:-1} ? 1 : 2)) \
+    put "nodes/$node/mem_banks/0/properties" heap_type $((large_bar ? 1 : 2)) \
         size_in_bytes $((KFDSIM_VRAM_MIB << 20)) flags 0 width 4096 mem_clk_max 1600
     put "nodes/$node/caches/0/properties" processor_id_low $first_simd level 1 size 16 \
         cache_line_size 64 type 9
@@ -103,8 +108,12 @@ chmod a+rx "$KFDSIM_DIR" # Some tests change their user.
 chmod -R a+rwX "$KFDSIM_DIR"/*
 
 # By name, since LD_PRELOAD cannot hold a path with a space.
-preload=libkfdsim_driver.so
+preload=libkfdsim_driver.so:libkfdsim_comgr_cache.so
 ((${KFDSIM_PREEMPT:-0} == 0)) || preload+=:libkfdsim_preempt.so
+hip=("$releases/$release"/lib/libamdhip64.so.*.*)
+export KFDSIM_COMGR_CACHE=$built/comgr-${hip[0]##*.so.}
+export AMD_COMGR_CACHE=0 # comgr's own would be in the home folder.
+mkdir -p "$KFDSIM_COMGR_CACHE"
 # 5.2 and 6.0 ask for an executable stack, which a newer glibc does not grant in dlopen.
 ((KFDSIM_HIP > 600)) || export GLIBC_TUNABLES=glibc.rtld.execstack=2
 

@@ -1,6 +1,10 @@
-/* kfdsim: the amdgpu and KFD kernel drivers, simulated inside the calling process. See README.md.
- */
-#pragma once
+/* The amdgpu and KFD kernel drivers, simulated inside the calling process. See README.md.
+ *
+ * As in the kernel, a function that returns int fails with -errno. Each *_forget function runs in
+ * a forked child, which starts with no driver state. */
+#ifndef KFDSIM_SIM_H
+#define KFDSIM_SIM_H
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdbool.h>
@@ -8,82 +12,138 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
+
+#define EXPORT __attribute__((visibility("default")))
 
 enum {
     MAX_GPUS = 8,
-    FIRST_GPU_ID = 41000,
+    FIRST_GPU_ID = 41000, /* these two as run.sh writes them in the topology */
     FIRST_MINOR = 128,
-    PAGE = 4096
+    PAGE = 4096,
+    NS_PER_GPU_TICK = 10
 };
 
-extern struct sim {
+struct sim {
+    /* Fixed before main. */
     const char *dir; /* what all processes of one simulated machine share */
     int gpus;
-    int hip; /* 100 * major + minor: the arguments of HIP's own kernels depend on it */
-    uint64_t vram;
-    bool trace, no_legacy_ipc, no_peers;
-    pthread_mutex_t lock; /* buffers, page tables and queues */
-} sim;
+    int hip_release; /* 100 * major + minor: the arguments of HIP's own kernels depend on it */
+    uint64_t vram_bytes;
+    bool trace, legacy_ipc, peers;
 
-#define EXPORT __attribute__((visibility("default")))
-#define say(format, ...) dprintf(2, "kfdsim[%d]: " format "\n", getpid(), ##__VA_ARGS__)
-#define trace(...) (void)(sim.trace && say(__VA_ARGS__))
-
-/* Our own calls must not come back through the shim. */
-#define raw_open(path, flags) (int)syscall(SYS_openat, AT_FDCWD, path, flags, 0666)
-#define raw_mmap(...) (void *)syscall(SYS_mmap, __VA_ARGS__)
-
-/* memory.c. Functions that return int give 0 or -errno. */
-struct bo {
-    char *bytes; /* the driver's own view, which is also its reference */
-    uint64_t size, offset;
-    uint32_t flags, name[4];
-    int gpu, references;
-    bool file, foreign;
-    struct bo *next;
+    /* Guards buffers, handles, page tables and queues. Taken before the lock in events.c. */
+    pthread_mutex_t lock;
 };
-int bo_create(struct bo **bo, int gpu, uint64_t size, uint32_t flags, uint64_t user_address);
-void bo_put(struct bo *bo);
-int bo_metadata(struct bo *bo, void *data, size_t size, bool set);
-int bo_export_fd(struct bo *bo);
-int bo_import_fd(struct bo **bo, int fd);
-int bo_export_name(struct bo *bo, uint32_t flags);
-int bo_import_name(struct bo **bo, const uint32_t name[4], uint32_t *flags);
-void *bo_mmap(void *address, size_t size, int prot, int flags, uint64_t offset);
-uint64_t vram_used(int gpu, bool reap);
-int vm_map(int gpu, uint64_t va, uint64_t size, struct bo *bo, uint64_t offset, const void *by,
-           bool writable);
-int vm_unmap(int gpu, uint64_t va, const void *by);
-void vm_unmap_all(int gpu, const void *by);
-char *vm_translate(int gpu, uint64_t va, uint64_t *size, bool write);
-bool is_vram(uint64_t va);
-size_t bo_count_foreign(void), kfd_count_imports(void);
-void memory_forget(void);
+extern struct sim sim;
 
-/* kfd.c, drm.c */
+/* ---- shim.c ---- */
+
+#define sim_trace(...) (sim.trace ? sim_log(__VA_ARGS__) : (void)0)
+__attribute__((format(printf, 1, 2))) void sim_log(const char *format, ...);
+/* For state that the simulator cannot do without: zeroed memory, or an abort. */
+void *sim_alloc(size_t size);
+uint64_t sim_now_ns(void);
+struct timespec sim_deadline(uint64_t from_now_ns);
+/* Our own calls must not come back through the shim. */
+int raw_open(const char *path, int flags);
+void *raw_mmap(void *address, size_t size, int prot, int flags, int fd, off_t offset);
+
+/* ---- bo.c: buffer objects. The caller holds sim.lock, except for bo_vram_used. ---- */
+
+enum {
+    BO_NAME_WORDS = 4
+};
+
+struct bo {
+    char *bytes; /* the driver's own view, which is also this process's reference to the file */
+    uint64_t size;
+    uint64_t mmap_offset; /* in a render node */
+    uint32_t flags;       /* KFD_IOC_ALLOC_MEM_FLAGS_* */
+    uint32_t name[BO_NAME_WORDS];
+    int gpu;
+    int references; /* KFD and GEM handles of this process */
+    bool has_file;  /* VRAM and GTT have, and only they can be shared */
+    bool foreign;   /* it came by an import */
+    struct bo *prev, *next;
+};
+
+int bo_create(struct bo **out, int gpu, uint64_t size, uint32_t flags, uint64_t user_address);
+void bo_put(struct bo *bo);
+/* Returns a dma-buf. */
+int bo_export_fd(const struct bo *bo);
+int bo_import_fd(struct bo **out, int fd);
+/* Legacy IPC. The name is good while the exporter or any importer has the buffer. */
+int bo_export_name(const struct bo *bo, uint32_t flags);
+int bo_import_name(struct bo **out, const uint32_t name[BO_NAME_WORDS], uint32_t *flags);
+/* Metadata belongs to the buffer, so every process sees the same. */
+int bo_metadata(const struct bo *bo, void *data, size_t size, bool set);
+void *bo_mmap(void *address, size_t size, int prot, int flags, uint64_t offset);
+/* Of all processes. Also removes what dead processes have left. */
+uint64_t bo_vram_used(int gpu);
+size_t bo_count_foreign(void);
+void bo_forget(void);
+
+/* ---- vm.c: this process's page table on each GPU. The caller holds sim.lock. ---- */
+
+struct vm_range;
+
+/* The ranges that one handle has mapped on one GPU. */
+struct vm_ranges {
+    struct vm_range *head;
+};
+
+int vm_map(int gpu, struct vm_ranges *owner, uint64_t va, uint64_t size, const struct bo *bo,
+           uint64_t offset, bool writable);
+int vm_unmap(int gpu, struct vm_ranges *owner, uint64_t va);
+void vm_unmap_all(int gpu, struct vm_ranges *owner);
+/* NULL if the access would fault. Cuts *size down to what is contiguous. */
+char *vm_translate(int gpu, uint64_t va, uint64_t *size, bool write);
+bool vm_is_vram(uint64_t va);
+void vm_forget(void);
+
+/* ---- kfd.c, drm.c and events.c: the ioctls, by number. They take their own locks. ---- */
+
 void kfd_open(void);
 int kfd_ioctl(unsigned number, void *args);
-int drm_ioctl(int gpu, unsigned number, void *args);
-void kfd_forget(void), drm_forget(void);
+size_t kfd_count_imports(void);
+void kfd_forget(void);
 
-/* events.c */
-int event_ioctl(unsigned number, void *args);
-void event_signal(uint32_t id);
-void event_fault(int gpu, uint64_t va);
+int drm_ioctl(int gpu, unsigned number, void *args);
+void drm_forget(void);
+
+int events_ioctl(unsigned number, void *args);
+void events_signal(uint32_t id);
+void events_report_fault(int gpu, uint64_t va);
 void events_forget(void);
 
-/* engine.c */
-int queue_create(int gpu, bool aql, uint64_t ring, uint32_t size, uint64_t read, uint64_t write);
+/* ---- engine.c: the thread that works off the queues. The caller holds sim.lock. ---- */
+
+struct queue {
+    bool used, active;
+    bool aql; /* or SDMA */
+    int gpu;
+    uint64_t ring, ring_bytes, read_pointer, write_pointer;
+};
+
+/* Returns the queue's id. */
+int queue_create(const struct queue *wanted);
 int queue_update(uint32_t id, bool active);
 int queue_destroy(uint32_t id);
-void engine_kick(void), engine_forget(void);
-uint64_t now_ns(void);
-void *gpu_at(uint64_t va, uint64_t size, bool write); /* these three do not return from a fault */
+/* Says that there may be new work. Needs no lock. */
+void engine_wake(void);
+void engine_forget(void);
+
+/* Memory as the GPU of the running queue sees it. These do not return from a fault. */
+void *gpu_at(uint64_t va, uint64_t size, bool write);
 void gpu_copy(uint64_t to, uint64_t from, uint64_t size);
 void gpu_fill(uint64_t to, uint64_t size, const void *pattern, size_t pattern_size);
 
-/* kernels.c. False: not finished, call again. */
+/* ---- packets.c and kernels.c, on the engine's thread. False: nothing can be done yet. ---- */
+
+bool aql_step(const struct queue *queue);
+bool sdma_step(const struct queue *queue);
 bool kernel_run(int gpu, uint64_t object, uint64_t arguments);
+
+#endif
