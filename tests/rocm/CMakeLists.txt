@@ -1,12 +1,24 @@
 # The suites on AMD's real runtimes. A variant is a release, and an IPC mode if not its default.
+
+# Other presets do not build these, but lint needs their compile commands.
+add_executable(rocm_scenarios EXCLUDE_FROM_ALL scenarios.c)
+target_link_libraries(rocm_scenarios PRIVATE conformance_harness)
+foreach(major 5 6 7)
+  add_library(rocm_plain${major} OBJECT EXCLUDE_FROM_ALL facts.c plain.c plain_rig.c)
+  target_compile_definitions(rocm_plain${major} PRIVATE HIP_MAJOR=${major})
+  target_include_directories(rocm_plain${major} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_include_directories(rocm_plain${major} SYSTEM PRIVATE ${IPCCACHE_UTHASH_INCLUDE_DIR})
+endforeach()
+
 if(NOT IPCCACHE_ROCM)
   return()
 endif()
+find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 set(variants
   rocm52 rocm60 rocm61 rocm63 rocm63_dmabuf rocm64 rocm64_dmabuf rocm72 rocm72_legacy)
 
 add_custom_target(rocm_tests ALL)
-add_dependencies(rocm_tests conformance stress dropin ipccache_cli)
+add_dependencies(rocm_tests conformance stress dropin ipccache_cli rocm_scenarios)
 add_dependencies(conformance kfdsim_driver)
 add_dependencies(stress kfdsim_driver)
 
@@ -29,7 +41,13 @@ function(add_rocm_programs release)
   add_library(route_${release} MODULE ../preload/route.c)
   target_compile_definitions(route_${release} PRIVATE ROUTE_HIP)
   target_link_libraries(route_${release} PRIVATE ${rocm_dir}/${hip})
-  add_dependencies(rocm_tests route_${release})
+
+  string(SUBSTRING ${release} 4 1 major)
+  add_executable(plain_${release})
+  target_link_libraries(plain_${release}
+    PRIVATE rocm_plain${major} ${rocm_dir}/${hip} Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_options(plain_${release} PRIVATE LINKER:--allow-shlib-undefined)
+  add_dependencies(rocm_tests route_${release} plain_${release})
 endfunction()
 
 # The suite replaces process_vm_readv, by which the simulator keeps the CPU's view of VRAM from
@@ -53,4 +71,16 @@ foreach(variant IN LISTS variants)
   add_rocm_test(preload_${variant} ${variant}
     COMMAND $<TARGET_FILE:ipccache_cli> run $<TARGET_FILE:dropin> hip
     ENVIRONMENT ROUTE=${CMAKE_CURRENT_BINARY_DIR}/libroute_${release}.so)
+
+  set(scenarios COMMAND $<TARGET_FILE:rocm_scenarios> hip)
+  add_rocm_test(scenarios_${variant} ${variant} ${scenarios})
+  add_rocm_test(scenarios_${variant}_preempt ${variant} ${scenarios} *again* *background*
+    ENVIRONMENT KFDSIM_PREEMPT=1)
+
+  # It starts a machine for each run.
+  set(plain LABELS rocm ${variant} TIMEOUT 1800
+    COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/plain.py
+            ${PROJECT_BINARY_DIR} ${variant})
+  ipccache_add_test(plain_${variant} ${plain})
+  ipccache_add_test(plain_${variant}_preempt ${plain} --races ENVIRONMENT KFDSIM_PREEMPT=1)
 endforeach()
