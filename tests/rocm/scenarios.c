@@ -160,9 +160,10 @@ static void get_handle_and_free(void *handle)
 /* Legacy mode only. In dma-buf mode ROCr never returns; plain.py has that as a fault of its own. */
 TEST(an_untracked_handle_of_freed_memory_does_not_open, .needs = CAP_UNIQUE_HANDLES)
 {
+    struct peer *owner = peer_start();
     struct hip_handle handle = {0};
     void *ptr;
-    peer_call(peer_start(), get_handle_and_free, &handle);
+    peer_call(owner, get_handle_and_free, &handle);
     expect(ipc_handle_open(&ptr, &handle) != IPCCACHE_SUCCESS);
     expect_zero(simulator()->foreign_buffers());
 }
