@@ -4,6 +4,7 @@
 #   .deps/libs           uthash, xxHash and cmocka: half a megabyte, good on any distribution
 #   .deps/tools-DISTRO   the compiler, CMake and the like, unpacked for a user who is not root
 #   .deps/conda/NAME     what Debian does not have, from conda-forge
+#   .deps/rocm           the ROCm releases of scripts/rocm.sh
 
 deps=$PWD/.deps
 # shellcheck source=/dev/null
@@ -173,6 +174,15 @@ need_conda() {
     rm -rf "$prefix"
     micromamba create -q -y -p "$prefix" -c conda-forge "$@"
     echo "$*" >"$prefix/.packages"
+}
+
+# Prints a line for each release that scripts/rocm.sh could not get.
+missing_rocm() {
+    local file
+    for file in "$deps"/rocm/*.missing; do
+        [[ ! -e $file ]] ||
+            echo "SKIPPED: ROCm $(basename "$file" .missing) could not be fetched: $(<"$file")"
+    done
 }
 
 use_tools
