@@ -6,7 +6,7 @@ target_include_directories(kfdsim_driver SYSTEM PRIVATE include ${IPCCACHE_UTHAS
 target_link_libraries(kfdsim_driver PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 # What run.sh preloads beside it for some runs.
-foreach(module comgr_cache preempt)
+foreach(module comgr_cache exit_race preempt)
   add_library(kfdsim_${module} MODULE EXCLUDE_FROM_ALL ${module}.c)
   target_link_libraries(kfdsim_${module} PRIVATE ${CMAKE_DL_LIBS})
   add_dependencies(kfdsim_driver kfdsim_${module})

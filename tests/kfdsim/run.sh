@@ -90,7 +90,7 @@ for machine in "${KFDSIM_TMP:=/dev/shm}"/kfdsim.*/dev; do
     [[ ! -O $machine ]] || flock -n "${machine%/dev}" rm -rf "${machine%/dev}" 2>/dev/null || true
 done
 KFDSIM_DIR=$(mktemp -d "$KFDSIM_TMP/kfdsim.XXXXXX")
-trap 'rm -rf "$KFDSIM_DIR"' EXIT
+trap 'rm -rf "$KFDSIM_DIR" || true' EXIT # An orphan may still be writing there.
 exec 9<"$KFDSIM_DIR"
 flock 9
 export KFDSIM_DIR IPCCACHE_DIR=${IPCCACHE_DIR:-$KFDSIM_DIR/ipccache}
@@ -110,6 +110,7 @@ chmod -R a+rwX "$KFDSIM_DIR"/*
 # By name, since LD_PRELOAD cannot hold a path with a space.
 preload=libkfdsim_driver.so:libkfdsim_comgr_cache.so
 ((${KFDSIM_PREEMPT:-0} == 0)) || preload+=:libkfdsim_preempt.so
+((${KFDSIM_EXIT_RACE:-0})) || preload+=:libkfdsim_exit_race.so
 hip=("$releases/$release"/lib/libamdhip64.so.*.*)
 export KFDSIM_COMGR_CACHE=$built/comgr-${hip[0]##*.so.}
 export AMD_COMGR_CACHE=0 # comgr's own would be in the home folder.
