@@ -120,6 +120,22 @@ SCENARIO(an_import_is_copied_to_and_from)
     expect_zero(hipFree(own));
 }
 
+SCENARIO(an_import_is_copied_on_a_stream_of_the_other_device)
+{
+    struct buffer buffer = owner_share(MEDIUM);
+    void *import = holder_open(&buffer);
+    void *own = NULL;
+    void *stream = NULL;
+    expect_zero(hipSetDevice(1));
+    expect_zero(hipMalloc(&own, MIB));
+    expect_zero(hipStreamCreateWithFlags(&stream, HIP_STREAM_NON_BLOCKING));
+    expect_zero(hipMemcpyAsync(own, import, MIB, HIP_COPY_DEFAULT, stream));
+    expect_zero(hipStreamSynchronize(stream));
+    expect_eq(holder_read_byte(own), buffer.byte);
+    expect_zero(hipSetDevice(0));
+    expect_zero(hipIpcCloseMemHandle(import));
+}
+
 SCENARIO(a_memset_of_an_import_reaches_the_owner)
 {
     struct buffer buffer = owner_share(MEDIUM);

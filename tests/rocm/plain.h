@@ -46,7 +46,8 @@ enum {
     HIP_COPY_DEFAULT = 4,
     HIP_HANDLE_TYPE_FD = 1,
     HIP_LOCATION_DEVICE = 1,
-    HIP_MEMORY_TYPE_DEVICE = HIP_MAJOR >= 6 ? 2 : 1
+    HIP_MEMORY_TYPE_DEVICE = HIP_MAJOR >= 6 ? 2 : 1,
+    HIP_STREAM_NON_BLOCKING = 1
 };
 
 int hipRuntimeGetVersion(int *version);
@@ -57,6 +58,9 @@ int hipMalloc(void **ptr, size_t size);
 int hipFree(void *ptr);
 int hipMemset(void *ptr, int byte, size_t size);
 int hipMemcpy(void *to, const void *from, size_t size, int kind);
+int hipMemcpyAsync(void *to, const void *from, size_t size, int kind, void *stream);
+int hipStreamCreateWithFlags(void **stream, unsigned flags);
+int hipStreamSynchronize(void *stream);
 int hipMemGetAddressRange(void **base, size_t *size, void *ptr);
 int hipPointerGetAttributes(struct hip_pointer_info *info, const void *ptr);
 int hipIpcGetMemHandle(struct hip_handle *handle, void *ptr);

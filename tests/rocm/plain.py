@@ -47,6 +47,13 @@ FAULTS = [
         "holder_try_open",
         cured=False,
     ),
+    Fault(
+        "an_import_is_copied_on_a_stream_of_the_other_device",
+        "rocm52",
+        "hipMemcpyAsync",
+        cured=False,
+    ),
+    # 7.2 imports a dma-buf into the render node on both sides, and closes neither GEM handle.
     Fault("exported_memory_comes_back_when_it_is_freed", "rocm72", "vram_used", cured=False),
     Fault("memory_comes_back_after_a_close_and_a_free", LEAKING_CLOSE, "vram_used", cured=False),
     Fault(

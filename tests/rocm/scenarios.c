@@ -139,6 +139,8 @@ TEST(freed_vram_comes_back_after_a_copy_on_a_stream, .alone = true)
 TEST(freed_vram_comes_back_after_a_copy_on_another_devices_stream, .needs = CAP_TWO_DEVICES,
      .alone = true)
 {
+    if (hip_api.version < HIP_RELEASE(6, 0))
+        skip_test("HIP 5 refuses that copy, also with no library");
     copy_on_a_stream_and_free(1);
 }
 
