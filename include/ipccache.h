@@ -173,6 +173,8 @@ typedef struct {
     uint64_t idle_bytes, mappings_untracked, releases_pending;     /* now */
     /* Copies so far, by route: the vendor's copy, memcpy, cross-memory attach, GDRCopy. */
     uint64_t copies_vendor, copies_memcpy, copies_cma, copies_gdr;
+    /* The part of mapped_bytes that a close could not give back. Since 1.1. */
+    uint64_t pinned_bytes;
 } ipccache_stats_t;
 
 IPCCACHE_API ipccache_status_t ipccache_stats(ipccache_stats_t *stats, size_t size);

@@ -31,6 +31,9 @@ IPCCACHE_API int ipccache_vendor_open(ipccache_backend_t backend,
 /* Waits for the GPU as the vendor's close does. */
 IPCCACHE_API int ipccache_vendor_close(ipccache_backend_t backend,
                                        ipccache_vendor_close_fn vendor_close, void *ptr);
+/* Promises a call of ipccache_trim before every reset of a device. HIP 7's mappings then need no
+ * guard against a reset, and close more cheaply. Since 1.1. */
+IPCCACHE_API void ipccache_vendor_trims_before_reset(void);
 /* With IPCCACHE_STATS=y, logs one line if none of the three has been called. */
 IPCCACHE_API void ipccache_vendor_report(void);
 

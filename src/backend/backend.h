@@ -8,7 +8,7 @@
 
 #include "base/compiler.h"
 
-#include <ipccache.h>
+#include <ipccache/vendor.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -22,6 +22,8 @@ enum {
 };
 
 /* ---- The owner's side ---- */
+
+#define BACKEND_ID_UNKNOWN UINT64_MAX
 
 /* One allocation; for VMM, one chunk. */
 struct backend_memory {
@@ -88,6 +90,7 @@ struct backend_request {
     uint64_t owner;                /* the owner's identity; 0 if unknown */
     int owner_pid;                 /* in this process's namespace; 0 if unknown */
     struct backend_source *source; /* NULL without a link to the owner */
+    bool device_has_part;          /* the source has a part for KIND_DEVICE too; not so with 1.0 */
     enum backend_stage stage;
 };
 
@@ -96,6 +99,7 @@ struct backend_mapping {
     size_t size;
     bool close_waits;     /* closing may wait for the GPU, so it gets that device's own thread */
     bool close_in_caller; /* closing is quick, and safer in the thread that releases it */
+    bool left_over;       /* by a failed open; `size` bytes are pinned */
     uint64_t state[4];    /* the back end's own */
 };
 
@@ -105,6 +109,16 @@ enum backend_refusal {
     BACKEND_REFUSED_OWNER,   /* closing other mappings of the same owner's memory */
     BACKEND_REFUSED_FULL,    /* closing any mapping */
     BACKEND_REFUSED_UNCLEAR, /* the code may mean FULL, or just a bad handle */
+};
+
+/* How a close ended. The numbers travel in messages. */
+enum backend_closure {
+    BACKEND_CLOSED,
+    BACKEND_LOST, /* it had gone with its context, or was never open */
+    /* With these the memory is still pinned. */
+    BACKEND_CLOSE_FAILED,   /* close() is called again later, on the same struct */
+    BACKEND_CLOSE_DEFERRED, /* likewise: the runtime has taken the close, but not carried it out */
+    BACKEND_CLOSE_LEAKED,   /* the runtime keeps the memory for as long as the process lives */
 };
 
 /* What a native handle's bytes say. */
@@ -124,6 +138,9 @@ struct backend {
     ipccache_status_t (*probe)(void);
     /* Optional. In a forked child: forget everything, and call no driver. */
     void (*after_fork)(void);
+    /* Optional. At exit, ahead of the vendor's own handlers. Other operations may still be under
+     * way if `calls_remain`; none starts later. */
+    void (*before_exit)(bool calls_remain);
 
     /* Devices. */
     int (*device_count)(void);
@@ -144,7 +161,8 @@ struct backend {
      * included, and fails if the driver cannot say. It has no side effect. */
     ipccache_status_t (*query)(const void *ptr, struct backend_memory *memory);
     /* On every repeated export and in the free watch: one driver query, with any context current
-     * or none. 0 if nothing of this back end's is there. Never waits for the GPU. */
+     * or none. 0 if nothing of this back end's is there, BACKEND_ID_UNKNOWN if the driver cannot
+     * say. Never waits for the GPU. */
     uint64_t (*identify)(const void *ptr);
     /* Optional, where it is quicker than identify() on each: whether all these chunks are intact.
      */
@@ -165,13 +183,15 @@ struct backend {
     const uint64_t *handle_mask; /* BACKEND_HANDLE_WORDS words; NULL if every byte counts */
     /* INVALID or UNSUPPORTED, with the cause, for bytes that must not reach the driver. */
     ipccache_status_t (*inspect)(const unsigned char *handle, struct backend_traits *traits);
-    /* *mapping is zeroed and *refusal is FINAL on entry. Any context may be current, or none. */
+    /* *mapping is zeroed and *refusal is FINAL on entry. Any context may be current, or none.
+     * A failure that could not undo all its work sets mapping->left_over, and close() gets it
+     * later. */
     ipccache_status_t (*open)(const struct backend_request *request,
                               struct backend_mapping *mapping, enum backend_refusal *refusal);
-    /* In the background it must not hold up the program's launches. Returns false, having closed
-     * nothing, if the mapping was lost with its context. Logs a failure itself. */
-    bool (*close)(const struct backend_place *place, ipccache_kind_t kind,
-                  struct backend_mapping *mapping, bool background);
+    /* In the background it must not hold up the program's launches. If it leaves the memory
+     * pinned, it sets the error to the cause. */
+    enum backend_closure (*close)(const struct backend_place *place, ipccache_kind_t kind,
+                                  struct backend_mapping *mapping, bool background);
     /* Optional. Whether this thread is in a stream's callback, where the driver closes nothing. */
     bool (*in_callback)(void);
     /* Optional. A device's closing thread has been idle for some seconds and is about to end. */
@@ -210,6 +230,15 @@ struct backend {
      * service thread every few dozen ms after a short_copy(), for as long as it gives true. */
     bool (*short_copy_sweep)(void);
 
+    /* Optional, for calls that stand in for the vendor's get, open and close. Each is given the
+     * vendor's function that the program meant to call. */
+    /* Before probe() has succeeded: starts the runtime, as that function is about to. */
+    void (*start)(const void *function);
+    /* False if the function is of another copy of the vendor's library than probe() chose. */
+    bool (*owns)(const void *function);
+    /* Calls it, with whatever share() does to keep the memory from leaking. */
+    int (*get)(ipccache_vendor_get_fn function, void *handle, void *ptr);
+
     /* Optional, all three or none: what it takes to stand in for the vendor's own open and close.
      * Without them the driver must count the opens of a mapping, and is given every call. */
     /* False if the vendor's open would refuse the flags, or the handle as this process's own. */
@@ -221,6 +250,8 @@ struct backend {
 };
 
 extern const struct backend backend_host;
+/* Set once the program has promised to trim before each reset of a device. */
+extern HIDDEN atomic_bool backend_resets_announced;
 
 /* The process's GPU back end, chosen by IPCCACHE_BACKEND on first success and then fixed. NULL if
  * there is none (yet); sets no error. */

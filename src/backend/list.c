@@ -17,6 +17,7 @@ static const struct backend *const list[BACKEND_COUNT] = {BACKEND_LIST(ENTRY)};
 /* Makes probes take turns. No library lock is held when it is taken. */
 static pthread_mutex_t probe_lock = PTHREAD_MUTEX_INITIALIZER;
 const struct backend *_Atomic backend_choice;
+atomic_bool backend_resets_announced;
 static void (*on_chosen)(void);
 
 const struct backend *backend_listed(unsigned id)

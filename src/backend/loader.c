@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <stdlib.h>
 #include <string.h>
 
 static int read_load_count(struct dl_phdr_info *info, size_t size, void *count)
@@ -35,6 +36,45 @@ void *loader_find(const char *const *sonames, unsigned long long *seen)
     (void)dlerror();
     *seen = generation;
     return NULL;
+}
+
+struct search {
+    const char *prefix;
+    size_t skip;
+    char *path;
+};
+
+static int find_path(struct dl_phdr_info *info, size_t size, void *arg)
+{
+    (void)size;
+    struct search *search = arg;
+    if (strncmp(basename(info->dlpi_name), search->prefix, strlen(search->prefix)) != 0 ||
+        search->skip-- > 0)
+        return 0;
+    search->path = strdup(info->dlpi_name);
+    return 1;
+}
+
+size_t loader_find_all(const char *prefix, void **libraries, size_t most, unsigned long long *seen)
+{
+    unsigned long long generation = loader_generation();
+    if (generation == *seen)
+        return 0;
+    size_t count = 0;
+    /* One at a time, since dlopen must not be called from within dl_iterate_phdr. */
+    for (size_t skip = 0; count < most; skip++) {
+        struct search search = {prefix, skip, NULL};
+        if (!dl_iterate_phdr(find_path, &search))
+            break;
+        if (!search.path)
+            return 0;
+        libraries[count] = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
+        count += libraries[count] != NULL;
+        free(search.path);
+    }
+    (void)dlerror();
+    *seen = generation;
+    return count;
 }
 
 ipccache_status_t loader_bind(void *library, const char *what, const struct loader_symbol *symbols,

@@ -52,7 +52,7 @@ void cache_settings_changed(void)
 uint64_t cache_serve(uint64_t now)
 {
     cache_lock();
-    uint64_t due = idle_serve(now);
+    uint64_t due = clock_earlier(idle_serve(now), pinned_retry(now));
     if (cache.lanes_wanted)
         close_rouse();
     if (cache.lanes_wanted)
@@ -87,6 +87,8 @@ void cache_stats(ipccache_stats_t *stats)
             continue;
         if (mapping_in_use(mapping))
             stats->mappings_in_use++;
+        else if (mapping->pinned_by)
+            stats->pinned_bytes += mapping->mapped.size;
         else
             stats->idle_bytes += mapping->mapped.size;
     }
@@ -125,7 +127,7 @@ void cache_report(struct wire_report *report)
         if (!is_mapped(mapping))
             continue;
         bool in_use = mapping_in_use(mapping);
-        uint64_t idle_bytes = in_use ? 0 : mapping->mapped.size;
+        uint64_t idle_bytes = in_use || mapping->pinned_by ? 0 : mapping->mapped.size;
         struct wire_row *row = row_for(report, mapping);
         row->mappings++;
         row->mappings_in_use += in_use;
@@ -133,7 +135,11 @@ void cache_report(struct wire_report *report)
         row->idle_bytes += idle_bytes;
         report->mappings_in_use += in_use;
         report->idle_bytes += idle_bytes;
-        report->closes_pending += mapping->state != MAPPING_OPEN;
+        report->closes_pending += mapping->state != MAPPING_OPEN && !mapping->pinned_by;
+        if (mapping->pinned_by) {
+            report->pinned_bytes += mapping->mapped.size;
+            report->pinned_by = mapping->pinned_by;
+        }
     }
     cache_unlock();
 }

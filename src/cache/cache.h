@@ -60,6 +60,8 @@ ipccache_status_t cache_target(const ipccache_ref_t *ref, struct cache_target *t
 void cache_evict_all(void);
 /* The same, but closes them in this thread, and waits for what other threads are closing. */
 void cache_trim(void);
+/* The same for the mapping that holds ptr, if there is one. */
+void cache_trim_at(const void *ptr);
 /* Closes in this thread what is queued. */
 void cache_close_queued(void);
 /* Closes a context's idle mappings; BUSY if one is in use. */

@@ -41,17 +41,25 @@ bool close_now(struct mapping *mapping, bool background)
     struct backend_mapping mapped = mapping->mapped;
     cache_unlock();
     log_debug("closing %zu bytes at %p", mapped.size, (void *)mapped.base);
-    bool closed = place->backend->close(&place->where, mapping->kind, &mapped, background);
+    struct error before = *error_last();
+    enum backend_closure closure =
+        place->backend->close(&place->where, mapping->kind, &mapped, background);
     process_leave_driver();
     cache_lock();
 
+    DL_DELETE2(cache.pending, mapping, pending_prev, pending_next);
+    if (closure > BACKEND_LOST) {
+        mapping->mapped = mapped;
+        pinned_keep(mapping, closure);
+        error_restore(&before);
+        return true;
+    }
     if (mapping_counts(mapping)) {
         cache.closes++;
-        cache.stats.driver_closes += closed;
+        cache.stats.driver_closes += closure == BACKEND_CLOSED;
         cache.stats.mappings--;
         cache.stats.mapped_bytes -= mapping->mapped.size;
     }
-    DL_DELETE2(cache.pending, mapping, pending_prev, pending_next);
     mapping_free(mapping);
     return true;
 }
@@ -194,6 +202,7 @@ static void doom_all(void)
     struct mapping *mapping;
     DL_FOREACH2 (cache.all, mapping, all_next)
         (void)mapping_doom(mapping);
+    (void)pinned_retry(CLOCK_NEVER);
 }
 
 void cache_evict_all(void)
@@ -210,6 +219,25 @@ void cache_trim(void)
     doom_all();
     cache.closing_in_caller = false;
     (void)close_wait(CLOCK_NEVER, true);
+    cache_unlock();
+}
+
+void cache_trim_at(const void *ptr)
+{
+    cache_lock();
+    cache.closing_in_caller = true;
+    bool any = false;
+    struct mapping *mapping;
+    DL_FOREACH2 (cache.all, mapping, all_next) {
+        if (mapping->state == MAPPING_OPENING ||
+            (uintptr_t)ptr - (uintptr_t)mapping->mapped.base >= mapping->mapped.size)
+            continue;
+        (void)mapping_doom(mapping);
+        any = true;
+    }
+    cache.closing_in_caller = false;
+    if (any)
+        (void)close_wait(CLOCK_NEVER, true);
     cache_unlock();
 }
 

@@ -183,6 +183,7 @@ ipccache_status_t fetch_open(struct miss *miss, struct backend_mapping *mapped)
         .owner = wanted->locator.owner,
         .owner_pid = owner ? owner->channel.pid : 0,
         .source = owner ? &fetch.source : NULL,
+        .device_has_part = owner && (owner->page->features & PAGE_DEVICE_PARTS),
         .stage = stage_of(miss),
     };
     if (!process_enter_driver())

@@ -64,6 +64,7 @@ enum mapping_state {
     MAPPING_OPEN,
     MAPPING_QUEUED, /* for closing; an open takes it back */
     MAPPING_CLOSING,
+    MAPPING_PINNED, /* its close left the memory pinned */
 };
 
 struct mapping {
@@ -98,6 +99,10 @@ struct mapping {
     /* close.c */
     uint64_t ticket;
     struct mapping *pending_prev, *pending_next, *lane_prev, *lane_next;
+    /* pinned.c */
+    enum backend_closure pinned_by; /* BACKEND_CLOSED until a close has left it pinned */
+    uint64_t retry_pause, retry_due;
+    struct mapping *retry_prev, *retry_next;
 };
 
 /* A queue of closes and its thread. Lane 0 never waits for a GPU; device d has lane d + 1. */
@@ -146,6 +151,7 @@ struct cache {
 
     struct mapping *pending; /* queued or closing, by ticket */
     uint64_t last_ticket, closes;
+    struct mapping *to_retry; /* pinned, and worth another close */
     struct lane lanes[LANES];
     bool lanes_wanted;      /* a thread could not be started */
     bool closing_in_caller; /* whoever has the lock will close what it queues: wake no thread */
@@ -230,6 +236,7 @@ bool mapping_doom(struct mapping *mapping);
 /* After any change to its names or leases: queues it for closing if that is due. */
 void mapping_settle(struct mapping *mapping);
 void mapping_unindex(struct mapping *mapping);
+void mapping_unaddress(struct mapping *mapping);
 void mapping_free(struct mapping *mapping);
 static inline bool mapping_counts(const struct mapping *mapping)
 {
@@ -267,9 +274,16 @@ bool close_is_manual(void);
 /* Starts or wakes the thread of each lane that has work. */
 void close_rouse(void);
 
+/* pinned.c. After a close that left the memory pinned, with the cause in the thread's error. */
+void pinned_keep(struct mapping *mapping, enum backend_closure closure);
+/* Queues the closes that are due again by `now`. Gives when the next one is. */
+uint64_t pinned_retry(uint64_t now);
+
 /* owners.c. Releases the lock meanwhile. Leaves the name untracked where that will do. */
 ipccache_status_t owners_attach(struct miss *miss);
 void owners_detach(struct name *name);
+/* Tells the owner why the name's mapping has not gone. */
+void owners_excuse(const struct name *name);
 void owners_read(void);
 /* STALE or UNREACHABLE if the name's owner has ended it or died; else SUCCESS. */
 ipccache_status_t owners_verdict(const struct name *name);

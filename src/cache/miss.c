@@ -53,6 +53,16 @@ static void adopt(struct mapping *mapping, struct miss *miss)
     mapping_add_name(mapping, miss->name);
 }
 
+static void keep_left_over(struct mapping *mapping, const struct backend_mapping *mapped,
+                           struct miss *miss)
+{
+    mapping->mapped = *mapped;
+    cache.stats.mappings++;
+    cache.stats.mapped_bytes += mapped->size;
+    adopt(mapping, miss);
+    pinned_keep(mapping, BACKEND_CLOSE_DEFERRED);
+}
+
 static ipccache_status_t open_new(struct miss *miss)
 {
     struct mapping *mapping = mapping_new(&miss->identity, miss->request.kind);
@@ -63,7 +73,10 @@ static ipccache_status_t open_new(struct miss *miss)
     ipccache_status_t status = fetch_open(miss, &mapped);
     if (status != IPCCACHE_SUCCESS) {
         cache_lock();
-        mapping_free(mapping);
+        if (mapped.left_over)
+            keep_left_over(mapping, &mapped, miss);
+        else
+            mapping_free(mapping);
         return status;
     }
     log_debug("opened %zu bytes at %p", mapped.size, (void *)mapped.base);

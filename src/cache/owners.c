@@ -76,6 +76,13 @@ void owners_detach(struct name *name)
         discard(owner);
 }
 
+void owners_excuse(const struct name *name)
+{
+    struct wire_message message = message_about(name, WIRE_IN_USE);
+    message.first = name->mapping->pinned_by;
+    channel_post(&name->owner->channel, &message);
+}
+
 static void mourn(struct owner *owner)
 {
     if (owner->gone)

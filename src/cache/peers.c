@@ -28,7 +28,7 @@ static struct mapping *pin_next(struct mapping *mapping, int device)
 {
     for (; mapping; mapping = mapping->all_next) {
         const struct place *place = mapping->key.place;
-        if (place->where.device == device && !place->lost &&
+        if (place->where.device == device && !place->lost && !mapping->pinned_by &&
             (mapping->state == MAPPING_OPEN || mapping->state == MAPPING_QUEUED)) {
             mapping->pins++;
             break;

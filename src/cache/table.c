@@ -204,6 +204,13 @@ void mapping_unindex(struct mapping *mapping)
     mapping->indexed = false;
 }
 
+void mapping_unaddress(struct mapping *mapping)
+{
+    if (mapping->addressed)
+        range_remove(&cache.addresses, &mapping->address);
+    mapping->addressed = false;
+}
+
 void mapping_free(struct mapping *mapping)
 {
     struct name *name;
@@ -211,8 +218,7 @@ void mapping_free(struct mapping *mapping)
     LL_FOREACH_SAFE (mapping->names, name, next)
         name_free(name);
     mapping_unindex(mapping);
-    if (mapping->addressed)
-        range_remove(&cache.addresses, &mapping->address);
+    mapping_unaddress(mapping);
     DL_DELETE2(cache.all, mapping, all_prev, all_next);
     free(mapping);
     pthread_cond_broadcast(&cache.changed);

@@ -37,6 +37,13 @@ static void mapping_cells(struct table *table, uint64_t count, uint64_t in_use, 
     size_cell(table, idle_bytes);
 }
 
+static const char *process_state(const struct wire_report *report)
+{
+    if (report->pinned_bytes > 0)
+        return "pinning";
+    return report->closes_pending > 0 ? "closing" : "ok";
+}
+
 static void process_cells(struct table *table, const struct survey_entry *entry)
 {
     const struct wire_report *report = &entry->report;
@@ -46,7 +53,7 @@ static void process_cells(struct table *table, const struct survey_entry *entry)
         table_row(table, "silent|-|-|-|-|-|-|-|-");
         return;
     }
-    table_cell(table, "%s", report->closes_pending > 0 ? "closing" : "ok");
+    table_cell(table, "%s", process_state(report));
     table_cell(table, "%" PRIu64, report->exports);
     size_cell(table, report->exported_bytes);
     size_cell(table, report->ended_bytes);
@@ -118,6 +125,22 @@ static void print_tables(const struct processes *all)
     table_print(&table);
 }
 
+static void print_pins(const struct processes *all)
+{
+    for (const struct survey_entry *entry = all->entries; entry < all->entries + all->count;
+         entry++)
+        if (entry->answered && entry->report.pinned_bytes > 0)
+            printf("\nProcess %d pins %s that it no longer uses: %s.\n", entry->pid,
+                   text_bytes((double)entry->report.pinned_bytes).chars,
+                   wire_pin_cause(entry->report.pinned_by));
+}
+
+static void print_text(const struct processes *all)
+{
+    print_tables(all);
+    print_pins(all);
+}
+
 /* An identity is a string, since many readers of JSON keep only 53 bits of a number. */
 static void identify(struct json *json, uint64_t id, unsigned pid)
 {
@@ -142,6 +165,8 @@ static void print_json_report(struct json *json, const struct processes *all,
     json_integer(json, "mappings_in_use", report->mappings_in_use);
     json_integer(json, "mapped_bytes", report->mapped_bytes);
     json_integer(json, "idle_bytes", report->idle_bytes);
+    json_integer(json, "pinned_bytes", report->pinned_bytes);
+    json_string(json, "pinned_by", report->pinned_bytes ? wire_pin_cause(report->pinned_by) : NULL);
     json_integer(json, "closes_pending", report->closes_pending);
     json_bool(json, "manual_close", report->manual_close != 0);
     json_integer(json, "hits", report->hits);
@@ -193,7 +218,7 @@ static int run(const struct command *command, int argc, char **argv)
     }
     option_no_operands(command, argc, argv);
     struct processes all = processes_ask(timeout_ms, 0);
-    (json ? print_json : print_tables)(&all);
+    (json ? print_json : print_text)(&all);
     free(all.entries);
     return EXIT_SUCCESS;
 }
@@ -203,7 +228,8 @@ const struct command command_ps = {
     .synopsis = "ipccache ps [--json] [--timeout TIME]",
     .summary = "Show what your processes export, and whose memory they map",
     .help = "It asks the processes that share your IPCCACHE_DIR. One that is stopped shows as\n"
-            "silent; one with IPCCACHE_TRACK=n does not show.\n\n"
+            "silent; one with IPCCACHE_TRACK=n does not show. One that is pinning has memory that\n"
+            "its close could not give back; the cause is printed below the tables.\n\n"
             "  STUCK   freed or revoked by this process, but still mapped by a holder\n"
             "  MAPPED  other processes' memory that this one keeps alive\n"
             "  IDLE    the part of that which `ipccache trim PID` would unmap\n\n"

@@ -62,6 +62,9 @@ static int run(const struct command *command, int argc, char **argv)
         system_sleep(10 * CLOCK_MS);
         ask(pid, false, timeout_ms, &after);
     }
+    if (after.pinned_bytes > 0)
+        die("process %d still pins %s that it no longer uses: %s", pid,
+            text_bytes((double)after.pinned_bytes).chars, wire_pin_cause(after.pinned_by));
     printf("Process %d mapped %s and now maps %s; mappings in use: %" PRIu64 ".\n", pid,
            text_bytes((double)before.mapped_bytes).chars,
            text_bytes((double)after.mapped_bytes).chars, after.mappings_in_use);

@@ -16,23 +16,46 @@
 
 static atomic_bool called;
 
-/* NULL if the cache is not serving this vendor, or the program has yet to start it. */
-static const struct backend *serving(ipccache_backend_t id)
+/* NULL if the cache is not serving this function's runtime, or the program has yet to start it. */
+static const struct backend *serving(ipccache_backend_t id, const void *function)
 {
     if (!atomic_load_explicit(&called, memory_order_relaxed))
         atomic_store_explicit(&called, true, memory_order_relaxed);
     progress_init();
     const struct backend *backend = backend_gpu();
-    return backend && backend->id == id ? backend : NULL;
+    if (!backend || backend->id != id)
+        return NULL;
+    return !backend->owns || backend->owns(function) ? backend : NULL;
+}
+
+/* The same for an open, which may be the program's first call to its runtime. */
+static const struct backend *serving_open(ipccache_backend_t id, const void *function)
+{
+    const struct backend *served = serving(id, function);
+    const struct backend *listed = backend_listed(id);
+    if (backend_chosen() || !listed || !listed->start || !process_enter_driver())
+        return served;
+    listed->start(function);
+    process_leave_driver();
+    return serving(id, function);
 }
 
 int ipccache_vendor_get(ipccache_backend_t backend, ipccache_vendor_get_fn vendor_get, void *handle,
                         void *ptr)
 {
-    int code = vendor_get(handle, ptr);
+    const struct backend *served = serving(backend, (void *)vendor_get);
+    int code;
+    if (served && served->get && process_enter_driver()) {
+        struct process_call call = process_begin_call();
+        code = served->get(vendor_get, handle, ptr);
+        process_end_call(call);
+        process_leave_driver();
+    } else {
+        code = vendor_get(handle, ptr);
+    }
     /* Only so that holders learn of the free; without it they map untracked. */
     unsigned char again[IPCCACHE_HANDLE_SIZE];
-    if (serving(backend) && code == 0)
+    if (served && code == 0)
         (void)ipc_handle_get(again, ptr);
     return code;
 }
@@ -68,7 +91,7 @@ int ipccache_vendor_open(ipccache_backend_t backend, ipccache_vendor_open_fn ven
 {
     ipccache_vendor_handle_t bytes;
     memcpy(&bytes, handle, sizeof(bytes));
-    const struct backend *served = serving(backend);
+    const struct backend *served = serving_open(backend, (void *)vendor_open);
     if (served && served->open_allowed)
         return open_cached(served, ptr, handle, flags) ? 0 : vendor_open(ptr, bytes, flags);
 
@@ -77,8 +100,8 @@ int ipccache_vendor_open(ipccache_backend_t backend, ipccache_vendor_open_fn ven
     ipccache_status_t status = served ? ipc_handle_open(&cached, handle) : IPCCACHE_ERR_NO_BACKEND;
     int code = vendor_open(ptr, bytes, flags);
     /* A runtime starts the driver, and makes a context current, inside its first call. */
-    if (status == IPCCACHE_ERR_NO_BACKEND && code == 0 && (served = serving(backend)) &&
-        !served->open_allowed)
+    if (status == IPCCACHE_ERR_NO_BACKEND && code == 0 &&
+        (served = serving(backend, (void *)vendor_open)) && !served->open_allowed)
         status = ipc_handle_open(&cached, handle);
     if (status == IPCCACHE_SUCCESS)
         (void)keep(cached, code == 0 && *ptr == cached, 0);
@@ -98,7 +121,7 @@ static void *base_of(const struct backend *backend, void *ptr)
 int ipccache_vendor_close(ipccache_backend_t backend, ipccache_vendor_close_fn vendor_close,
                           void *ptr)
 {
-    const struct backend *served = serving(backend);
+    const struct backend *served = serving(backend, (void *)vendor_close);
     if (!served || !ptr)
         return vendor_close(ptr);
 
@@ -108,7 +131,9 @@ int ipccache_vendor_close(ipccache_backend_t backend, ipccache_vendor_close_fn v
         !((base = base_of(served, ptr)) && opened_take(base, &device))) {
         /* It may be a second close of a pointer that is idle in the cache. The vendor must not find
          * it mapped, or it would report success and unmap what the cache still counts on. */
-        (void)ipccache_trim();
+        struct process_call call = process_begin_call();
+        cache_trim_at(ptr);
+        process_end_call(call);
         return vendor_close(ptr);
     }
 
@@ -122,6 +147,12 @@ int ipccache_vendor_close(ipccache_backend_t backend, ipccache_vendor_close_fn v
     }
     (void)ipc_handle_close(base);
     return code;
+}
+
+void ipccache_vendor_trims_before_reset(void)
+{
+    if (!backend_resets_announced)
+        backend_resets_announced = true;
 }
 
 void ipccache_vendor_report(void)

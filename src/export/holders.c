@@ -86,10 +86,12 @@ static void handle(struct client *client, const struct wire_message *message)
     case WIRE_DETACH:
     case WIRE_IN_USE:
         attachment = find_attachment(client, message);
-        if (attachment && message->header.type == WIRE_DETACH)
+        if (attachment && message->header.type == WIRE_DETACH) {
             detach(attachment);
-        else if (attachment)
+        } else if (attachment) {
             attachment->in_use = true;
+            attachment->pinned_by = message->first;
+        }
         break;
     case WIRE_FETCH:
     case WIRE_STATUS:

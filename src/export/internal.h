@@ -105,7 +105,8 @@ struct attachment {
     struct record *record;
     struct client *client;
     uint64_t serial;
-    bool in_use; /* as its holder said when the export ended */
+    bool in_use;        /* as its holder said when the export ended */
+    uint32_t pinned_by; /* a backend_closure, if the holder's close left the memory pinned */
     struct attachment *prev, *next, *client_prev, *client_next;
 };
 
@@ -176,8 +177,22 @@ void record_settle(struct record *record);
 void record_unpin(struct record *record);
 /* Without the lock. Undoes share(), and frees the parts. */
 void record_unshare(const struct export_memory *memory, struct backend_share *share);
+
+enum record_health {
+    HEALTH_INTACT,
+    HEALTH_FREED,
+    HEALTH_UNKNOWN /* the driver cannot say, which must not pass for a free */
+};
+
+static inline enum record_health record_health(uint64_t id_now, uint64_t id)
+{
+    if (id_now == BACKEND_ID_UNKNOWN)
+        return HEALTH_UNKNOWN;
+    return id_now == id ? HEALTH_INTACT : HEALTH_FREED;
+}
+
 /* Without the lock, on a pinned record: whether its allocations are all still there. */
-bool record_is_intact(const struct record *record);
+enum record_health record_examine(const struct record *record);
 
 /* repeat.c */
 void repeat_remember(const void *ptr, struct record *record);

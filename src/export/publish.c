@@ -78,19 +78,25 @@ static bool export_again(const struct wish *wish, ipccache_status_t *status)
     struct record *record = NULL;
     while ((record = record_overlapping(wish->ptr, 1, record)) != NULL && !serves(record, wish))
         continue;
+    enum record_health health = HEALTH_INTACT;
     if (record && (record->flags & RECORD_ASK)) {
         record->pins++;
         pthread_mutex_unlock(&exports.lock);
-        bool intact = record_is_intact(record);
+        health = record_examine(record);
         exports_lock();
-        if (!intact) {
+        if (health == HEALTH_FREED) {
             record_end(record, true);
             holders_confirm();
         }
         record_unpin(record);
     }
     bool found = record && record_is_live(record);
-    if (found)
+    if (found && health == HEALTH_UNKNOWN)
+        *status = error_set(IPCCACHE_ERR_DRIVER,
+                            "the driver cannot say whether %p is still allocated, as after a GPU "
+                            "fault",
+                            (const void *)wish->ptr);
+    else if (found)
         *status = grant(record, wish);
     exports_unlock();
     return found;

@@ -116,15 +116,17 @@ void record_unpin(struct record *record)
     record_settle(record);
 }
 
-bool record_is_intact(const struct record *record)
+enum record_health record_examine(const struct record *record)
 {
     const struct export_memory *memory = &record->memory;
     if (memory->count > 2 && memory->backend->identify_chunks)
-        return memory->backend->identify_chunks(memory->parts, memory->count);
-    for (size_t i = 0; i < memory->count; i++)
-        if (memory->backend->identify(memory->parts[i].base) != memory->parts[i].id)
-            return false;
-    return true;
+        return memory->backend->identify_chunks(memory->parts, memory->count) ? HEALTH_INTACT
+                                                                              : HEALTH_FREED;
+    enum record_health health = HEALTH_INTACT;
+    for (size_t i = 0; i < memory->count && health == HEALTH_INTACT; i++)
+        health =
+            record_health(memory->backend->identify(memory->parts[i].base), memory->parts[i].id);
+    return health;
 }
 
 void record_unshare(const struct export_memory *memory, struct backend_share *share)

@@ -41,10 +41,11 @@ struct obstacle {
         OURSELVES,
         UNREAD,
         SILENT,
-        IN_USE
+        IN_USE,
+        PINNED
     } kind;
-    int pid;
     const struct record *record;
+    const struct attachment *attachment;
 };
 
 static void look_at(const struct record *record, struct obstacle *worst)
@@ -52,11 +53,14 @@ static void look_at(const struct record *record, struct obstacle *worst)
     if (worst->kind == CLEAR)
         worst->kind = OURSELVES;
     if (record->state == RECORD_ENDING && worst->kind < UNREAD)
-        *worst = (struct obstacle){UNREAD, 0, record};
-    for (const struct attachment *at = record->attachments; at; at = at->next)
-        if (worst->kind < (at->in_use ? IN_USE : SILENT))
-            *worst =
-                (struct obstacle){at->in_use ? IN_USE : SILENT, at->client->channel.pid, record};
+        *worst = (struct obstacle){UNREAD, record, NULL};
+    for (const struct attachment *at = record->attachments; at; at = at->next) {
+        struct obstacle holder = {at->in_use ? IN_USE : SILENT, record, at};
+        if (at->pinned_by)
+            holder.kind = PINNED;
+        if (worst->kind < holder.kind)
+            *worst = holder;
+    }
 }
 
 /* Whether a reclaim waits for it. Where a free cannot be seen, a revoke stands for one. */
@@ -69,7 +73,7 @@ static bool counts_as_freed(const struct record *record)
 /* A record also passes for freed when the driver once failed to find it, so its ids decide. */
 static bool has_successor(const struct record *record, const struct export_wait *wait)
 {
-    if (!record->freed || !wait->successor)
+    if (!record->freed || !wait->successor || wait->successor == BACKEND_ID_UNKNOWN)
         return false;
     for (size_t i = 0; i < record->memory.count; i++)
         if (record->memory.parts[i].id == wait->successor)
@@ -80,7 +84,7 @@ static bool has_successor(const struct record *record, const struct export_wait 
 /* Unless `thorough`, it stops at the first holder. */
 static struct obstacle find_obstacle(const struct export_wait *wait, bool thorough)
 {
-    struct obstacle worst = {CLEAR, 0, NULL};
+    struct obstacle worst = {CLEAR, NULL, NULL};
     if (wait->ptr) {
         for (struct record *record = NULL;
              (thorough || worst.kind <= OURSELVES) &&
@@ -109,16 +113,20 @@ static ipccache_status_t explain(struct obstacle obstacle)
                          "memory, so it may have this mapped; raise ulimit -n");
     size_t size = obstacle.record->memory.size;
     void *base = obstacle.record->memory.base;
+    int pid = obstacle.attachment->client->channel.pid;
+    if (obstacle.kind == PINNED)
+        return error_set(IPCCACHE_ERR_BUSY, "process %d still pins the %zu bytes at %p: %s", pid,
+                         size, base, wire_pin_cause(obstacle.attachment->pinned_by));
     if (obstacle.kind == IN_USE)
         return error_set(IPCCACHE_ERR_BUSY,
                          "process %d is still using the %zu bytes at %p; call again once it has "
                          "released them",
-                         obstacle.pid, size, base);
+                         pid, size, base);
     return error_set(
         IPCCACHE_ERR_TIMEOUT,
         "process %d has not yet unmapped the %zu bytes at %p: it is stopped, its close "
         "is waiting for the GPU, or it has IPCCACHE_CLOSE=manual and makes no call",
-        obstacle.pid, size, base);
+        pid, size, base);
 }
 
 /* The program frees next. CUDA's queries are not safe beside a free of what they ask about, and

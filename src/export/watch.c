@@ -94,8 +94,8 @@ static bool ask(struct question *first, const struct question *end)
     if (process_enter_driver()) {
         const struct backend *gpu = backend_chosen();
         for (struct question *at = first; at < end && !process_exiting; at++)
-            at->intact = at->probe.id ? gpu->identify(at->probe.base) == at->probe.id
-                                      : record_is_intact(at->record);
+            at->intact = (at->probe.id ? record_health(gpu->identify(at->probe.base), at->probe.id)
+                                       : record_examine(at->record)) != HEALTH_FREED;
         process_leave_driver();
     }
     exports_lock();

@@ -77,6 +77,7 @@ int page_publish(struct page_writer **pages)
         goto unmap;
     for (uint64_t slot = 0; slot < slots && slot < PAGE_SLOTS; slot++)
         writer->page->tags[slot] = (*pages)->page->tags[slot];
+    writer->page->features = PAGE_DEVICE_PARTS;
     writer->page->magic = PAGE_MAGIC;
     writer->number = page_newest(*pages) + 1;
     writer->older = *pages;

@@ -12,11 +12,17 @@ enum {
     PAGE_SLOTS = 1 << 20
 };
 
+/* What an owner can do beyond 1.0. */
+enum {
+    PAGE_DEVICE_PARTS = 1 << 0 /* it answers FETCH for ordinary HIP memory */
+};
+
 struct page {
     _Atomic uint64_t magic; /* written last, so whoever sees it sees the tags */
     _Atomic uint64_t slots; /* how many tags the file holds; past them a read would fault */
     _Atomic uint64_t full;  /* 1 while the owner has no room to accept a connection */
-    uint64_t reserved[5];
+    _Atomic uint64_t features;
+    uint64_t reserved[4];
     _Atomic uint64_t tags[PAGE_SLOTS];
 };
 

@@ -18,7 +18,7 @@ enum wire_type {
     WIRE_ATTACH = 1, /* holder: I am about to map this export */
     WIRE_DETACH = 2, /* holder: I no longer have it mapped */
     WIRE_ENDED = 3,  /* owner: it has been freed or revoked */
-    WIRE_IN_USE = 4, /* holder: understood, but it is still in use */
+    WIRE_IN_USE = 4, /* holder: it is still in use, or pinned by the backend_closure in `first` */
     /* Questions, each answered on a connection of the asker's own. */
     WIRE_FETCH = 5, /* `count` parts of this export, from `first` on */
     WIRE_PARTS = 6,
@@ -74,9 +74,26 @@ struct wire_report {
     uint64_t mappings, mappings_in_use, mapped_bytes, idle_bytes;
     uint64_t closes_pending;
     uint64_t manual_close; /* 1 if only the program's own calls close */
-    uint64_t reserved[4];
+    uint64_t pinned_bytes; /* of mapped_bytes: closed, but not given back */
+    uint64_t pinned_by;    /* the backend_closure of one such mapping */
+    uint64_t reserved[2];
     struct wire_row rows[WIRE_MAX_ROWS];
 };
+
+/* Why a holder has memory pinned that it no longer uses. Takes any number that a peer may send. */
+static inline const char *wire_pin_cause(uint64_t closure)
+{
+    switch (closure) {
+    case BACKEND_CLOSE_FAILED:
+        return "its driver refuses the close, as after a GPU fault";
+    case BACKEND_CLOSE_DEFERRED:
+        return "its GPU runtime has taken the close, but still holds the memory";
+    case BACKEND_CLOSE_LEAKED:
+        return "its GPU runtime leaks what it imports, until the process ends";
+    default:
+        return "its close did not give the memory back";
+    }
+}
 
 static inline struct wire_header wire_header(enum wire_type type)
 {

@@ -47,7 +47,10 @@ static void at_exit(void)
 {
     if (process_exiting)
         return;
-    process_begin_exit();
+    bool calls_remain = !process_begin_exit();
+    const struct backend *gpu = backend_chosen();
+    if (gpu && gpu->before_exit)
+        gpu->before_exit(calls_remain);
     bool cache_free = cache_begin_exit();
     if (!export_begin_exit() || !cache_free)
         return;

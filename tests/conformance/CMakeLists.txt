@@ -13,6 +13,9 @@ target_include_directories(conformance_harness
 target_include_directories(conformance_harness SYSTEM PUBLIC ${IPCCACHE_UTHASH_INCLUDE_DIR})
 target_link_libraries(conformance_harness
   PUBLIC ipccache_tools ipccache::ipccache cmocka::cmocka Threads::Threads ${CMAKE_DL_LIBS})
+set_property(SOURCE harness/inspect.c
+  PROPERTY COMPILE_DEFINITIONS CLI_PATH="$<TARGET_FILE:ipccache_cli>")
+add_dependencies(conformance_harness ipccache_cli)
 if(CMAKE_CROSSCOMPILING_EMULATOR)
   list(JOIN CMAKE_CROSSCOMPILING_EMULATOR "\",\"" emulator)
   set_property(SOURCE harness/spawn.c PROPERTY COMPILE_DEFINITIONS "SPAWN_EMULATOR=\"${emulator}\"")
@@ -46,7 +49,7 @@ function(ipccache_add_conformance name kit)
 endfunction()
 
 add_executable(conformance
-  hip_driver.c hip_handles.c hip_runtime.c
+  hip_closing.c hip_copies.c hip_dmabuf.c hip_driver.c hip_handles.c hip_runtime.c
   sharing.c errors.c staleness.c lifetime.c revoke.c waiting.c eviction.c concurrency.c process.c
   device.c contexts.c surroundings.c clusters.c limits.c settings.c unread.c late_calls.c
   copies.c cuda_driver.c peers.c plain.c pools.c query.c short_copies.c streams.c vmm.c
@@ -69,9 +72,7 @@ ipccache_add_conformance(conformance_cuda_double cuda DOUBLE double_cuda
   ENVIRONMENT DOUBLE_CUDA_FABRIC=1)
 
 ipccache_add_conformance(conformance_hip hip)
-ipccache_add_conformance(conformance_hip52 hip DOUBLE double_hip52)
-ipccache_add_conformance(conformance_hip60 hip DOUBLE double_hip60)
-ipccache_add_conformance(conformance_hip63 hip DOUBLE double_hip63
+ipccache_add_conformance(conformance_hip70 hip DOUBLE double_hip70
   ENVIRONMENT HSA_ENABLE_IPC_MODE_LEGACY=1)
 ipccache_add_conformance(conformance_hip70_dmabuf hip DOUBLE double_hip70
   ENVIRONMENT HSA_ENABLE_IPC_MODE_LEGACY=0)

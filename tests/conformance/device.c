@@ -4,7 +4,8 @@
 
 #include <stdatomic.h>
 
-TEST(a_kernel_that_waits_for_a_later_call_finishes_beside_a_close, .needs = CAP_GATE)
+TEST(a_kernel_that_waits_for_a_later_call_finishes_beside_a_close, .needs = CAP_GATE,
+     .in.env = {GATE_BESIDE_CLOSE})
 {
     struct peer *owner = peer_start();
     struct shared *buffers = share_many(owner, 2, BLOCK);
@@ -15,7 +16,7 @@ TEST(a_kernel_that_waits_for_a_later_call_finishes_beside_a_close, .needs = CAP_
         share_free(owner, &buffers[i]);
         eventually(acquire_status(NULL, &buffers[i]) == IPCCACHE_ERR_STALE);
         if (kit_has(CAP_DOUBLE))
-            eventually(DRIVER(calls)(kit->close_call) > (long)i);
+            eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) > 0);
         else
             sleep_ms(1000);
         gate_open(&gate);
@@ -27,7 +28,7 @@ TEST(a_kernel_that_waits_for_a_later_call_finishes_beside_a_close, .needs = CAP_
 }
 
 TEST(release_close_and_a_miss_do_not_wait_for_a_kernel, .needs = CAP_GATE,
-     .in.env = {"IPCCACHE_MAX_MAPPINGS=0"})
+     .in.env = {"IPCCACHE_MAX_MAPPINGS=0", GATE_BESIDE_CLOSE})
 {
     struct shared *buffers = share_many(peer_start(), 3, BLOCK);
     ipccache_ref_t ref = hold(NULL, &buffers[0]);
@@ -42,7 +43,8 @@ TEST(release_close_and_a_miss_do_not_wait_for_a_kernel, .needs = CAP_GATE,
     eventually(stats().mappings == 0);
 }
 
-TEST(a_close_that_waits_for_a_kernel_delays_nothing_else, .needs = CAP_GATE)
+TEST(a_close_that_waits_for_a_kernel_delays_nothing_else, .needs = CAP_GATE,
+     .in.env = {GATE_BESIDE_CLOSE})
 {
     struct peer *other = peer_start();
     struct shared theirs = share(other, BLOCK);
@@ -208,4 +210,30 @@ TEST(a_holder_with_no_path_to_the_owners_hidden_device_is_told_which_it_is, .nee
     struct peer *holder = start_seeing("2");
     struct shared buffer = share(NULL, BLOCK);
     peer_call(holder, be_refused_by_name, &buffer);
+}
+
+static void recover_from_a_refusal(void *arg)
+{
+    enum {
+        HIP_ANY_REFUSAL = 17,
+        CUDA_MAP_FAILED = 205,
+        UNKNOWN_ERROR = 999
+    };
+    const struct shared *buffers = arg;
+    touch(NULL, &buffers[0]);
+    DRIVER(fail)(kit->open_call, 0, 1, kit_has(CAP_HIP) ? HIP_ANY_REFUSAL : CUDA_MAP_FAILED);
+    touch(NULL, &buffers[1]);
+    expect_eq(stats().evictions, 1);
+    DRIVER(fail)(kit->open_call, 0, -1, UNKNOWN_ERROR);
+    expect_status(acquire_status(NULL, &buffers[0]), IPCCACHE_ERR_DRIVER);
+    DRIVER(fail)(kit->open_call, 0, 0, 0);
+}
+
+TEST(a_hidden_device_with_a_path_is_not_blamed_for_other_refusals, .needs = CAP_DOUBLE)
+{
+    if (!kit_has(CAP_HIP) && !kit_has(CAP_CUDA))
+        skip_test("it is about CUDA and HIP");
+    struct shared buffers[] = {share(NULL, BLOCK), share(NULL, BLOCK)};
+    struct peer *holder = start_seeing("1");
+    peer_call(holder, recover_from_a_refusal, &buffers);
 }

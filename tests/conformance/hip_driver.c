@@ -1,4 +1,5 @@
-/* The facts in docs/hip.md, asked of HIP directly: a double and a real card must both agree. */
+/* The facts in docs/hip.md, asked of HIP directly: a double and the real runtime must agree. */
+#include "harness/gate.h"
 #include "harness/test.h"
 #include "kits/hip.h"
 
@@ -9,11 +10,6 @@ enum {
     GARBAGE = 0xa5,
     INSIDE = 1000
 };
-
-static bool from(int major, int minor)
-{
-    return hip_api.version >= HIP_RELEASE(major, minor);
-}
 
 static struct hip_handle handle_of(void *ptr)
 {
@@ -32,7 +28,7 @@ TEST(hip_writes_the_offset_and_leaves_the_tail, .needs = CAP_HIP)
     expect_eq(view.size, BLOCK);
     expect_eq(view.offset, INSIDE);
     expect_eq(view.unwritten[0], GARBAGE);
-    if (!from(5, 3))
+    if (!hip_from(5, 3))
         expect_eq(view.pid & UINT8_MAX, GARBAGE);
 }
 
@@ -71,25 +67,23 @@ TEST(hip_opens_a_view_at_its_base_with_one_flag_only, .needs = CAP_HIP)
     struct hip_handle handle;
     memcpy(&handle, buffer.handle, sizeof(handle));
     void *ptrs[2];
-    expect_eq(hip_api.hipIpcOpenMemHandle(ptrs, handle, !from(6, 0)), HIP_INVALID_VALUE);
+    expect_eq(hip_api.hipIpcOpenMemHandle(ptrs, handle, !hip_from(6, 0)), HIP_INVALID_VALUE);
     for (size_t i = 0; i < COUNT_OF(ptrs); i++) {
-        expect_zero(hip_api.hipIpcOpenMemHandle(&ptrs[i], handle, from(6, 0)));
+        expect_zero(hip_api.hipIpcOpenMemHandle(&ptrs[i], handle, hip_from(6, 0)));
         expect_contents(ptrs[i], &buffer);
     }
-    /* Which release in between began to count repeats is not known. */
-    if (from(7, 18) || !from(6, 4))
-        expect_eq(ptrs[0] == ptrs[1], from(7, 18));
+    expect_eq(ptrs[0] == ptrs[1], hip_from(7, 0));
     for (size_t i = 0; i < COUNT_OF(ptrs); i++)
         expect_zero(hip_api.hipIpcCloseMemHandle(ptrs[i]));
     expect_eq(hip_api.hipIpcCloseMemHandle(ptrs[0]),
-              from(5, 6) ? HIP_INVALID_VALUE : HIP_INVALID_HANDLE);
+              hip_from(5, 6) ? HIP_INVALID_VALUE : HIP_INVALID_HANDLE);
 }
 
 TEST(hip_refuses_its_own_handle_from_5_6, .needs = CAP_HIP)
 {
     struct hip_handle handle = handle_of(memory_alloc(BLOCK, MEMORY_DEVICE));
     void *ptr = NULL;
-    expect_eq(tools->open(&ptr, &handle), from(5, 6) ? HIP_INVALID_CONTEXT : HIP_OK);
+    expect_eq(tools->open(&ptr, &handle), hip_from(5, 6) ? HIP_INVALID_CONTEXT : HIP_OK);
     if (ptr)
         expect_zero(tools->close(ptr));
 }
@@ -99,7 +93,7 @@ TEST(a_success_clears_the_last_error_before_hip_7, .needs = CAP_HIP)
     int device = 0;
     expect_eq(hip_api.hipSetDevice(-1), HIP_INVALID_DEVICE);
     expect_zero(hip_api.hipGetDevice(&device));
-    expect_eq(hip_api.hipGetLastError(), from(7, 0) ? HIP_INVALID_DEVICE : HIP_OK);
+    expect_eq(hip_api.hipGetLastError(), hip_from(7, 0) ? HIP_INVALID_DEVICE : HIP_OK);
 }
 
 struct closing {
@@ -114,7 +108,7 @@ static void close_directly(void *arg)
     closing->done = true;
 }
 
-TEST(a_hip_close_waits_for_work_but_holds_up_no_launch, .needs = CAP_HIP)
+TEST(a_hip_close_waits_for_work_but_not_in_the_way_of_an_idle_non_blocking_stream, .needs = CAP_HIP)
 {
     struct shared buffer = share(peer_start(), BLOCK);
     struct closing closing = {0};
@@ -125,7 +119,7 @@ TEST(a_hip_close_waits_for_work_but_holds_up_no_launch, .needs = CAP_HIP)
     for (size_t i = 0; i < COUNT_OF(streams); i++)
         expect_zero(kit->stream_create(&streams[i]));
 
-    expect_zero(kit->launch_wait(from(6, 2) ? streams[0] : NULL, flag));
+    expect_zero(kit->launch_wait(hip_from(6, 2) ? streams[0] : NULL, flag));
     pthread_t closer = thread_start(close_directly, &closing);
     sleep_ms(50);
     expect(!closing.done);
@@ -135,4 +129,43 @@ TEST(a_hip_close_waits_for_work_but_holds_up_no_launch, .needs = CAP_HIP)
         expect_zero(kit->stream_sync(streams[i]));
         expect_zero(kit->stream_destroy(streams[i]));
     }
+}
+
+struct asking {
+    struct gate gate;
+    atomic_ulong answers;
+};
+
+static void wait_for_the_gate(void *arg)
+{
+    expect_zero(kit->stream_sync(((struct asking *)arg)->gate.stream));
+}
+
+static void keep_asking(void *arg)
+{
+    struct asking *asking = arg;
+    for (; kit->stream_busy(asking->gate.stream); sleep_ms(1))
+        asking->answers++;
+}
+
+static bool has_stalled(const struct asking *asking)
+{
+    unsigned long before = asking->answers;
+    sleep_ms(500);
+    return asking->answers == before;
+}
+
+/* Why the tests of a close beside a gate need GATE_BESIDE_CLOSE. */
+TEST(in_hip_7_2_a_wait_for_a_stream_blocks_other_threads_calls_on_it, .needs = CAP_HIP)
+{
+    if (kit_has(CAP_DOUBLE) || !hip_from(7, 2) || hip_from(7, 3))
+        skip_test("it is a fault of HIP 7.2");
+    struct asking asking = {.gate = gate_shut()};
+    pthread_t waiter = thread_start(wait_for_the_gate, &asking);
+    pthread_t asker = thread_start(keep_asking, &asking);
+    eventually(has_stalled(&asking));
+    expect_zero(tools->copy(asking.gate.flag, &(uint32_t){1}, sizeof(uint32_t)));
+    thread_join(waiter);
+    thread_join(asker);
+    gate_end(&asking.gate);
 }

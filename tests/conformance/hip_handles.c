@@ -221,7 +221,7 @@ TEST(an_untracked_handle_of_a_dead_owner_is_unreachable, .needs = CAP_HIP)
     expect_error("is gone");
 }
 
-TEST(an_owner_in_the_other_ipc_mode_is_named_as_the_cause, .needs = CAP_HIP | CAP_DOUBLE)
+TEST(an_owner_in_the_other_ipc_mode_is_named_as_the_cause, .needs = CAP_HIP)
 {
     if (hip_api.version < HIP_RELEASE(6, 3))
         skip_test("there is only one mode before HIP 6.3");
@@ -257,4 +257,10 @@ TEST(cards_without_a_serial_number_are_told_apart, .needs = CAP_HIP | CAP_DOUBLE
     ipccache_desc_info_t info;
     expect_ok(ipccache_desc_info(&info, sizeof(info), &buffer.desc));
     expect_eq(info.device, 1);
+}
+
+TEST(memory_opens_whose_gpu_is_hidden_from_the_holder, .needs = CAP_HIP | CAP_TWO_DEVICES)
+{
+    struct shared buffer = share(peer_start(.env = {"HIP_VISIBLE_DEVICES=0"}), BLOCK);
+    touch(peer_start(.env = {"HIP_VISIBLE_DEVICES=1"}), &buffer);
 }

@@ -198,3 +198,14 @@ TEST(peer_access_leaves_the_programs_own_switch_alone, .needs = CAP_HIP | CAP_DO
     expect_zero(hip_api.hipDeviceDisablePeerAccess(0));
     let_go(NULL, ref);
 }
+
+/* Its ROCr looks chunks up without a lock. */
+TEST(on_hip_7_0_a_holders_miss_makes_no_vmm_call_in_the_owner, .needs = CAP_HIP | CAP_DOUBLE)
+{
+    if (hip_from(7, 2))
+        skip_test("it is a fault of HIP 7.0");
+    struct shared buffer = share_kind(NULL, VMM_CHUNK, MEMORY_VMM);
+    long calls = DRIVER(calls)("hsa_amd_vmem_retain_alloc_handle");
+    touch(peer_start(), &buffer);
+    expect_eq(DRIVER(calls)("hsa_amd_vmem_retain_alloc_handle"), calls);
+}

@@ -1,6 +1,7 @@
 /* A call by one of the library's threads outlasts exit's patience, and returns only after the
  * vendor has gone. The double reports any call that follows it. */
 #include "harness/test.h"
+#include "kits/hip.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -67,7 +68,7 @@ TEST(a_close_that_returns_after_the_vendor_has_gone_calls_it_no_more, .needs = C
 TEST(a_vmm_close_that_returns_after_the_vendor_has_gone_calls_it_no_more,
      .needs = CAP_DOUBLE | CAP_VMM)
 {
-    exit_during_a_close(kit_has(CAP_CUDA) ? "cuMemUnmap" : "hipMemUnmap", MEMORY_VMM);
+    exit_during_a_close(kit_has(CAP_CUDA) ? "cuMemUnmap" : hip_unmap_call(), MEMORY_VMM);
 }
 
 TEST(a_pool_close_that_returns_after_the_vendor_has_gone_calls_it_no_more,

@@ -1,6 +1,8 @@
 /* A handle or descriptor yields its own allocation, whatever was at that address before. */
 #include "harness/test.h"
 
+#include <unistd.h>
+
 enum {
     SMALL = 256 * KIB /* shares a driver block with its neighbours */
 };
@@ -142,8 +144,9 @@ TEST(a_trim_cures_the_vendors_refusal_of_the_programs_own_open,
 /* A double can pretend to have a pid, and then repeats its addresses and handles too. */
 static struct peer *start_with_fixed_pid(void)
 {
+    /* Above any real pid, and this test's alone, since ROCr's socket is named after it. */
     if (kit_has(CAP_DOUBLE))
-        return peer_start(.env = {"DOUBLE_PID=4000000"});
+        return peer_start(.env = {path_of("DOUBLE_PID=%d", (1 << 22) + getpid()).text});
     return peer_start(.container = true);
 }
 

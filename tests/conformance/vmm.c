@@ -38,6 +38,12 @@ static void do_reserve(void *arg)
     job->segment.base = base;
 }
 
+static void do_unreserve(void *arg)
+{
+    const struct job *job = arg;
+    expect_zero(kit->vmm_unreserve(job->segment.base, bytes(job->segment.chunks)));
+}
+
 /* Fills a sample at each end of a chunk, or with seed 0 leaves it untouched. */
 static void do_map(void *arg)
 {
@@ -217,6 +223,8 @@ TEST(freed_vmm_chunks_come_back_while_the_holder_sleeps, .needs = CAP_VMM, .alon
     let_go(NULL, acquire(export_bytes(segment, 0, bytes(CHUNKS))));
     size_t while_shared = memory_available();
     unmap(segment, 0, CHUNKS);
+    if (kit_has(CAP_HIP)) /* 7.2 keeps even an unshared chunk for as long as its addresses. */
+        run(do_unreserve, (struct job){.segment = segment});
     eventually(memory_available() >= while_shared + bytes(CHUNKS));
 }
 

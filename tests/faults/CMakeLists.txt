@@ -21,4 +21,6 @@ ipccache_add_conformance(faults_host host PROGRAM faults)
 ipccache_add_conformance(faults_cuda_double cuda DOUBLE double_cuda PROGRAM faults
   ENVIRONMENT DOUBLE_CUDA_FABRIC=1)
 ipccache_add_conformance(faults_hip70 hip DOUBLE double_hip70 PROGRAM faults)
+ipccache_add_conformance(faults_hip70_dmabuf hip DOUBLE double_hip70 PROGRAM faults
+  ENVIRONMENT HSA_ENABLE_IPC_MODE_LEGACY=0)
 add_ze_variant(faults_ze faults NEW DOUBLE_ZE_DRIVER=2422)

@@ -1,6 +1,8 @@
 /* What holds in every round, whatever its scenario. */
 #include "round.h"
 
+#include "harness/teardown.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -166,7 +168,7 @@ void round_play(struct ledger *ledger, scenario *play, enum memory_kind kind)
     expect_ok(ipccache_reclaim(PATIENCE_MS));
     if (kind == MEMORY_POOL && play == play_owner && kit->pool_destroy)
         expect_zero(kit->pool_destroy());
-    eventually(count_fds("") <= fds + LIBRARY_FDS);
+    eventually(count_fds("") <= fds + LIBRARY_FDS + count_double_sockets());
     eventually(count_maps(".live") == 1);
     /* A helper context takes memory for some seconds, and so does HIP's canary for good. */
     if (kit_has(CAP_DOUBLE) && DRIVER(count)(DOUBLE_CONTEXTS) == 0)

@@ -6,10 +6,13 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -51,6 +54,7 @@ ALLOCATOR(malloc, (size_t a), (a))
 ALLOCATOR(calloc, (size_t a, size_t b), (a, b))
 ALLOCATOR(realloc, (void *a, size_t b), (a, b))
 ALLOCATOR(aligned_alloc, (size_t a, size_t b), (a, b))
+ALLOCATOR(strdup, (text a), (a))
 STAND_IN(void *, mmap, (void *a, size_t b, int c, int d, int e, off_t f), (a, b, c, d, e, f),
          MAP_FAILED, ENOMEM, EAGAIN)
 CALL(madvise, (void *a, size_t b, int c), (a, b, c), EAGAIN, ENOMEM)
@@ -60,6 +64,7 @@ CALL(pipe2, (int *a, int b), (a, b), ENFILE, EMFILE)
 
 CALL(open, (text a, int b, mode_t c), (a, b, c), ENFILE, EMFILE)
 CALL(openat, (int a, text b, int c, mode_t d), (a, b, c, d), ENFILE, EMFILE)
+CALL(ioctl, (int a, unsigned long b, void *c), (a, b, c), ENOMEM, EINTR)
 CALL(mkdir, (text a, mode_t b), (a, b), ENOMEM, ENOSPC)
 CALL(chmod, (text a, mode_t b), (a, b), ENOMEM, EIO)
 CALL(fchmod, (int a, mode_t b), (a, b), ENOMEM, EIO)
@@ -84,9 +89,11 @@ CALL(listen, (int a, int b), (a, b), ENOMEM, ENOBUFS)
 CALL(connect, (int a, const struct sockaddr *b, socklen_t c), (a, b, c), ENOMEM, EAGAIN)
 CALL(accept4, (int a, struct sockaddr *b, socklen_t *c, int d), (a, b, c, d), ENOMEM, ENFILE)
 CALL(getsockopt, (int a, int b, int c, void *d, socklen_t *e), (a, b, c, d, e), ENOMEM, ENOBUFS)
+TRANSFER(send, (int a, const void *b, size_t c, int d), (a, b, c, d), ENOMEM, ENOBUFS)
 TRANSFER(sendmsg, (int a, const struct msghdr *b, int c), (a, b, c), EAGAIN, ENOBUFS)
 TRANSFER(recvmsg, (int a, struct msghdr *b, int c), (a, b, c), EINTR, ENOMEM)
 
+CALL(sem_wait, (sem_t *a), (a), EINTR, EINTR)
 CALL(poll, (struct pollfd *a, nfds_t b, int c), (a, b, c), EINTR, ENOMEM)
 CALL(epoll_create1, (int a), (a), ENOMEM, EMFILE)
 CALL(epoll_wait, (int a, struct epoll_event *b, int c, int d), (a, b, c, d), EINTR, EINTR)

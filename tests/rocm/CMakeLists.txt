@@ -1,7 +1,7 @@
 # The suites on AMD's real runtimes. A variant is a release, and an IPC mode if not its default.
 
 # Other presets do not build these, but lint needs their compile commands.
-add_executable(rocm_scenarios EXCLUDE_FROM_ALL scenarios.c)
+add_executable(rocm_scenarios EXCLUDE_FROM_ALL pinning.c scenarios.c)
 target_link_libraries(rocm_scenarios PRIVATE conformance_harness)
 foreach(major 5 6 7)
   add_library(rocm_plain${major} OBJECT EXCLUDE_FROM_ALL facts.c plain.c plain_rig.c)

@@ -33,7 +33,7 @@ FAULTS = [
     # A close unmaps before it forgets the address, which the other thread's open is then given.
     Fault("two_threads_open_and_close_a_buffer_each", RELEASES_63_64, None, cured=True),
     # ROCr never returns from these two.
-    Fault("an_allocation_of_two_gib_opens", DMABUF_63_64, "holder_try_open", cured=False),
+    Fault("an_allocation_of_two_gib_opens", DMABUF_63_64, "holder_try_open", cured=True),
     Fault(
         "a_handle_of_freed_memory_does_not_open",
         f"{DMABUF_63_64} rocm72",
@@ -45,7 +45,7 @@ FAULTS = [
         "a_small_allocation_opens_after_its_neighbour_is_freed",
         "rocm72",
         "holder_try_open",
-        cured=False,
+        cured=True,
     ),
     Fault(
         "an_import_is_copied_on_a_stream_of_the_other_device",
@@ -54,13 +54,13 @@ FAULTS = [
         cured=False,
     ),
     # 7.2 imports a dma-buf into the render node on both sides, and closes neither GEM handle.
-    Fault("exported_memory_comes_back_when_it_is_freed", "rocm72", "vram_used", cured=False),
-    Fault("memory_comes_back_after_a_close_and_a_free", LEAKING_CLOSE, "vram_used", cured=False),
+    Fault("exported_memory_comes_back_when_it_is_freed", "rocm72", "vram_used", cured=True),
+    Fault("memory_comes_back_after_a_close_and_a_free", LEAKING_CLOSE, "vram_used", cured=True),
     Fault(
         "memory_comes_back_after_a_close_and_its_owners_death",
         LEAKING_CLOSE,
         "vram_used",
-        cured=False,
+        cured=True,
     ),
     Fault("an_open_and_a_close_leave_no_descriptor", "rocm61", "count_fds", cured=True),
     Fault("an_imported_vmm_chunk_comes_back", RELEASES_63_64, "vram_used", cured=False),

@@ -159,8 +159,7 @@ static void get_handle_and_free(void *handle)
     expect_zero(hip_api.hipFree(ptr));
 }
 
-/* Legacy mode only. In dma-buf mode ROCr never returns; plain.py has that as a fault of its own. */
-TEST(an_untracked_handle_of_freed_memory_does_not_open, .needs = CAP_UNIQUE_HANDLES)
+TEST(an_untracked_handle_of_freed_memory_does_not_open)
 {
     struct peer *owner = peer_start();
     struct hip_handle handle = {0};

@@ -221,7 +221,7 @@ void seat_expect_nothing_left(void *order)
     expect_ok(ipccache_trim()); /* for imported pools */
     if (kit_has(CAP_DOUBLE))
         eventually(DRIVER(count)(DOUBLE_IMPORTS) == 0);
-    eventually(count_lasting_fds() <= fds_at_start + LASTING_FDS);
+    eventually(count_lasting_fds() <= fds_at_start + LASTING_FDS + count_double_sockets());
 }
 
 /* All but the one that serves the sockets. */

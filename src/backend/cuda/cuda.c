@@ -61,8 +61,8 @@ static ipccache_status_t open_mapping(const struct backend_request *request,
     return status;
 }
 
-static bool close_mapping(const struct backend_place *place, ipccache_kind_t kind,
-                          struct backend_mapping *mapping, bool background)
+static enum backend_closure close_mapping(const struct backend_place *place, ipccache_kind_t kind,
+                                          struct backend_mapping *mapping, bool background)
 {
     struct cuda_scope scope;
     (void)cuda_enter(&scope, NULL);
@@ -71,7 +71,7 @@ static bool close_mapping(const struct backend_place *place, ipccache_kind_t kin
     bool closed = kind_of(kind)->close(place, mapping, background);
     process_halt_if_outlived();
     cuda_leave(&scope);
-    return closed;
+    return closed ? BACKEND_CLOSED : BACKEND_LOST;
 }
 
 static bool in_callback(void)

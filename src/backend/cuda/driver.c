@@ -179,8 +179,9 @@ static void format_uuid(char text[UUID_TEXT_SIZE], const unsigned char *uuid)
     }
 }
 
-/* Sets the error if the owner's device is why the driver refused. */
-static bool blame_devices(CUresult result, const char *call, const struct backend_request *request)
+/* Sets the error if the owner's device may be why the driver refused. */
+static bool blame_devices(CUresult result, const char *call, const struct backend_request *request,
+                          enum backend_refusal *refusal)
 {
     int device = request->place->device;
     int home = device_of(request->uuid);
@@ -189,6 +190,12 @@ static bool blame_devices(CUresult result, const char *call, const struct backen
         (void)cuda.cuDeviceCanAccessPeer(&path, device, home);
     if (home == device || (path && !means_no_path(result)))
         return false;
+    /* A hidden device's memory opens if there is a path, so that is only one cause among others. */
+    if (home < 0 && !means_no_path(result)) {
+        if (result != CUDA_ERROR_INVALID_VALUE)
+            return false;
+        *refusal = BACKEND_REFUSED_UNCLEAR;
+    }
 
     char name[UUID_TEXT_SIZE];
     format_uuid(name, request->uuid);
@@ -214,7 +221,7 @@ ipccache_status_t cuda_check_open(CUresult result, const char *call,
     /* These say what they mean, whichever devices are involved. */
     bool plain = result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_ALREADY_MAPPED ||
                  result == CUDA_ERROR_NOT_PERMITTED;
-    if (!plain && request->uuid && blame_devices(result, call, request))
+    if (!plain && request->uuid && blame_devices(result, call, request, refusal))
         return IPCCACHE_ERR_ACCESS;
     if (!means_no_path(result))
         *refusal = meaning_of(result)->refusal;

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #define HIP_SONAMES "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"
+#define HIP_FILE_PREFIX "libamdhip64" /* of any copy: Python wheels add a hash to the name */
 #define ROCR_SONAME "libhsa-runtime64.so.1"
 
 /* As hipRuntimeGetVersion counts; the patch level is below 100000. */
@@ -24,6 +25,7 @@ enum {
     HIP_NOT_FOUND = 500,
     HIP_CONTEXT_DESTROYED = 709,
     HIP_NOT_SUPPORTED = 801,
+    HIP_CAPTURE_UNSUPPORTED = 900,
     HIP_CAPTURE_IMPLICIT = 906,
     HIP_UNKNOWN = 999,
 };
@@ -40,7 +42,12 @@ enum {
     HIP_ACCESS_READ_WRITE = 3,
     ROCR_OUT_OF_RESOURCES = 0x1008,
     ROCR_INFO_VERSION_MAJOR = 0, /* 2 bytes */
+    ROCR_INFO_AMD_MINOR = 0x208, /* 2 bytes: the version of AMD's extensions */
+    ROCR_AGENT_TYPE = 17,
+    ROCR_AGENT_FREE_MEMORY = 0xA015, /* 8 bytes */
+    ROCR_AGENT_GPU = 1,
     ROCR_POINTER_ALLOCATED = 1,
+    ROCR_POINTER_DMABUF = 3,
     ROCR_POINTER_IMPORTED = 4,
 };
 
@@ -90,9 +97,13 @@ struct hip_chunk_properties {
 struct rocr_pointer_info {
     uint32_t size;
     int type;
+    void *agent_base, *host_base;
+    size_t bytes;
+    void *user_data;
 };
 
 typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
+typedef int (*rocr_agent_callback)(uint64_t agent, void *arg);
 
 /* X(name, parameters); each returns an int. A stream or a chunk's handle is a void *. All of them
  * exist from 5.2, even where they only give HIP_NOT_SUPPORTED. */
@@ -108,6 +119,7 @@ typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
     X(hipDeviceCanAccessPeer, (int *, int, int))                                                   \
     X(hipMalloc, (void **, size_t))                                                                \
     X(hipFree, (void *))                                                                           \
+    X(hipHostRegister, (void *, size_t, unsigned))                                                 \
     X(hipPointerGetAttributes, (struct hip_pointer_info *, const void *))                          \
     X(hipDrvPointerGetAttributes, (unsigned, int *, void **, void *))                              \
     X(hipMemGetAddressRange, (void **, size_t *, void *))                                          \
@@ -131,6 +143,7 @@ typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
     X(hipDeviceSynchronize, (void))                                                                \
     X(hipStreamIsCapturing, (void *, int *))                                                       \
     X(hipStreamAddCallback, (void *, hip_stream_callback, void *, unsigned))                       \
+    X(hipStreamWriteValue32, (void *, void *, uint32_t, unsigned))                                 \
     X(hipThreadExchangeStreamCaptureMode, (int *))                                                 \
     X(hipEventQuery, (void *))
 
@@ -142,13 +155,20 @@ typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
 
 /* ROCr is the runtime under HIP. */
 #define ROCR_FUNCTIONS(X)                                                                          \
+    X(hsa_init, (void))                                                                            \
     X(hsa_system_get_info, (int, void *))                                                          \
-    X(hsa_amd_pointer_info, (const void *, void *, void *, void *, void *))
-/* Needed from HIP 7.0. */
+    X(hsa_iterate_agents, (rocr_agent_callback, void *))                                           \
+    X(hsa_agent_get_info, (uint64_t, int, void *))                                                 \
+    X(hsa_amd_pointer_info, (const void *, void *, void *, void *, void *))                        \
+    X(hsa_amd_pointer_info_set_userdata, (const void *, void *))                                   \
+    X(hsa_amd_ipc_memory_detach, (void *))
+/* These exist from 6.0. */
 #define ROCR_VMM_FUNCTIONS(X)                                                                      \
+    X(hsa_amd_portable_export_dmabuf, (const void *, size_t, int *, uint64_t *))                   \
     X(hsa_amd_vmem_retain_alloc_handle, (uint64_t *, void *))                                      \
     X(hsa_amd_vmem_export_shareable_handle, (int *, uint64_t, uint64_t))                           \
-    X(hsa_amd_vmem_handle_release, (uint64_t))
+    X(hsa_amd_vmem_handle_release, (uint64_t))                                                     \
+    X(hsa_amd_vmem_unmap, (void *, size_t))
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
 #define HIP_FUNCTION_POINTER(name, parameters) int(*name) parameters;

@@ -9,6 +9,7 @@
 #include "base/process.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 static struct {
@@ -153,24 +154,29 @@ static bool can_reach(int device, int other)
 
 ipccache_status_t hip_device_blame(const struct backend_request *request, int code)
 {
-    if (!request->uuid)
-        return IPCCACHE_SUCCESS;
     int owner = hip_device_find(request->uuid);
-    if (owner < 0) {
-        /* ROCm's UUIDs are text, and rocminfo shows them so. */
-        char name[BACKEND_UUID_SIZE + 1] = {0};
-        memcpy(name, request->uuid, BACKEND_UUID_SIZE);
-        log_sanitize(name);
-        return error_driver(IPCCACHE_ERR_ACCESS, code,
-                            "the memory is on GPU-%s, which this process does not see; check "
-                            "HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES",
-                            name);
-    }
-    if (!can_reach(request->place->device, owner))
+    if (owner >= 0 && !can_reach(request->place->device, owner))
         return error_driver(IPCCACHE_ERR_ACCESS, code,
                             "the memory is on device %d, to which device %d has no path", owner,
                             request->place->device);
     return IPCCACHE_SUCCESS;
+}
+
+struct hip_hint hip_device_hint(const struct backend_request *request)
+{
+    struct hip_hint hint = {IPCCACHE_ERR_NO_RESOURCES, ""};
+    if (!request->uuid || hip_device_find(request->uuid) >= 0)
+        return hint;
+    /* ROCm's UUIDs are text, and rocminfo shows them so. */
+    char name[BACKEND_UUID_SIZE + 1] = {0};
+    memcpy(name, request->uuid, BACKEND_UUID_SIZE);
+    log_sanitize(name);
+    hint.likeliest = IPCCACHE_ERR_ACCESS;
+    snprintf(hint.text, sizeof(hint.text),
+             ", or no path to GPU-%s, which HIP_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES hides from "
+             "this process",
+             name);
+    return hint;
 }
 
 /* An IPC mapping is made for all of a device's peers, and VMM access is granted per mapping. So

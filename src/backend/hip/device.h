@@ -17,6 +17,11 @@ void hip_device_after_fork(void);
 int hip_device_find(const unsigned char *uuid);
 /* After a refusal: ACCESS if the owner's device explains it, else SUCCESS. */
 ipccache_status_t hip_device_blame(const struct backend_request *request, int code);
+/* The end of a list of causes, if the owner's device is hidden. Its memory may open even so. */
+struct hip_hint {
+    ipccache_status_t likeliest; /* if no other mapping is in the way of a live owner's memory */
+    char text[128];
+} hip_device_hint(const struct backend_request *request);
 /* The library's own non-blocking stream on the current device. */
 ipccache_status_t hip_device_stream(void **stream);
 

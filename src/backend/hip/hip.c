@@ -1,19 +1,36 @@
 /* The HIP back end's table, and the calls that go one way or another by kind of memory. */
+#include "backend/hip/bind.h"
 #include "backend/hip/device.h"
+#include "backend/hip/dmabuf.h"
 #include "backend/hip/imitate.h"
+#include "backend/hip/import.h"
 #include "backend/hip/ipc.h"
-#include "backend/hip/offsets.h"
+#include "backend/hip/mark.h"
 #include "backend/hip/runtime.h"
 #include "backend/hip/stream.h"
 #include "backend/hip/vmm.h"
-#include "base/error.h"
+#include "backend/hip/vmm_import.h"
+#include "base/clock.h"
+#include "base/log.h"
 #include "base/process.h"
 
 static void hip_after_fork(void)
 {
-    hip_runtime_after_fork();
+    hip_bind_after_fork();
     hip_device_after_fork();
-    hip_offsets_after_fork();
+    hip_dmabuf_after_fork();
+    hip_mark_after_fork();
+}
+
+/* One more reference keeps HIP's exit handler from shutting ROCr down. That would crash a thread of
+ * ours that is still waiting in it, and now and then the thread that serves dma-bufs, which ROCr
+ * does not wait for. */
+static void hip_before_exit(bool calls_remain)
+{
+    uint16_t major;
+    if ((calls_remain || hip.dmabuf_mode) &&
+        hip.hsa_system_get_info(ROCR_INFO_VERSION_MAJOR, &major) == 0)
+        (void)hip.hsa_init();
 }
 
 static ipccache_status_t describe(void *ptr, struct backend_memory *memory)
@@ -56,7 +73,7 @@ static ipccache_status_t hip_query(const void *ptr, struct backend_memory *memor
 static uint64_t hip_identify(const void *ptr)
 {
     struct hip_visit visit = hip_enter();
-    uint32_t id = hip_buffer_id(ptr);
+    uint64_t id = hip_buffer_id_or_unknown(ptr);
     hip_leave(&visit);
     return id;
 }
@@ -64,9 +81,10 @@ static uint64_t hip_identify(const void *ptr)
 static ipccache_status_t hip_share(const struct backend_memory *parts, size_t count,
                                    struct backend_share *share)
 {
-    (void)count;
-    if (parts->kind == IPCCACHE_KIND_VMM)
-        return IPCCACHE_SUCCESS; /* All of it travels as parts. */
+    if (parts->kind == IPCCACHE_KIND_VMM) {
+        hip_vmm_share(parts, count, share);
+        return IPCCACHE_SUCCESS;
+    }
     struct hip_visit visit = hip_enter_device(parts->device);
     ipccache_status_t status = hip_ipc_share(parts, share);
     hip_leave(&visit);
@@ -77,9 +95,10 @@ static ipccache_status_t hip_share_part(const struct backend_memory *memory,
                                         const struct backend_share *share,
                                         struct backend_part *part)
 {
-    (void)share;
     struct hip_visit visit = hip_enter();
-    ipccache_status_t status = hip_vmm_share_part(memory, part);
+    ipccache_status_t status = memory->kind == IPCCACHE_KIND_VMM
+                                   ? hip_vmm_share_part(memory, share, part)
+                                   : hip_ipc_share_part(memory, share, part);
     hip_leave(&visit);
     return status;
 }
@@ -96,30 +115,25 @@ static ipccache_status_t hip_open(const struct backend_request *request,
     if (status == IPCCACHE_SUCCESS)
         status = request->kind == IPCCACHE_KIND_VMM ? hip_vmm_open(request, mapping, refusal)
                                                     : hip_ipc_open(request, mapping, refusal);
-    if (status == IPCCACHE_SUCCESS) {
-        mapping->state[HIP_STATE_ID] = hip_buffer_id(mapping->base);
-        mapping->close_waits = true;
-    }
+    mapping->close_waits = true;
     hip_leave(&visit);
     return status;
 }
 
-/* HIP waits for the device's streams without holding up launches, so the background needs no
- * special way. */
-static bool hip_close(const struct backend_place *place, ipccache_kind_t kind,
-                      struct backend_mapping *mapping, bool background)
+/* Both kinds wait for the device's streams, which HIP does before it unlists any memory. */
+static enum backend_closure hip_close(const struct backend_place *place, ipccache_kind_t kind,
+                                      struct backend_mapping *mapping, bool background)
 {
-    (void)background;
+    uint64_t slow = clock_after(CLOCK_SECOND);
     struct hip_visit visit = hip_enter_device(place->device);
-    /* After a reset the address may hold the program's own memory, which 5.2 would free. */
-    bool present = !hip_is_gone(mapping->base, mapping->state[HIP_STATE_ID]);
-    if (kind != IPCCACHE_KIND_VMM)
-        hip_ipc_close(mapping, !present);
-    else if (present)
-        hip_vmm_close(mapping);
+    enum backend_closure closure =
+        kind == IPCCACHE_KIND_VMM ? hip_vmm_close(mapping) : hip_import_close(mapping);
     process_halt_if_outlived();
     hip_leave(&visit);
-    return present;
+    if (background && hip.waits_hold_launches && clock_now() > slow)
+        log_warn_once("a close has waited over a second for the GPU, and HIP 7.2 holds up launches "
+                      "into a stream meanwhile; set " HIP_WAIT_VARIABLE "=0");
+    return closure;
 }
 
 static ipccache_status_t hip_peer_mapping(const struct backend_place *place, ipccache_kind_t kind,
@@ -139,6 +153,7 @@ const struct backend backend_hip = {
     .name = "hip",
     .probe = hip_probe,
     .after_fork = hip_after_fork,
+    .before_exit = hip_before_exit,
     .device_count = hip_device_count,
     .device_uuid = hip_device_uuid,
     .current = hip_current,
@@ -146,6 +161,7 @@ const struct backend backend_hip = {
     .query = hip_query,
     .identify = hip_identify,
     .share = hip_share,
+    .unshare = hip_vmm_unshare,
     .share_part = hip_share_part,
     .handle_mask = hip_ipc_mask,
     .inspect = hip_ipc_inspect,
@@ -157,6 +173,9 @@ const struct backend backend_hip = {
     .stream_wait = hip_stream_wait,
     .stream_mark = hip_stream_mark,
     .mark_reached = hip_mark_reached,
+    .start = hip_start,
+    .owns = hip_owns,
+    .get = hip_dmabuf_get,
     .open_allowed = hip_open_allowed,
     .close_base = hip_close_base,
     .close_wait = hip_close_wait,

@@ -31,13 +31,8 @@ void hip_close_wait(int device)
     if (!hip_at_least(6, 2))
         return;
 
-    /* A free waits for all streams as the close does. hipDeviceSynchronize would too, but it breaks
-     * graph captures even from a relaxed thread, so it serves only on a full device. */
     visit = hip_enter_device(device);
-    void *scrap;
-    if (hip.hipMalloc(&scrap, 1) == HIP_OK)
-        (void)hip.hipFree(scrap);
-    else
+    if (!hip_wait_quietly())
         (void)hip.hipDeviceSynchronize();
     hip_leave(&visit);
 }

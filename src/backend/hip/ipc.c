@@ -2,73 +2,38 @@
 #include "backend/hip/ipc.h"
 
 #include "backend/hip/device.h"
-#include "backend/hip/offsets.h"
+#include "backend/hip/dmabuf.h"
+#include "backend/hip/drm.h"
+#include "backend/hip/handle.h"
+#include "backend/hip/import.h"
 #include "backend/hip/runtime.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/process.h"
 
 #include <errno.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
-
-#define MODE_VARIABLE "HSA_ENABLE_IPC_MODE_LEGACY"
-
-enum mode {
-    MODE_UNKNOWN,
-    MODE_LEGACY, /* the handle is a random name, which the kernel looks up */
-    MODE_DMABUF, /* the handle is a pid and an address, which that process is asked for */
-};
-
-/* Indexes of the words in hip_handle.rocr. */
-enum {
-    DMABUF_PID = 2,
-    DMABUF_IS_HOST = 3,
-    DMABUF_ZERO = 5,
-    PAGES = 6, /* zero in dma-buf mode, apart from the fragment bits */
-};
-#define FRAGMENT_FLAG UINT32_C(0x80000000)
-#define FRAGMENT_BITS (FRAGMENT_FLAG | 0x1ff)
 
 /* ROCr's bytes and the size. The offset differs between views, and the rest may be anything. */
 const uint64_t hip_ipc_mask[BACKEND_HANDLE_WORDS] = {UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX,
                                                      UINT64_MAX};
 
-static enum mode mode_of(const struct hip_handle *handle)
+static enum hip_mode own_mode(void)
 {
-    uint32_t pages = handle->rocr[PAGES];
-    if (pages & FRAGMENT_FLAG)
-        pages &= ~FRAGMENT_BITS;
-    bool names_a_process = handle->rocr[DMABUF_PID] == (uint32_t)handle->pid && handle->pid > 0 &&
-                           handle->rocr[DMABUF_IS_HOST] <= 1 && handle->rocr[DMABUF_ZERO] == 0;
-    if (names_a_process)
-        return MODE_DMABUF;
-    return pages ? MODE_LEGACY : MODE_UNKNOWN;
+    return hip.dmabuf_mode ? HIP_MODE_DMABUF : HIP_MODE_LEGACY;
 }
 
-/* From 6.3 only a guess, good for explaining a failure: ROCr read the variable when it started. */
-static enum mode own_mode(void)
+static const char *mode_name(enum hip_mode mode)
 {
-    if (!hip_at_least(6, 3))
-        return MODE_LEGACY;
-    const char *value = getenv(MODE_VARIABLE);
-    if (value && strcmp(value, "0") == 0)
-        return MODE_DMABUF;
-    if (value && strcmp(value, "1") == 0)
-        return MODE_LEGACY;
-    return hip_at_least(7, 2) ? MODE_DMABUF : MODE_LEGACY;
+    return mode == HIP_MODE_DMABUF ? "dma-buf" : "legacy";
 }
 
-static const char *mode_name(enum mode mode)
-{
-    return mode == MODE_DMABUF ? "dma-buf" : "legacy";
-}
-
-static ipccache_status_t wrong_mode(enum mode mode, int code)
+static ipccache_status_t wrong_mode(enum hip_mode mode, int code)
 {
     return error_driver(IPCCACHE_ERR_UNSUPPORTED, code,
                         "the handle was made in ROCm's %s IPC mode, and this process runs in %s "
-                        "mode; give both processes the same " MODE_VARIABLE
+                        "mode; give both processes the same " HIP_MODE_VARIABLE
                         " (1 if either has HIP before 6.3)",
                         mode_name(mode), mode_name(own_mode()));
 }
@@ -81,8 +46,8 @@ static ipccache_status_t handle_read(struct hip_handle *handle, const unsigned c
     /* Up to 5.6 such an offset would abort the process. */
     if (handle->offset >= handle->size || memcmp(handle->rocr, blank, sizeof(blank)) == 0)
         return error_set(IPCCACHE_ERR_INVALID, "these bytes are not a HIP IPC handle");
-    if (mode_of(handle) == MODE_DMABUF && !hip_at_least(6, 3))
-        return wrong_mode(MODE_DMABUF, 0);
+    if (hip_mode_of(handle) == HIP_MODE_DMABUF && !hip_at_least(6, 3))
+        return wrong_mode(HIP_MODE_DMABUF, 0);
     return IPCCACHE_SUCCESS;
 }
 
@@ -92,27 +57,39 @@ ipccache_status_t hip_ipc_inspect(const unsigned char *bytes, struct backend_tra
     ipccache_status_t status = handle_read(&handle, bytes);
     if (status == IPCCACHE_SUCCESS)
         *traits = (struct backend_traits){.self_contained = true,
-                                          .may_repeat = mode_of(&handle) != MODE_LEGACY};
+                                          .may_repeat = hip_mode_of(&handle) != HIP_MODE_LEGACY};
     return status;
+}
+
+static int get_handle(void *handle, void *ptr)
+{
+    return hip.hipIpcGetMemHandle(handle, ptr);
 }
 
 ipccache_status_t hip_ipc_share(const struct backend_memory *memory, struct backend_share *share)
 {
     struct hip_handle handle = {0};
-    int code = hip.hipIpcGetMemHandle(&handle, memory->base);
-    if ((code == HIP_INVALID_VALUE || code == HIP_INVALID_POINTER) && own_mode() == MODE_LEGACY)
-        return error_driver(
-            IPCCACHE_ERR_UNSUPPORTED, code,
-            "hipIpcGetMemHandle failed with %s: the memory is imported, or the "
-            "kernel lacks AMD's own module, which legacy IPC needs; from ROCm 6.3, " MODE_VARIABLE
-            "=0 does without it",
-            hip.hipGetErrorName(code));
+    int code = hip_dmabuf_get(get_handle, &handle, memory->base);
+    if ((code == HIP_INVALID_VALUE || code == HIP_INVALID_POINTER) && own_mode() == HIP_MODE_LEGACY)
+        return error_driver(IPCCACHE_ERR_UNSUPPORTED, code,
+                            "hipIpcGetMemHandle failed with %s: the memory is imported, or the "
+                            "kernel lacks AMD's own module, which legacy IPC needs; from ROCm "
+                            "6.3, " HIP_MODE_VARIABLE "=0 does without it",
+                            hip.hipGetErrorName(code));
     if (code != HIP_OK)
         return hip_failed("hipIpcGetMemHandle", code);
     memcpy(share->handle, &handle, sizeof(handle));
     share->handle_size = sizeof(handle);
     share->self_contained = true;
     return IPCCACHE_SUCCESS;
+}
+
+ipccache_status_t hip_ipc_share_part(const struct backend_memory *memory,
+                                     const struct backend_share *share, struct backend_part *part)
+{
+    struct hip_handle handle;
+    memcpy(&handle, share->handle, sizeof(handle));
+    return hip_dmabuf_share_part(memory, &handle, part);
 }
 
 static bool owned_elsewhere(const struct backend_request *request)
@@ -125,8 +102,6 @@ static void handle_localize(struct hip_handle *handle, const struct backend_requ
 {
     int device = request->place->device;
 
-    handle->offset = 0;
-
     int owner_device = hip_device_find(request->uuid);
     if (owner_device >= 0)
         handle->device = owner_device;
@@ -135,49 +110,84 @@ static void handle_localize(struct hip_handle *handle, const struct backend_requ
 
     /* HIP takes an owner in another container for this process if their pids are equal. In dma-buf
      * mode that refusal is needed: ROCr would ask this process for the memory. */
-    if (owned_elsewhere(request) && mode_of(handle) == MODE_LEGACY)
+    if (owned_elsewhere(request) && hip_mode_of(handle) == HIP_MODE_LEGACY)
         handle->pid = 0;
 }
 
 static ipccache_status_t explain_own_pid(const struct backend_request *request)
 {
     if (owned_elsewhere(request))
-        return error_driver(
-            IPCCACHE_ERR_UNREACHABLE, HIP_INVALID_CONTEXT,
-            "the owner has this process's pid in another container, and ROCm's "
-            "dma-buf IPC mode finds owners by pid; share the pid namespace, or set " MODE_VARIABLE
-            "=1 in both");
+        return error_driver(IPCCACHE_ERR_UNREACHABLE, HIP_INVALID_CONTEXT,
+                            "the owner has this process's pid in another container, and ROCm's "
+                            "dma-buf IPC mode finds owners by pid; share the pid namespace, or "
+                            "set " HIP_MODE_VARIABLE "=1 in both");
     return error_driver(IPCCACHE_ERR_INVALID, HIP_INVALID_CONTEXT,
                         "HIP does not open a handle in a process with its maker's pid; make it "
                         "with ipc_handle_get instead");
 }
 
+/* The owner may have freed it too lately for its page to show that. */
+static ipccache_status_t ask_if_freed(const struct backend_request *request)
+{
+    if (!request->device_has_part || hip.dmabuf_mode)
+        return IPCCACHE_SUCCESS; /* In dma-buf mode it has been asked already. */
+    struct backend_part part;
+    ipccache_status_t status = request->source->next(request->source, &part);
+    bool settled = status == IPCCACHE_ERR_STALE || status == IPCCACHE_ERR_AGAIN;
+    return settled ? status : IPCCACHE_SUCCESS;
+}
+
 /* Every failure to attach has one code, so the cause has to be found elsewhere. */
-static ipccache_status_t explain_refusal(const struct backend_request *request, enum mode mode,
+static ipccache_status_t explain_refusal(const struct backend_request *request, enum hip_mode mode,
                                          pid_t pid, enum backend_refusal *refusal)
 {
     const int code = HIP_INVALID_POINTER;
 
-    if (mode != MODE_UNKNOWN && mode != own_mode())
+    if (mode != HIP_MODE_UNKNOWN && mode != own_mode())
         return wrong_mode(mode, code);
-    ipccache_status_t status = hip_device_blame(request, code);
+    ipccache_status_t status = ask_if_freed(request);
+    if (status == IPCCACHE_SUCCESS)
+        status = hip_device_blame(request, code);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    if (mode == MODE_DMABUF && !request->source && kill(pid, 0) != 0 && errno == ESRCH)
+    if (mode == HIP_MODE_DMABUF && !request->source && kill(pid, 0) != 0 && errno == ESRCH)
         return error_driver(IPCCACHE_ERR_UNREACHABLE, code,
                             "the handle's owner, process %d, is gone or in another container", pid);
 
     *refusal = BACKEND_REFUSED_UNCLEAR;
+    struct hip_hint hint = hip_device_hint(request);
     if (request->source)
-        return error_driver(IPCCACHE_ERR_NO_RESOURCES, code,
+        return error_driver(hint.likeliest, code,
                             "hipIpcOpenMemHandle refused memory whose owner is alive: no room for "
                             "another mapping (vm.max_map_count, ulimit -n or GPU address space)%s",
-                            mode == MODE_LEGACY ? ""
-                                                : ", or the owner is in another network namespace");
+                            hint.text);
     return error_driver(IPCCACHE_ERR_DRIVER, code,
                         "hipIpcOpenMemHandle failed with %s: the memory was freed, the handle is "
-                        "damaged, or there is no room for another mapping (vm.max_map_count)",
-                        hip.hipGetErrorName(code));
+                        "damaged, or there is no room for another mapping (vm.max_map_count)%s",
+                        hip.hipGetErrorName(code), hint.text);
+}
+
+/* SUCCESS if it came as far as HIP's open, which gave *code. */
+static ipccache_status_t attach(const struct backend_request *request,
+                                const struct hip_handle *handle, enum hip_mode mode,
+                                struct backend_mapping *mapping, int *code)
+{
+    int dmabuf = -1;
+    ipccache_status_t status = IPCCACHE_SUCCESS;
+    bool by_dmabuf = mode == HIP_MODE_DMABUF && hip.dmabuf_mode;
+    if (by_dmabuf && !handle->rocr[HIP_WORD_IS_HOST])
+        status = hip_dmabuf_fetch(request, handle, &dmabuf);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    if (dmabuf >= 0) {
+        status = hip_dmabuf_open(request, *handle, dmabuf, mapping, code);
+        fd_close(dmabuf);
+        return status;
+    }
+    if (by_dmabuf && hip_drm_leaks())
+        hip_import_mark_leaked(mapping);
+    *code = hip_import_open(*handle, mapping);
+    return IPCCACHE_SUCCESS;
 }
 
 ipccache_status_t hip_ipc_open(const struct backend_request *request,
@@ -191,44 +201,23 @@ ipccache_status_t hip_ipc_open(const struct backend_request *request,
         return status;
     if (request->size > handle.size)
         return error_set(IPCCACHE_ERR_INVALID, "the descriptor is larger than its handle's memory");
-    enum mode mode = mode_of(&handle);
+    enum hip_mode mode = hip_mode_of(&handle);
+    /* ROCr would take the name's bytes for a pid, and try that for 10 s. */
+    if (mode == HIP_MODE_LEGACY && hip.dmabuf_mode)
+        return wrong_mode(mode, 0);
     handle_localize(&handle, request);
 
-    struct hip_offset *offset = NULL;
-    status = hip_at_least(7, 0) ? hip_offset_claim(&handle, &offset) : IPCCACHE_SUCCESS;
-    if (status == IPCCACHE_ERR_BUSY)
-        *refusal = BACKEND_REFUSED_OWNER;
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-
-    void *base = NULL;
-    int code = hip.hipIpcOpenMemHandle(&base, handle, HIP_OPEN_FLAGS(hip.version));
-    if (code == HIP_OK) {
-        mapping->base = base;
-        mapping->size = handle.size;
-        mapping->state[HIP_STATE_OFFSET] = (uintptr_t)offset;
-        return IPCCACHE_SUCCESS;
-    }
-    hip_offset_release(offset);
-    switch (code) {
-    case HIP_INVALID_POINTER:
-        return explain_refusal(request, mode, handle.pid, refusal);
-    case HIP_INVALID_CONTEXT:
-        return explain_own_pid(request);
-    case HIP_OUT_OF_MEMORY:
+    int code = HIP_OK;
+    status = attach(request, &handle, mode, mapping, &code);
+    if (status == IPCCACHE_ERR_NO_RESOURCES && error_last()->code == EMFILE)
         *refusal = BACKEND_REFUSED_FULL;
-        break;
-    default:
-        break;
-    }
+    if (status != IPCCACHE_SUCCESS || code == HIP_OK)
+        return status;
+    if (code == HIP_INVALID_POINTER)
+        return explain_refusal(request, mode, handle.pid, refusal);
+    if (code == HIP_INVALID_CONTEXT)
+        return explain_own_pid(request);
+    if (code == HIP_OUT_OF_MEMORY)
+        *refusal = BACKEND_REFUSED_FULL;
     return hip_failed("hipIpcOpenMemHandle", code);
-}
-
-void hip_ipc_close(const struct backend_mapping *mapping, bool lost)
-{
-    int code = lost ? HIP_OK : hip.hipIpcCloseMemHandle(mapping->base);
-    hip_offset_release((struct hip_offset *)(uintptr_t)mapping->state[HIP_STATE_OFFSET]);
-    if (code != HIP_OK)
-        log_error("hipIpcCloseMemHandle(%p) failed with %s", (void *)mapping->base,
-                  hip.hipGetErrorName(code));
 }

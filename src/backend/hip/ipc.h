@@ -9,8 +9,9 @@ ipccache_status_t hip_ipc_inspect(const unsigned char *bytes, struct backend_tra
 
 /* These are called inside a visit, with the memory's or the mapping's device current. */
 ipccache_status_t hip_ipc_share(const struct backend_memory *memory, struct backend_share *share);
+ipccache_status_t hip_ipc_share_part(const struct backend_memory *memory,
+                                     const struct backend_share *share, struct backend_part *part);
 ipccache_status_t hip_ipc_open(const struct backend_request *request,
                                struct backend_mapping *mapping, enum backend_refusal *refusal);
-void hip_ipc_close(const struct backend_mapping *mapping, bool lost);
 
 #endif

@@ -1,95 +1,12 @@
-/* Binding to the program's HIP runtime, and keeping the calling thread's state across our calls. */
+/* Calling HIP while keeping the calling thread's state. */
 #include "backend/hip/runtime.h"
 
-#include "backend/loader.h"
+#include "base/fd.h"
 #include "base/log.h"
 
-#include <dlfcn.h>
+#include <errno.h>
 
 struct hip_runtime hip;
-
-/* Only hip_probe() and the fork handler touch these. */
-static struct {
-    void *library;
-    unsigned long long hip_seen, rocr_seen;
-    bool bound, forked;
-} binding;
-
-#define REQUIRED(name, parameters) {#name, offsetof(struct hip_runtime, name), false},
-#define OPTIONAL(name, parameters) {#name, offsetof(struct hip_runtime, name), true},
-
-static const struct loader_symbol hip_symbols[] = {HIP_FUNCTIONS(REQUIRED)
-                                                       REQUIRED(hipGetErrorName, )};
-static const struct loader_symbol rocr_symbols[] = {ROCR_FUNCTIONS(REQUIRED)
-                                                        ROCR_VMM_FUNCTIONS(OPTIONAL)};
-
-static ipccache_status_t not_started(void)
-{
-    return error_set(IPCCACHE_ERR_NO_BACKEND,
-                     "HIP is loaded, but has no device or has not been started; call hipSetDevice "
-                     "first");
-}
-
-static ipccache_status_t bind_libraries(void)
-{
-    static const char *const hip_names[] = {HIP_SONAMES, NULL};
-    static const char *const rocr_names[] = {ROCR_SONAME, NULL};
-
-    if (!binding.library)
-        binding.library = loader_find(hip_names, &binding.hip_seen);
-    if (!binding.library)
-        return error_set(IPCCACHE_ERR_NO_BACKEND,
-                         "the program has not loaded libamdhip64.so.5, .6 or .7");
-
-    /* ROCr is among HIP's dependencies, unless HIP was built to load it when it starts. */
-    void *rocr = binding.library;
-    if (!dlsym(rocr, rocr_symbols[0].name)) {
-        (void)dlerror();
-        rocr = loader_find(rocr_names, &binding.rocr_seen);
-    }
-    if (!rocr)
-        return not_started();
-
-    ipccache_status_t status = loader_bind(binding.library, "libamdhip64", hip_symbols,
-                                           sizeof(hip_symbols) / sizeof(*hip_symbols), &hip);
-    if (status == IPCCACHE_SUCCESS)
-        status = loader_bind(rocr, ROCR_SONAME, rocr_symbols,
-                             sizeof(rocr_symbols) / sizeof(*rocr_symbols), &hip);
-    binding.bound = status == IPCCACHE_SUCCESS;
-    return status;
-}
-
-ipccache_status_t hip_probe(void)
-{
-    if (binding.forked)
-        return error_set(IPCCACHE_ERR_NO_BACKEND,
-                         "HIP cannot be used in a child forked after it started; exec first");
-    ipccache_status_t status = binding.bound ? IPCCACHE_SUCCESS : bind_libraries();
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-
-    /* Any HIP call would start the runtime, even the one for its version. ROCr's only fail. */
-    uint16_t major = 0;
-    if (hip.hsa_system_get_info(ROCR_INFO_VERSION_MAJOR, &major) != 0)
-        return not_started();
-
-    struct hip_visit visit = hip_enter();
-    int code = hip.hipRuntimeGetVersion(&hip.version);
-    if (code == HIP_OK)
-        code = hip.hipGetDeviceCount(&hip.device_count);
-    if (code != HIP_OK)
-        status = error_driver(IPCCACHE_ERR_NO_BACKEND, code, "HIP has no device (%s)",
-                              hip.hipGetErrorName(code));
-    hip_leave(&visit);
-    if (hip.device_count > BACKEND_MAX_DEVICES)
-        hip.device_count = BACKEND_MAX_DEVICES;
-    return status;
-}
-
-void hip_runtime_after_fork(void)
-{
-    binding.forked = hip.device_count > 0;
-}
 
 struct hip_visit hip_enter(void)
 {
@@ -162,11 +79,41 @@ uint32_t hip_buffer_id(const void *ptr)
     return hip_ask_buffer_id(ptr, &id) == HIP_OK ? id : 0;
 }
 
+uint64_t hip_buffer_id_or_unknown(const void *ptr)
+{
+    uint32_t id;
+    return hip_cannot_say(hip_ask_buffer_id(ptr, &id)) ? BACKEND_ID_UNKNOWN : id;
+}
+
 bool hip_is_gone(const void *ptr, uint64_t id)
 {
-    uint32_t now;
-    int code = hip_ask_buffer_id(ptr, &now);
-    return id && (code == HIP_OK ? now != id : !hip_cannot_say(code));
+    uint64_t now = hip_buffer_id_or_unknown(ptr);
+    return id && now != id && now != BACKEND_ID_UNKNOWN;
+}
+
+ipccache_status_t hip_check_allocated(const struct backend_memory *memory)
+{
+    uint32_t id;
+    int code = hip_ask_buffer_id(memory->base, &id);
+    if (hip_cannot_say(code))
+        return hip_failed("hipDrvPointerGetAttributes", code);
+    return id == memory->id ? IPCCACHE_SUCCESS
+                            : error_set(IPCCACHE_ERR_STALE, "this memory has been freed");
+}
+
+struct rocr_pointer_info hip_rocr_info(const void *ptr)
+{
+    struct rocr_pointer_info info = {.size = sizeof(info)};
+    if (hip.hsa_amd_pointer_info(ptr, &info, NULL, NULL, NULL) != 0)
+        info.type = 0;
+    return info;
+}
+
+/* A free does that. hipDeviceSynchronize breaks graph captures, even from a relaxed thread. */
+bool hip_wait_quietly(void)
+{
+    void *scrap;
+    return hip.hipMalloc(&scrap, 1) == HIP_OK && hip.hipFree(scrap) == HIP_OK;
 }
 
 int hip_current_device(void)
@@ -207,4 +154,11 @@ ipccache_status_t hip_failed(const char *call, int code)
 {
     return error_driver(status_of(code), code, "%s failed with %s (%d)", call,
                         hip.hipGetErrorName(code), code);
+}
+
+ipccache_status_t hip_export_failed(const char *what, int code, int cause)
+{
+    if (code == 0 || fd_room(1) == 0)
+        return error_system(code ? EMFILE : cause, "cannot export %s", what);
+    return error_driver(IPCCACHE_ERR_DRIVER, code, "exporting %s failed with %d", what, code);
 }

@@ -11,22 +11,27 @@ extern struct hip_runtime {
     ROCR_FUNCTIONS(HIP_FUNCTION_POINTER)
     ROCR_VMM_FUNCTIONS(HIP_FUNCTION_POINTER)
     const char *(*hipGetErrorName)(int);
+    void *rocr; /* for dlsym */
     int version;
     int device_count;
+    /* Guesses from the environment, which ROCm read when it started. */
+    bool dmabuf_mode;
+    bool waits_hold_launches;
 } hip;
 
-/* The words of a mapping's state. */
-enum {
-    HIP_STATE_ID,     /* the buffer id at its base */
-    HIP_STATE_OFFSET, /* its struct hip_offset, or 0 */
-};
-
-ipccache_status_t hip_probe(void);
-void hip_runtime_after_fork(void);
+#define HIP_MODE_VARIABLE "HSA_ENABLE_IPC_MODE_LEGACY"
+/* Unless this is 0, a thread that waits for a stream in 7.2 holds up launches into that stream. */
+#define HIP_WAIT_VARIABLE "DEBUG_CLR_BATCH_CPU_SYNC_SIZE"
 
 static inline bool hip_at_least(int major, int minor)
 {
     return hip.version >= HIP_RELEASE(major, minor);
+}
+
+/* The releases whose undocumented ways have been tried. Later ones get only documented calls. */
+static inline bool hip_is_known(void)
+{
+    return !hip_at_least(7, 3);
 }
 
 /* Every call into HIP lies between one of the two ways in, and hip_leave(). They nest. */
@@ -46,20 +51,33 @@ void hip_leave(const struct hip_visit *visit);
 
 /* The id of the allocation or chunk at ptr, or 0. */
 uint32_t hip_buffer_id(const void *ptr);
+/* The same, but BACKEND_ID_UNKNOWN if HIP cannot say. */
+uint64_t hip_buffer_id_or_unknown(const void *ptr);
 int hip_current_device(void);
 
-/* A query fails for what does not exist. With these codes it has only failed to say. */
+/* A query gives one of these codes for what does not exist. With any other it has failed to say:
+ * from 7.0, every call gives the code of an earlier GPU fault. */
 static inline bool hip_cannot_say(int code)
 {
-    return code == HIP_OUT_OF_MEMORY || code == HIP_UNKNOWN;
+    return code != HIP_OK && code != HIP_INVALID_VALUE && code != HIP_INVALID_POINTER &&
+           code != HIP_NOT_FOUND;
 }
-/* Fails only for those. */
+/* Fails only if it cannot say. */
 ipccache_status_t hip_check_query(const char *call, int code);
 int hip_ask_buffer_id(const void *ptr, uint32_t *id);
 /* Whether the address is known not to hold that id any more; false for the id 0. */
 bool hip_is_gone(const void *ptr, uint64_t id);
 
+/* STALE if its address no longer holds it. */
+ipccache_status_t hip_check_allocated(const struct backend_memory *memory);
+/* What ROCr knows of ptr; the type is 0 if nothing. Needs no visit. */
+struct rocr_pointer_info hip_rocr_info(const void *ptr);
+/* Waits for all streams of the current device, and holds up none. False if the device is full. */
+bool hip_wait_quietly(void);
+
 /* Sets the error for a failed call, and picks the status. */
 ipccache_status_t hip_failed(const char *call, int code);
+/* The same when FD_NEW gave no descriptor for `what`: the vendor's code, and the errno. */
+ipccache_status_t hip_export_failed(const char *what, int code, int cause);
 
 #endif

@@ -1,15 +1,13 @@
-/* Copies on HIP streams, and marks in them. A device is always current, so NULL means its stream.
- *
- * A mark is a callback, not an event. Querying an event looks at the stream it was recorded in,
- * which breaks a capture begun there since, and reads freed memory if it has been destroyed. */
+/* Copies on HIP streams, and waits for them. A device is always current, so NULL means its stream.
+ */
 #include "backend/hip/stream.h"
 
 #include "backend/hip/device.h"
+#include "backend/hip/mark.h"
 #include "backend/hip/runtime.h"
 #include "base/error.h"
 
-#include <stdatomic.h>
-#include <stdlib.h>
+#include <semaphore.h>
 
 static ipccache_status_t checked(const char *call, int code)
 {
@@ -32,6 +30,28 @@ static ipccache_status_t enqueue_copy(void *dst, const void *src, size_t size, v
     return checked("hipMemcpyAsync", hip.hipMemcpyAsync(dst, src, size, HIP_COPY_DEFAULT, stream));
 }
 
+static void wake(void *stream, int status, void *reached)
+{
+    (void)stream;
+    (void)status;
+    sem_post(reached);
+}
+
+/* While any stream is captured, 6.0 refuses to wait for another, even in a relaxed thread. */
+static ipccache_status_t synchronize(void *stream)
+{
+    int code = hip.hipStreamSynchronize(stream);
+    if (code != HIP_CAPTURE_UNSUPPORTED)
+        return checked("hipStreamSynchronize", code);
+    sem_t reached;
+    sem_init(&reached, 0, 0);
+    code = hip.hipStreamAddCallback(stream, wake, &reached, 0);
+    while (code == HIP_OK && sem_wait(&reached) != 0)
+        continue;
+    sem_destroy(&reached);
+    return checked("hipStreamAddCallback", code);
+}
+
 /* Not hipMemcpy, which breaks every capture and returns early between device buffers. */
 static ipccache_status_t copy_now(int device, void *dst, const void *src, size_t size)
 {
@@ -41,7 +61,7 @@ static ipccache_status_t copy_now(int device, void *dst, const void *src, size_t
     if (status == IPCCACHE_SUCCESS)
         status = enqueue_copy(dst, src, size, stream);
     if (status == IPCCACHE_SUCCESS)
-        status = checked("hipStreamSynchronize", hip.hipStreamSynchronize(stream));
+        status = synchronize(stream);
     hip_leave(&visit);
     return status;
 }
@@ -66,43 +86,18 @@ ipccache_status_t hip_stream_wait(const struct backend_place *place, void *strea
     struct hip_visit visit = hip_enter_device(IPCCACHE_CURRENT_DEVICE);
     ipccache_status_t status = refuse_capture(stream);
     if (status == IPCCACHE_SUCCESS)
-        status = checked("hipStreamSynchronize", hip.hipStreamSynchronize(stream));
+        status = synchronize(stream);
     hip_leave(&visit);
     return status;
-}
-
-/* Work that failed is over too. */
-static void on_reached(void *stream, int status, void *mark)
-{
-    (void)stream;
-    (void)status;
-    atomic_store_explicit((atomic_bool *)mark, true, memory_order_release);
 }
 
 ipccache_status_t hip_stream_mark(const struct backend_place *place, void *stream, void **mark)
 {
     (void)place;
-    atomic_bool *reached = calloc(1, sizeof(*reached));
-    if (!reached)
-        return error_no_memory();
-
     struct hip_visit visit = hip_enter();
     ipccache_status_t status = refuse_capture(stream);
     if (status == IPCCACHE_SUCCESS)
-        status = checked("hipStreamAddCallback",
-                         hip.hipStreamAddCallback(stream, on_reached, reached, 0));
+        status = hip_mark_place(stream, mark);
     hip_leave(&visit);
-    if (status == IPCCACHE_SUCCESS)
-        *mark = reached;
-    else
-        free(reached);
     return status;
-}
-
-bool hip_mark_reached(void *mark)
-{
-    if (!atomic_load_explicit((atomic_bool *)mark, memory_order_acquire))
-        return false;
-    free(mark);
-    return true;
 }

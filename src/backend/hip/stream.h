@@ -8,6 +8,5 @@ ipccache_status_t hip_copy(const struct backend_place *place, void *dst, const v
                            size_t size, void *stream);
 ipccache_status_t hip_stream_wait(const struct backend_place *place, void *stream);
 ipccache_status_t hip_stream_mark(const struct backend_place *place, void *stream, void **mark);
-bool hip_mark_reached(void *mark);
 
 #endif

@@ -273,8 +273,8 @@ static ipccache_status_t host_open(const struct backend_request *request,
     return IPCCACHE_SUCCESS;
 }
 
-static bool host_close(const struct backend_place *place, ipccache_kind_t kind,
-                       struct backend_mapping *mapping, bool background)
+static enum backend_closure host_close(const struct backend_place *place, ipccache_kind_t kind,
+                                       struct backend_mapping *mapping, bool background)
 {
     (void)place;
     (void)background;
@@ -282,7 +282,7 @@ static bool host_close(const struct backend_place *place, ipccache_kind_t kind,
         plain_close(mapping);
     else
         munmap(mapping->base, mapping->size);
-    return true;
+    return BACKEND_CLOSED;
 }
 
 const struct backend backend_host = {

@@ -227,8 +227,8 @@ ipccache_status_t ze_open(const struct backend_request *request, struct backend_
     return status;
 }
 
-bool ze_close(const struct backend_place *place, ipccache_kind_t kind,
-              struct backend_mapping *mapping, bool background)
+enum backend_closure ze_close(const struct backend_place *place, ipccache_kind_t kind,
+                              struct backend_mapping *mapping, bool background)
 {
     (void)kind;
     (void)background;
@@ -237,7 +237,7 @@ bool ze_close(const struct backend_place *place, ipccache_kind_t kind,
     if (device) /* Closing evicts it from every device. */
         unimport(device, mapping);
     ze_contexts_leave();
-    return device != NULL;
+    return device ? BACKEND_CLOSED : BACKEND_LOST;
 }
 
 ipccache_status_t ze_peer_devices(int ordinal, int peer_ordinal, bool enable)

@@ -18,8 +18,8 @@ void ze_owner_after_fork(void);
 ipccache_status_t ze_inspect(const unsigned char *handle, struct backend_traits *traits);
 ipccache_status_t ze_open(const struct backend_request *request, struct backend_mapping *mapping,
                           enum backend_refusal *refusal);
-bool ze_close(const struct backend_place *place, ipccache_kind_t kind,
-              struct backend_mapping *mapping, bool background);
+enum backend_closure ze_close(const struct backend_place *place, ipccache_kind_t kind,
+                              struct backend_mapping *mapping, bool background);
 ipccache_status_t ze_peer_devices(int ordinal, int peer_ordinal, bool enable);
 ipccache_status_t ze_peer_mapping(const struct backend_place *place, ipccache_kind_t kind,
                                   struct backend_mapping *mapping, int peer_ordinal, bool enable);

@@ -8,6 +8,10 @@ enum {
     CAP_GATE = CAP_STREAMS | CAP_KERNELS
 };
 
+/* For a test in which the library closes beside a shut gate. Without it, HIP 7.2 blocks calls on a
+ * stream while any other thread waits for that stream; hip_driver.c shows that with no library. */
+#define GATE_BESIDE_CLOSE "DEBUG_CLR_BATCH_CPU_SYNC_SIZE=0"
+
 struct gate {
     void *stream;
     void *flag;

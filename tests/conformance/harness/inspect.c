@@ -5,6 +5,7 @@
 #include "harness/scratch.h"
 
 #include <dirent.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -77,4 +78,15 @@ bool library_is_at_rest(void)
     struct thread_census second = library_threads();
     return first.asleep == first.count && second.asleep == second.count &&
            first.wakes == second.wakes;
+}
+
+const char *ps_output(void)
+{
+    static char text[8192];
+    /* NOLINTNEXTLINE(cert-env33-c): a fixed command */
+    FILE *output = popen("exec '" CLI_PATH "' ps --timeout 30s", "re");
+    expect(output);
+    text[fread(text, 1, sizeof(text) - 1, output)] = '\0';
+    expect_zero(pclose(output));
+    return text;
 }

@@ -14,6 +14,9 @@ unsigned count_library_fds(void);
 unsigned count_maps(const char *part);
 unsigned count_occurrences(const char *text, const char *part);
 
+/* What `ipccache ps` prints for the test's processes. Valid until the next call. */
+const char *ps_output(void);
+
 /* The library's threads. */
 struct thread_census {
     unsigned count;

@@ -23,6 +23,11 @@ unsigned count_lasting_fds(void)
     return count_fds("") - count_fds("anon_inode:");
 }
 
+unsigned count_double_sockets(void)
+{
+    return kit_has(CAP_HIP | CAP_DOUBLE) && !kit_has(CAP_UNIQUE_HANDLES);
+}
+
 void teardown_note_start(bool vendor_started)
 {
     fds_at_start = count_lasting_fds() + (vendor_started ? 0 : DOUBLE_FDS);
@@ -37,6 +42,7 @@ static void drop_mappings(void *unused)
     expect_zero(now.mappings_untracked);
     expect_zero(now.mapped_bytes);
     expect_zero(now.idle_bytes);
+    expect_zero(now.pinned_bytes);
     expect_zero(now.releases_pending);
     if (kit_has(CAP_DOUBLE))
         expect_zero(DRIVER(count)(DOUBLE_MAPPINGS));
@@ -72,7 +78,7 @@ void teardown(void)
         peer_run(sweeper, become_owner);
         peers_exit();
     }
-    eventually(count_lasting_fds() <= fds_at_start + LIBRARY_FDS);
+    eventually(count_lasting_fds() <= fds_at_start + LIBRARY_FDS + count_double_sockets());
     if (kit_has(CAP_DOUBLE))
         expect_zero(DRIVER(violations_everywhere)());
 }

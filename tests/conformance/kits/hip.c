@@ -46,8 +46,6 @@ static unsigned start(void)
                      CAP_KERNELS | CAP_CAPTURE | CAP_MANAGED | CAP_POOLS;
     if (hip_api.version >= HIP_RELEASE(6, 2))
         found |= hip_api.version < HIP_RELEASE(7, 0) ? CAP_VMM | CAP_PRIVATE_VMM : CAP_VMM;
-    if (found & CAP_VMM && hip_api.version < HIP_RELEASE(7, 0))
-        found |= CAP_PRIVATE_VMM;
     return found;
 }
 

@@ -4,11 +4,24 @@
 
 #include "doubles/hip/api.h"
 
+#include <stdbool.h>
+
 #define HIP_KIT_FUNCTIONS(X) HIP_FUNCTIONS(X) HIP_TOOL_FUNCTIONS(X) HIP_TEST_FUNCTIONS(X)
 
 extern struct hip_kit_api {
     HIP_KIT_FUNCTIONS(HIP_FUNCTION_POINTER)
     int version;
 } hip_api;
+
+static inline bool hip_from(int major, int minor)
+{
+    return hip_api.version >= HIP_RELEASE(major, minor);
+}
+
+/* The call in which the library's close of a VMM chunk waits. */
+static inline const char *hip_unmap_call(void)
+{
+    return hip_from(7, 3) ? "hipMemUnmap" : "hipFree";
+}
 
 #endif

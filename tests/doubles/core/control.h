@@ -14,7 +14,7 @@
 #define DOUBLE_FIND(library, name) ((__typeof__(&(name)))dlsym(library, #name))
 
 enum double_counter {
-    DOUBLE_OPENS,            /* successful opens and imports, repeated ones included */
+    DOUBLE_OPENS,            /* successful opens and imports; for CUDA, repeated ones too */
     DOUBLE_CLOSES,           /* successful calls that undo one */
     DOUBLE_MAPPINGS,         /* distinct mappings of imported memory, now */
     DOUBLE_IMPORTS,          /* imported pools and VMM handles that are still held, now */

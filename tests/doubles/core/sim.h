@@ -132,6 +132,7 @@ struct sim_region {
     /* The vendor may change the rest. */
     unsigned access;    /* bit d: device d can touch it; at first only `device` */
     bool follows_peers; /* so can peers enabled by sim_peer_set(); false at first */
+    bool unlisted;      /* the vendor's upper layer has forgotten it, though it is mapped */
     int kind;
     long count;
     void *domain; /* its context, say */

@@ -9,7 +9,6 @@ enum {
     HIP_PEER_ALREADY_ENABLED = 704,
     HIP_PEER_NOT_ENABLED = 705,
     HIP_LAUNCH_FAILURE = 719,
-    HIP_CAPTURE_UNSUPPORTED = 900,
     HIP_CAPTURE_INVALIDATED = 901,
 };
 
@@ -48,7 +47,6 @@ struct hip_pool_properties {
     X(hipMemsetAsync, (void *, int, size_t, void *))                                               \
     X(hipStreamQuery, (void *))                                                                    \
     X(hipStreamWaitValue32, (void *, void *, uint32_t, unsigned, uint32_t))                        \
-    X(hipStreamWriteValue32, (void *, void *, uint32_t, unsigned))                                 \
     X(hipStreamBeginCapture, (void *, int))                                                        \
     X(hipStreamEndCapture, (void *, void **))                                                      \
     X(hipGraphDestroy, (void *))

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 enum {
     AT_LEGACY_NAME = 0,
@@ -25,7 +26,6 @@ enum {
 
     PAGE = 4096,
     TOKENS = 32768,
-    DEAD_EXPORTER_MS = 100, /* the real one retries for 10 s */
 };
 #define FRAGMENT UINT32_C(0x80000000)
 #define SCRAMBLE UINT64_C(0x9e3779b97f4a7c15)
@@ -75,7 +75,8 @@ static void write_rocr(unsigned char *bytes, struct sim_region *region)
 
     memset(bytes, 0, ROCR_SIZE);
     if (dmabuf_mode()) {
-        put64(bytes, AT_DMABUF_ADDRESS, (uintptr_t)(region->base - region->offset));
+        put64(bytes, AT_DMABUF_ADDRESS, (uintptr_t)region->base);
+        ((struct object *)region->data)->exported = true;
         put32(bytes, AT_DMABUF_PID, (uint32_t)sim_pid());
         put32(bytes, AT_DMABUF_HOST, info.physical == SIM_HOST);
         put32(bytes, AT_DMABUF_NODE, (uint32_t)(info.physical + 1));
@@ -93,6 +94,14 @@ static void write_rocr(unsigned char *bytes, struct sim_region *region)
         sim_seal(region);
 }
 
+sim_block_t exported_block(uint64_t address)
+{
+    const struct sim_region *region = listed_at((const void *)(uintptr_t)address);
+    bool known = region && (region->kind == KIND_DEVICE || region->kind == KIND_PINNED) &&
+                 (uintptr_t)region->base == address && ((struct object *)region->data)->exported;
+    return known ? region->block : 0;
+}
+
 int hipIpcGetMemHandle(struct hip_handle *handle, void *ptr)
 {
     HIP_CALL();
@@ -100,14 +109,15 @@ int hipIpcGetMemHandle(struct hip_handle *handle, void *ptr)
         return answer(HIP_INVALID_VALUE);
     struct sim_region *region = sim_find(ptr);
     if (!region || (region->kind != KIND_DEVICE && region->kind != KIND_PINNED))
-        return answer(from(5, 6) ? HIP_INVALID_VALUE : HIP_INVALID_POINTER);
+        return answer(HIP_INVALID_VALUE);
+    if (dmabuf_mode() && !socket_serve())
+        return answer(HIP_INVALID_VALUE);
 
     unsigned char *bytes = (unsigned char *)handle;
     write_rocr(bytes, region);
     put64(bytes, AT_SIZE, size_of(region));
     put64(bytes, AT_OFFSET, (uint64_t)((char *)ptr - region->base));
-    if (from(5, 6))
-        put32(bytes, AT_PID, (uint32_t)sim_pid());
+    put32(bytes, AT_PID, (uint32_t)sim_pid());
     if (is_development())
         put32(bytes, AT_DEVICE, (uint32_t)current_device());
     return answer(HIP_OK);
@@ -120,12 +130,11 @@ static sim_block_t resolve(const unsigned char *bytes)
         sim_block_t block = get64(bytes, AT_LEGACY_NAME);
         return get64(bytes, AT_LEGACY_CHECK) == block * SCRAMBLE ? block : 0;
     }
-    sim_process_t exporter = get32(bytes, AT_DMABUF_PID);
-    if (!sim_process_alive(exporter)) {
-        sim_sleep(DEAD_EXPORTER_MS * 1000);
+    int dmabuf = socket_ask(get32(bytes, AT_DMABUF_PID), get64(bytes, AT_DMABUF_ADDRESS));
+    if (dmabuf < 0)
         return 0;
-    }
-    sim_block_t block = sim_lookup(exporter, get64(bytes, AT_DMABUF_ADDRESS));
+    sim_block_t block = sim_block_of_fd(dmabuf);
+    close(dmabuf);
     struct sim_block_info info;
     if (is_development() && sim_block_info(block, &info) &&
         info.note[0] != get32(bytes, AT_DMABUF_TOKEN))
@@ -141,8 +150,7 @@ static struct sim_region *attach(const unsigned char *bytes)
         return NULL;
     int device = current_device();
     int physical = sim_device_physical(device);
-    if (info.physical != SIM_HOST &&
-        (sim_device_ordinal(info.physical) == SIM_HIDDEN || !sim_has_path(physical, info.physical)))
+    if (info.physical != SIM_HOST && !sim_has_path(physical, info.physical))
         return NULL;
 
     uint32_t pages = get32(bytes, AT_PAGES);
@@ -185,48 +193,47 @@ int hipIpcOpenMemHandle(void **ptr, struct hip_handle handle, unsigned flags)
 {
     HIP_CALL();
     const unsigned char *bytes = (const unsigned char *)&handle;
-    if (!ptr || flags != (from(6, 0) ? 1U : 0U) || get64(bytes, AT_SIZE) == 0)
+    if (!ptr || flags != 1 || get64(bytes, AT_SIZE) == 0)
         return answer(HIP_INVALID_VALUE);
-    if (from(5, 6) && get32(bytes, AT_PID) == (uint32_t)sim_pid())
+    if (get32(bytes, AT_PID) == (uint32_t)sim_pid())
         return answer(HIP_INVALID_CONTEXT);
     if (is_development() && get32(bytes, AT_DEVICE) >= (uint32_t)sim_device_count())
         return answer(HIP_INVALID_VALUE);
-    if (!from(5, 7) && get64(bytes, AT_OFFSET) >= get64(bytes, AT_SIZE))
-        return answer(crash(__func__, "the offset is past the size"));
 
     unsigned char key[sizeof(((struct object *)NULL)->key)];
     memcpy(key, bytes, ROCR_SIZE);
     put64(key, ROCR_SIZE, get64(bytes, AT_OFFSET));
-    struct sim_region *region = is_development() ? find_repeat(key) : NULL;
+    struct sim_region *region = find_repeat(key);
     if (!region)
         region = attach(bytes);
     if (!region)
         return answer(HIP_INVALID_POINTER);
     memcpy(((struct object *)region->data)->key, key, sizeof(key));
-    region->count++;
-    region->device = current_device();
-    sim_count(DOUBLE_OPENS, 1);
+    if (region->count++ == 0)
+        sim_count(DOUBLE_OPENS, 1);
     *ptr = region->base;
     return answer(HIP_OK);
+}
+
+void import_release(struct sim_region *region)
+{
+    if (--region->count > 0)
+        return;
+    sim_count(DOUBLE_CLOSES, 1);
+    region_free(region);
 }
 
 int hipIpcCloseMemHandle(void *ptr)
 {
     HIP_CALL();
     wait_null_stream(current_device());
-    if (!ptr)
-        return answer(HIP_INVALID_VALUE);
-    struct sim_region *region = sim_find(ptr);
-    if (region && region->device != SIM_HOST && from(6, 2)) {
+    struct sim_region *region = listed_at(ptr);
+    if (region && region->kind == KIND_IMPORT) {
         sim_drain(domain_of(region->device), SIM_DRAIN_QUIETLY);
-        region = sim_find(ptr);
+        region = listed_at(ptr);
     }
-    if (region && region->kind != KIND_IMPORT && !from(5, 6))
-        return answer(crash(__func__, "it releases memory that is not an import"));
     if (!region || region->kind != KIND_IMPORT)
-        return answer(from(5, 6) ? HIP_INVALID_VALUE : HIP_INVALID_HANDLE);
-    sim_count(DOUBLE_CLOSES, 1);
-    if (--region->count == 0)
-        region_free(region);
+        return answer(HIP_INVALID_VALUE);
+    import_release(region);
     return answer(HIP_OK);
 }

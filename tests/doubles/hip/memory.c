@@ -82,13 +82,19 @@ int hipMallocManaged(void **ptr, size_t size, unsigned flags)
     return answer(allocate(ptr, size, SIM_HOST, KIND_MANAGED, NULL));
 }
 
-static struct sim_region *own_allocation(const void *ptr)
+struct sim_region *listed_at(const void *ptr)
 {
     struct sim_region *region = sim_find(ptr);
-    return region && region->base == ptr && region->kind != KIND_CHUNK &&
-                   region->kind != KIND_IMPORT
+    return region && !region->unlisted &&
+                   (size_t)((const char *)ptr - region->base) < size_of(region)
                ? region
                : NULL;
+}
+
+static struct sim_region *own_allocation(const void *ptr)
+{
+    struct sim_region *region = listed_at(ptr);
+    return region && region->base == ptr ? region : NULL;
 }
 
 static int free_after_work(void *ptr)
@@ -103,7 +109,12 @@ static int free_after_work(void *ptr)
     }
     if (!region)
         return HIP_INVALID_VALUE;
-    region_free(region);
+    /* A chunk is only forgotten, and stays mapped in ROCr. */
+    region->unlisted = true;
+    if (region->kind == KIND_IMPORT)
+        import_release(region);
+    else if (region->kind != KIND_CHUNK)
+        region_free(region);
     return HIP_OK;
 }
 
@@ -117,6 +128,16 @@ int hipHostFree(void *ptr)
 {
     HIP_CALL();
     return answer(free_after_work(ptr));
+}
+
+/* The library asks this only of HIP 5. */
+int hipHostRegister(void *ptr, size_t size, unsigned flags)
+{
+    HIP_CALL();
+    (void)ptr;
+    (void)size;
+    (void)flags;
+    return answer(HIP_NOT_SUPPORTED);
 }
 
 int hipMemGetInfo(size_t *free_bytes, size_t *total_bytes)
@@ -151,8 +172,7 @@ static int pool_allocate(void **ptr, size_t size, struct pool *pool)
             return HIP_OK;
         }
     }
-    return allocate(ptr, size, pool->device,
-                    from(7, 0) && !pool->handle_types ? KIND_HEAP : KIND_DEVICE, pool);
+    return allocate(ptr, size, pool->device, pool->handle_types ? KIND_DEVICE : KIND_HEAP, pool);
 }
 
 int hipMallocFromPoolAsync(void **ptr, size_t size, void *pool, void *stream)
@@ -179,7 +199,7 @@ int hipFreeAsync(void *ptr, void *stream)
         return answer(HIP_INVALID_HANDLE);
     sim_mark_wait(sim_stream_mark(stream_of(stream)));
     struct sim_region *region = own_allocation(ptr);
-    if (!region || !object_of(region)->pool)
+    if (!region || !object_of(region) || !object_of(region)->pool)
         return answer(free_after_work(ptr));
     object_of(region)->cached = true;
     any_cached[region->device] = true;
@@ -201,16 +221,8 @@ void pools_trim(int device)
 
 /* ---- Queries ---- */
 
-static struct sim_region *find(const void *ptr)
-{
-    struct sim_region *region = sim_find(ptr);
-    return region && (size_t)((const char *)ptr - region->base) < size_of(region) ? region : NULL;
-}
-
 static int memory_type(const struct sim_region *region)
 {
-    if (!from(6, 0))
-        return region->device == SIM_HOST ? 0 : 1;
     if (region->kind == KIND_MANAGED)
         return 3;
     return region->device == SIM_HOST ? 1 : 2;
@@ -221,10 +233,10 @@ int hipPointerGetAttributes(struct hip_pointer_info *info, const void *ptr)
     HIP_CALL();
     if (!info || !ptr)
         return answer(HIP_INVALID_VALUE);
-    const struct sim_region *region = find(ptr);
+    const struct sim_region *region = listed_at(ptr);
     if (!region) {
         *info = (struct hip_pointer_info){.device = -2};
-        return answer(from(6, 0) ? HIP_OK : HIP_INVALID_VALUE);
+        return answer(HIP_OK);
     }
     bool host = region->device == SIM_HOST;
     *info = (struct hip_pointer_info){
@@ -240,7 +252,7 @@ int hipPointerGetAttributes(struct hip_pointer_info *info, const void *ptr)
 /* Writes 4 bytes, where CUDA writes 8. */
 static int read_attribute(void *value, int attribute, const void *ptr)
 {
-    const struct sim_region *region = find(ptr);
+    const struct sim_region *region = listed_at(ptr);
     uint32_t word = 0;
     if (attribute == HIP_ATTRIBUTE_BUFFER_ID)
         word = region ? (uint32_t)region->id : 0;
@@ -273,28 +285,14 @@ int hipDrvPointerGetAttributes(unsigned count, int *attributes, void **values, v
 int hipMemGetAddressRange(void **base, size_t *size, void *ptr)
 {
     HIP_CALL();
-    const struct sim_region *region = find(ptr);
+    const struct sim_region *region = listed_at(ptr);
     if (!region)
         return answer(HIP_NOT_FOUND);
-    if ((!base || !size) && !from(7, 13))
+    if ((!base || !size) && !is_development())
         return answer(crash(__func__, "an output is NULL"));
     if (base)
         *base = region->base;
     if (size)
         *size = size_of(region);
     return answer(HIP_OK);
-}
-
-int hsa_amd_pointer_info(const void *ptr, void *info, void *alloc, void *count, void *agents)
-{
-    SIM_CALL();
-    (void)alloc;
-    (void)count;
-    (void)agents;
-    const struct sim_region *region = find(ptr);
-    int type = 0;
-    if (region && region->kind != KIND_CHUNK && region->kind != KIND_HEAP)
-        type = region->kind == KIND_IMPORT ? ROCR_POINTER_IMPORTED : ROCR_POINTER_ALLOCATED;
-    ((struct rocr_pointer_info *)info)->type = type;
-    return 0;
 }

@@ -8,7 +8,6 @@
 enum {
     HIP_NOT_INITIALIZED = 3,
     HIP_DEINITIALIZED = 4,
-    ROCR_NOT_INITIALIZED = 0x100b,
 };
 
 const struct sim_vendor sim_vendor = {
@@ -20,6 +19,7 @@ const struct sim_vendor sim_vendor = {
 
 static _Thread_local int last_error;
 static _Thread_local int device_of_thread;
+static _Thread_local bool used_by_thread;
 static bool tried, has_devices, dmabuf;
 
 /* With the lock held. */
@@ -30,9 +30,9 @@ static void start(void)
     tried = true;
     has_devices = sim_start();
     const char *legacy = getenv("HSA_ENABLE_IPC_MODE_LEGACY");
-    if (from(7, 2))
+    if (is_development())
         dmabuf = !legacy || strcmp(legacy, "1") != 0;
-    else if (from(6, 3))
+    else
         dmabuf = legacy && strcmp(legacy, "0") == 0;
 }
 
@@ -42,15 +42,15 @@ int enter(const char *function)
     if (refusal)
         return refusal;
     start();
+    used_by_thread = true;
     if (has_devices || strcmp(function, "hipRuntimeGetVersion") == 0)
         return HIP_OK;
-    return from(6, 0) || strcmp(function, "hipGetDeviceCount") == 0 ? HIP_NO_DEVICE
-                                                                    : HIP_INVALID_DEVICE;
+    return HIP_NO_DEVICE;
 }
 
 int answer(int code)
 {
-    if (!from(7, 0) || (code != HIP_OK && code != HIP_NOT_READY))
+    if (code != HIP_OK && code != HIP_NOT_READY)
         last_error = code;
     return code;
 }
@@ -76,13 +76,10 @@ bool dmabuf_mode(void)
     return dmabuf;
 }
 
-int hsa_system_get_info(int attribute, void *value)
+/* The one call that does not start the runtime. Only the null stream is known here. */
+int hipGetStreamDeviceId(void *stream)
 {
-    if (!sim_started())
-        return ROCR_NOT_INITIALIZED;
-    if (attribute == ROCR_INFO_VERSION_MAJOR)
-        *(uint16_t *)value = 1;
-    return 0;
+    return used_by_thread && !stream ? device_of_thread : -1;
 }
 
 /* Reading the last error cannot fail, but starts the runtime like any other call. */
@@ -133,8 +130,8 @@ int hipInit(unsigned flags)
 
 int hipRuntimeGetVersion(int *version)
 {
+    *version = double_hip_version; /* also in a forked child */
     HIP_CALL();
-    *version = double_hip_version;
     return answer(HIP_OK);
 }
 
@@ -236,8 +233,16 @@ int hipDeviceReset(void)
     const void *at = NULL;
     for (struct sim_region *region = sim_next(at); region; region = sim_next(at)) {
         at = region->base;
-        if (region->device == device_of_thread && region->kind != KIND_CHUNK)
+        if (region->device != device_of_thread || region->kind == KIND_CHUNK || region->unlisted)
+            continue;
+        if (region->kind != KIND_IMPORT) {
             region_free(region);
+            continue;
+        }
+        if (region->count == 1)
+            sim_violation("hipDeviceReset would deadlock: it drops an import's last reference");
+        region->unlisted = true;
+        import_release(region);
     }
     return answer(HIP_OK);
 }

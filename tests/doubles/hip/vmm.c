@@ -4,15 +4,16 @@
 #include <stdlib.h>
 
 enum {
-    ROCR_INVALID_ALLOCATION = 0x1003,
     LOWEST_ADDRESS = 1 << 16, /* below it, a "pointer" is a descriptor */
 };
 
-/* Held by the program's handle and by each mapping. */
+/* HIP's handle and ROCr's in one. */
 struct chunk {
     sim_block_t block;
     struct hip_chunk_properties properties;
-    long holds;
+    long holds;      /* on HIP's: by the program, and by each hipMemMap */
+    long references; /* on ROCr's: by HIP's, and by retains */
+    long mappings;
     int fd; /* that it was imported from, until access is set; else -1 */
     bool imported;
 };
@@ -25,19 +26,29 @@ static int chunk_new(void **handle, sim_block_t block,
         sim_block_release(block);
         return HIP_OUT_OF_MEMORY;
     }
-    *chunk = (struct chunk){block, *properties, 1, fd, fd >= 0};
+    *chunk = (struct chunk){block, *properties, 1, 1, 0, fd, fd >= 0};
     *handle = chunk;
     return HIP_OK;
 }
 
+static void chunk_settle(struct chunk *chunk)
+{
+    if (chunk->block && chunk->references == 0 && chunk->mappings == 0) {
+        if (chunk->imported)
+            sim_count(DOUBLE_CLOSES, 1);
+        sim_block_release(chunk->block);
+        chunk->block = 0;
+    }
+    if (!chunk->block && chunk->holds == 0)
+        free(chunk);
+}
+
+/* Like 6.2 to 6.4, early 7.x never releases ROCr's handle of an import. */
 static void chunk_drop(struct chunk *chunk)
 {
-    if (--chunk->holds > 0)
-        return;
-    if (chunk->imported)
-        sim_count(DOUBLE_CLOSES, 1);
-    sim_block_release(chunk->block);
-    free(chunk);
+    if (--chunk->holds == 0 && chunk->references > 0 && (!chunk->imported || is_development()))
+        chunk->references--;
+    chunk_settle(chunk);
 }
 
 static struct sim_region *chunk_at(const void *ptr)
@@ -72,8 +83,6 @@ int hipMemCreate(void **handle, size_t size, const struct hip_chunk_properties *
                  unsigned long long flags)
 {
     HIP_CALL();
-    if (!from(6, 1))
-        return answer(HIP_NOT_SUPPORTED);
     if (flags || !size || size % SIM_GRANULE || properties->type != HIP_ALLOCATION_PINNED ||
         properties->location.type != HIP_LOCATION_DEVICE || !is_device(properties->location.id))
         return answer(HIP_INVALID_VALUE);
@@ -96,7 +105,7 @@ int hipMemRetainAllocationHandle(void **handle, void *ptr)
 {
     HIP_CALL();
     struct sim_region *region = sim_find(ptr);
-    if (region && region->kind != KIND_CHUNK && !from(7, 14))
+    if (region && region->kind != KIND_CHUNK && !is_development())
         return answer(crash(__func__, "that is not a VMM chunk"));
     if (!region || region->kind != KIND_CHUNK)
         return answer(HIP_INVALID_VALUE);
@@ -119,8 +128,6 @@ int hipMemExportToShareableHandle(void *fd, void *handle, int type, unsigned lon
 {
     HIP_CALL();
     const struct chunk *chunk = handle;
-    if (!from(6, 2))
-        return answer(HIP_NOT_SUPPORTED);
     if (flags || !chunk || type != chunk->properties.handle_type)
         return answer(HIP_INVALID_VALUE);
     *(int *)fd = sim_block_export(chunk->block);
@@ -130,18 +137,15 @@ int hipMemExportToShareableHandle(void *fd, void *handle, int type, unsigned lon
 int hipMemImportFromShareableHandle(void **handle, void *os_handle, int type)
 {
     HIP_CALL();
-    if (!from(6, 2))
-        return answer(HIP_NOT_SUPPORTED);
     if (!handle || !os_handle)
         return answer(HIP_INVALID_VALUE);
-    if (!from(7, 1) && (uintptr_t)os_handle < LOWEST_ADDRESS)
+    if (!is_development() && (uintptr_t)os_handle < LOWEST_ADDRESS)
         return answer(crash(__func__, "it takes a pointer to the descriptor"));
-    int fd = from(7, 1) ? (int)(uintptr_t)os_handle : *(int *)os_handle;
+    int fd = is_development() ? (int)(uintptr_t)os_handle : *(int *)os_handle;
 
     sim_block_t block = sim_block_of_fd(fd);
     struct sim_block_info info;
-    if (!block || !sim_block_info(block, &info) ||
-        sim_device_ordinal(info.physical) == SIM_HIDDEN || sim_block_hold(block) != SIM_OK)
+    if (!block || !sim_block_info(block, &info) || sim_block_hold(block) != SIM_OK)
         return answer(HIP_INVALID_VALUE);
     sim_count(DOUBLE_OPENS, 1);
     const struct hip_chunk_properties properties = {
@@ -173,6 +177,7 @@ int hipMemMap(void *ptr, size_t size, size_t offset, void *handle, unsigned long
     region->kind = KIND_CHUNK;
     region->data = chunk;
     region->access = 0;
+    chunk->mappings++;
     chunk->holds++;
     return answer(HIP_OK);
 }
@@ -192,8 +197,6 @@ int hipMemUnmap(void *ptr, size_t size)
         sim_drain(domain_of(current_device()), SIM_DRAIN_QUIETLY);
     else
         wait_null_stream(current_device());
-    if (!from(7, 0) && (!chunk_at(ptr) || chunk_at(ptr)->size != size))
-        return answer(crash(__func__, "it takes exactly one mapped chunk"));
     if (!is_whole_chunks(ptr, size))
         return answer(HIP_INVALID_VALUE);
     for (char *at = ptr; at < (char *)ptr + size;) {
@@ -201,6 +204,7 @@ int hipMemUnmap(void *ptr, size_t size)
         struct chunk *chunk = region->data;
         at += region->size;
         sim_free(region);
+        chunk->mappings--;
         chunk_drop(chunk);
     }
     return answer(HIP_OK);
@@ -211,7 +215,7 @@ static bool passes_size_check(const void *ptr, size_t size)
 {
     char *base = NULL;
     size_t reserved = 0;
-    if (!from(7, 0) || is_development() || !sim_find_reservation(ptr, &base, &reserved))
+    if (is_development() || !sim_find_reservation(ptr, &base, &reserved))
         return true;
     size_t sum = 0;
     for (const struct sim_region *region = chunk_at(base) ? chunk_at(base) : sim_next(base);
@@ -233,7 +237,7 @@ static bool set_access(struct sim_region *region, const struct hip_access *acces
         return true;
     }
     /* From 7.14 the import is finished only here. */
-    if (from(7, 14) && chunk->fd >= 0 && sim_block_of_fd(chunk->fd) != chunk->block)
+    if (is_development() && chunk->fd >= 0 && sim_block_of_fd(chunk->fd) != chunk->block)
         return false;
     chunk->fd = -1;
     if (!sim_has_path(sim_device_physical(device), info.physical))
@@ -257,9 +261,6 @@ int hipMemSetAccess(void *ptr, size_t size, const struct hip_access *access, siz
 int hipMemGetAccess(unsigned long long *flags, const struct hip_location *location, void *ptr)
 {
     HIP_CALL();
-    /* Up to 6.0 it looks at nothing. */
-    if (!from(6, 1))
-        return answer(HIP_OK);
     const struct sim_region *region = sim_find(ptr);
     if (!region || (region->kind != KIND_CHUNK && region->kind != KIND_HEAP) ||
         !is_device(location->id))
@@ -275,7 +276,7 @@ int hsa_amd_vmem_retain_alloc_handle(uint64_t *handle, void *ptr)
     const struct sim_region *region = chunk_at(ptr);
     if (!region)
         return ROCR_INVALID_ALLOCATION;
-    ((struct chunk *)region->data)->holds++;
+    ((struct chunk *)region->data)->references++;
     *handle = (uintptr_t)region->data;
     return 0;
 }
@@ -291,6 +292,23 @@ int hsa_amd_vmem_export_shareable_handle(int *fd, uint64_t handle, uint64_t flag
 int hsa_amd_vmem_handle_release(uint64_t handle)
 {
     SIM_CALL();
-    chunk_drop((struct chunk *)(uintptr_t)handle);
+    struct chunk *chunk = (struct chunk *)(uintptr_t)handle;
+    if (chunk->references == 0)
+        return ROCR_INVALID_ALLOCATION;
+    chunk->references--;
+    chunk_settle(chunk);
+    return 0;
+}
+
+int hsa_amd_vmem_unmap(void *ptr, size_t size)
+{
+    SIM_CALL();
+    struct sim_region *region = chunk_at(ptr);
+    if (!region || region->size != size)
+        return ROCR_INVALID_ALLOCATION;
+    struct chunk *chunk = region->data;
+    sim_free(region);
+    chunk->mappings--;
+    chunk_settle(chunk);
     return 0;
 }

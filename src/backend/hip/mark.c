@@ -1,0 +1,89 @@
+/* A mark is a word that the stream sets, not an event. Querying an event looks at the stream it was
+ * recorded in, which breaks a capture begun there since, and reads freed memory if it has been
+ * destroyed.
+ *
+ * A callback sets the word. But HIP 5 blocks the caller once a few callbacks wait in a stream, so
+ * there the GPU writes it, into a page of ours. */
+#include "backend/hip/mark.h"
+
+#include "backend/hip/runtime.h"
+#include "base/error.h"
+
+#include <pthread.h>
+#include <stdalign.h>
+#include <stdlib.h>
+
+enum {
+    PAGE_WORDS = 1024
+};
+
+/* Registered with HIP, not allocated from it: a reset must not free it. */
+static alignas(PAGE_WORDS * sizeof(atomic_uint)) atomic_uint words[PAGE_WORDS];
+static struct {
+    pthread_mutex_t lock; /* Guards the rest. A leaf. */
+    bool taken[PAGE_WORDS];
+    size_t next;
+} page = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static atomic_uint *word_take(void)
+{
+    atomic_uint *word = NULL;
+    pthread_mutex_lock(&page.lock);
+    bool registered =
+        hip_buffer_id(words) || hip.hipHostRegister(words, sizeof(words), 0) == HIP_OK;
+    for (size_t left = PAGE_WORDS; registered && !word && left > 0; left--) {
+        size_t at = page.next++ % PAGE_WORDS;
+        if (!page.taken[at])
+            word = &words[at];
+        page.taken[at] = true;
+    }
+    pthread_mutex_unlock(&page.lock);
+    return word;
+}
+
+static void word_give_back(atomic_uint *word)
+{
+    if ((uintptr_t)word - (uintptr_t)words >= sizeof(words)) {
+        free(word);
+        return;
+    }
+    *word = 0;
+    pthread_mutex_lock(&page.lock);
+    page.taken[word - words] = false;
+    pthread_mutex_unlock(&page.lock);
+}
+
+/* Work that failed is over too. */
+static void on_reached(void *stream, int status, void *word)
+{
+    (void)stream;
+    (void)status;
+    atomic_store_explicit((atomic_uint *)word, 1, memory_order_release);
+}
+
+ipccache_status_t hip_mark_place(void *stream, void **mark)
+{
+    *mark = hip_at_least(6, 0) ? NULL : word_take();
+    if (*mark && hip.hipStreamWriteValue32(stream, *mark, 1, 0) == HIP_OK)
+        return IPCCACHE_SUCCESS;
+    if (!*mark && !(*mark = calloc(1, sizeof(atomic_uint))))
+        return error_no_memory();
+    int code = hip.hipStreamAddCallback(stream, on_reached, *mark, 0);
+    if (code == HIP_OK)
+        return IPCCACHE_SUCCESS;
+    word_give_back(*mark);
+    return hip_failed("hipStreamAddCallback", code);
+}
+
+bool hip_mark_reached(void *mark)
+{
+    if (!atomic_load_explicit((atomic_uint *)mark, memory_order_acquire))
+        return false;
+    word_give_back(mark);
+    return true;
+}
+
+void hip_mark_after_fork(void)
+{
+    pthread_mutex_init(&page.lock, NULL);
+}

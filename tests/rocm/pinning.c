@@ -1,0 +1,90 @@
+/* Whatever the library reports as unmapped, the simulated kernel driver has no import of. */
+#include "harness/test.h"
+#include "kfdsim/control.h"
+#include "kits/hip.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static size_t foreign_buffers(void)
+{
+    expect(kfdsim_find());
+    return kfdsim_find()->foreign_buffers();
+}
+
+static void revoke_and_look(enum memory_kind kind)
+{
+    struct peer *owner = peer_start();
+    for (int device = 0; device < 2; device++) {
+        expect_zero(tools->set_device(device));
+        struct shared buffer = share_kind(owner, BLOCK, kind);
+        touch(NULL, &buffer);
+        expect_eq(foreign_buffers(), 1);
+        expect_ok(share_revoke(owner, &buffer, PATIENCE_MS, NULL));
+        expect_zero(foreign_buffers());
+    }
+}
+
+TEST(nothing_is_imported_once_a_revoke_has_succeeded, .needs = CAP_TWO_DEVICES)
+{
+    revoke_and_look(MEMORY_DEVICE);
+}
+
+TEST(no_chunk_is_imported_once_a_revoke_has_succeeded, .needs = CAP_TWO_DEVICES | CAP_VMM)
+{
+    revoke_and_look(MEMORY_VMM);
+}
+
+static void reset_and_revoke(enum memory_kind kind)
+{
+    struct peer *owner = peer_start();
+    struct shared buffer = share_kind(owner, BLOCK, kind);
+    touch(NULL, &buffer);
+    expect_zero(kit->reset());
+    expect_ok(share_revoke(owner, &buffer, PATIENCE_MS, NULL));
+    expect_zero(foreign_buffers());
+}
+
+TEST(an_import_that_a_reset_has_left_behind_is_given_back)
+{
+    reset_and_revoke(MEMORY_DEVICE);
+}
+
+TEST(a_chunk_that_a_reset_has_left_behind_is_given_back, .needs = CAP_VMM)
+{
+    reset_and_revoke(MEMORY_VMM);
+}
+
+/* The library finds libdrm's device by this file. */
+static void hide_gpu_id(bool hidden)
+{
+    struct path shown =
+        path_of("%s/sys/devices/virtual/kfd/kfd/topology/nodes/1/gpu_id", getenv("KFDSIM_DIR"));
+    struct path away = path_of("%s.away", shown.text);
+    expect_zero(hidden ? rename(shown.text, away.text) : rename(away.text, shown.text));
+}
+
+static void touch_without_libdrm(void *buffer)
+{
+    hide_gpu_id(true);
+    ipccache_status_t status = acquire_status(NULL, buffer);
+    hide_gpu_id(false);
+    expect_ok(status);
+    expect_ok(ipccache_trim());
+    expect_eq(foreign_buffers(), 1);
+    expect_eq(stats().pinned_bytes, BLOCK);
+}
+
+TEST(a_leak_that_cannot_be_undone_is_reported, .alone = true)
+{
+    if (!hip_from(7, 2) || kit_has(CAP_UNIQUE_HANDLES))
+        skip_test("it is a fault of 7.2's dma-buf mode");
+    struct shared buffer = share(NULL, BLOCK);
+    struct peer *holder = peer_start();
+    peer_call(holder, touch_without_libdrm, &buffer);
+    eventually(ipccache_revoke(buffer.ptr, 0, 10) == IPCCACHE_ERR_BUSY);
+    expect_error("leaks what it imports");
+    expect_text(ps_output(), "leaks what it imports");
+    peer_kill(holder);
+    expect_ok(ipccache_revoke(buffer.ptr, 0, PATIENCE_MS));
+}
