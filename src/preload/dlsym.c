@@ -33,9 +33,11 @@ static void *dlsym_hooked(void *library, const char *name)
     struct hook *hook = hook_named(name);
     bool resolved = hook_resolve(hook);
     void *found = next_dlsym()(library, name);
-    if (resolved)
-        return found == hook->vendor ? hook->wrapper : found;
-    if (found != hook->wrapper)
+    if (resolved && found == hook->vendor) {
+        hook->looked_up = true;
+        return hook->wrapper;
+    }
+    if (resolved || found != hook->wrapper)
         return found;
     /* A program that probes for a vendor must not take our wrapper for it, so the search goes on
      * behind this library. A tail call would start it from the caller. */

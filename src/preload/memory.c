@@ -26,7 +26,7 @@ void memory_before_free(const void *ptr)
         continue;
 }
 
-void memory_make_room(ipccache_backend_t backend)
+void memory_make_room(ipccache_backend_t backend, const void *allocator)
 {
     (void)ipccache_trim();
     uint64_t deadline_ms = now_ms() + ROOM_WAIT_MS;
@@ -34,7 +34,7 @@ void memory_make_room(ipccache_backend_t backend)
         continue;
     /* From HIP 7 a failure stays the thread's last error, even if the next try succeeds. */
     if (backend == IPCCACHE_BACKEND_HIP) {
-        int (*clear)(void) = (int (*)(void))hook_vendor_function(backend, "hipGetLastError");
+        int (*clear)(void) = (int (*)(void))hook_sibling(allocator, "hipGetLastError");
         if (clear)
             (void)clear();
     }

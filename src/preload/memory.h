@@ -13,6 +13,6 @@ enum {
 /* Has the holders drop their idle mappings of the allocation at ptr. */
 void memory_before_free(const void *ptr);
 /* After an allocation has failed: gets back what the caches of this process and others pin. */
-void memory_make_room(ipccache_backend_t backend);
+void memory_make_room(ipccache_backend_t backend, const void *allocator);
 
 #endif

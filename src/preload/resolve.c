@@ -2,6 +2,10 @@
 #include "hook.h"
 
 #include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
 
 #if defined(__x86_64__)
 #define FIRST_GLIBC "GLIBC_2.2.5"
@@ -22,19 +26,50 @@ EARLY dlsym_fn next_dlsym(void)
     return next;
 }
 
+static bool is_hip(const char *path)
+{
+    static const char prefix[] = "libamdhip64"; /* Python wheels add a hash */
+    return strncmp(basename(path), prefix, sizeof(prefix) - 1) == 0;
+}
+
+struct search {
+    unsigned skip;
+    char path[PATH_MAX];
+};
+
+static int find_hip(struct dl_phdr_info *info, size_t size, void *arg)
+{
+    (void)size;
+    struct search *search = arg;
+    return is_hip(info->dlpi_name) && search->skip-- == 0 &&
+           snprintf(search->path, sizeof(search->path), "%s", info->dlpi_name) > 0;
+}
+
+/* In the library or its dependencies. It is never closed, so that the pointers we keep stay valid.
+ */
+static void *function_under(const char *path, const char *name)
+{
+    void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+    return library ? next_dlsym()(library, name) : NULL;
+}
+
+/* Copies of HIP count from 0, in the order of loading. */
+static void *function_of_copy(unsigned copy, const char *name)
+{
+    struct search search = {.skip = copy};
+    return dl_iterate_phdr(find_hip, &search) ? function_under(search.path, name) : NULL;
+}
+
 void *hook_vendor_function(ipccache_backend_t backend, const char *name)
 {
-    static const char *const cuda[] = {"libcuda.so.1", NULL};
-    static const char *const hip[] = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5",
-                                      "libamdhip64.so", NULL};
-    for (const char *const *soname = backend == IPCCACHE_BACKEND_CUDA ? cuda : hip; *soname;
-         soname++) {
-        /* Never closed, so that the pointers we keep stay valid. */
-        void *library = dlopen(*soname, RTLD_LAZY | RTLD_NOLOAD);
-        if (library)
-            return next_dlsym()(library, name);
-    }
-    return NULL;
+    return backend == IPCCACHE_BACKEND_CUDA ? function_under("libcuda.so.1", name)
+                                            : function_of_copy(0, name);
+}
+
+static bool lies_in_hip(const void *function)
+{
+    Dl_info info;
+    return function && dladdr(function, &info) && is_hip(info.dli_fname);
 }
 
 bool hook_resolve(struct hook *hook)
@@ -42,12 +77,66 @@ bool hook_resolve(struct hook *hook)
     if (hook->next)
         return true;
     /* RTLD_NEXT alone would miss a runtime that came in with a plug-in or a Python module. */
-    void *vendor = hook_vendor_function(hook->backend, hook->name);
     void *next = next_dlsym()(RTLD_NEXT, hook->name);
+    void *vendor = lies_in_hip(next) ? next : hook_vendor_function(hook->backend, hook->name);
     (void)dlerror(); /* Our misses are not the program's. */
     if (!vendor && !next)
         return false;
+    hook->by_caller = !next && hook->backend == IPCCACHE_BACKEND_HIP;
     hook->vendor = vendor ? vendor : next;
     hook->next = next ? next : vendor;
     return true;
+}
+
+/* What the loader would have bound the calling object to: the copy among its own dependencies. */
+static void *function_for(const void *caller, const char *name)
+{
+    Dl_info info;
+    void *function = dladdr(caller, &info) ? function_under(info.dli_fname, name) : NULL;
+    (void)dlerror();
+    return lies_in_hip(function) ? function : NULL;
+}
+
+/* After a tail call the caller is unknown, so the copy that this thread has used is taken. Asking
+ * for a stream's device starts no copy, and fails in one that the thread has not used. */
+static void *function_in_use(const char *name)
+{
+    int (*stream_device)(void *);
+    for (unsigned copy = 0;
+         (stream_device = (int (*)(void *))function_of_copy(copy, "hipGetStreamDeviceId")) != NULL;
+         copy++)
+        if (stream_device(NULL) >= 0)
+            return function_of_copy(copy, name);
+    return NULL;
+}
+
+/* An entry is written once, and never changes: function_under() keeps its caller loaded. */
+void *hook_target(struct hook *hook, const void *caller)
+{
+    if (!hook->by_caller)
+        return hook->next;
+    struct hook_site *site = NULL;
+    for (size_t i = 0; i < HOOK_SITES && !site; i++) {
+        struct hook_site *at = &hook->sites[((uintptr_t)caller + i) % HOOK_SITES];
+        const void *known = at->caller;
+        if ((!known && atomic_compare_exchange_strong(&at->caller, &known, caller)) ||
+            known == caller)
+            site = at;
+    }
+    void *function = site ? site->function : NULL;
+    if (!function)
+        function = function_for(caller, hook->name);
+    if (!function && !hook->looked_up)
+        function = function_in_use(hook->name);
+    if (!function)
+        function = hook->next;
+    if (site && !site->function)
+        site->function = function;
+    return function;
+}
+
+void *hook_sibling(const void *function, const char *name)
+{
+    void *sibling = function_for(function, name);
+    return sibling ? sibling : hook_vendor_function(IPCCACHE_BACKEND_HIP, name);
 }

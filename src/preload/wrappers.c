@@ -43,13 +43,15 @@ enum {
 
 /* What to do around `call`, which calls `real`. Each leaves the result in `code`. */
 #define CACHE_GET(backend, call) code = ipccache_vendor_get(backend, real, handle, ptr)
-#define CACHE_OPEN(backend, call) code = ipccache_vendor_open(backend, real, ptr, &handle, flags)
+#define CACHE_OPEN(backend, call)                                                                  \
+    code = (ipccache_vendor_trims_before_reset(),                                                  \
+            ipccache_vendor_open(backend, real, ptr, &handle, flags))
 #define CACHE_CLOSE(backend, call) code = ipccache_vendor_close(backend, real, ptr)
 #define REVOKE_FIRST(backend, call) code = (memory_before_free(ptr), (call))
 #define TRIM_FIRST(backend, call) code = ((void)ipccache_trim(), (call))
 #define TRY_TWICE(backend, call)                                                                   \
     if ((code = (call)) == VENDOR_OUT_OF_MEMORY)                                                   \
-    code = (memory_make_room(backend), (call))
+    code = (memory_make_room(backend, (void *)real), (call))
 #define SUBSTITUTE(backend, call)                                                                  \
     if ((code = (call)) == VENDOR_SUCCESS)                                                         \
     substitute(symbol, found, version, flags)
@@ -98,6 +100,11 @@ enum {
  * tool or from the vendor itself, has been dealt with already. */
 static _Thread_local bool inside;
 
+static void *target_of(struct hook *hook, const void *caller)
+{
+    return inside && !hook->by_caller ? hook->vendor : hook_target(hook, caller);
+}
+
 /* What cuGetProcAddress gives for the very signature that a wrapper has. */
 static void *look_up(const struct hook *hook, uint64_t flags)
 {
@@ -134,7 +141,7 @@ static void substitute(const char *symbol, void **found, int version, uint64_t f
         struct hook *hook = &hooks[HOOK_##name];                                                   \
         if (!hook_resolve(hook))                                                                   \
             return VENDOR_NOT_INITIALIZED;                                                         \
-        int(*real) parameters = (int(*) parameters)(inside ? hook->vendor : hook->next);           \
+        int(*real) parameters = (int(*) parameters)target_of(hook, __builtin_return_address(0));   \
         if (inside)                                                                                \
             return real arguments;                                                                 \
         int code;                                                                                  \
@@ -157,5 +164,8 @@ WRAPPERS(CUDA_DEFINE, HIP_DEFINE)
      .version = (since),                                                                           \
      .flags = (with)},
 #define HIP_HOOK(function, ...)                                                                    \
-    {.name = #function, .wrapper = (void *)(function), .backend = IPCCACHE_BACKEND_HIP},
+    {.name = #function,                                                                            \
+     .wrapper = (void *)(function),                                                                \
+     .backend = IPCCACHE_BACKEND_HIP,                                                              \
+     .sites = (struct hook_site[HOOK_SITES]){{0}}},
 struct hook hooks[] = {WRAPPERS(CUDA_HOOK, HIP_HOOK){.name = NULL}};

@@ -26,9 +26,10 @@ TEST(calls_may_be_the_first_that_the_runtime_gets, .in.no_vendor = true)
         skip_test("the driver must be started first");
     struct shared buffer = offer(peer_start(), BLOCK);
     void *ptr;
-    expect_zero(calls()->open(&ptr, buffer.handle, open_flags()));
-    if (!the_route()->hip_version)
-        expect_eq(stats().mappings_in_use, 1);
+    /* open_flags() would be the first call. A wrong guess is HIP 5's to refuse. */
+    if (calls()->open(&ptr, buffer.handle, 1) != 0)
+        expect_zero(calls()->open(&ptr, buffer.handle, 0));
+    expect_eq(stats().mappings_in_use, 1);
     kit_start();
     expect_contents(ptr, &buffer);
     expect_zero(calls()->close(ptr));
@@ -187,6 +188,16 @@ TEST(calls_pass_a_pointer_they_did_not_open_to_the_vendor)
     expect_ok(ipc_handle_close(linked));
     expect_ok(ipccache_trim());
     expect(the_route()->vendor.close(direct) != 0);
+}
+
+TEST(calls_keep_the_cache_when_an_unknown_pointer_is_closed)
+{
+    struct shared buffer = offer(peer_start(), BLOCK);
+    visit(&buffer);
+    expect(calls()->close(&buffer) != 0);
+    (void)the_route()->last_error();
+    visit(&buffer);
+    expect_eq(stats().driver_opens, 1);
 }
 
 TEST(calls_work_where_the_cache_may_not_serve, .in.env = {"IPCCACHE_BACKEND=host"})

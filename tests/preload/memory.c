@@ -15,7 +15,9 @@ static void visit_in_peer(void *buffer)
 
 static void hold_closes(bool hold)
 {
-    DRIVER(hold)(the_route()->hip_version ? "hipIpcCloseMemHandle" : "cuIpcCloseMemHandle", hold);
+    DRIVER(hold)(kit->close_call, hold);
+    if (the_route()->hip_version)
+        DRIVER(hold)("hipFree", hold);
 }
 
 /* A loaded machine may use up the bound of a wait, so that is the only excuse. */
