@@ -27,6 +27,8 @@ void bench_scale(void);
 void bench_vmm(void);
 void bench_copy(void);
 void bench_cma(void);
+void bench_hip(void);
+void bench_views(void);
 
 /* report(name, value, peer, peer_value, rule, limit, unit), each but the first two optional. */
 #define report(...) bench_report((struct figure){.name = __VA_ARGS__})

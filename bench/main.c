@@ -20,7 +20,8 @@ enum runs_on {
     ON_HOST,
     ON_ANY,
     ON_GPU,
-    ON_CUDA
+    ON_CUDA,
+    ON_HIP
 };
 
 static const struct group {
@@ -35,6 +36,7 @@ static const struct group {
     {"watch", bench_watch, ON_ANY},    {"footprint", bench_footprint, ON_HOST},
     {"vmm", bench_vmm, ON_CUDA},       {"copy", bench_copy, ON_CUDA},
     {"cma", bench_cma, ON_HOST},       {"scale", bench_scale, ON_ANY},
+    {"hip", bench_hip, ON_HIP},        {"views", bench_views, ON_HIP},
 };
 #define GROUP_COUNT (sizeof(groups) / sizeof(groups[0]))
 
@@ -90,12 +92,20 @@ static void enter_group(void *arg)
     running->run();
 }
 
+/* NULL if this machine can run the group. */
+static const char *lack_for(const struct group *group)
+{
+    if (group->runs_on == ON_GPU && machine.id == IPCCACHE_BACKEND_HOST)
+        return "a GPU";
+    if (group->runs_on == ON_CUDA && machine.id != IPCCACHE_BACKEND_CUDA)
+        return "CUDA";
+    return group->runs_on == ON_HIP && machine.id != IPCCACHE_BACKEND_HIP ? "HIP" : NULL;
+}
+
 static bool run_group(const struct group *group)
 {
-    if ((group->runs_on == ON_GPU && machine.id == IPCCACHE_BACKEND_HOST) ||
-        (group->runs_on == ON_CUDA && machine.id != IPCCACHE_BACKEND_CUDA)) {
-        printf("\n== %s: skipped, it needs %s\n", group->name,
-               group->runs_on == ON_GPU ? "a GPU" : "CUDA");
+    if (lack_for(group)) {
+        printf("\n== %s: skipped, it needs %s\n", group->name, lack_for(group));
         return true;
     }
     running = group;
@@ -156,7 +166,9 @@ static const struct command command = {
             "  vmm        sharing VMM memory again, beside importing it again\n"
             "  copy       ipccache_read beside the bare device copy\n"
             "  cma        ipccache_read beside process_vm_readv\n"
-            "  scale      from 10,000 to 100,000 mappings\n\n"
+            "  scale      from 10,000 to 100,000 mappings\n"
+            "  hip        the hit on HIP, beside the host back end and HIP's own calls\n"
+            "  views      70,000 views of one HIP allocation, beside bare HIP\n\n"
             "  --quick      small and short, to see that it runs; judges nothing\n"
             "  --no-ucx     leave UCX out\n"
             "  --json FILE  also write the figures there\n\n"

@@ -1,0 +1,163 @@
+/* HIP beside what it cannot do without, and beside itself with no cache. */
+#include "backend/hip/abi.h"
+#include "bench.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    TURNS = 15,
+    VIEW_SIZE = 16
+};
+
+static struct {
+    HIP_FUNCTIONS(HIP_FUNCTION_POINTER)
+} hip;
+static void *own_buffer;
+
+static void bind_hip(void)
+{
+    static const char *const names[] = {HIP_SONAMES};
+    void *library = NULL;
+    (void)vendor();
+    for (size_t i = 0; !library && i < sizeof(names) / sizeof(*names); i++)
+        library = dlopen(names[i], RTLD_LAZY | RTLD_NOLOAD);
+    if (!library)
+        die("HIP is not loaded");
+#define BIND(name, parameters) hip.name = (__typeof__(hip.name))dlsym(library, #name);
+    HIP_FUNCTIONS(BIND)
+}
+
+/* Which device is current, whether it has been reset, and the last error before and after, since
+ * up to 6.x both of those queries clear it. */
+static void cycle_queries(const ticket_t *tickets, size_t count, size_t at, size_t times)
+{
+    (void)tickets, (void)count, (void)at;
+    for (; times > 0; times--) {
+        int device;
+        int attribute = HIP_ATTRIBUTE_BUFFER_ID;
+        uint32_t id;
+        if (hip.hipPeekAtLastError() || hip.hipGetDevice(&device) ||
+            hip.hipDrvPointerGetAttributes(1, &attribute, &(void *){&id}, own_buffer))
+            die("a query of HIP's failed");
+    }
+}
+
+static void share_host_memory(ticket_t *ticket, void *ptr, size_t size)
+{
+    must(ipccache_host_alloc(&ptr, size));
+    subject_explicit.share(ticket, ptr, size);
+}
+
+void bench_hip(void)
+{
+    /* Before the fork, since the owner is given their addresses. */
+    struct subject on_host = subject_explicit;
+    on_host.share = share_host_memory;
+    struct subject queries = subject_explicit;
+    queries.cycle = cycle_queries;
+    struct partner *owner = partner_start();
+    bind_hip();
+    if (hip.hipMalloc(&own_buffer, 1) != HIP_OK)
+        die("hipMalloc failed");
+
+    enum {
+        ORDINAL,
+        HOST,
+        CURRENT,
+        QUERIES,
+        NATIVE,
+        DRIVER,
+        SUBJECTS
+    };
+    const struct subject *subjects[SUBJECTS] = {
+        &subject_explicit, &on_host, &subject_current, &queries, &subject_native, &subject_driver};
+    struct batch batches[SUBJECTS];
+    double samples[SUBJECTS][TURNS];
+    double ns[SUBJECTS];
+    for (size_t i = 0; i < SUBJECTS; i++) {
+        batches[i] = batch_new(owner, subjects[i], 1, BATCH_BLOCK);
+        batch_touch(&batches[i]);
+    }
+    size_t turns = sized(TURNS, 1);
+    for (size_t turn = 0; turn < turns; turn++)
+        for (size_t i = 0; i < SUBJECTS; i++)
+            samples[i][turn] = batch_time_cycle(&batches[i], 1, 1, BATCH_APART);
+    for (size_t i = 0; i < SUBJECTS; i++)
+        ns[i] = timer_median(samples[i], turns);
+
+    report(subject_explicit.name, ns[ORDINAL], "the host back end", ns[HOST], TIMES_PEER, 1.3);
+    report(subject_current.name, ns[CURRENT], "HIP's queries", ns[QUERIES], TIMES_PEER, 1.3);
+    report(subject_native.name, ns[NATIVE], "HIP's open + close", ns[DRIVER]);
+    partner_stop(owner);
+}
+
+/* ---- Many views of one allocation ---- */
+
+struct views {
+    struct hip_handle handle;
+    size_t wanted;
+    bool cached;
+    double opened, new_maps, ns;
+};
+
+static double count_maps(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    double lines = 0;
+    for (int c; maps && (c = getc(maps)) != EOF;)
+        lines += c == '\n';
+    if (maps)
+        fclose(maps);
+    return lines;
+}
+
+static void offer(void *arg)
+{
+    struct views *views = arg;
+    void *ptr;
+    bind_hip();
+    if (hip.hipMalloc(&ptr, BATCH_BLOCK) != HIP_OK)
+        die("hipMalloc failed");
+    must(ipc_handle_get(&views->handle, ptr));
+}
+
+/* A view's handle is the allocation's, with its offset. All are left open. */
+static void open_views(void *arg)
+{
+    struct views *views = arg;
+    (void)vendor();
+    double maps = count_maps();
+    uint64_t start = clock_now();
+    size_t opened = 0;
+    for (void *ptr; opened < views->wanted; opened++) {
+        views->handle.offset = opened * VIEW_SIZE;
+        if (views->cached ? ipc_handle_open(&ptr, &views->handle) != IPCCACHE_SUCCESS
+                          : vendor_tools()->open(&ptr, &views->handle) != HIP_OK)
+            break;
+    }
+    views->ns = since(start);
+    views->opened = (double)opened;
+    views->new_maps = views->cached ? (double)bench_stats().mappings : count_maps() - maps;
+}
+
+void bench_views(void)
+{
+    struct partner *owner = partner_start();
+    struct views ours = {.wanted = sized(70000, 100)};
+    partner_call(owner, offer, &ours, sizeof(ours));
+    struct views bare = ours;
+    ours.cached = true;
+    struct views *both[] = {&ours, &bare};
+    for (size_t i = 0; i < 2; i++) {
+        struct partner *holder = partner_start();
+        partner_call(holder, open_views, both[i], sizeof(*both[i]));
+        partner_kill(holder);
+    }
+    report("views that open", ours.opened, "bare HIP", bare.opened, AT_LEAST, (double)ours.wanted,
+           UNIT_COUNT);
+    report("their mappings", ours.new_maps, "bare HIP", bare.new_maps, AT_MOST, 1, UNIT_COUNT);
+    report("the time to open them", ours.ns, "bare HIP", bare.ns);
+    partner_stop(owner);
+}
