@@ -135,7 +135,8 @@ void cache_report(struct wire_report *report)
         row->idle_bytes += idle_bytes;
         report->mappings_in_use += in_use;
         report->idle_bytes += idle_bytes;
-        report->closes_pending += mapping->state != MAPPING_OPEN && !mapping->pinned_by;
+        report->closes_pending +=
+            mapping->state == MAPPING_QUEUED || mapping->state == MAPPING_CLOSING;
         if (mapping->pinned_by) {
             report->pinned_bytes += mapping->mapped.size;
             report->pinned_by = mapping->pinned_by;

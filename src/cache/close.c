@@ -55,7 +55,7 @@ bool close_now(struct mapping *mapping, bool background)
         return true;
     }
     if (mapping_counts(mapping)) {
-        cache.closes++;
+        cache.closes += !mapped.left_over; /* which a retry would only make again */
         cache.stats.driver_closes += closure == BACKEND_CLOSED;
         cache.stats.mappings--;
         cache.stats.mapped_bytes -= mapping->mapped.size;

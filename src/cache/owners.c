@@ -97,7 +97,9 @@ static void mourn(struct owner *owner)
         name_unlist(name);
     struct name *next;
     DL_FOREACH_SAFE2 (owner->names, name, next, owner_next) {
-        if (name->mapping) {
+        if (name->mapping && name->mapping->state == MAPPING_PINNED && !name->resolving) {
+            name_free(name);
+        } else if (name->mapping) {
             name->mapping->orphaned = true;
             mapping_end_names(name->mapping);
         }

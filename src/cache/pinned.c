@@ -21,6 +21,12 @@ void pinned_keep(struct mapping *mapping, enum backend_closure closure)
             if (name->owner)
                 owners_excuse(name);
     }
+    struct name *name;
+    struct name *next;
+    LL_FOREACH_SAFE (mapping->names, name, next) {
+        if (!name->resolving && (!name->owner || name->owner->gone))
+            name_free(name);
+    }
     pthread_cond_broadcast(&cache.changed);
     if (closure == BACKEND_CLOSE_LEAKED)
         return;

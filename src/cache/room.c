@@ -81,14 +81,24 @@ static ipccache_status_t give_up(const struct miss *miss, ipccache_status_t stat
                         unclear ? ", unless the handle itself is bad" : "");
 }
 
+/* A close that has been tried before promises no room. */
+static bool is_room_coming(void)
+{
+    for (const struct mapping *mapping = cache.pending; mapping; mapping = mapping->pending_next)
+        if (!mapping->pinned_by)
+            return true;
+    return false;
+}
+
 ipccache_status_t room_make(struct miss *miss, ipccache_status_t status)
 {
     /* Something that has been closed since the open began may have been what was in its way. */
     bool changed = cache.closes != miss->closes_before;
     /* Looking at every name is for overlaps; a full driver is served as well by any eviction. */
-    if (!changed && !cache.pending && miss->refusal != BACKEND_REFUSED_FULL && miss->evictions == 0)
+    if (!changed && !is_room_coming() && miss->refusal != BACKEND_REFUSED_FULL &&
+        miss->evictions == 0)
         end_stale_names();
-    if (!changed && !cache.pending) {
+    if (!changed && !is_room_coming()) {
         changed =
             error_last()->code == EMFILE && owners_drop_unused(miss->request.locator.owner) > 0;
         if (!changed && evict_for(miss) == 0)

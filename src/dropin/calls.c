@@ -43,11 +43,15 @@ static const struct backend *serving_open(ipccache_backend_t id, const void *fun
 int ipccache_vendor_get(ipccache_backend_t backend, ipccache_vendor_get_fn vendor_get, void *handle,
                         void *ptr)
 {
-    const struct backend *served = serving(backend, (void *)vendor_get);
+    /* A header's call comes back here through the preload library. */
+    static _Thread_local bool inside;
+    const struct backend *served = inside ? NULL : serving(backend, (void *)vendor_get);
     int code;
     if (served && served->get && process_enter_driver()) {
         struct process_call call = process_begin_call();
+        inside = true;
         code = served->get(vendor_get, handle, ptr);
+        inside = false;
         process_end_call(call);
         process_leave_driver();
     } else {

@@ -39,10 +39,11 @@ struct obstacle {
     enum {
         CLEAR,
         OURSELVES,
+        LEAKED, /* no wait will end it */
         UNREAD,
+        PINNED,
         SILENT,
-        IN_USE,
-        PINNED
+        IN_USE
     } kind;
     const struct record *record;
     const struct attachment *attachment;
@@ -57,7 +58,7 @@ static void look_at(const struct record *record, struct obstacle *worst)
     for (const struct attachment *at = record->attachments; at; at = at->next) {
         struct obstacle holder = {at->in_use ? IN_USE : SILENT, record, at};
         if (at->pinned_by)
-            holder.kind = PINNED;
+            holder.kind = at->pinned_by == BACKEND_CLOSE_LEAKED ? LEAKED : PINNED;
         if (worst->kind < holder.kind)
             *worst = holder;
     }
@@ -114,7 +115,7 @@ static ipccache_status_t explain(struct obstacle obstacle)
     size_t size = obstacle.record->memory.size;
     void *base = obstacle.record->memory.base;
     int pid = obstacle.attachment->client->channel.pid;
-    if (obstacle.kind == PINNED)
+    if (obstacle.kind == PINNED || obstacle.kind == LEAKED)
         return error_set(IPCCACHE_ERR_BUSY, "process %d still pins the %zu bytes at %p: %s", pid,
                          size, base, wire_pin_cause(obstacle.attachment->pinned_by));
     if (obstacle.kind == IN_USE)
@@ -142,6 +143,8 @@ ipccache_status_t export_wait(const struct export_wait *wait, uint64_t deadline)
     for (uint64_t our_deadline = 0;;) {
         struct obstacle obstacle = find_obstacle(wait, false);
         if (obstacle.kind == CLEAR && !are_we_busy())
+            break;
+        if (obstacle.kind == LEAKED && find_obstacle(wait, true).kind == LEAKED)
             break;
         if (obstacle.kind <= OURSELVES && !our_deadline)
             our_deadline = clock_after(OUR_PATIENCE);

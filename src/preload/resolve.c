@@ -110,6 +110,8 @@ static void *function_in_use(const char *name)
     return NULL;
 }
 
+#define UNKNOWN_CALLER ((void *)1)
+
 /* An entry is written once, and never changes: function_under() keeps its caller loaded. */
 void *hook_target(struct hook *hook, const void *caller)
 {
@@ -124,15 +126,20 @@ void *hook_target(struct hook *hook, const void *caller)
             site = at;
     }
     void *function = site ? site->function : NULL;
-    if (!function)
+    if (!function) {
         function = function_for(caller, hook->name);
-    if (!function && !hook->looked_up)
-        function = function_in_use(hook->name);
-    if (!function)
-        function = hook->next;
-    if (site && !site->function)
-        site->function = function;
-    return function;
+        function = function ? function : UNKNOWN_CALLER;
+        if (site)
+            site->function = function;
+    }
+    if (function != UNKNOWN_CALLER)
+        return function;
+    struct search second_copy;
+    second_copy.skip = 1;
+    function = !hook->looked_up && dl_iterate_phdr(find_hip, &second_copy)
+                   ? function_in_use(hook->name)
+                   : NULL;
+    return function ? function : hook->next;
 }
 
 void *hook_sibling(const void *function, const char *name)

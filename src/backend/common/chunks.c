@@ -43,6 +43,7 @@ ipccache_status_t chunks_open(const struct chunks_driver *driver,
     return IPCCACHE_SUCCESS;
 
 release:
-    driver->release(base, mapped, request->size);
+    if (driver->release)
+        driver->release(base, mapped, request->size);
     return status;
 }

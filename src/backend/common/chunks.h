@@ -14,7 +14,8 @@ struct chunks_driver {
     /* Optional. Once every chunk is mapped: gives the request's device access to them. */
     ipccache_status_t (*finish)(const struct backend_request *request, char *base,
                                 enum backend_refusal *refusal);
-    /* Unmaps the first `mapped` bytes, which may be none, and gives up the reservation. */
+    /* Optional. After a failure: unmaps the first `mapped` bytes, which may be none, and gives up
+     * the reservation. */
     void (*release)(char *base, size_t mapped, size_t size);
 };
 

@@ -3,12 +3,12 @@
  */
 #include "backend/hip/bind.h"
 
+#include "backend/hip/drm.h"
 #include "backend/hip/runtime.h"
 #include "backend/loader.h"
 #include "base/error.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -113,17 +113,16 @@ static ipccache_status_t bind_copy(const struct copy *copy)
                        sizeof(rocr_symbols) / sizeof(*rocr_symbols), &hip);
 }
 
-/* In a forked child, ROCr refuses what needs the kernel without having asked it. A kernel that is
- * too old for the question leaves an errno. */
+/* In a forked child, ROCr refuses whatever needs the kernel. It also refuses this question if the
+ * kernel is too old for it. */
 static int note_if_forked(uint64_t agent, void *forked)
 {
     int type = 0;
     if (hip.hsa_agent_get_info(agent, ROCR_AGENT_TYPE, &type) != 0 || type != ROCR_AGENT_GPU)
         return 0;
     uint64_t free_bytes;
-    errno = 0;
-    *(bool *)forked =
-        hip.hsa_agent_get_info(agent, ROCR_AGENT_FREE_MEMORY, &free_bytes) != 0 && errno == 0;
+    *(bool *)forked = hip.hsa_agent_get_info(agent, ROCR_AGENT_FREE_MEMORY, &free_bytes) != 0 &&
+                      hip_kfd_tells_free_memory();
     return 1;
 }
 
@@ -157,6 +156,7 @@ static ipccache_status_t read_facts(void)
     hip.dmabuf_mode = is_dmabuf_mode();
     const char *batch = getenv(HIP_WAIT_VARIABLE);
     hip.waits_hold_launches = hip_at_least(7, 2) && (!batch || strcmp(batch, "0") != 0);
+    hip_drm_probe();
     if (hip_at_least(6, 0))
         (void)hip.hsa_iterate_agents(note_if_forked, &binding.forked);
     return binding.forked ? refuse_forked() : status;
@@ -214,9 +214,18 @@ void hip_start(const void *function)
         (void)get_device(&device);
 }
 
+/* A wrapper does not show which copy it calls. */
+static bool thread_uses_another_copy(void)
+{
+    for (const struct copy *copy = binding.copies; copy < binding.copies + binding.count; copy++)
+        if (copy != binding.bound && is_used_by_this_thread(copy))
+            return true;
+    return false;
+}
+
 bool hip_owns(const void *function)
 {
-    static const void *_Atomic wrappers[3]; /* the last few that were found to be no copy's */
+    static const void *_Atomic wrappers[3]; /* the last few, seen while there was one copy */
     static size_t next;
     if (function == (void *)hip.hipIpcOpenMemHandle ||
         function == (void *)hip.hipIpcCloseMemHandle || function == (void *)hip.hipIpcGetMemHandle)
@@ -225,11 +234,11 @@ bool hip_owns(const void *function)
         if (atomic_load_explicit(&wrappers[i], memory_order_relaxed) == function)
             return true;
     pthread_mutex_lock(&binding.lock);
-    bool is_wrapper = !copy_with(function);
-    if (is_wrapper)
+    bool owned = !copy_with(function) && !thread_uses_another_copy();
+    if (owned && binding.count == 1)
         wrappers[next++ % (sizeof(wrappers) / sizeof(*wrappers))] = function;
     pthread_mutex_unlock(&binding.lock);
-    return is_wrapper;
+    return owned;
 }
 
 void hip_bind_after_fork(void)

@@ -1,4 +1,4 @@
-/* A buffer as libdrm knows it. */
+/* What is asked of libdrm and the kernel, past ROCr. */
 #include "backend/hip/drm.h"
 
 #include "backend/hip/drm_abi.h"
@@ -23,7 +23,7 @@ enum {
 
 static struct drm {
     DRM_FUNCTIONS(HIP_FUNCTION_POINTER)
-    bool bound;
+    bool leaks, bound;
     unsigned count;
     struct {
         uint32_t gpu_id;
@@ -31,34 +31,45 @@ static struct drm {
     } gpus[BACKEND_MAX_DEVICES];
 } drm;
 
-bool hip_drm_leaks(void)
-{
-    uint16_t minor = 0;
-    return hip_at_least(7, 2) && hip_is_known() &&
-           hip.hsa_system_get_info(ROCR_INFO_AMD_MINOR, &minor) == 0 && minor == LEAKING_ROCR_MINOR;
-}
-
-static bool bind_libdrm(void)
+void hip_drm_probe(void)
 {
 #define REQUIRED(name, parameters) {#name, offsetof(struct drm, name), false},
     static const struct loader_symbol symbols[] = {DRM_FUNCTIONS(REQUIRED)};
-    if (!drm.bound) {
-        struct error before = *error_last();
-        drm.bound = loader_bind(hip.rocr, "libdrm_amdgpu", symbols,
-                                sizeof(symbols) / sizeof(*symbols), &drm) == IPCCACHE_SUCCESS;
-        error_restore(&before);
-    }
-    return drm.bound;
+    uint16_t minor = 0;
+    drm.leaks = hip_at_least(7, 2) && hip_is_known() &&
+                hip.hsa_system_get_info(ROCR_INFO_AMD_MINOR, &minor) == 0 &&
+                minor == LEAKING_ROCR_MINOR;
+    struct error before = *error_last();
+    drm.bound =
+        drm.leaks && loader_bind(hip.rocr, "libdrm_amdgpu", symbols,
+                                 sizeof(symbols) / sizeof(*symbols), &drm) == IPCCACHE_SUCCESS;
+    error_restore(&before);
+}
+
+bool hip_drm_leaks(void)
+{
+    return drm.leaks;
+}
+
+static bool ask_kfd(unsigned long request, void *arguments)
+{
+    int kfd = FD_NEW(open("/dev/kfd", O_RDWR | O_CLOEXEC));
+    bool answered = kfd >= 0 && ioctl(kfd, request, arguments) == 0;
+    fd_close(kfd);
+    return answered;
+}
+
+bool hip_kfd_tells_free_memory(void)
+{
+    struct kfd_version version = {0};
+    return ask_kfd(KFD_GET_VERSION, &version) && version.minor >= KFD_MINOR_WITH_FREE_MEMORY;
 }
 
 /* KFD's number for the GPU that holds the buffer, or 0. */
 static uint32_t gpu_of(int dmabuf)
 {
     struct kfd_dmabuf_info info = {.dmabuf = (uint32_t)dmabuf};
-    int kfd = FD_NEW(open("/dev/kfd", O_RDWR | O_CLOEXEC));
-    bool known = kfd >= 0 && ioctl(kfd, KFD_GET_DMABUF_INFO, &info) == 0;
-    fd_close(kfd);
-    return known ? info.gpu_id : 0;
+    return ask_kfd(KFD_GET_DMABUF_INFO, &info) ? info.gpu_id : 0;
 }
 
 /* The number after `key` in a file of KFD's topology. Gives -1 and errno on failure. */
@@ -118,7 +129,7 @@ static int references(const void *object)
 
 bool hip_drm_begin(struct hip_drm_buffer *buffer, int dmabuf)
 {
-    void *device = bind_libdrm() ? device_of(dmabuf) : NULL;
+    void *device = drm.bound ? device_of(dmabuf) : NULL;
     struct drm_import import;
     if (!device || drm.amdgpu_bo_import(device, DRM_HANDLE_DMABUF, (uint32_t)dmabuf, &import) != 0)
         return false;

@@ -10,6 +10,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Once the version is known, and before the rest. */
+void hip_drm_probe(void);
+/* False also if the kernel driver cannot be asked. */
+bool hip_kfd_tells_free_memory(void);
 /* Whether this process's ROCr is one that leaks. */
 bool hip_drm_leaks(void);
 

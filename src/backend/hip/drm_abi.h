@@ -6,7 +6,8 @@
 #include <sys/ioctl.h>
 
 enum {
-    DRM_HANDLE_DMABUF = 2
+    DRM_HANDLE_DMABUF = 2,
+    KFD_MINOR_WITH_FREE_MEMORY = 9
 };
 
 struct drm_import {
@@ -34,11 +35,16 @@ struct drm_buffer_info {
     X(amdgpu_bo_set_metadata, (void *, struct drm_metadata *))                                     \
     X(amdgpu_bo_free, (void *))
 
+struct kfd_version {
+    uint32_t major, minor;
+};
+
 struct kfd_dmabuf_info {
     uint64_t size, metadata;
     uint32_t metadata_size, gpu_id, flags, dmabuf;
 };
 
+#define KFD_GET_VERSION _IOR('K', 0x01, struct kfd_version)
 #define KFD_GET_DMABUF_INFO _IOWR('K', 0x1c, struct kfd_dmabuf_info)
 
 #endif

@@ -20,6 +20,7 @@ static void hip_after_fork(void)
     hip_device_after_fork();
     hip_dmabuf_after_fork();
     hip_mark_after_fork();
+    hip_vmm_after_fork();
 }
 
 /* One more reference keeps HIP's exit handler from shutting ROCr down. That would crash a thread of

@@ -49,10 +49,13 @@ int hip_import_open(struct hip_handle handle, struct backend_mapping *mapping)
     int code = hip.hipIpcOpenMemHandle(&base, handle, HIP_OPEN_FLAGS(hip.version));
     if (code != HIP_OK)
         return code;
+    /* A later release that added the offset after all would give a wild pointer. */
+    mapping->state[STATE_ID] = hip_buffer_id_or_unknown(base);
+    if (!mapping->state[STATE_ID])
+        return HIP_NOT_SUPPORTED;
     (void)hip.hsa_amd_pointer_info_set_userdata(base, (void *)(uintptr_t)mark);
     mapping->base = base;
     mapping->size = handle.size;
-    mapping->state[STATE_ID] = hip_buffer_id_or_unknown(base);
     mapping->state[STATE_MARK] = mark;
     mapping->state[STATE_GUARD] = (uintptr_t)open_guard(&handle, base);
     return HIP_OK;

@@ -21,6 +21,8 @@ struct early_fds {
     int fds[];
 };
 
+pthread_mutex_t hip_vmm_lookup_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static bool has_rocr_vmm(void)
 {
     return hip.hsa_amd_vmem_retain_alloc_handle && hip.hsa_amd_vmem_export_shareable_handle &&
@@ -47,9 +49,11 @@ static int check_virtual(const struct backend_memory *memory)
 static int check_chunk(void *base)
 {
     uint64_t chunk = 0;
+    pthread_mutex_lock(&hip_vmm_lookup_lock);
     int code = hip.hsa_amd_vmem_retain_alloc_handle(&chunk, base);
     if (code == 0)
         (void)hip.hsa_amd_vmem_handle_release(chunk);
+    pthread_mutex_unlock(&hip_vmm_lookup_lock);
     return code;
 }
 
@@ -111,6 +115,14 @@ static int export_chunk(void *base, int *code)
     return fd;
 }
 
+static int new_fd(void *base, int *code)
+{
+    pthread_mutex_lock(&hip_vmm_lookup_lock);
+    int fd = FD_NEW(export_chunk(base, code));
+    pthread_mutex_unlock(&hip_vmm_lookup_lock);
+    return fd;
+}
+
 /* The ROCr of 7.0 looks a chunk up without its lock, so our thread must not ask it while the
  * program maps another. The descriptors are made now, unless they would take half of the room. */
 void hip_vmm_share(const struct backend_memory *parts, size_t count, struct backend_share *share)
@@ -123,7 +135,7 @@ void hip_vmm_share(const struct backend_memory *parts, size_t count, struct back
     *early = (struct early_fds){parts, count};
     int code;
     for (size_t i = 0; i < count; i++)
-        early->fds[i] = FD_NEW(export_chunk(parts[i].base, &code));
+        early->fds[i] = new_fd(parts[i].base, &code);
     share->state = early;
 }
 
@@ -139,7 +151,7 @@ void hip_vmm_unshare(const struct backend_memory *memory, struct backend_share *
 static int chunk_fd(const struct backend_memory *memory, const struct early_fds *early, int *code)
 {
     int fd = early ? early->fds[memory - early->parts] : -1;
-    return FD_NEW(fd >= 0 ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : export_chunk(memory->base, code));
+    return fd >= 0 ? FD_NEW(fcntl(fd, F_DUPFD_CLOEXEC, 0)) : new_fd(memory->base, code);
 }
 
 ipccache_status_t hip_vmm_share_part(const struct backend_memory *memory,

@@ -4,6 +4,12 @@
 
 #include "backend/backend.h"
 
+#include <pthread.h>
+
+/* Up to 7.0, ROCr looks chunks up without its own lock. This one keeps the library's lookups and
+ * its closes apart, and is held over no wait. */
+extern pthread_mutex_t hip_vmm_lookup_lock;
+
 void hip_vmm_share(const struct backend_memory *parts, size_t count, struct backend_share *share);
 void hip_vmm_unshare(const struct backend_memory *memory, struct backend_share *share);
 

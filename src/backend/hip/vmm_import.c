@@ -4,6 +4,7 @@
 #include "backend/common/chunks.h"
 #include "backend/hip/device.h"
 #include "backend/hip/runtime.h"
+#include "backend/hip/vmm.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -14,9 +15,9 @@
 #include <stdlib.h>
 
 enum {
-    STATE_CHUNKS, /* those still mapped, the last first */
-    STATE_STRAY,  /* HIP's handle for a chunk that was imported but could not be mapped */
-    RANGE_TRIES = 8
+    STATE_CHUNKS,   /* those still mapped, the last first */
+    STATE_RESERVED, /* the size of the reservation at the mapping's base, or 0 */
+    STATE_STRAY,    /* a chunk that was imported but could not be mapped */
 };
 
 struct chunk {
@@ -31,6 +32,20 @@ struct opening {
     struct backend_request request;
     struct backend_mapping *mapping;
 };
+
+/* Before 7.2, keeps one thread's hipMemMap from another's lookup. Taken before hip_vmm_lookup_lock,
+ * and held while hipMemMap waits for the null stream. */
+static pthread_mutex_t mapping_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct backend_mapping *mapping_of(const struct backend_request *request)
+{
+    return CONTAINER_OF(request, struct opening, request)->mapping;
+}
+
+static struct chunk *chunk_in(const struct backend_mapping *mapping, int word)
+{
+    return (struct chunk *)(uintptr_t)mapping->state[word];
+}
 
 static ipccache_status_t refused(const char *call, int code, const struct backend_request *request,
                                  enum backend_refusal *refusal)
@@ -54,12 +69,30 @@ static ipccache_status_t refused(const char *call, int code, const struct backen
                         call, hint.text);
 }
 
+static int reserve_for(struct backend_mapping *mapping, size_t size)
+{
+    void *base = NULL;
+    int code = hip.hipMemAddressReserve(&base, size, 0, NULL, 0);
+    mapping->base = base;
+    mapping->state[STATE_RESERVED] = code == HIP_OK ? size : 0;
+    return code;
+}
+
+static void unreserve(struct backend_mapping *mapping)
+{
+    size_t size = mapping->state[STATE_RESERVED];
+    int code = size ? hip.hipMemAddressFree(mapping->base, size) : HIP_OK;
+    if (code != HIP_OK)
+        log_error("hipMemAddressFree(%p) failed with %s", (void *)mapping->base,
+                  hip.hipGetErrorName(code));
+    mapping->state[STATE_RESERVED] = 0;
+}
+
 static ipccache_status_t reserve(const struct backend_request *request, char **base,
                                  enum backend_refusal *refusal)
 {
-    void *ptr = NULL;
-    int code = hip.hipMemAddressReserve(&ptr, request->size, 0, NULL, 0);
-    *base = ptr;
+    int code = reserve_for(mapping_of(request), request->size);
+    *base = mapping_of(request)->base;
     return refused("hipMemAddressReserve", code, request, refusal);
 }
 
@@ -75,53 +108,57 @@ static int set_access(char *base, size_t size, int device, bool enable)
 static void drop_rocr_references(void *base)
 {
     uint64_t handle;
-    if (hip_at_least(7, 2) || hip.hsa_amd_vmem_retain_alloc_handle(&handle, base) != 0)
-        return;
-    (void)hip.hsa_amd_vmem_handle_release(handle);
-    (void)hip.hsa_amd_vmem_handle_release(handle);
+    pthread_mutex_lock(&hip_vmm_lookup_lock);
+    if (hip.hsa_amd_vmem_retain_alloc_handle(&handle, base) == 0) {
+        (void)hip.hsa_amd_vmem_handle_release(handle);
+        (void)hip.hsa_amd_vmem_handle_release(handle);
+    }
+    pthread_mutex_unlock(&hip_vmm_lookup_lock);
 }
 
-static struct chunk *chunks_of(const struct backend_mapping *mapping)
+/* Gives HIP's code. On success the chunk is in the list, and has the only reference to its handle.
+ */
+static int map_chunk(struct backend_mapping *mapping, struct chunk *chunk)
 {
-    return (struct chunk *)(uintptr_t)mapping->state[STATE_CHUNKS];
-}
-
-/* Gives HIP's code. On success the mapping has the only reference to the handle. */
-static int map_chunk(struct chunk *chunk)
-{
+    bool leaks = !hip_at_least(7, 2);
+    if (leaks)
+        pthread_mutex_lock(&mapping_lock);
     int code = hip.hipMemMap(chunk->base, chunk->size, 0, chunk->handle, 0);
-    if (code != HIP_OK)
-        return code;
     /* Releases report success whatever happened. */
-    chunk->id = hip_buffer_id_or_unknown(chunk->base);
-    if (!chunk->id)
-        return HIP_INVALID_VALUE;
-    (void)hip.hipMemRelease(chunk->handle);
-    drop_rocr_references(chunk->base);
-    return HIP_OK;
+    if (code == HIP_OK && (chunk->id = hip_buffer_id_or_unknown(chunk->base)) == 0)
+        code = HIP_INVALID_VALUE;
+    if (code == HIP_OK) {
+        (void)hip.hipMemRelease(chunk->handle);
+        if (leaks)
+            drop_rocr_references(chunk->base);
+        chunk->next = chunk_in(mapping, STATE_CHUNKS);
+        mapping->state[STATE_CHUNKS] = (uintptr_t)chunk;
+    }
+    if (leaks)
+        pthread_mutex_unlock(&mapping_lock);
+    return code;
 }
 
 static ipccache_status_t map_fd(const struct backend_request *request, int fd, size_t size,
                                 char *at, enum backend_refusal *refusal)
 {
-    struct backend_mapping *mapping = CONTAINER_OF(request, struct opening, request)->mapping;
     struct chunk *chunk = malloc(sizeof(*chunk));
     if (!chunk)
         return error_no_memory();
-    *chunk = (struct chunk){.next = chunks_of(mapping), .base = at, .size = size};
-    mapping->state[STATE_CHUNKS] = (uintptr_t)chunk;
+    *chunk = (struct chunk){.base = at, .size = size};
 
     void *os_handle = hip_at_least(7, 1) ? (void *)(intptr_t)fd : &fd;
     int code = hip.hipMemImportFromShareableHandle(&chunk->handle, os_handle, HIP_HANDLE_TYPE_FD);
-    if (code != HIP_OK)
+    if (code != HIP_OK) {
+        free(chunk);
         return refused("hipMemImportFromShareableHandle", code, request, refusal);
-    code = map_chunk(chunk);
+    }
+    code = map_chunk(mapping_of(request), chunk);
     if (code != HIP_OK && hip_at_least(7, 2)) {
         (void)hip.hipMemRelease(chunk->handle);
+        free(chunk);
     } else if (code != HIP_OK) {
-        mapping->left_over = true;
-        mapping->size = size;
-        mapping->state[STATE_STRAY] = (uintptr_t)chunk->handle;
+        mapping_of(request)->state[STATE_STRAY] = (uintptr_t)chunk;
     }
     /* Late 7.x needs the descriptor open for this. Early 7.x may refuse a range that does not
      * start the reservation, and is served by finish(). */
@@ -154,49 +191,47 @@ static ipccache_status_t finish(const struct backend_request *request, char *bas
                    request, refusal);
 }
 
-/* After a failed open. Up to 6.x an unmap takes exactly one chunk. */
-static void undo(char *base, size_t mapped, size_t size)
-{
-    for (size_t done = 0, chunk_size = 0; done < mapped; done += chunk_size) {
-        void *chunk = NULL;
-        int code = HIP_UNKNOWN;
-        /* Nobody would come back for what is left mapped here. */
-        for (int tries = 0; tries < RANGE_TRIES && hip_cannot_say(code); tries++)
-            code = hip.hipMemGetAddressRange(&chunk, &chunk_size, base + done);
-        bool found = code == HIP_OK && chunk == base + done && chunk_size;
-        if (code == HIP_OK)
-            code = found ? hip.hipMemUnmap(chunk, chunk_size) : HIP_NOT_FOUND;
-        process_halt_if_outlived();
-        if (code != HIP_OK)
-            log_error("cannot unmap the VMM chunk at %p: %s", (void *)(base + done),
-                      hip.hipGetErrorName(code));
-        if (!found)
-            return;
-    }
-    int code = hip.hipMemAddressFree(base, size);
-    if (code != HIP_OK)
-        log_error("hipMemAddressFree(%p) failed with %s", (void *)base, hip.hipGetErrorName(code));
-}
-
 static void forget_first(struct backend_mapping *mapping)
 {
-    struct chunk *first = chunks_of(mapping);
+    struct chunk *first = chunk_in(mapping, STATE_CHUNKS);
     mapping->state[STATE_CHUNKS] = (uintptr_t)first->next;
     free(first);
+}
+
+/* After a failed open, which has waited for the null stream already, but must not wait for all. */
+static void undo(struct backend_mapping *mapping)
+{
+    for (struct chunk *chunk; (chunk = chunk_in(mapping, STATE_CHUNKS)) != NULL;
+         forget_first(mapping)) {
+        pthread_mutex_lock(&mapping_lock);
+        int code = hip.hipMemUnmap(chunk->base, chunk->size);
+        pthread_mutex_unlock(&mapping_lock);
+        process_halt_if_outlived();
+        if (code != HIP_OK && !hip_is_gone(chunk->base, chunk->id))
+            break;
+    }
+    if (!chunk_in(mapping, STATE_CHUNKS))
+        unreserve(mapping);
+
+    const struct chunk *stray = chunk_in(mapping, STATE_STRAY);
+    mapping->size = stray ? stray->size : 0;
+    for (const struct chunk *chunk = chunk_in(mapping, STATE_CHUNKS); chunk; chunk = chunk->next)
+        mapping->size += chunk->size;
+    mapping->left_over = mapping->size > 0;
 }
 
 ipccache_status_t hip_vmm_open(const struct backend_request *request,
                                struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
-    static const struct chunks_driver driver = {reserve, map, finish, undo};
+    static const struct chunks_driver driver = {reserve, map, finish, NULL};
     if (!hip_at_least(6, 2) || !hip.hsa_amd_vmem_unmap)
         return error_set(IPCCACHE_ERR_UNSUPPORTED,
                          "HIP imports VMM memory only from 6.2; have the owner use hipMalloc");
     const struct opening opening = {*request, mapping};
     ipccache_status_t status =
         chunks_open(&driver, &opening.request, request->source, mapping, refusal);
-    while (status != IPCCACHE_SUCCESS && chunks_of(mapping))
-        forget_first(mapping);
+    if (status != IPCCACHE_SUCCESS)
+        undo(mapping);
     return status;
 }
 
@@ -222,43 +257,47 @@ static ipccache_status_t unmap(struct chunk *chunk)
     if (code != HIP_OK)
         return hip_failed("hipMemRelease", code);
     chunk->handle = NULL;
+    pthread_mutex_lock(&hip_vmm_lookup_lock);
     code = hip.hsa_amd_vmem_unmap(chunk->base, chunk->size);
+    pthread_mutex_unlock(&hip_vmm_lookup_lock);
     return code == 0
                ? IPCCACHE_SUCCESS
                : error_driver(IPCCACHE_ERR_DRIVER, code, "hsa_amd_vmem_unmap failed with %d", code);
 }
 
-/* ROCr's handle can be reached only through a mapping, so a stray needs one before it can go. */
-static ipccache_status_t map_stray(struct backend_mapping *mapping)
+static bool unmap_all(struct backend_mapping *mapping)
 {
-    struct chunk *chunk = malloc(sizeof(*chunk));
-    if (!chunk)
-        return error_no_memory();
-    void *base = NULL;
-    int code = hip.hipMemAddressReserve(&base, mapping->size, 0, NULL, 0);
-    *chunk = (struct chunk){.base = base,
-                            .size = mapping->size,
-                            .handle = (void *)(uintptr_t)mapping->state[STATE_STRAY]};
-    if (code == HIP_OK && (code = map_chunk(chunk)) != HIP_OK)
-        undo(base, 0, mapping->size);
-    if (code != HIP_OK) {
-        free(chunk);
-        return hip_failed("mapping a VMM chunk in order to release it", code);
-    }
-    mapping->base = base;
-    mapping->state[STATE_CHUNKS] = (uintptr_t)chunk;
-    mapping->state[STATE_STRAY] = 0;
-    return IPCCACHE_SUCCESS;
+    for (; chunk_in(mapping, STATE_CHUNKS); forget_first(mapping))
+        if (unmap(chunk_in(mapping, STATE_CHUNKS)) != IPCCACHE_SUCCESS)
+            return false;
+    unreserve(mapping);
+    return true;
+}
+
+/* ROCr's handle can be reached only through a mapping, so a stray needs one before it can go. */
+static bool map_stray(struct backend_mapping *mapping, struct chunk *stray)
+{
+    if (reserve_for(mapping, stray->size) != HIP_OK)
+        return false;
+    stray->base = mapping->base;
+    bool mapped = map_chunk(mapping, stray) == HIP_OK;
+    process_halt_if_outlived();
+    if (mapped)
+        mapping->state[STATE_STRAY] = 0;
+    else
+        unreserve(mapping);
+    return mapped;
 }
 
 enum backend_closure hip_vmm_close(struct backend_mapping *mapping)
 {
-    if (mapping->state[STATE_STRAY] && map_stray(mapping) != IPCCACHE_SUCCESS)
+    if (!unmap_all(mapping))
+        return BACKEND_CLOSE_FAILED;
+    struct chunk *stray = chunk_in(mapping, STATE_STRAY);
+    if (stray && !map_stray(mapping, stray))
         return BACKEND_CLOSE_DEFERRED;
-    for (; chunks_of(mapping); forget_first(mapping))
-        if (unmap(chunks_of(mapping)) != IPCCACHE_SUCCESS)
-            return BACKEND_CLOSE_FAILED;
-    undo(mapping->base, 0, mapping->size);
+    if (!unmap_all(mapping))
+        return BACKEND_CLOSE_FAILED;
     return mapping->left_over ? BACKEND_LOST : BACKEND_CLOSED;
 }
 
@@ -270,4 +309,10 @@ ipccache_status_t hip_vmm_set_access(const struct backend_mapping *mapping, int 
                             "device %d has no path to the device that holds the VMM memory at %p",
                             device, (void *)mapping->base);
     return code == HIP_OK ? IPCCACHE_SUCCESS : hip_failed("hipMemSetAccess", code);
+}
+
+void hip_vmm_after_fork(void)
+{
+    pthread_mutex_init(&mapping_lock, NULL);
+    pthread_mutex_init(&hip_vmm_lookup_lock, NULL);
 }
