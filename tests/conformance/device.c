@@ -16,7 +16,8 @@ TEST(a_kernel_that_waits_for_a_later_call_finishes_beside_a_close, .needs = CAP_
         share_free(owner, &buffers[i]);
         eventually(acquire_status(NULL, &buffers[i]) == IPCCACHE_ERR_STALE);
         if (kit_has(CAP_DOUBLE))
-            eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) > 0);
+            eventually(DRIVER(calls)(kit->close_call) > (long)i ||
+                       DRIVER(count)(DOUBLE_WAITING_CALLS) > 0);
         else
             sleep_ms(1000);
         gate_open(&gate);

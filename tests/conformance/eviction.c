@@ -1,5 +1,6 @@
 /* The limits, the choice of what to evict, and evicting when the driver or the kernel refuses. */
 #include "harness/test.h"
+#include "kits/hip.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -226,6 +227,7 @@ static void expect_64_spare(void *unused)
 
 TEST(a_holder_maps_more_allocations_than_it_may_open_files)
 {
+    skip_on_hip(6, 1, "leaks a socket at each open");
     struct peer *holder = peer_start(.max_fds = 256);
     struct shared *buffers = share_many(NULL, 400, SAMPLE);
     for (size_t i = 0; i < 400; i++)

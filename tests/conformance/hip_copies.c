@@ -63,7 +63,8 @@ TEST(a_forked_child_is_refused_though_its_parent_never_used_the_library, .needs 
     if (child == 0) {
         ipccache_ref_t ref;
         expect_status(ipc_handle_acquire(&ref, &buffer.desc, 0), IPCCACHE_ERR_NO_BACKEND);
-        expect_error("forked");
+        if (!kit_has(CAP_DOUBLE)) /* which has no kernel driver to ask */
+            expect_error("forked");
         _exit(0);
     }
     int status;

@@ -122,7 +122,7 @@ TEST(a_refused_open_does_not_show_in_the_last_error, .needs = CAP_HIP | CAP_DOUB
 
 /* ---- Allocators ---- */
 
-TEST(pool_memory_counts_as_an_ordinary_allocation, .needs = CAP_HIP)
+TEST(pool_memory_counts_as_an_ordinary_allocation, .needs = CAP_HIP | CAP_POOLS)
 {
     ipccache_memory_info_t info;
     expect_ok(ipccache_query(&info, sizeof(info), memory_alloc(BLOCK, MEMORY_POOL), 0));
@@ -130,7 +130,7 @@ TEST(pool_memory_counts_as_an_ordinary_allocation, .needs = CAP_HIP)
     expect_eq(info.share, IPCCACHE_SHARE_MAP);
 }
 
-TEST(the_default_pool_is_shared_until_it_becomes_a_vmm_heap, .needs = CAP_HIP)
+TEST(the_default_pool_is_shared_until_it_becomes_a_vmm_heap, .needs = CAP_HIP | CAP_POOLS)
 {
     if (hip_api.version < HIP_RELEASE(7, 0)) {
         struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_DEFAULT_POOL);
@@ -180,7 +180,9 @@ TEST(chunks_of_different_sizes_are_all_open_to_the_device, .needs = CAP_HIP | CA
     struct shared buffer = {.size = UNEVEN, .seed = 1};
     peer_call(owner, share_uneven_chunks, &buffer);
     ipccache_ref_t ref = hold(NULL, &buffer);
-    expect_zero(hip_api.hipMemsetAsync(ref.ptr, 0, UNEVEN, NULL));
+    /* Before 7.0 a memset must lie within one chunk, also in the owner. */
+    expect_zero(hip_api.hipMemsetAsync(ref.ptr, 0, LARGE_CHUNK, NULL));
+    expect_zero(hip_api.hipMemsetAsync((char *)ref.ptr + LARGE_CHUNK, 0, VMM_CHUNK, NULL));
     expect_zero(hip_api.hipStreamSynchronize(NULL));
     let_go(NULL, ref);
     peer_call(owner, free_uneven_chunks, &buffer);

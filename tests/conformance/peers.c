@@ -1,5 +1,6 @@
 /* Peer access: which devices can use a mapping, for every kind of memory. */
 #include "harness/test.h"
+#include "kits/hip.h"
 
 #include <stdatomic.h>
 
@@ -66,6 +67,7 @@ static void follows_the_pair(enum memory_kind kind)
 
 TEST(peer_access_reaches_device_mappings_present_and_future, .needs = NEEDS)
 {
+    skip_on_hip(5, 2, "cannot copy an import on another device");
     follows_the_pair(MEMORY_DEVICE);
 }
 

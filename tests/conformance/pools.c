@@ -1,5 +1,6 @@
 /* Stream-ordered memory: pointers are mapped only while in use, and their pool until it is dead. */
 #include "harness/test.h"
+#include "kits/hip.h"
 
 #include <fcntl.h>
 
@@ -159,6 +160,7 @@ TEST(two_devices_share_a_pool_import_and_release_it_apart, .needs = CAP_POOL_KIN
 
 TEST(a_reused_pool_address_shows_the_new_allocation, .needs = CAP_POOLS)
 {
+    skip_on_hip(5, 2, "hangs in hipStreamDestroy while a pool has a free block");
     struct peer *owner = peer_start();
     for (size_t round = 1; round <= 10; round++) {
         struct shared buffer = share_kind(owner, round * 100 * KIB, MEMORY_POOL);

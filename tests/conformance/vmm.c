@@ -228,6 +228,28 @@ TEST(freed_vmm_chunks_come_back_while_the_holder_sleeps, .needs = CAP_VMM, .alon
     eventually(memory_available() >= while_shared + bytes(CHUNKS));
 }
 
+TEST(a_read_and_a_write_cross_from_one_chunk_into_the_next, .needs = CAP_VMM)
+{
+    struct segment segment = reserve(2, MEMORY_VMM);
+    map(segment, 0, 2, 1);
+    ipccache_desc_t desc = export_bytes(segment, 0, bytes(2));
+    size_t at = bytes(1) - SAMPLE;
+    size_t size = (size_t)2 * SAMPLE;
+    const enum memory_kind kinds[] = {MEMORY_DEVICE, MEMORY_PLAIN};
+    for (unsigned i = 0; i < COUNT_OF(kinds); i++) {
+        char *local = memory_alloc(size, kinds[i]);
+        expect_ok(ipccache_read(local, &desc, at, size, IPCCACHE_SYNC));
+        expect_pattern(local, size, 1 + i, at);
+        memory_fill(local, size, 2 + i, at);
+        expect_ok(ipccache_write(&desc, at, local, size, IPCCACHE_SYNC));
+    }
+    ipccache_ref_t ref = acquire(desc);
+    expect_pattern((char *)ref.ptr + at, SAMPLE, 3, at);
+    expect_pattern((char *)ref.ptr + bytes(1), SAMPLE, 3, bytes(1));
+    let_go(NULL, ref);
+    unmap(segment, 0, 2);
+}
+
 TEST(a_vmm_range_with_a_hole_or_a_private_chunk_is_refused, .needs = CAP_VMM)
 {
     struct segment segment = reserve(3, MEMORY_VMM);

@@ -6,6 +6,7 @@
  * back in accept, and from then on the thread gets no CPU. */
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -30,14 +31,16 @@ static void server_stop(void)
         usleep(1000);
 }
 
+/* The library's relay has such an address too, but not with the pid. */
 static bool is_server_socket(int fd)
 {
-    static const char prefix[] = "\0hsa";
+    struct sockaddr_un rocrs = {0};
+    snprintf(rocrs.sun_path + 1, sizeof(rocrs.sun_path) - 1, "hsa%d", getpid());
     struct sockaddr_un address = {0};
     socklen_t size = sizeof(address);
     return getsockname(fd, (struct sockaddr *)&address, &size) == 0 &&
            address.sun_family == AF_UNIX &&
-           memcmp(address.sun_path, prefix, sizeof(prefix) - 1) == 0;
+           memcmp(address.sun_path, rocrs.sun_path, sizeof(rocrs.sun_path)) == 0;
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved

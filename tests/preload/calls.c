@@ -1,6 +1,7 @@
 /* Get, open and close are cached and yet behave as the vendor's: by header and by preload alike. */
 #include "program.h"
 
+#include <ipccache/vendor.h>
 #include <string.h>
 
 TEST(calls_a_thousand_opens_make_one_mapping)
@@ -273,4 +274,18 @@ TEST(calls_leave_a_pointer_open_when_its_close_fails)
     expect_ok(ipccache_trim());
     expect_contents(closing.ptr, &buffer);
     expect_zero(calls()->close(closing.ptr));
+}
+
+static int get_by_route(void *handle, void *ptr)
+{
+    return the_route()->vendor.get(handle, ptr);
+}
+
+/* As the header's get does under the preload library. */
+TEST(calls_get_may_come_back_to_the_library)
+{
+    unsigned char handle[IPCCACHE_HANDLE_SIZE];
+    void *ptr = memory_alloc(BLOCK, MEMORY_DEVICE);
+    expect_zero(ipccache_vendor_get(kit->backend, get_by_route, handle, ptr));
+    expect_eq(stats().exports, 1);
 }

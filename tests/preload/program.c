@@ -2,6 +2,7 @@
 #include "program.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 const struct route *the_route(void)
 {
@@ -27,6 +28,19 @@ const struct route_calls *calls(void)
 unsigned open_flags(void)
 {
     return !the_route()->hip_version || the_route()->hip_version() >= 600;
+}
+
+/* The others stay, since the simulated kernel driver is one. */
+struct peer *plain_peer_start(void)
+{
+    const char *preloaded = getenv("LD_PRELOAD");
+    struct path all = path_of("%s", preloaded ? preloaded : "");
+    struct path kept = path_of("LD_PRELOAD=");
+    char *rest = all.text;
+    for (const char *library; (library = strsep(&rest, ": ")) != NULL;)
+        if (!strstr(library, "libipccache_preload"))
+            kept = path_of("%s%s:", kept.text, library);
+    return peer_start(.env = {kept.text});
 }
 
 static void make(void *arg)

@@ -11,7 +11,7 @@ const struct route_calls *calls(void);
 unsigned open_flags(void);
 
 /* Starts a peer that has no preload library. */
-#define plain_peer_start() peer_start(.env = {"LD_PRELOAD"})
+struct peer *plain_peer_start(void);
 
 /* The owner allocates, fills and gets the handle; the descriptor is left empty. */
 struct shared offer(struct peer *owner, size_t size);

@@ -75,16 +75,42 @@ static void touch_without_libdrm(void *buffer)
     expect_eq(stats().pinned_bytes, BLOCK);
 }
 
-TEST(a_leak_that_cannot_be_undone_is_reported, .alone = true)
+static void need_the_leak(void)
 {
     if (!hip_from(7, 2) || kit_has(CAP_UNIQUE_HANDLES))
         skip_test("it is a fault of 7.2's dma-buf mode");
+}
+
+TEST(a_leak_that_cannot_be_undone_is_reported, .alone = true)
+{
+    need_the_leak();
     struct shared buffer = share(NULL, BLOCK);
     struct peer *holder = peer_start();
     peer_call(holder, touch_without_libdrm, &buffer);
-    eventually(ipccache_revoke(buffer.ptr, 0, 10) == IPCCACHE_ERR_BUSY);
+    expect_status(ipccache_revoke(buffer.ptr, 0, -1), IPCCACHE_ERR_BUSY);
     expect_error("leaks what it imports");
     expect_text(ps_output(), "leaks what it imports");
     peer_kill(holder);
-    expect_ok(ipccache_revoke(buffer.ptr, 0, PATIENCE_MS));
+    eventually(ipccache_revoke(buffer.ptr, 0, 0) == IPCCACHE_SUCCESS);
+}
+
+static void count_owner_pages(void *count)
+{
+    *(unsigned *)count = count_maps(".live");
+}
+
+TEST(a_leaked_mapping_keeps_nothing_of_a_dead_owner, .alone = true)
+{
+    need_the_leak();
+    struct peer *owner = peer_start();
+    struct peer *holder = peer_start();
+    struct shared buffer = share(owner, BLOCK);
+    peer_call(holder, touch_without_libdrm, &buffer);
+    unsigned before;
+    unsigned now;
+    peer_call(holder, count_owner_pages, &before);
+    peer_kill(owner);
+    eventually((peer_call(holder, count_owner_pages, &now), now < before));
+    expect_eq(stats_of(holder).pinned_bytes, BLOCK);
+    peer_kill(holder);
 }

@@ -77,9 +77,14 @@ static int alloc(void **ptr, size_t size, enum memory_kind kind)
         return hip_api.hipHostMalloc(ptr, size, 0);
     if (kind == MEMORY_MANAGED)
         return hip_api.hipMallocManaged(ptr, size, HIP_ATTACH_GLOBAL);
-    int code =
-        kind == MEMORY_POOL ? alloc_from_pool(ptr, size) : hip_api.hipMallocAsync(ptr, size, NULL);
-    return code ? code : hip_api.hipStreamSynchronize(NULL);
+    /* 5.2 crashes in hipMallocAsync on the null stream. */
+    static void *stream_for_hip_5;
+    if (kind == MEMORY_DEFAULT_POOL && !hip_from(6, 0) && !stream_for_hip_5)
+        expect_zero(hip_api.hipStreamCreateWithFlags(&stream_for_hip_5, HIP_STREAM_NON_BLOCKING));
+    void *stream = kind == MEMORY_POOL ? NULL : stream_for_hip_5;
+    int code = kind == MEMORY_POOL ? alloc_from_pool(ptr, size)
+                                   : hip_api.hipMallocAsync(ptr, size, stream);
+    return code ? code : hip_api.hipStreamSynchronize(stream);
 }
 
 static int release(void *ptr, enum memory_kind kind)

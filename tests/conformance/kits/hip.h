@@ -18,6 +18,11 @@ static inline bool hip_from(int major, int minor)
     return hip_api.version >= HIP_RELEASE(major, minor);
 }
 
+/* For what that release fails with no library too. */
+#define skip_on_hip(major, minor, fault)                                                           \
+    if (kit_has(CAP_HIP) && hip_from(major, minor) && !hip_from(major, (minor) + 1))               \
+    skip_test("HIP " #major "." #minor " " fault)
+
 /* The call in which the library's close of a VMM chunk waits. */
 static inline const char *hip_unmap_call(void)
 {

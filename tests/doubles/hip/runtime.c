@@ -130,8 +130,8 @@ int hipInit(unsigned flags)
 
 int hipRuntimeGetVersion(int *version)
 {
-    *version = double_hip_version; /* also in a forked child */
     HIP_CALL();
+    *version = double_hip_version;
     return answer(HIP_OK);
 }
 
