@@ -7,13 +7,14 @@
 #include <stdlib.h>
 
 enum {
-    TURNS = 15,
+    TURNS = 75,
     VIEW_SIZE = 16
 };
 
 static struct {
     HIP_FUNCTIONS(HIP_FUNCTION_POINTER)
 } hip;
+static int version;
 static void *own_buffer;
 
 static void bind_hip(void)
@@ -27,10 +28,11 @@ static void bind_hip(void)
         die("HIP is not loaded");
 #define BIND(name, parameters) hip.name = (__typeof__(hip.name))dlsym(library, #name);
     HIP_FUNCTIONS(BIND)
+    (void)hip.hipRuntimeGetVersion(&version);
 }
 
-/* Which device is current, whether it has been reset, and the last error before and after, since
- * up to 6.x both of those queries clear it. */
+/* Which device is current, and whether it has been reset. Before 7.0 those two clear the last
+ * error, so that has to be read first. */
 static void cycle_queries(const ticket_t *tickets, size_t count, size_t at, size_t times)
 {
     (void)tickets, (void)count, (void)at;
@@ -38,7 +40,8 @@ static void cycle_queries(const ticket_t *tickets, size_t count, size_t at, size
         int device;
         int attribute = HIP_ATTRIBUTE_BUFFER_ID;
         uint32_t id;
-        if (hip.hipPeekAtLastError() || hip.hipGetDevice(&device) ||
+        if ((version < HIP_RELEASE(7, 0) && hip.hipPeekAtLastError()) ||
+            hip.hipGetDevice(&device) ||
             hip.hipDrvPointerGetAttributes(1, &attribute, &(void *){&id}, own_buffer))
             die("a query of HIP's failed");
     }
@@ -46,8 +49,10 @@ static void cycle_queries(const ticket_t *tickets, size_t count, size_t at, size
 
 static void share_host_memory(ticket_t *ticket, void *ptr, size_t size)
 {
-    must(ipccache_host_alloc(&ptr, size));
-    subject_explicit.share(ticket, ptr, size);
+    void *twin;
+    must(ipccache_host_alloc(&twin, size));
+    must(ipccache_copy(twin, ptr, size, IPCCACHE_SYNC));
+    subject_explicit.share(ticket, twin, size);
 }
 
 void bench_hip(void)
@@ -80,6 +85,8 @@ void bench_hip(void)
         batches[i] = batch_new(owner, subjects[i], 1, BATCH_BLOCK);
         batch_touch(&batches[i]);
     }
+    timer_round_ns /=
+        5; /* Short turns, so that a drift in the machine's speed falls on all alike. */
     size_t turns = sized(TURNS, 1);
     for (size_t turn = 0; turn < turns; turn++)
         for (size_t i = 0; i < SUBJECTS; i++)

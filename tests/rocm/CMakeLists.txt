@@ -18,7 +18,7 @@ set(variants
   rocm52 rocm60 rocm61 rocm63 rocm63_dmabuf rocm64 rocm64_dmabuf rocm72 rocm72_legacy)
 
 add_custom_target(rocm_tests ALL)
-add_dependencies(rocm_tests conformance stress dropin ipccache_cli rocm_scenarios)
+add_dependencies(rocm_tests ipccache_targets conformance stress dropin ipccache_cli rocm_scenarios)
 add_dependencies(conformance kfdsim_driver)
 add_dependencies(stress kfdsim_driver)
 

@@ -79,12 +79,17 @@ static uint64_t token_of(int device, uint32_t canary_id)
     return (uint64_t)canary_id * (BACKEND_MAX_DEVICES + 1) + (uint64_t)device + 1;
 }
 
+/* On every hit, so it makes a visit only if there is a last error that the queries would clear.
+ * They do not clear it from 7.0, and raise none unless the GPU has faulted. */
 uint64_t hip_current(void)
 {
-    struct hip_visit visit = hip_enter();
+    struct hip_visit visit = {HIP_OK, -1, -1, HIP_OK};
+    if (!hip_at_least(7, 0))
+        visit = hip_enter();
     int device = hip_current_device();
     uint64_t token = is_device(device) ? token_of(device, canary_id_now(device)) : 0;
-    hip_leave(&visit);
+    if (visit.last_error != HIP_OK)
+        hip_leave(&visit);
     return token;
 }
 
