@@ -138,6 +138,8 @@ struct backend {
     ipccache_status_t (*probe)(void);
     /* Optional. In a forked child: forget everything, and call no driver. */
     void (*after_fork)(void);
+    /* Optional. How long exit waits for the operations under way, in place of a second. */
+    uint64_t (*exit_patience)(void);
     /* Optional. At exit, ahead of the vendor's own handlers. Other operations may still be under
      * way if `calls_remain`; none starts later. */
     void (*before_exit)(bool calls_remain);

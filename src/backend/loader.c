@@ -4,8 +4,9 @@
 #include "base/error.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <link.h>
-#include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
 
 static int read_load_count(struct dl_phdr_info *info, size_t size, void *count)
@@ -41,7 +42,7 @@ void *loader_find(const char *const *sonames, unsigned long long *seen)
 struct search {
     const char *prefix;
     size_t skip;
-    char *path;
+    char path[PATH_MAX];
 };
 
 static int find_path(struct dl_phdr_info *info, size_t size, void *arg)
@@ -51,7 +52,7 @@ static int find_path(struct dl_phdr_info *info, size_t size, void *arg)
     if (strncmp(basename(info->dlpi_name), search->prefix, strlen(search->prefix)) != 0 ||
         search->skip-- > 0)
         return 0;
-    search->path = strdup(info->dlpi_name);
+    snprintf(search->path, sizeof(search->path), "%s", info->dlpi_name);
     return 1;
 }
 
@@ -63,14 +64,11 @@ size_t loader_find_all(const char *prefix, void **libraries, size_t most, unsign
     size_t count = 0;
     /* One at a time, since dlopen must not be called from within dl_iterate_phdr. */
     for (size_t skip = 0; count < most; skip++) {
-        struct search search = {prefix, skip, NULL};
+        struct search search = {prefix, skip, ""};
         if (!dl_iterate_phdr(find_path, &search))
             break;
-        if (!search.path)
-            return 0;
         libraries[count] = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
         count += libraries[count] != NULL;
-        free(search.path);
     }
     (void)dlerror();
     *seen = generation;

@@ -109,10 +109,10 @@ ipccache_status_t process_exit_error(void)
                      "the process is exiting, and the vendor's runtime may be gone");
 }
 
-bool process_begin_exit(void)
+bool process_begin_exit(uint64_t patience)
 {
     atomic_store(&process_exiting, true);
-    for (int left = EXIT_PAUSES; left > 0 && atomic_load(&driver_calls) != 0; left--)
+    for (uint64_t left = patience / CLOCK_MS; left > 0 && atomic_load(&driver_calls) != 0; left--)
         (void)clock_pause(CLOCK_NEVER);
     atomic_store(&exit_went_on, true);
     return atomic_load(&driver_calls) == 0;

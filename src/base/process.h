@@ -38,8 +38,9 @@ bool process_enter_driver(void);
 void process_leave_driver(void);
 /* What to return when entering has failed. */
 ipccache_status_t process_exit_error(void);
-/* Shuts that door, and gives the calls under way a moment to finish. False if some have not. */
-bool process_begin_exit(void);
+/* Shuts that door, and gives the calls under way about that long to finish. False if some have not.
+ */
+bool process_begin_exit(uint64_t patience);
 /* Says that the calling thread is the library's own, and that nobody waits for its end. */
 void process_allow_halt(void);
 /* After a driver call that can take long, with no lock held. In such a thread it never returns if

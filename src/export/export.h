@@ -42,8 +42,8 @@ bool export_own_close(const void *base);
 /* Ends the exports that overlap the range. */
 void export_end_range(const void *ptr, size_t size, bool freed);
 void export_end_device(int device);
-/* Looks at once for what has been freed. */
-void export_find_freed(void);
+/* Looks at once for what has been freed. False if the driver could not say of every export. */
+bool export_find_freed(void);
 
 /* The ended exports in a range; with ptr NULL, all that have been freed. */
 struct export_wait {

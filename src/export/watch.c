@@ -33,7 +33,13 @@ enum pass {
 struct question {
     struct probe probe;
     struct record *record; /* pinned if it has chunks */
-    bool intact;
+    enum record_health health;
+};
+
+/* What a pass has found. */
+enum {
+    FOUND_SMALL_FREED = 1 << 0,
+    FOUND_UNKNOWN = 1 << 1,
 };
 
 void watch_update(struct record *record)
@@ -78,7 +84,7 @@ static size_t gather(struct record_block *block, uint64_t wanted, struct questio
     for (; wanted; wanted &= wanted - 1) {
         int at = __builtin_ctzll(wanted);
         struct record *record = &block->records[at];
-        *(*next)++ = (struct question){block->probes[at], record, true};
+        *(*next)++ = (struct question){block->probes[at], record, HEALTH_INTACT};
         if (!block->probes[at].id)
             record->pins++;
         allocations += block->probes[at].id ? 1 : record->memory.count;
@@ -86,29 +92,30 @@ static size_t gather(struct record_block *block, uint64_t wanted, struct questio
     return allocations;
 }
 
-/* Releases the lock meanwhile. Gives whether a small one has been freed. */
-static bool ask(struct question *first, const struct question *end)
+/* Releases the lock meanwhile. Gives what it has found. */
+static unsigned ask(struct question *first, const struct question *end)
 {
     exports.in_driver++;
     pthread_mutex_unlock(&exports.lock);
     if (process_enter_driver()) {
         const struct backend *gpu = backend_chosen();
         for (struct question *at = first; at < end && !process_exiting; at++)
-            at->intact = (at->probe.id ? record_health(gpu->identify(at->probe.base), at->probe.id)
-                                       : record_examine(at->record)) != HEALTH_FREED;
+            at->health = at->probe.id ? record_health(gpu->identify(at->probe.base), at->probe.id)
+                                      : record_examine(at->record);
         process_leave_driver();
     }
     exports_lock();
     exports.in_driver--;
     pthread_cond_broadcast(&exports.drained);
-    bool small_freed = false;
+    unsigned found = 0;
     for (const struct question *at = first; at < end; at++) {
         struct record *record = at->record;
+        found |= at->health == HEALTH_UNKNOWN ? FOUND_UNKNOWN : 0;
         /* One that was not pinned may by now be another export's. */
-        if (!at->intact && record->polled &&
+        if (at->health == HEALTH_FREED && record->polled &&
             (!at->probe.id ||
              (record->memory.base == at->probe.base && record->memory.parts->id == at->probe.id))) {
-            small_freed |= record->memory.size >> SLAB_BITS == 0;
+            found |= record->memory.size >> SLAB_BITS == 0 ? FOUND_SMALL_FREED : 0;
             record_end(record, true);
         }
         if (!at->probe.id)
@@ -116,15 +123,15 @@ static bool ask(struct question *first, const struct question *end)
     }
     if (exports.lists[RECORD_ENDING])
         holders_confirm();
-    return small_freed;
+    return found;
 }
 
 /* Starts at block *cursor, and leaves it where the budget ran out. Gives what ask() does. */
-static bool poll_records(enum pass pass, size_t budget, uint32_t *cursor)
+static unsigned poll_records(enum pass pass, size_t budget, uint32_t *cursor)
 {
     uint32_t blocks = exports.slots / BLOCK_RECORDS;
     size_t spent = 0;
-    bool small_freed = false;
+    unsigned found = 0;
     for (uint32_t left = blocks; left > 0 && spent < budget;) {
         struct question batch[BATCH];
         struct question *end = batch;
@@ -134,9 +141,9 @@ static bool poll_records(enum pass pass, size_t budget, uint32_t *cursor)
             *cursor = (*cursor + 1) % blocks;
         }
         if (end > batch)
-            small_freed |= ask(batch, end);
+            found |= ask(batch, end);
     }
-    return small_freed;
+    return found;
 }
 
 uint64_t watch_serve(uint64_t now)
@@ -146,7 +153,8 @@ uint64_t watch_serve(uint64_t now)
     if (any && now >= exports.watch_due) {
         uint64_t start = clock_now();
         /* Where one small allocation has gone, its whole slab may have. */
-        bool slab_due = poll_records(PASS_URGENT, URGENT_PER_ROUND, &exports.next_urgent);
+        bool slab_due =
+            poll_records(PASS_URGENT, URGENT_PER_ROUND, &exports.next_urgent) & FOUND_SMALL_FREED;
         (void)poll_records(PASS_SMALL, slab_due ? SIZE_MAX : SMALL_PER_ROUND, &exports.next_small);
         (void)poll_records(PASS_QUIET, QUIET_PER_ROUND, &exports.next_quiet);
         uint64_t period = clock_earlier((clock_now() - start) * CPU_SHARE, LONGEST_PERIOD);
@@ -157,11 +165,12 @@ uint64_t watch_serve(uint64_t now)
     return due;
 }
 
-void export_find_freed(void)
+bool export_find_freed(void)
 {
     exports_lock();
     uint32_t first = 0;
-    (void)poll_records(PASS_ALL, SIZE_MAX, &first);
+    unsigned found = poll_records(PASS_ALL, SIZE_MAX, &first);
     holders_confirm();
     exports_unlock();
+    return !(found & FOUND_UNKNOWN);
 }

@@ -1,4 +1,5 @@
 /* The library's start on first need, and what it does at fork and at exit. */
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -47,8 +48,9 @@ static void at_exit(void)
 {
     if (process_exiting)
         return;
-    bool calls_remain = !process_begin_exit();
     const struct backend *gpu = backend_chosen();
+    bool calls_remain =
+        !process_begin_exit(gpu && gpu->exit_patience ? gpu->exit_patience() : CLOCK_SECOND);
     if (gpu && gpu->before_exit)
         gpu->before_exit(calls_remain);
     bool cache_free = cache_begin_exit();

@@ -70,8 +70,13 @@ ipccache_status_t progress_revoke(const void *ptr, size_t size, int timeout_ms)
 ipccache_status_t progress_reclaim(int timeout_ms)
 {
     uint64_t deadline = deadline_of(timeout_ms);
-    export_find_freed();
-    return wait_for_holders(&(struct export_wait){0}, deadline, timeout_ms != 0);
+    bool sure = export_find_freed();
+    ipccache_status_t status =
+        wait_for_holders(&(struct export_wait){0}, deadline, timeout_ms != 0);
+    if (status == IPCCACHE_SUCCESS && !sure)
+        return error_set(IPCCACHE_ERR_DRIVER, "the driver cannot say whether every export is still "
+                                              "allocated, as after a GPU fault");
+    return status;
 }
 
 /* Its ordinal may be given to another context's device. */

@@ -160,6 +160,7 @@ TEST(an_owners_gpu_fault_is_not_taken_for_a_free, .needs = CAP_HIP | CAP_DOUBLE)
     expect_error("GPU fault");
     expect_status(ipc_handle_export(&desc, other, BLOCK), IPCCACHE_ERR_DRIVER);
     expect_eq(ipccache_last_driver_error(), HIP_LAUNCH_FAILURE);
+    expect_status(ipccache_reclaim(0), IPCCACHE_ERR_DRIVER);
     expect_eq(stats().exports, 1);
     touch(holder, &buffer);
     expect_eq(stats_of(holder).driver_opens, 1);

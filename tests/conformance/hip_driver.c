@@ -148,11 +148,20 @@ static void keep_asking(void *arg)
         asking->answers++;
 }
 
-static bool has_stalled(const struct asking *asking)
+/* Only a wait that comes before any query blocks, and nothing shows when it has begun. */
+static bool a_query_stalls(void)
 {
-    unsigned long before = asking->answers;
+    struct asking asking = {.gate = gate_shut()};
+    pthread_t waiter = thread_start(wait_for_the_gate, &asking);
+    sleep_ms(200);
+    pthread_t asker = thread_start(keep_asking, &asking);
     sleep_ms(500);
-    return asking->answers == before;
+    bool stalled = asking.answers == 0;
+    expect_zero(tools->copy(asking.gate.flag, &(uint32_t){1}, sizeof(uint32_t)));
+    thread_join(waiter);
+    thread_join(asker);
+    gate_end(&asking.gate);
+    return stalled;
 }
 
 /* Why the tests of a close beside a gate need GATE_BESIDE_CLOSE. */
@@ -160,12 +169,5 @@ TEST(in_hip_7_2_a_wait_for_a_stream_blocks_other_threads_calls_on_it, .needs = C
 {
     if (kit_has(CAP_DOUBLE) || !hip_from(7, 2) || hip_from(7, 3))
         skip_test("it is a fault of HIP 7.2");
-    struct asking asking = {.gate = gate_shut()};
-    pthread_t waiter = thread_start(wait_for_the_gate, &asking);
-    pthread_t asker = thread_start(keep_asking, &asking);
-    eventually(has_stalled(&asking));
-    expect_zero(tools->copy(asking.gate.flag, &(uint32_t){1}, sizeof(uint32_t)));
-    thread_join(waiter);
-    thread_join(asker);
-    gate_end(&asking.gate);
+    eventually(a_query_stalls());
 }

@@ -47,6 +47,7 @@ static void start_a_close(void *unused)
     ipccache_ref_t ref = hold(NULL, &late.buffer);
     LATE(hold)(late.name, true);
     expect_ok(ipc_handle_release_async(&ref, NULL)); /* so that no close runs in this thread */
+    expect_ok(ipccache_configure("TIMEOUT", "1s"));
     expect_ok(ipccache_configure("MAX_MAPPINGS", "0"));
     eventually(LATE(count)(DOUBLE_WAITING_CALLS) > 0);
 }

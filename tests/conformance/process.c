@@ -1,4 +1,5 @@
 /* The library as a guest in a process: fork, exit, dlclose, signals, descriptors and idleness. */
+#include "harness/gate.h"
 #include "harness/test.h"
 
 #include <dlfcn.h>
@@ -209,6 +210,7 @@ static void start_an_endless_close(void *unused)
 {
     (void)unused;
     DRIVER(hold)(kit->close_call, true);
+    expect_ok(ipccache_configure("TIMEOUT", "1s"));
     evict_the_idle();
     eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) > 0);
 }
@@ -231,6 +233,20 @@ static void start_a_close_behind_a_kernel(void *unused)
 TEST(exit_beside_a_close_that_waits_for_a_kernel_is_clean, .needs = CAP_KERNELS)
 {
     exit_after(peer_start(), NULL, start_a_close_behind_a_kernel);
+}
+
+static void start_a_close_behind_an_endless_kernel(void *unused)
+{
+    (void)unused;
+    (void)gate_shut();
+    expect_ok(ipccache_configure("TIMEOUT", "1s"));
+    evict_the_idle();
+    sleep_ms(50);
+}
+
+TEST(exit_beside_a_close_that_waits_for_an_endless_kernel_is_clean, .needs = CAP_HIP)
+{
+    exit_after(peer_start(), NULL, start_a_close_behind_an_endless_kernel);
 }
 
 static struct guest lasting;

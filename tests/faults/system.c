@@ -9,7 +9,6 @@
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -54,7 +53,6 @@ ALLOCATOR(malloc, (size_t a), (a))
 ALLOCATOR(calloc, (size_t a, size_t b), (a, b))
 ALLOCATOR(realloc, (void *a, size_t b), (a, b))
 ALLOCATOR(aligned_alloc, (size_t a, size_t b), (a, b))
-ALLOCATOR(strdup, (text a), (a))
 STAND_IN(void *, mmap, (void *a, size_t b, int c, int d, int e, off_t f), (a, b, c, d, e, f),
          MAP_FAILED, ENOMEM, EAGAIN)
 CALL(madvise, (void *a, size_t b, int c), (a, b, c), EAGAIN, ENOMEM)

@@ -17,7 +17,7 @@ static const struct {
 };
 
 /* Nobody could make up for one of these that did nothing, so they take effect and then fail. */
-static const char undoing[] = "*@(Close|Destroy|Free|Put|[Rr]elease|Unmap|unmap|unpin|close|"
+static const char undoing[] = "*@(Close|Destroy|Free|Put|[Rr]elease|Unmap|unmap|unpin|close|free|"
                               "detach|ExchangeStreamCaptureMode)*";
 static const char about_objects[] = "@(cuPointerGetAttribute|cuCtxGetId|hipDrvPointerGetAttributes|"
                                     "zeMemGetAllocProperties|zeMemGetAddressRange)";

@@ -246,3 +246,25 @@ TEST(an_allocation_beside_a_background_close_is_sound, .in.env = {"IPCCACHE_MAX_
         } while (stats().driver_closes <= round);
     }
 }
+
+/* Nothing is freed until the close is over, so one allocation may get the chunk's addresses. */
+TEST(allocations_beside_a_background_close_of_a_chunk_stay_known_to_hip, .needs = CAP_VMM,
+     .in.env = {"IPCCACHE_MAX_MAPPINGS=0"})
+{
+    struct shared buffer = share_kind(peer_start(), 2 * BLOCK, MEMORY_VMM);
+    for (unsigned long round = 0; round < test_rounds(30, 2000); round++) {
+        expect_ok(acquire_status(NULL, &buffer));
+        void *own[32];
+        size_t count = 0;
+        for (; count < COUNT_OF(own) && stats().driver_closes <= round; count++)
+            expect_zero(hip_api.hipMalloc(&own[count], 2 * BLOCK));
+        eventually(stats().driver_closes > round);
+        while (count-- > 0) {
+            void *base = NULL;
+            size_t size = 0;
+            expect_zero(hip_api.hipMemGetAddressRange(&base, &size, own[count]));
+            expect(base == own[count]);
+            expect_zero(hip_api.hipFree(own[count]));
+        }
+    }
+}

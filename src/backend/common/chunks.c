@@ -11,15 +11,18 @@ ipccache_status_t chunks_open(const struct chunks_driver *driver,
         return error_set(IPCCACHE_ERR_UNREACHABLE,
                          "VMM chunks come from their owner, which is out of reach; both processes "
                          "need the same IPCCACHE_DIR, and IPCCACHE_TRACK=y");
+    /* The first part comes before the reservation, so that a refusal leaves nothing to undo. */
     char *base = NULL;
-    ipccache_status_t status = driver->reserve(request, &base, refusal);
+    struct backend_part part;
+    ipccache_status_t status = source->next(source, &part);
+    if (status == IPCCACHE_SUCCESS)
+        status = driver->reserve(request, &base, refusal);
     if (status != IPCCACHE_SUCCESS)
         return status;
 
     size_t mapped = 0;
     while (mapped < request->size) {
-        struct backend_part part;
-        status = source->next(source, &part);
+        status = mapped ? source->next(source, &part) : IPCCACHE_SUCCESS;
         if (status != IPCCACHE_SUCCESS)
             goto release;
         if (part.size == 0 || part.size > request->size - mapped) {

@@ -168,6 +168,7 @@ typedef int (*rocr_agent_callback)(uint64_t agent, void *arg);
     X(hsa_amd_vmem_retain_alloc_handle, (uint64_t *, void *))                                      \
     X(hsa_amd_vmem_export_shareable_handle, (int *, uint64_t, uint64_t))                           \
     X(hsa_amd_vmem_handle_release, (uint64_t))                                                     \
+    X(hsa_amd_vmem_address_free, (void *, size_t))                                                 \
     X(hsa_amd_vmem_unmap, (void *, size_t))
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */

@@ -31,7 +31,8 @@ static struct {
     struct copy copies[MAX_COPIES];
     size_t count;
     unsigned long long seen;
-    const struct copy *bound;
+    const struct copy *loaded; /* whose functions `hip` has */
+    const struct copy *bound;  /* the same, once the probe has succeeded */
     bool forked;
 } binding = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -174,7 +175,8 @@ static ipccache_status_t probe(void)
         return error_set(IPCCACHE_ERR_NO_BACKEND,
                          "HIP is loaded, but has no device or has not been started; call "
                          "hipSetDevice first");
-    ipccache_status_t status = bind_copy(copy);
+    ipccache_status_t status = copy == binding.loaded ? IPCCACHE_SUCCESS : bind_copy(copy);
+    binding.loaded = status == IPCCACHE_SUCCESS ? copy : NULL;
     if (status == IPCCACHE_SUCCESS)
         status = read_facts();
     if (status == IPCCACHE_SUCCESS)

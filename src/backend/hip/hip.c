@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/settings.h"
 
 static void hip_after_fork(void)
 {
@@ -21,6 +22,14 @@ static void hip_after_fork(void)
     hip_dmabuf_after_fork();
     hip_mark_after_fork();
     hip_vmm_after_fork();
+}
+
+/* HIP's exit handler destroys what a waiting close goes on to use if the GPU finishes just then. So
+ * only a kernel that seems endless is left behind. */
+static uint64_t hip_exit_patience(void)
+{
+    uint64_t timeout = clock_earlier(settings_get(SETTING_TIMEOUT), 10 * CLOCK_SECOND);
+    return timeout > CLOCK_SECOND ? timeout : CLOCK_SECOND;
 }
 
 /* One more reference keeps HIP's exit handler from shutting ROCr down. That would crash a thread of
@@ -47,11 +56,12 @@ static ipccache_status_t describe(void *ptr, struct backend_memory *memory)
     if (code != HIP_OK || (!info.managed && info.type != HIP_MEMORY_TYPE_DEVICE(hip.version)))
         return hip_check_query("hipPointerGetAttributes", code);
 
-    /* Memory that only ROCr knows, such as a bare reservation, has an id but an empty range. */
+    /* Memory that only ROCr knows, such as a bare reservation, has an id, but a range that is
+     * empty or endless. */
     void *base = NULL;
     size_t size = 0;
     code = hip.hipMemGetAddressRange(&base, &size, ptr);
-    if (code != HIP_OK || (uintptr_t)ptr - (uintptr_t)base >= size)
+    if (code != HIP_OK || size == SIZE_MAX || (uintptr_t)ptr - (uintptr_t)base >= size)
         return hip_check_query("hipMemGetAddressRange", code);
 
     *memory = (struct backend_memory){
@@ -154,6 +164,7 @@ const struct backend backend_hip = {
     .name = "hip",
     .probe = hip_probe,
     .after_fork = hip_after_fork,
+    .exit_patience = hip_exit_patience,
     .before_exit = hip_before_exit,
     .device_count = hip_device_count,
     .device_uuid = hip_device_uuid,

@@ -159,7 +159,12 @@ static bool is_from_this_process(int fd)
 {
     struct ucred peer;
     socklen_t size = sizeof(peer);
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid == getpid();
+    while (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
+        if (errno != ENOMEM && errno != ENOBUFS)
+            return false;
+        (void)clock_pause(CLOCK_NEVER);
+    }
+    return peer.pid == getpid();
 }
 
 static int send_dmabuf(int fd, int dmabuf)

@@ -15,17 +15,19 @@
 #include <stdlib.h>
 
 enum {
-    STATE_CHUNKS,   /* those still mapped, the last first */
-    STATE_RESERVED, /* the size of the reservation at the mapping's base, or 0 */
-    STATE_STRAY,    /* a chunk that was imported but could not be mapped */
+    STATE_CHUNKS,    /* those still mapped, the last first */
+    STATE_RESERVED,  /* the size of the reservation at the mapping's base, or 0 */
+    STATE_FORGOTTEN, /* 1 once only ROCr knows that reservation */
+    STATE_STRAY,     /* a chunk that was imported but could not be mapped */
 };
 
 struct chunk {
     struct chunk *next;
     char *base;
     size_t size;
-    uint64_t id;  /* HIP's buffer id; 0 once HIP no longer lists it */
-    void *handle; /* with the reference that hipMemMap took; NULL once that is dropped */
+    uint64_t id;     /* HIP's buffer id; 0 once HIP no longer lists it */
+    void *handle;    /* with the reference that hipMemMap took; NULL once that is dropped */
+    bool referenced; /* HIP may still have its reference to ROCr's handle, and never drop it */
 };
 
 struct opening {
@@ -105,15 +107,17 @@ static int set_access(char *base, size_t size, int device, bool enable)
 
 /* Before 7.2, HIP may never drop its reference to ROCr's handle. We drop it now: the handle lives
  * on while it is mapped, and ROCr refuses a release too many. */
-static void drop_rocr_references(void *base)
+static bool drop_rocr_references(struct chunk *chunk)
 {
     uint64_t handle;
     pthread_mutex_lock(&hip_vmm_lookup_lock);
-    if (hip.hsa_amd_vmem_retain_alloc_handle(&handle, base) == 0) {
+    if (chunk->referenced && hip.hsa_amd_vmem_retain_alloc_handle(&handle, chunk->base) == 0) {
         (void)hip.hsa_amd_vmem_handle_release(handle);
         (void)hip.hsa_amd_vmem_handle_release(handle);
+        chunk->referenced = false;
     }
     pthread_mutex_unlock(&hip_vmm_lookup_lock);
+    return !chunk->referenced;
 }
 
 /* Gives HIP's code. On success the chunk is in the list, and has the only reference to its handle.
@@ -129,8 +133,8 @@ static int map_chunk(struct backend_mapping *mapping, struct chunk *chunk)
         code = HIP_INVALID_VALUE;
     if (code == HIP_OK) {
         (void)hip.hipMemRelease(chunk->handle);
-        if (leaks)
-            drop_rocr_references(chunk->base);
+        chunk->referenced = leaks;
+        (void)drop_rocr_references(chunk); /* or else before it is unmapped */
         chunk->next = chunk_in(mapping, STATE_CHUNKS);
         mapping->state[STATE_CHUNKS] = (uintptr_t)chunk;
     }
@@ -203,6 +207,8 @@ static void undo(struct backend_mapping *mapping)
 {
     for (struct chunk *chunk; (chunk = chunk_in(mapping, STATE_CHUNKS)) != NULL;
          forget_first(mapping)) {
+        if (!drop_rocr_references(chunk))
+            break;
         pthread_mutex_lock(&mapping_lock);
         int code = hip.hipMemUnmap(chunk->base, chunk->size);
         pthread_mutex_unlock(&mapping_lock);
@@ -224,7 +230,7 @@ ipccache_status_t hip_vmm_open(const struct backend_request *request,
                                struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
     static const struct chunks_driver driver = {reserve, map, finish, NULL};
-    if (!hip_at_least(6, 2) || !hip.hsa_amd_vmem_unmap)
+    if (!hip_at_least(6, 2) || !hip.hsa_amd_vmem_unmap || !hip.hsa_amd_vmem_address_free)
         return error_set(IPCCACHE_ERR_UNSUPPORTED,
                          "HIP imports VMM memory only from 6.2; have the owner use hipMalloc");
     const struct opening opening = {*request, mapping};
@@ -235,41 +241,71 @@ ipccache_status_t hip_vmm_open(const struct backend_request *request,
     return status;
 }
 
-/* hipMemUnmap waits for the GPU under a lock that launches need. So its three steps are taken one
- * by one: hipFree waits and unlists, then the handle goes, then ROCr's mapping. */
-static ipccache_status_t unmap(struct chunk *chunk)
+static ipccache_status_t checked(const char *call, int code)
 {
-    if (chunk->id) {
-        /* A reset may have unlisted it. Nothing else can be at an address that we have reserved. */
-        bool listed = chunk->id == BACKEND_ID_UNKNOWN || !hip_is_gone(chunk->base, chunk->id);
-        int code = HIP_OK;
-        if (listed)
-            code = hip_is_known() ? hip.hipFree(chunk->base)
-                                  : hip.hipMemUnmap(chunk->base, chunk->size);
-        process_halt_if_outlived();
-        if (code != HIP_OK)
-            return hip_failed(hip_is_known() ? "hipFree" : "hipMemUnmap", code);
-        if (listed && !hip_is_known())
-            return IPCCACHE_SUCCESS;
-        chunk->id = 0;
-    }
-    int code = chunk->handle ? hip.hipMemRelease(chunk->handle) : HIP_OK;
-    if (code != HIP_OK)
-        return hip_failed("hipMemRelease", code);
-    chunk->handle = NULL;
+    process_halt_if_outlived();
+    return code == HIP_OK ? IPCCACHE_SUCCESS : hip_failed(call, code);
+}
+
+/* hipMemUnmap waits for the GPU under a lock that launches need. So its steps are taken one by one:
+ * hipFree waits and unlists, then the handle goes. ROCr's mapping is left. */
+static ipccache_status_t unlist(struct chunk *chunk)
+{
+    /* A reset may have unlisted it. Nothing else can be at an address that we have reserved. */
+    bool listed =
+        chunk->id == BACKEND_ID_UNKNOWN || (chunk->id && !hip_is_gone(chunk->base, chunk->id));
+    ipccache_status_t status =
+        listed ? checked("hipFree", hip.hipFree(chunk->base)) : IPCCACHE_SUCCESS;
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    chunk->id = 0;
+    if (chunk->handle)
+        status = checked("hipMemRelease", hip.hipMemRelease(chunk->handle));
+    if (status == IPCCACHE_SUCCESS)
+        chunk->handle = NULL;
+    return status;
+}
+
+/* hipMemAddressFree gives the addresses up, and then unlists whatever another thread has been given
+ * there meanwhile. While a chunk is still mapped, ROCr refuses the first step and HIP only forgets
+ * the reservation. So it is called before the last unmap, and fails. */
+static ipccache_status_t unmap_in_steps(struct backend_mapping *mapping, struct chunk *chunk)
+{
+    if (!drop_rocr_references(chunk))
+        return error_set(IPCCACHE_ERR_DRIVER, "ROCr does not find the VMM chunk at %p",
+                         (void *)chunk->base);
+    ipccache_status_t status = unlist(chunk);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    size_t reserved = mapping->state[STATE_RESERVED];
+    if (!chunk->next && !mapping->state[STATE_FORGOTTEN])
+        (void)hip.hipMemAddressFree(mapping->base, reserved);
+    mapping->state[STATE_FORGOTTEN] = !chunk->next;
+
     pthread_mutex_lock(&hip_vmm_lookup_lock);
-    code = hip.hsa_amd_vmem_unmap(chunk->base, chunk->size);
+    int code = hip.hsa_amd_vmem_unmap(chunk->base, chunk->size);
     pthread_mutex_unlock(&hip_vmm_lookup_lock);
-    return code == 0
-               ? IPCCACHE_SUCCESS
-               : error_driver(IPCCACHE_ERR_DRIVER, code, "hsa_amd_vmem_unmap failed with %d", code);
+    if (code != 0)
+        return error_driver(IPCCACHE_ERR_DRIVER, code, "hsa_amd_vmem_unmap failed with %d", code);
+    if (chunk->next)
+        return IPCCACHE_SUCCESS;
+    code = hip.hsa_amd_vmem_address_free(mapping->base, reserved);
+    if (code != 0)
+        log_error("hsa_amd_vmem_address_free(%p) failed with %d", (void *)mapping->base, code);
+    mapping->state[STATE_RESERVED] = mapping->state[STATE_FORGOTTEN] = 0;
+    return IPCCACHE_SUCCESS;
 }
 
 static bool unmap_all(struct backend_mapping *mapping)
 {
-    for (; chunk_in(mapping, STATE_CHUNKS); forget_first(mapping))
-        if (unmap(chunk_in(mapping, STATE_CHUNKS)) != IPCCACHE_SUCCESS)
+    for (struct chunk *chunk; (chunk = chunk_in(mapping, STATE_CHUNKS)) != NULL;
+         forget_first(mapping)) {
+        ipccache_status_t status =
+            hip_is_known() ? unmap_in_steps(mapping, chunk)
+                           : checked("hipMemUnmap", hip.hipMemUnmap(chunk->base, chunk->size));
+        if (status != IPCCACHE_SUCCESS)
             return false;
+    }
     unreserve(mapping);
     return true;
 }

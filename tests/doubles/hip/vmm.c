@@ -74,9 +74,7 @@ int hipMemAddressReserve(void **ptr, size_t size, size_t alignment, void *wanted
 int hipMemAddressFree(void *ptr, size_t size)
 {
     HIP_CALL();
-    return answer(sim_unreserve(ptr, size) == SIM_OK
-                      ? HIP_OK
-                      : crash(__func__, "that is no empty reservation"));
+    return answer(sim_unreserve(ptr, size) == SIM_OK ? HIP_OK : HIP_UNKNOWN);
 }
 
 int hipMemCreate(void **handle, size_t size, const struct hip_chunk_properties *properties,
@@ -311,4 +309,10 @@ int hsa_amd_vmem_unmap(void *ptr, size_t size)
     chunk->mappings--;
     chunk_settle(chunk);
     return 0;
+}
+
+int hsa_amd_vmem_address_free(void *ptr, size_t size)
+{
+    SIM_CALL();
+    return sim_unreserve(ptr, size) == SIM_OK ? 0 : crash(__func__, "that is no empty reservation");
 }
