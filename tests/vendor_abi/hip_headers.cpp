@@ -108,6 +108,7 @@ void layouts_match(void **)
 
     EXPECT_FIELD(rocr_pointer_info, size, hsa_amd_pointer_info_t, size);
     EXPECT_FIELD(rocr_pointer_info, type, hsa_amd_pointer_info_t, type);
+    EXPECT_FIELD(rocr_pointer_info, user_data, hsa_amd_pointer_info_t, userData);
     EXPECT_FIELD(hip_location, type, hipMemLocation, type);
     EXPECT_FIELD(hip_location, id, hipMemLocation, id);
     EXPECT_FIELD(hip_access, location, hipMemAccessDesc, location);
@@ -163,6 +164,10 @@ void values_match(void **)
     assert_int_equal(HIP_WAIT_AT_LEAST, hipStreamWaitValueGte);
     assert_int_equal(ROCR_POINTER_ALLOCATED, HSA_EXT_POINTER_TYPE_HSA);
     assert_int_equal(ROCR_POINTER_IMPORTED, HSA_EXT_POINTER_TYPE_IPC);
+    assert_int_equal(ROCR_POINTER_DMABUF, HSA_EXT_POINTER_TYPE_GRAPHICS);
+    assert_int_equal(ROCR_AGENT_TYPE, HSA_AGENT_INFO_DEVICE);
+    assert_int_equal(ROCR_AGENT_GPU, HSA_DEVICE_TYPE_GPU);
+    assert_int_equal(ROCR_INVALID_ALLOCATION, HSA_STATUS_ERROR_INVALID_ALLOCATION);
     assert_int_equal(ROCR_OUT_OF_RESOURCES, HSA_STATUS_ERROR_OUT_OF_RESOURCES);
     assert_int_equal(ROCR_INFO_VERSION_MAJOR, HSA_SYSTEM_INFO_VERSION_MAJOR);
 }

@@ -40,6 +40,7 @@ enum {
     HIP_LOCATION_DEVICE = 1,
     HIP_ACCESS_NONE = 0,
     HIP_ACCESS_READ_WRITE = 3,
+    ROCR_INVALID_ALLOCATION = 0x1003,
     ROCR_OUT_OF_RESOURCES = 0x1008,
     ROCR_INFO_VERSION_MAJOR = 0, /* 2 bytes */
     ROCR_INFO_AMD_MINOR = 0x208, /* 2 bytes: the version of AMD's extensions */

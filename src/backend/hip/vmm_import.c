@@ -259,11 +259,12 @@ static ipccache_status_t unlist(struct chunk *chunk)
     if (status != IPCCACHE_SUCCESS)
         return status;
     chunk->id = 0;
-    if (chunk->handle)
-        status = checked("hipMemRelease", hip.hipMemRelease(chunk->handle));
-    if (status == IPCCACHE_SUCCESS)
-        chunk->handle = NULL;
-    return status;
+    /* A release must not be repeated, unless HIP turned it away as it now does every call. */
+    int code = chunk->handle ? hip.hipMemRelease(chunk->handle) : HIP_OK;
+    if (code != HIP_OK && hip_current_device() < 0)
+        return hip_failed("hipMemRelease", code);
+    chunk->handle = NULL;
+    return IPCCACHE_SUCCESS;
 }
 
 /* hipMemAddressFree gives the addresses up, and then unlists whatever another thread has been given
@@ -285,7 +286,7 @@ static ipccache_status_t unmap_in_steps(struct backend_mapping *mapping, struct 
     pthread_mutex_lock(&hip_vmm_lookup_lock);
     int code = hip.hsa_amd_vmem_unmap(chunk->base, chunk->size);
     pthread_mutex_unlock(&hip_vmm_lookup_lock);
-    if (code != 0)
+    if (code != 0 && code != ROCR_INVALID_ALLOCATION) /* which says that nothing is mapped */
         return error_driver(IPCCACHE_ERR_DRIVER, code, "hsa_amd_vmem_unmap failed with %d", code);
     if (chunk->next)
         return IPCCACHE_SUCCESS;
@@ -303,7 +304,7 @@ static bool unmap_all(struct backend_mapping *mapping)
         ipccache_status_t status =
             hip_is_known() ? unmap_in_steps(mapping, chunk)
                            : checked("hipMemUnmap", hip.hipMemUnmap(chunk->base, chunk->size));
-        if (status != IPCCACHE_SUCCESS)
+        if (status != IPCCACHE_SUCCESS && (hip_is_known() || !hip_is_gone(chunk->base, chunk->id)))
             return false;
     }
     unreserve(mapping);

@@ -40,7 +40,6 @@ bool dmabuf_mode(void);
 
 enum {
     ROCR_INVALID_ARGUMENT = 0x1001,
-    ROCR_INVALID_ALLOCATION = 0x1003,
     ROCR_NOT_INITIALIZED = 0x100b,
 };
 
