@@ -140,6 +140,9 @@ bool has_one_view(const struct buffer *buffer)
 
 bool has_own_block(const struct buffer *buffer)
 {
+    /* ROCr keeps a freed block of just this size, and carves later allocations out of it. */
+    if (kit_has(CAP_HIP) && buffer->kind == MEMORY_DEVICE && buffer->size == BLOCK)
+        return false;
     return buffer->kind == MEMORY_HOST ||
            (!is_plain(buffer) && buffer->kind != MEMORY_POOL && buffer->size % BLOCK == 0);
 }
