@@ -156,6 +156,10 @@ static void substitute(const char *symbol, void **found, int version, uint64_t f
 #define HIP_DEFINE(name, around, signature) DEFINE(name, IPCCACHE_BACKEND_HIP, around, signature)
 WRAPPERS(CUDA_DEFINE, HIP_DEFINE)
 
+#define NO_SITES(...)
+#define HIP_SITES(function, ...) static struct hook_site function##_sites[HOOK_SITES];
+WRAPPERS(NO_SITES, HIP_SITES)
+
 #define CUDA_HOOK(base, suffix, since, with, ...)                                                  \
     {.name = #base #suffix,                                                                        \
      .wrapper = (void *)base##suffix,                                                              \
@@ -167,5 +171,5 @@ WRAPPERS(CUDA_DEFINE, HIP_DEFINE)
     {.name = #function,                                                                            \
      .wrapper = (void *)(function),                                                                \
      .backend = IPCCACHE_BACKEND_HIP,                                                              \
-     .sites = (struct hook_site[HOOK_SITES]){{0}}},
+     .sites = function##_sites},
 struct hook hooks[] = {WRAPPERS(CUDA_HOOK, HIP_HOOK){.name = NULL}};

@@ -43,10 +43,6 @@ static atomic_uint *word_take(void)
 
 static void word_give_back(atomic_uint *word)
 {
-    if ((uintptr_t)word - (uintptr_t)words >= sizeof(words)) {
-        free(word);
-        return;
-    }
     *word = 0;
     pthread_mutex_lock(&page.lock);
     page.taken[word - words] = false;
@@ -66,12 +62,16 @@ ipccache_status_t hip_mark_place(void *stream, void **mark)
     *mark = hip_at_least(6, 0) ? NULL : word_take();
     if (*mark && hip.hipStreamWriteValue32(stream, *mark, 1, 0) == HIP_OK)
         return IPCCACHE_SUCCESS;
-    if (!*mark && !(*mark = calloc(1, sizeof(atomic_uint))))
+    if (*mark)
+        word_give_back(*mark);
+
+    *mark = calloc(1, sizeof(atomic_uint));
+    if (!*mark)
         return error_no_memory();
     int code = hip.hipStreamAddCallback(stream, on_reached, *mark, 0);
     if (code == HIP_OK)
         return IPCCACHE_SUCCESS;
-    word_give_back(*mark);
+    free(*mark);
     return hip_failed("hipStreamAddCallback", code);
 }
 
@@ -79,7 +79,10 @@ bool hip_mark_reached(void *mark)
 {
     if (!atomic_load_explicit((atomic_uint *)mark, memory_order_acquire))
         return false;
-    word_give_back(mark);
+    if ((uintptr_t)mark - (uintptr_t)words < sizeof(words))
+        word_give_back(mark);
+    else
+        free(mark);
     return true;
 }
 
