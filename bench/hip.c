@@ -91,8 +91,10 @@ void bench_hip(void)
     for (size_t turn = 0; turn < turns; turn++)
         for (size_t i = 0; i < SUBJECTS; i++)
             samples[i][turn] = batch_time_cycle(&batches[i], 1, 1, BATCH_APART);
-    for (size_t i = 0; i < SUBJECTS; i++)
+    for (size_t i = 0; i < SUBJECTS; i++) {
         ns[i] = timer_median(samples[i], turns);
+        batch_free(&batches[i]);
+    }
 
     report(subject_explicit.name, ns[ORDINAL], "the host back end", ns[HOST], TIMES_PEER, 1.3);
     report(subject_current.name, ns[CURRENT], "HIP's queries", ns[QUERIES], TIMES_PEER, 1.3);

@@ -26,7 +26,8 @@ add_program_test(cli_ps test_ps TEST_ACTOR=$<TARGET_FILE:cli_actor>)
 # A sanitized library cannot be preloaded into the system's shell.
 add_program_test(cli_run test_run TEST_PRELOAD=$<TARGET_FILE:ipccache_preload> LABELS plain)
 add_program_test(demo test_demo TEST_DEMO=$<TARGET_FILE:ipccache_demo>)
-add_program_test(benchmarks test_benchmarks TEST_TARGETS=$<TARGET_FILE:ipccache_targets>)
+add_program_test(benchmarks test_benchmarks TEST_TARGETS=$<TARGET_FILE:ipccache_targets>
+  TEST_HIP_DOUBLE=$<TARGET_FILE:double_hip70>)
 if(TARGET ucx_rest)
   # UCX patches the memory calls, as the sanitizers do.
   add_program_test(benchmarks_ucx test_ucx TEST_TARGETS=$<TARGET_FILE:ipccache_targets>

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from common import Case, program, strict_json
 
 PLOT = Path(__file__).resolve().parents[2] / "bench" / "plot.py"
+HIP_GROUPS = ["hip", "views"]
 SVG = "{http://www.w3.org/2000/svg}"
 
 
@@ -26,9 +27,19 @@ class Benchmarks(Case):
         figures = strict_json(self.json.read_bytes())["figures"]
         groups = re.findall(r"^  ([a-z]+)  ", self.targets("--help").stdout.decode(), re.MULTILINE)
         measured = {figure["group"] for figure in figures if figure["value"] is not None}
-        self.assertEqual(measured, set(groups))
+        self.assertEqual(measured, set(groups) - set(HIP_GROUPS))
         self.assertEqual({figure.get("verdict") for figure in figures}, {None})
         self.execute(sys.executable, PLOT, self.json, self.svg)
+
+    def test_the_hip_groups_run_on_the_hip_double(self):
+        self.use_double()
+        folder = program("HIP_DOUBLE").parent
+        arguments = ["--quick", "--json", self.json, *HIP_GROUPS]
+        self.targets(*arguments, IPCCACHE_BACKEND="hip", LD_LIBRARY_PATH=str(folder))
+        figures = strict_json(self.json.read_bytes())["figures"]
+        self.assertEqual({figure["group"] for figure in figures}, set(HIP_GROUPS))
+        mappings = next(figure for figure in figures if figure["name"] == "their mappings")
+        self.assertEqual(mappings["value"], 1)
 
     def test_a_group_that_needs_a_gpu_is_skipped(self):
         output = self.targets("hit", IPCCACHE_BACKEND="host").stdout
