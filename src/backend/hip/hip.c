@@ -1,4 +1,5 @@
 /* The HIP back end's table, and the calls that go one way or another by kind of memory. */
+#include "backend/hip/addresses.h"
 #include "backend/hip/bind.h"
 #include "backend/hip/device.h"
 #include "backend/hip/dmabuf.h"
@@ -22,6 +23,7 @@ static void hip_after_fork(void)
     hip_dmabuf_after_fork();
     hip_mark_after_fork();
     hip_vmm_after_fork();
+    hip_addresses_after_fork();
 }
 
 /* HIP's exit handler destroys what a waiting close goes on to use if the GPU finishes just then. So

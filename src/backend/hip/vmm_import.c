@@ -2,6 +2,7 @@
 #include "backend/hip/vmm_import.h"
 
 #include "backend/common/chunks.h"
+#include "backend/hip/addresses.h"
 #include "backend/hip/device.h"
 #include "backend/hip/runtime.h"
 #include "backend/hip/vmm.h"
@@ -290,9 +291,7 @@ static ipccache_status_t unmap_in_steps(struct backend_mapping *mapping, struct 
         return error_driver(IPCCACHE_ERR_DRIVER, code, "hsa_amd_vmem_unmap failed with %d", code);
     if (chunk->next)
         return IPCCACHE_SUCCESS;
-    code = hip.hsa_amd_vmem_address_free(mapping->base, reserved);
-    if (code != 0)
-        log_error("hsa_amd_vmem_address_free(%p) failed with %d", (void *)mapping->base, code);
+    hip_addresses_retire(mapping->base, reserved);
     mapping->state[STATE_RESERVED] = mapping->state[STATE_FORGOTTEN] = 0;
     return IPCCACHE_SUCCESS;
 }

@@ -5,11 +5,9 @@
 #include "harness/kit.h"
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 struct hip_kit_api hip_api;
-static struct {
-    ROCR_VMM_FUNCTIONS(HIP_FUNCTION_POINTER)
-} rocr;
 
 static void bind_functions(void)
 {
@@ -21,9 +19,6 @@ static void bind_functions(void)
 #define BIND(name, parameters)                                                                     \
     expect(hip_api.name = (__typeof__(hip_api.name))dlsym(library, #name));
     HIP_KIT_FUNCTIONS(BIND)
-#define BIND_IF_THERE(name, parameters) rocr.name = (__typeof__(rocr.name))dlsym(library, #name);
-    ROCR_VMM_FUNCTIONS(BIND_IF_THERE)
-    (void)dlerror();
 }
 
 /* The release and the environment do not settle it, so ask for a handle and look. */
@@ -108,24 +103,15 @@ static int vmm_reserve(void **ptr, size_t size)
     return hip_api.hipMemAddressReserve(ptr, size, 0, NULL, 0);
 }
 
-/* Up to 7.2, hipMemAddressFree can make HIP forget what another thread allocates at that moment.
- * With a chunk still mapped in ROCr it does not, and leaves the rest to the caller. */
+/* Up to 7.2, HIP forgets whatever another thread is given at freed addresses, even after
+ * hipMemAddressFree has returned. So the addresses stay reserved, and only the CPU's mapping goes,
+ * by which 7.2 keeps the memory. */
 static int vmm_unreserve(void *ptr, size_t size)
 {
     if (kit_has(CAP_DOUBLE) || hip_from(7, 3))
         return hip_api.hipMemAddressFree(ptr, size);
-    const struct hip_chunk_properties properties = {.type = HIP_ALLOCATION_PINNED,
-                                                    .location = here()};
-    void *chunk = NULL;
-    expect_zero(hip_api.hipMemCreate(&chunk, VMM_CHUNK, &properties, 0));
-    expect_zero(hip_api.hipMemMap(ptr, VMM_CHUNK, 0, chunk, 0));
-    expect_zero(hip_api.hipFree(ptr));
-    for (int references = 2; references > 0; references--)
-        expect_zero(hip_api.hipMemRelease(chunk));
-    (void)hip_api.hipMemAddressFree(ptr, size);
-    (void)hip_api.hipGetLastError();
-    expect_zero(rocr.hsa_amd_vmem_unmap(ptr, VMM_CHUNK));
-    return rocr.hsa_amd_vmem_address_free(ptr, size);
+    const int flags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    return mmap(ptr, size, PROT_NONE, flags, -1, 0) == MAP_FAILED ? HIP_UNKNOWN : HIP_OK;
 }
 
 static int vmm_map(void *ptr, size_t size, enum memory_kind kind)

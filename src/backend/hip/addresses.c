@@ -1,0 +1,54 @@
+/* A queue of the latest reservations to be retired. They hold no memory. */
+#include "backend/hip/addresses.h"
+
+#include "backend/hip/runtime.h"
+#include "base/log.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+enum {
+    MOST_KEPT = 64
+};
+#define MOST_BYTES (UINT64_C(16) << 30) /* apart from the newest */
+
+static struct {
+    pthread_mutex_t lock; /* Guards the rest. A leaf. */
+    struct reservation {
+        void *base;
+        size_t size;
+    } kept[MOST_KEPT];
+    size_t oldest, count;
+    uint64_t bytes;
+} retired = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void give_back(struct reservation reservation)
+{
+    int code = hip.hsa_amd_vmem_address_free(reservation.base, reservation.size);
+    if (code != 0)
+        log_error("hsa_amd_vmem_address_free(%p) failed with %d", reservation.base, code);
+}
+
+void hip_addresses_retire(void *base, size_t size)
+{
+    /* 7.2 leaves the CPU's mapping of a chunk in place, and that pins it. */
+    if (mmap(base, size, PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
+             0) == MAP_FAILED) {
+        give_back((struct reservation){base, size});
+        return;
+    }
+    pthread_mutex_lock(&retired.lock);
+    for (; retired.count == MOST_KEPT || retired.bytes > MOST_BYTES; retired.count--) {
+        retired.bytes -= retired.kept[retired.oldest].size;
+        give_back(retired.kept[retired.oldest]);
+        retired.oldest = (retired.oldest + 1) % MOST_KEPT;
+    }
+    retired.kept[(retired.oldest + retired.count++) % MOST_KEPT] = (struct reservation){base, size};
+    retired.bytes += size;
+    pthread_mutex_unlock(&retired.lock);
+}
+
+void hip_addresses_after_fork(void)
+{
+    pthread_mutex_init(&retired.lock, NULL);
+}
