@@ -5,6 +5,10 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 static void need_dmabuf_mode(void)
@@ -57,6 +61,30 @@ TEST(an_untracked_owner_survives_a_miss_that_has_given_up_on_it, .needs = CAP_HI
     expect_ok(ipccache_configure("TIMEOUT", "inf"));
     peer_continue(owner);
     touch_handle(NULL, &buffer);
+}
+
+/* ROCr answers in turn, so the second open comes after the answer that nobody hears. */
+TEST(an_owner_survives_a_holder_that_leaves_before_rocr_answers, .needs = CAP_HIP)
+{
+    if (kit_has(CAP_UNIQUE_HANDLES))
+        skip_test("it is about dma-buf mode");
+    struct peer *owner = peer_start();
+    struct shared buffer = share(owner, BLOCK);
+    peer_stop(owner);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "hsa%d", peer_pid(owner));
+    char messages[128] = {0};
+    uint64_t exported;
+    memcpy(&exported, buffer.handle, sizeof(exported));
+    snprintf(messages, sizeof(messages), "%llu", (unsigned long long)exported);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    expect_zero(connect(fd, (struct sockaddr *)&address, sizeof(address)));
+    expect_eq(write(fd, messages, sizeof(messages)), sizeof(messages));
+    close(fd);
+    peer_continue(owner);
+    void *ptr;
+    expect_zero(tools->open(&ptr, buffer.handle));
+    expect_zero(tools->close(ptr));
 }
 
 /* 7.2 checks a token that the block has for all of its allocations. */

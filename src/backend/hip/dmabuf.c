@@ -13,6 +13,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -43,12 +44,28 @@ static bool is_exportable(const void *ptr)
     return hip.hsa_amd_portable_export_dmabuf && hip_rocr_info(ptr).type == ROCR_POINTER_ALLOCATED;
 }
 
+/* The first handle starts ROCr's thread, which inherits this mask. Else its answer to a holder that
+ * has died or given up would kill the process. */
+static int get_without_sigpipe(ipccache_vendor_get_fn get, void *handle, void *ptr)
+{
+    sigset_t sigpipe;
+    sigset_t before;
+    sigemptyset(&sigpipe);
+    sigaddset(&sigpipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &sigpipe, &before);
+    int code = get(handle, ptr);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return code;
+}
+
 /* If ROCr has to make the token, it keeps a pointer to libdrm's object, and clears the token when
  * that one allocation is freed, though its neighbours' handles need it. So we make it first. */
 int hip_dmabuf_get(ipccache_vendor_get_fn get, void *handle, void *ptr)
 {
-    if (!hip.dmabuf_mode || !hip_drm_leaks())
+    if (!hip.dmabuf_mode)
         return get(handle, ptr);
+    if (!hip_drm_leaks())
+        return get_without_sigpipe(get, handle, ptr);
     pthread_mutex_lock(&lock);
     int refusal = -1;
     int fd = is_exportable(ptr) ? FD_KEEP(export_block(ptr, &refusal)) : -1;
@@ -56,7 +73,7 @@ int hip_dmabuf_get(ipccache_vendor_get_fn get, void *handle, void *ptr)
     bool begun = fd >= 0 && hip_drm_begin(&buffer, fd);
     bool has_token = begun && (buffer.token || hip_drm_set_token(&buffer));
     fd_close(fd);
-    int code = get(handle, ptr);
+    int code = get_without_sigpipe(get, handle, ptr);
     if (begun)
         hip_drm_end(&buffer, has_token);
     pthread_mutex_unlock(&lock);

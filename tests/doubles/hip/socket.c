@@ -46,8 +46,8 @@ static void answer_client(int client)
     if (dmabuf >= 0)
         close(dmabuf);
     sim_unlock();
-    if (sent && read(client, text, MESSAGE_SIZE) < 0)
-        perror("the HIP double's client did not confirm");
+    if (sent)
+        (void)recv(client, text, MESSAGE_SIZE, 0);
 }
 
 static void *serve(void *listener)
@@ -94,7 +94,9 @@ static int exchange(int fd, uint32_t pid, uint64_t address, bool *refused)
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = sizeof(control)};
-    ssize_t size = write(fd, text, sizeof(text)) < 0 ? -1 : recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
+    ssize_t size = send(fd, text, sizeof(text), is_development() ? MSG_NOSIGNAL : 0) < 0
+                       ? -1
+                       : recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
     *refused = size == 0;
     int dmabuf = -1;
     if (size > 0 && message.msg_controllen >= CMSG_LEN(sizeof(int)))
