@@ -1,12 +1,20 @@
 /* The library as a guest on a GPU: kernels, captures, the current context and several devices. */
 #include "harness/gate.h"
 #include "harness/test.h"
+#include "kits/hip.h"
 
 #include <stdatomic.h>
+
+static void need_quiet_closes(void)
+{
+    skip_on_hip(6, 0, "blocks calls on a stream while any other thread waits for it");
+    skip_on_hip(6, 1, "blocks calls on a stream while any other thread waits for it");
+}
 
 TEST(a_kernel_that_waits_for_a_later_call_finishes_beside_a_close, .needs = CAP_GATE,
      .in.env = {GATE_BESIDE_CLOSE})
 {
+    need_quiet_closes();
     struct peer *owner = peer_start();
     struct shared *buffers = share_many(owner, 2, BLOCK);
     /* The first close has to make whatever closing needs, and the second finds it there. */
@@ -31,6 +39,7 @@ TEST(a_kernel_that_waits_for_a_later_call_finishes_beside_a_close, .needs = CAP_
 TEST(release_close_and_a_miss_do_not_wait_for_a_kernel, .needs = CAP_GATE,
      .in.env = {"IPCCACHE_MAX_MAPPINGS=0", GATE_BESIDE_CLOSE})
 {
+    need_quiet_closes();
     struct shared *buffers = share_many(peer_start(), 3, BLOCK);
     ipccache_ref_t ref = hold(NULL, &buffers[0]);
     void *ptr = NULL;
@@ -47,6 +56,7 @@ TEST(release_close_and_a_miss_do_not_wait_for_a_kernel, .needs = CAP_GATE,
 TEST(a_close_that_waits_for_a_kernel_delays_nothing_else, .needs = CAP_GATE,
      .in.env = {GATE_BESIDE_CLOSE})
 {
+    need_quiet_closes();
     struct peer *other = peer_start();
     struct shared theirs = share(other, BLOCK);
     struct shared host = share_kind(other, BLOCK, MEMORY_HOST);

@@ -65,8 +65,10 @@ foreach(variant IN LISTS variants)
 
   # It finds a hang by itself, and a long run takes as long as was asked for.
   set(stress COMMAND $<TARGET_FILE:stress> hip --verbose TIMEOUT 604800)
-  add_rocm_test(stress_${variant} ${variant} ${stress})
-  add_rocm_test(stress_${variant}_preempt ${variant} ${stress} ENVIRONMENT KFDSIM_PREEMPT=1)
+  if(NOT release STREQUAL rocm52) # Its threads hang there while they allocate and fill buffers.
+    add_rocm_test(stress_${variant} ${variant} ${stress})
+    add_rocm_test(stress_${variant}_preempt ${variant} ${stress} ENVIRONMENT KFDSIM_PREEMPT=1)
+  endif()
 
   add_rocm_test(preload_${variant} ${variant}
     COMMAND $<TARGET_FILE:ipccache_cli> run $<TARGET_FILE:dropin> hip

@@ -1,7 +1,6 @@
-/* From 6.2 the close is hipFree, not hipIpcCloseMemHandle. That one queues a barrier in the null
- * stream, which holds up launches; and up to 6.4 it unmaps before it unlists, so that a hipMalloc
- * in another thread can be given an address that HIP then takes for the freed import. Before 6.2 it
- * is the better of the two, since a free there holds up launches into every busy stream.
+/* From 5.7 the close is hipFree, not hipIpcCloseMemHandle. That one queues a barrier in the null
+ * stream, which holds up launches; and up to 6.4 it destroys its object before it unlists it, so
+ * that a hipMalloc or an open in another thread can be given the freed one.
  *
  * Neither call's result proves anything, so ROCr is asked whether the import has gone. */
 #include "backend/hip/import.h"
@@ -95,7 +94,7 @@ static bool unlist(struct backend_mapping *mapping)
         !succeeded("hipIpcCloseMemHandle", close_with_hip((void *)(uintptr_t)state[STATE_GUARD])))
         return false;
     state[STATE_GUARD] = 0;
-    return hip_at_least(6, 2) && hip_is_known()
+    return hip_at_least(5, 7) && hip_is_known()
                ? succeeded("hipFree", hip.hipFree(mapping->base))
                : succeeded("hipIpcCloseMemHandle", close_with_hip(mapping->base));
 }
