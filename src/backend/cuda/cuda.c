@@ -68,10 +68,10 @@ static enum backend_closure close_mapping(const struct backend_place *place, ipc
     (void)cuda_enter(&scope, NULL);
     cuda_gdr_unpin(mapping);
     process_halt_if_outlived();
-    bool closed = kind_of(kind)->close(place, mapping, background);
+    enum backend_closure closure = kind_of(kind)->close(place, mapping, background);
     process_halt_if_outlived();
     cuda_leave(&scope);
-    return closed ? BACKEND_CLOSED : BACKEND_LOST;
+    return closure;
 }
 
 static bool in_callback(void)

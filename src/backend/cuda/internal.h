@@ -13,8 +13,8 @@ struct cuda_kind {
     ipccache_status_t (*share_part)(const struct backend_memory *memory, struct backend_part *part);
     ipccache_status_t (*open)(const struct backend_request *request,
                               struct backend_mapping *mapping, enum backend_refusal *refusal);
-    bool (*close)(const struct backend_place *place, struct backend_mapping *mapping,
-                  bool background);
+    enum backend_closure (*close)(const struct backend_place *place,
+                                  struct backend_mapping *mapping, bool background);
     ipccache_status_t (*peer_mapping)(const struct backend_place *place,
                                       struct backend_mapping *mapping, int peer, bool enable);
 };
@@ -81,8 +81,8 @@ void cuda_pool_lock(void);
 void cuda_pool_unlock(void);
 ipccache_status_t cuda_pool_open(const struct backend_request *request,
                                  struct backend_mapping *mapping, enum backend_refusal *refusal);
-bool cuda_pool_close(const struct backend_place *place, struct backend_mapping *mapping,
-                     bool background);
+enum backend_closure cuda_pool_close(const struct backend_place *place,
+                                     struct backend_mapping *mapping, bool background);
 ipccache_status_t cuda_pool_peer(const struct backend_place *place, struct backend_mapping *mapping,
                                  int peer, bool enable);
 void cuda_pool_after_fork(void);

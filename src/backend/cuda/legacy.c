@@ -219,15 +219,15 @@ static bool close_from(CUcontext context, const struct backend_mapping *mapping)
     return true;
 }
 
-static bool legacy_close(const struct backend_place *place, struct backend_mapping *mapping,
-                         bool background)
+static enum backend_closure legacy_close(const struct backend_place *place,
+                                         struct backend_mapping *mapping, bool background)
 {
     CUcontext helper = background && is_mapped(mapping) ? helper_take(place->device) : NULL;
     bool closed = close_from(helper ? helper : place->context, mapping);
     if (helper)
         helper_put(place->device, helper);
     cuda_peer_count(place->device, (int)mapping->state[STATE_HOME], -1);
-    return closed;
+    return closed ? BACKEND_CLOSED : BACKEND_LOST;
 }
 
 /* The driver grants access between whole contexts, so it ends only when the pair is disabled. */

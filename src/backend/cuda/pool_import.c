@@ -323,8 +323,8 @@ ipccache_status_t cuda_pool_peer(const struct backend_place *place, struct backe
     return status;
 }
 
-bool cuda_pool_close(const struct backend_place *place, struct backend_mapping *mapping,
-                     bool background)
+enum backend_closure cuda_pool_close(const struct backend_place *place,
+                                     struct backend_mapping *mapping, bool background)
 {
     (void)place;
     (void)background;
@@ -333,7 +333,7 @@ bool cuda_pool_close(const struct backend_place *place, struct backend_mapping *
         (void)grant(mapping, device, false); /* Access left over harms nothing. */
     import_drop(import_of(mapping));
     cuda_pool_unlock();
-    return true;
+    return BACKEND_CLOSED;
 }
 
 void cuda_pool_forget(uint64_t owner)

@@ -36,6 +36,7 @@
     X(cuMemExportToShareableHandle, ,                                                              \
       (void *, CUmemGenericAllocationHandle, CUmemAllocationHandleType, unsigned long long))       \
     X(cuMemFree, _v2, (CUdeviceptr))                                                               \
+    X(cuMemGetInfo, _v2, (size_t *, size_t *))                                                     \
     X(cuMemImportFromShareableHandle, ,                                                            \
       (CUmemGenericAllocationHandle *, void *, CUmemAllocationHandleType))                         \
     X(cuMemMap, , (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long)) \
@@ -66,8 +67,7 @@
     X(cuDeviceGetName, , (char *, int, CUdevice))                                                  \
     X(cuDriverGetVersion, , (int *))                                                               \
     X(cuInit, , (unsigned))                                                                        \
-    X(cuMemAlloc, _v2, (CUdeviceptr *, size_t))                                                    \
-    X(cuMemGetInfo, _v2, (size_t *, size_t *))
+    X(cuMemAlloc, _v2, (CUdeviceptr *, size_t))
 
 /* An X for a table of pointers. */
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator

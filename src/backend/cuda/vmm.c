@@ -160,13 +160,13 @@ static ipccache_status_t vmm_open(const struct backend_request *request,
     return chunks_open(&driver, request, &fabric.source, mapping, refusal);
 }
 
-static bool vmm_close(const struct backend_place *place, struct backend_mapping *mapping,
-                      bool background)
+static enum backend_closure vmm_close(const struct backend_place *place,
+                                      struct backend_mapping *mapping, bool background)
 {
     (void)place;
     (void)background;
     release(mapping->base, mapping->size, mapping->size);
-    return true;
+    return BACKEND_CLOSED;
 }
 
 static ipccache_status_t vmm_peer(const struct backend_place *place,
