@@ -80,6 +80,7 @@ typedef struct cu_pool *cu_pool;
 typedef struct cu_allocation *cu_allocation;
 typedef struct cu_graph *cu_graph;
 typedef void *cu_stream;
+typedef void (*cu_callback)(cu_stream stream, int result, void *argument);
 
 /* An IPC handle, a fabric handle, or a pool pointer's export data. */
 typedef struct {
@@ -126,6 +127,7 @@ struct cu_pool_properties {
     X(cuDeviceGet, , 0, (int *device, int ordinal)) \
     X(cuDeviceGetName, , 0, (char *name, int size, int device)) \
     X(cuDeviceGetUuid, _v2, 0, (unsigned char *uuid, int device)) \
+    X(cuDeviceGetPCIBusId, , 0, (char *id, int size, int device)) \
     X(cuDeviceTotalMem, _v2, 0, (size_t *bytes, int device)) \
     X(cuDeviceGetAttribute, , 0, (int *value, int attribute, int device)) \
     X(cuDeviceCanAccessPeer, , 0, (int *can, int device, int peer)) \
@@ -151,6 +153,10 @@ struct cu_pool_properties {
     X(cuMemAllocHost, _v2, 0, (cu_ptr *ptr, size_t size)) \
     X(cuMemHostAlloc, , 0, (cu_ptr *ptr, size_t size, unsigned flags)) \
     X(cuMemHostGetDevicePointer, _v2, 0, (cu_ptr *ptr, void *host, unsigned flags)) \
+    X(cuMemHostRegister, _v2, 0, (void *host, size_t size, unsigned flags)) \
+    X(cuMemHostUnregister, , 0, (void *host)) \
+    X(cuMemRangeGetAttribute, , 0, \
+      (void *value, size_t value_size, int attribute, cu_ptr ptr, size_t size)) \
     X(cuMemFree, _v2, 0, (cu_ptr ptr)) \
     X(cuMemFreeHost, , 0, (void *ptr)) \
     X(cuMemGetAddressRange, _v2, 0, (cu_ptr *base, size_t *size, cu_ptr ptr)) \
@@ -161,6 +167,7 @@ struct cu_pool_properties {
     X(cuIpcGetMemHandle, , 0, (cu_handle *handle, cu_ptr ptr)) \
     X(cuIpcOpenMemHandle, _v2, 11000, (cu_ptr *ptr, cu_handle handle, unsigned flags)) \
     X(cuIpcCloseMemHandle, , 0, (cu_ptr ptr)) \
+    X(cuIpcGetEventHandle, , 0, (cu_handle *handle, cu_event event)) \
     X(cuMemGetAllocationGranularity, , 0, \
       (size_t *granularity, const struct cu_allocation_properties *properties, int option)) \
     X(cuMemCreate, , 0, (cu_allocation *allocation, size_t size, \
@@ -231,6 +238,8 @@ struct cu_pool_properties {
     X(cuStreamWriteValue32, _v2, 11070, \
       (cu_stream stream, cu_ptr ptr, uint32_t value, unsigned flags)) \
     X(cuLaunchHostFunc, , 0, (cu_stream stream, void (*function)(void *), void *argument)) \
+    X(cuStreamAddCallback, , 0, \
+      (cu_stream stream, cu_callback function, void *argument, unsigned flags)) \
     X(cuModuleLoadData, , 0, (void **module, const void *image)) \
     X(cuModuleUnload, , 0, (void *module)) \
     X(cuModuleGetFunction, , 0, (void **kernel, void *module, const char *name)) \
@@ -239,8 +248,9 @@ struct cu_pool_properties {
                             unsigned shared_bytes, cu_stream stream, void **arguments, \
                             void **extra))
 
-/* Other versions of some of those. */
+/* Other versions of some of those, and functions that a test cannot expect of every driver. */
 #define CU_OTHER_VERSIONS(X) \
+    X(cuCheckpointProcessLock, , 12080, (int pid, void *arguments)) \
     X(cuGetProcAddress, , 0, (const char *name, void **function, int version, uint64_t flags)) \
     X(cuDevicePrimaryCtxRelease, , 0, (int device)) \
     X(cuDevicePrimaryCtxReset, , 0, (int device)) \

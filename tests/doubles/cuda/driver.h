@@ -7,8 +7,12 @@
 
 #include <uthash.h>
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): a parameter list cannot have more */
-#define DECLARE(name, suffix, since, parameters) DOUBLE_EXPORT int name##suffix parameters;
+/* Each function is hidden under another symbol. Its own is exported by a stub of exports.c. */
+#define HIDDEN_SYMBOL(name, suffix) "hidden_" #name #suffix
+/* NOLINTBEGIN(bugprone-macro-parentheses): a parameter list cannot have more */
+#define DECLARE(name, suffix, since, parameters)                                                   \
+    int name##suffix parameters __asm__(HIDDEN_SYMBOL(name, suffix));
+/* NOLINTEND(bugprone-macro-parentheses) */
 CU_FUNCTIONS(DECLARE)
 CU_OTHER_VERSIONS(DECLARE)
 #undef DECLARE
@@ -29,6 +33,10 @@ CU_OTHER_VERSIONS(DECLARE)
 extern _Thread_local bool in_host_function;
 /* For a call that a graph capture forbids. */
 #define UNSAFE_IN_CAPTURE() REQUIRE(!sim_capture_unsafe_call(), CU_STREAM_CAPTURE_UNSUPPORTED)
+
+enum {
+    DRIVER_VERSION = 13000
+};
 
 /* A region's kind. Its domain is its context; VMM and pool memory belong to none. */
 enum memory_kind {

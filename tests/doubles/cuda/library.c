@@ -1,13 +1,8 @@
-/* What needs no context: starting, finding functions, error names, devices, and handles. */
+/* What needs no context: starting, error names, devices, and handles. */
 #include "driver.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-enum {
-    DRIVER_VERSION = 13000
-};
 
 const struct sim_vendor sim_vendor = {
     .name = "cuda",
@@ -119,45 +114,12 @@ int cuGetErrorString(int code, const char **text)
     return cuGetErrorName(code, text);
 }
 
-/* The newest version of the function that is no newer than asked for. */
-int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
-                        int *outcome)
+/* Nothing is locked: a test needs only to see what a preloaded library does around this call. */
+int cuCheckpointProcessLock(int pid, void *arguments)
 {
-    enum {
-        FOUND,
-        NO_SUCH_NAME,
-        TOO_NEW
-    };
-#define ENTRY(name, suffix, since, parameters) {#name, since, (void *)name##suffix},
-    static const struct {
-        const char *name;
-        int since;
-        void *function;
-    } table[] = {CU_FUNCTIONS(ENTRY) CU_OTHER_VERSIONS(ENTRY)};
-#undef ENTRY
-    (void)flags;
-    REQUIRE(name && function && version <= DRIVER_VERSION, CU_INVALID_VALUE);
-    *function = NULL;
-    int newest = -1;
-    bool known = false;
-    for (size_t i = 0; i < sizeof(table) / sizeof(*table); i++) {
-        if (strcmp(table[i].name, name) != 0)
-            continue;
-        known = true;
-        if (table[i].since <= version && table[i].since > newest) {
-            newest = table[i].since;
-            *function = table[i].function;
-        }
-    }
-    if (outcome)
-        *outcome = *function ? FOUND : known ? TOO_NEW : NO_SUCH_NAME;
-    return CU_OK;
-}
-
-int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags)
-{
-    TRY(cuGetProcAddress_v2(name, function, version, flags, NULL));
-    return *function ? CU_OK : CU_NOT_FOUND;
+    SIM_CALL();
+    (void)arguments;
+    return pid > 0 ? CU_OK : CU_INVALID_VALUE;
 }
 
 int cuDeviceGetCount(int *count)
@@ -197,6 +159,20 @@ int cuDeviceGetUuid_v2(unsigned char *uuid, int device)
     return CU_OK;
 }
 
+/* Each device is alone on a bus that few machines have. */
+static int pci_bus(int device)
+{
+    return 0xe0 + sim_device_physical(device);
+}
+
+int cuDeviceGetPCIBusId(char *id, int size, int device)
+{
+    CU_CALL();
+    TRY(check_query(size > 0 ? id : NULL, device));
+    snprintf(id, (size_t)size, "0000:%02X:00.0", pci_bus(device));
+    return CU_OK;
+}
+
 int cuDeviceTotalMem_v2(size_t *bytes, int device)
 {
     CU_CALL();
@@ -208,7 +184,12 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device)
 int cuDeviceGetAttribute(int *value, int attribute, int device)
 {
     enum {
+        PCI_BUS = 33,
+        PCI_DEVICE = 34,
         UNIFIED_ADDRESSING = 41,
+        PCI_DOMAIN = 50,
+        CAPABILITY_MAJOR = 75,
+        CAPABILITY_MINOR = 76,
         MANAGED_MEMORY = 83,
         VMM = 102,
         FD_HANDLES = 103,
@@ -216,6 +197,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
         POOLS = 115,
         RDMA = 116,
         POOL_HANDLE_TYPES = 119,
+        DMA_BUF = 124,
         FABRIC_HANDLES = 128, /* claimed whether or not one can be made */
     };
     CU_CALL();
@@ -230,6 +212,18 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
     case RDMA:
     case FABRIC_HANDLES:
         *value = 1;
+        return CU_OK;
+    case PCI_DEVICE:
+    case PCI_DOMAIN:
+    case CAPABILITY_MINOR:
+    case DMA_BUF:
+        *value = 0;
+        return CU_OK;
+    case PCI_BUS:
+        *value = pci_bus(device);
+        return CU_OK;
+    case CAPABILITY_MAJOR:
+        *value = 9;
         return CU_OK;
     case POOL_HANDLE_TYPES:
         *value = CU_HANDLE_FD | CU_HANDLE_FABRIC;

@@ -182,6 +182,16 @@ int cuEventDestroy_v2(cu_event event)
     return CU_OK;
 }
 
+/* Open MPI makes such a handle for each buffer, and never opens it. Nor can the double. */
+int cuIpcGetEventHandle(cu_handle *handle, cu_event event)
+{
+    CU_CALL();
+    REQUIRE(handle, CU_INVALID_VALUE);
+    TRY(check_event(event));
+    *handle = (cu_handle){0};
+    return CU_OK;
+}
+
 int cuEventRecord(cu_event event, cu_stream stream)
 {
     CU_CALL();

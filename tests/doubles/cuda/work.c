@@ -186,6 +186,37 @@ int cuLaunchHostFunc(cu_stream stream, void (*function)(void *), void *argument)
     return stream_submit(stream, &work);
 }
 
+struct callback {
+    cu_callback function;
+    cu_stream stream;
+    void *argument;
+};
+
+static void run_callback(void *argument)
+{
+    struct callback *callback = argument;
+    callback->function(callback->stream, CU_OK, callback->argument);
+    free(callback);
+}
+
+int cuStreamAddCallback(cu_stream stream, cu_callback function, void *argument, unsigned flags)
+{
+    CU_CALL();
+    REQUIRE(function && flags == 0, CU_INVALID_VALUE);
+    struct sim_stream *queue = NULL;
+    TRY(stream_use(stream, &queue));
+    REQUIRE(!sim_capture_break(queue), CU_STREAM_CAPTURE_UNSUPPORTED);
+    struct callback *callback = malloc(sizeof(*callback));
+    REQUIRE(callback, CU_OUT_OF_MEMORY);
+    *callback = (struct callback){function, stream, argument};
+    struct sim_work work = {
+        .kind = SIM_WORK_CALL, .call = call_back, .function = run_callback, .argument = callback};
+    enum sim_status status = sim_submit(queue, &work);
+    if (status != SIM_OK)
+        free(callback);
+    return result_of(status);
+}
+
 enum kernel {
     SPIN,
     WAIT_FLAG,
