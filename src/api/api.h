@@ -16,6 +16,9 @@
 struct process_call api_enter(void);
 ipccache_status_t api_leave(struct process_call frame, const char *call, ipccache_status_t status);
 
+/* ipc_handle_open on behalf of `caller`. Neither pointer is NULL. */
+ipccache_status_t api_open_on_gpu(void **ptr, const void *handle, enum cache_caller caller);
+
 ipccache_status_t api_null(const char *argument);
 /* Refuses NULL, and a range that wraps round the address space. */
 ipccache_status_t api_check_range(const char *argument, const void *ptr, size_t size);

@@ -46,32 +46,40 @@ size_t ipccache_desc_size(const ipccache_desc_t *desc)
     return desc ? descriptor_length(desc) : 0;
 }
 
-static SLOW ipccache_status_t open_slowly(void **ptr, const void *handle, struct lease *owed)
+static SLOW ipccache_status_t open_slowly(void **ptr, const void *handle, enum cache_caller caller,
+                                          struct lease *owed)
 {
     hit_undo(owed);
-    API_CALL_AS("ipc_handle_open",
-                ptr && handle ? progress_open(ptr, handle) : api_null(ptr ? "handle" : "ptr"));
+    API_CALL_AS("ipc_handle_open", ptr && handle ? progress_open(ptr, handle, caller)
+                                                 : api_null(ptr ? "handle" : "ptr"));
 }
 
-HIT_INLINE ipccache_status_t open_handle(void **ptr, const void *handle, bool on_host)
+HIT_INLINE ipccache_status_t open_handle(void **ptr, const void *handle, bool on_host,
+                                         enum cache_caller caller)
 {
     struct lease *owed = NULL;
     if (LIKELY(hit_open(ptr, handle, on_host, &owed)))
         return IPCCACHE_SUCCESS;
-    return open_slowly(ptr, handle, owed);
+    return open_slowly(ptr, handle, caller, owed);
 }
 
 /* Apart, because it calls the driver, and the hit for host memory should not pay for that. */
 static __attribute__((noinline)) ipccache_status_t open_on_gpu(void **ptr, const void *handle)
 {
-    return open_handle(ptr, handle, false);
+    return open_handle(ptr, handle, false, CALLER_API);
 }
 
 ipccache_status_t ipc_handle_open(void **ptr, const void *handle)
 {
     if (UNLIKELY(!ptr || !handle))
-        return open_slowly(ptr, handle, NULL);
-    return host_is_handle(handle) ? open_handle(ptr, handle, true) : open_on_gpu(ptr, handle);
+        return open_slowly(ptr, handle, CALLER_API, NULL);
+    return host_is_handle(handle) ? open_handle(ptr, handle, true, CALLER_API)
+                                  : open_on_gpu(ptr, handle);
+}
+
+ipccache_status_t api_open_on_gpu(void **ptr, const void *handle, enum cache_caller caller)
+{
+    return open_handle(ptr, handle, false, caller);
 }
 
 static SLOW ipccache_status_t close_slowly(void *ptr)

@@ -94,13 +94,21 @@ struct backend_request {
     enum backend_stage stage;
 };
 
+/* What it would cost a program that has closed a mapping if the cache kept it. */
+enum backend_idling {
+    BACKEND_IDLE_PINS,      /* only the memory, once its owner frees it */
+    BACKEND_IDLE_OBSTRUCTS, /* the driver may also refuse a later open because of it */
+    BACKEND_IDLE_FREE,      /* nothing: the vendor's own close never gives the memory back */
+};
+
 struct backend_mapping {
     char *base; /* the allocation's first byte */
     size_t size;
     bool close_waits;     /* closing may wait for the GPU, so it gets that device's own thread */
     bool close_in_caller; /* closing is quick, and safer in the thread that releases it */
     bool left_over;       /* by a failed open; `size` bytes are pinned */
-    uint64_t state[4];    /* the back end's own */
+    enum backend_idling idling;
+    uint64_t state[4]; /* the back end's own */
 };
 
 /* What might cure a failed open. */
@@ -121,10 +129,18 @@ enum backend_closure {
     BACKEND_CLOSE_LEAKED,   /* the runtime keeps the memory for as long as the process lives */
 };
 
+/* What came of asking for a helper context. */
+enum backend_helper {
+    BACKEND_HELPER_MADE,
+    BACKEND_HELPER_NO_ROOM,
+    BACKEND_HELPER_NEEDLESS, /* the place's context has gone, and its mappings with it */
+};
+
 /* What a native handle's bytes say. */
 struct backend_traits {
     bool self_contained; /* as in struct backend_share */
     bool may_repeat;     /* the same bytes can later name other memory; in doubt, true */
+    bool maps_anew;      /* even then, an open maps the new memory beside a mapping of the old */
     uint64_t owner;      /* the owner's identity, in the rare handle that has it; else left 0 */
 };
 
@@ -152,6 +168,9 @@ struct backend {
     uint64_t (*current)(void);
     /* device may be IPCCACHE_CURRENT_DEVICE. */
     ipccache_status_t (*place)(int device, struct backend_place *place);
+    /* Optional. The free memory of the place's device, or with NULL of the current one. False, with
+     * no error set, if the driver cannot say. */
+    bool (*free_bytes)(const struct backend_place *place, size_t *bytes);
     /* Optional, for a vendor whose contexts cannot be found by asking. There is at least one
      * device, and no handle is NULL. */
     ipccache_status_t (*add_context)(void *context, void *const *devices, unsigned count,
@@ -196,8 +215,12 @@ struct backend {
                                   struct backend_mapping *mapping, bool background);
     /* Optional. Whether this thread is in a stream's callback, where the driver closes nothing. */
     bool (*in_callback)(void);
-    /* Optional. A device's closing thread has been idle for some seconds and is about to end. */
-    void (*closer_done)(int device);
+    /* Optional, all three or none: for a vendor whose background closes hold up launches unless the
+     * device has a helper context, which takes helper_bytes of its memory. Only that device's
+     * closing thread calls the two. Destroying may wait for the GPU. */
+    size_t helper_bytes;
+    enum backend_helper (*helper_create)(const struct backend_place *place);
+    void (*helper_destroy)(int device);
     /* Optional. Drops what is cached about an owner's memory apart from mappings (imported pools):
      * now if unused, else with its last mapping. owner 0 drops all that is unused. Never waits for
      * the GPU. */

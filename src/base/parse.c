@@ -27,6 +27,9 @@ static const struct parse_word time_units[] = {
     {"ms", 1000000}, {"msec", 1000000}, {"millisecond", 1000000}, {"milliseconds", 1000000},
     {"us", 1000}, {"usec", 1000}, {"\u00b5s", 1000}, {"\u03bcs", 1000},
     {"ns", 1}, {"nsec", 1}, {NULL, 0}};
+static const struct parse_word share_units[] = {{"%", 100}, {"percent", 100}, {NULL, 0}};
+static const struct parse_word share_words[] = {
+    {"all", PARSE_INF}, {"none", 0}, {"off", 0}, {"no", 0}, {"n", 0}, {NULL, 0}};
 static const struct parse_word no_units[] = {{"", 1}, {NULL, 0}};
 static const struct parse_word infinities[] = {
     {"inf", PARSE_INF}, {"infinite", PARSE_INF}, {"infinity", PARSE_INF},
@@ -160,6 +163,20 @@ const char *parse_time(const char *text, uint64_t *nanoseconds)
     return parse_scaled(text, time_units, nanoseconds);
 }
 
+const char *parse_share(const char *text, uint64_t *value)
+{
+    if (!parse_choice(text, share_words, value))
+        return NULL;
+    uint64_t share;
+    const char *wrong = parse_scaled(text, share_units, &share);
+    if (wrong)
+        return wrong;
+    if (share > PARSE_WHOLE)
+        return "more than 100%";
+    *value = share;
+    return NULL;
+}
+
 static void print_scaled(uint64_t value, const struct parse_word *units, char *text, size_t size)
 {
     if (value == PARSE_INF || value == 0) {
@@ -184,6 +201,16 @@ void parse_print_bytes(uint64_t value, char *text, size_t size)
 void parse_print_time(uint64_t nanoseconds, char *text, size_t size)
 {
     print_scaled(nanoseconds, time_units, text, size);
+}
+
+void parse_print_share(uint64_t value, char *text, size_t size)
+{
+    if (value == PARSE_INF)
+        (void)snprintf(text, size, "all");
+    else if (value % 100 == 0)
+        (void)snprintf(text, size, "%" PRIu64 "%%", value / 100);
+    else
+        (void)snprintf(text, size, "%" PRIu64 ".%02" PRIu64 "%%", value / 100, value % 100);
 }
 
 unsigned parse_distance(const char *a, const char *b)

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #define PARSE_INF UINT64_MAX
+#define PARSE_WHOLE UINT64_C(10000)
 
 /* A word that stands for a value. A list of them ends with a NULL word, and gives first the word
  * to print for each value. */
@@ -23,11 +24,14 @@ const char *parse_choice(const char *text, const struct parse_word *words, uint6
 const char *parse_count(const char *text, uint64_t *value);
 const char *parse_bytes(const char *text, uint64_t *value);
 const char *parse_time(const char *text, uint64_t *nanoseconds);
+/* A percentage, as so many PARSE_WHOLE-ths; "all" gives PARSE_INF. */
+const char *parse_share(const char *text, uint64_t *value);
 
 /* Text that parses to the same value. */
 void parse_print_count(uint64_t value, char *text, size_t size);
 void parse_print_bytes(uint64_t value, char *text, size_t size);
 void parse_print_time(uint64_t nanoseconds, char *text, size_t size);
+void parse_print_share(uint64_t value, char *text, size_t size);
 
 /* The fewest changes of one letter that turn a into b, ignoring case. Long words are cut. */
 unsigned parse_distance(const char *a, const char *b);

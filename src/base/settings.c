@@ -52,6 +52,8 @@ static const struct type bytes_type = {"a size such as 4096, 512M or 1.5 GiB, or
     .parse = parse_bytes, .print = parse_print_bytes};
 static const struct type time_type = {"a time such as 250ms, 2s or 1min; 0, or inf",
     .parse = parse_time, .print = parse_print_time};
+static const struct type share_type = {"a share such as 3% or 12.5%; 0, or all",
+    .parse = parse_share, .print = parse_print_share};
 static const struct type path_type = {.forms = "a directory's path"};
 
 static const struct row {
@@ -71,7 +73,10 @@ static const struct row {
     [SETTING_MAX_BYTES] = {"MAX_BYTES", &bytes_type, "inf", false,
         "The same limit in mapped bytes"},
     [SETTING_IDLE_TIMEOUT] = {"IDLE_TIMEOUT", &time_type, "1s", false,
-        "Life of an idle untracked mapping"},
+        "Life of an idle mapping that is untracked, or kept under KEEP"},
+    [SETTING_KEEP] = {"KEEP", &share_type, "3%", false,
+        "Preloaded: how much of the device's free memory may stay mapped after the program closed "
+        "it. all: every mapping, as for the API"},
     [SETTING_CLOSE] = {"CLOSE", &close_type, "background", false,
         "manual: mappings close only inside the program's own calls"},
     [SETTING_TRACK] = {"TRACK", &switch_type, "y", true,

@@ -12,6 +12,7 @@ enum setting {
     SETTING_MAX_MAPPINGS,
     SETTING_MAX_BYTES,
     SETTING_IDLE_TIMEOUT, /* times are in nanoseconds */
+    SETTING_KEEP,         /* in hundredths of a percent; SETTING_INF for all */
     SETTING_CLOSE,        /* SETTING_CLOSE_* */
     SETTING_TRACK,
     SETTING_DIR, /* see settings_dir() */

@@ -2,8 +2,6 @@
 #include "base/process.h"
 #include "cache/internal.h"
 
-#define THREAD_RETRY (100 * CLOCK_MS)
-
 struct cache cache;
 struct hit_globals hit_globals;
 
@@ -12,7 +10,7 @@ void cache_init(void)
     pthread_mutex_init(&cache.lock, NULL);
     pthread_mutex_init(&cache.peers_lock, NULL);
     clock_init_condition(&cache.changed);
-    close_init();
+    closer_init();
     reader_init();
     uint64_t cookie;
     process_random(&cookie, sizeof(cookie));
@@ -43,7 +41,7 @@ void cache_settings_changed(void)
 {
     cache_lock();
     evict_enforce();
-    close_rouse();
+    closer_wake();
     cache.idle_due = 0;
     cache_unlock();
     poller_ring();
@@ -53,10 +51,7 @@ uint64_t cache_serve(uint64_t now)
 {
     cache_lock();
     uint64_t due = clock_earlier(idle_serve(now), pinned_retry(now));
-    if (cache.lanes_wanted)
-        close_rouse();
-    if (cache.lanes_wanted)
-        due = clock_earlier(due, now + THREAD_RETRY);
+    due = clock_earlier(due, closer_serve(now));
     bool reap = cache.unused_owners != NULL;
     cache_unlock();
     if (reap)
@@ -116,6 +111,7 @@ static struct wire_row *row_for(struct wire_report *report, const struct mapping
 
 void cache_report(struct wire_report *report)
 {
+    report->returning_bytes = close_is_manual() || process_exiting ? 0 : cache_returning_bytes();
     cache_lock();
     report->hits = count_hits();
     report->misses = cache.stats.misses;

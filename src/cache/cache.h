@@ -6,12 +6,21 @@
 #include "link/dir.h"
 #include "link/wire.h"
 
+/* Who opens a mapping, which decides whether it is kept idle and how soon it is closed. A mapping
+ * that several have opened is treated as that of the earliest here. */
+enum cache_caller {
+    CALLER_API,
+    CALLER_RUNTIME, /* preloaded: an MPI runtime whose own cache this one replaces */
+    CALLER_PROGRAM, /* preloaded: any other code, which expects its close to unmap */
+};
+
 /* A descriptor or a native handle, and where to map it. */
 struct cache_request {
     const struct backend *backend;
     struct backend_place place;
     uint32_t selector; /* as the hit will compute it */
     ipccache_kind_t kind;
+    enum cache_caller caller;
     bool native;
     struct hash128 key; /* the descriptor's, or descriptor_handle_key() */
     unsigned char handle[BACKEND_HANDLE_MAX];
@@ -44,6 +53,9 @@ ipccache_status_t cache_release(const ipccache_ref_t *ref, bool may_close);
 ipccache_status_t cache_not_held(const ipccache_ref_t *ref);
 /* False if no open gave that address. */
 bool cache_close(const void *ptr);
+/* The same after the thread has waited for the mapping's device, as the vendor's close does. Closes
+ * the mapping here unless it is kept, and with it those of its context that were postponed. */
+void cache_close_after_wait(const void *ptr);
 
 /* A ref that holds nothing, for the process's own memory. */
 void cache_own_ref(ipccache_ref_t *ref, void *ptr, size_t size);
@@ -62,10 +74,15 @@ void cache_evict_all(void);
 void cache_trim(void);
 /* The same for the mapping that holds ptr, if there is one. */
 void cache_trim_at(const void *ptr);
+/* The same for the mappings of a context, or with NULL of a device. Gives how many are in use. */
+size_t cache_trim_context(const void *context, int device);
 /* Closes in this thread what is queued. */
 void cache_close_queued(void);
-/* Closes a context's idle mappings; BUSY if one is in use. */
-ipccache_status_t cache_drop_context(const void *context);
+/* The device memory that the cache may give back with no call from the program: mappings that are
+ * queued for closing, idle untracked ones, and helper contexts. */
+uint64_t cache_returning_bytes(void);
+/* An allocation is waiting for that memory: starts giving all of it back. */
+void cache_relieve_shortage(void);
 void cache_settings_changed(void);
 
 ipccache_status_t cache_peer(const struct backend *backend, int device, int peer, bool enable);

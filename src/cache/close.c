@@ -1,40 +1,19 @@
-/* The queues of mappings to close, and the threads that empty them. */
+/* A mapping's close: queued, taken back, carried out, and waited for. */
 #include "base/log.h"
 #include "base/process.h"
 #include "base/settings.h"
 #include "cache/internal.h"
-
-#include <stdio.h>
-
-/* How long a closing thread, and what the back end keeps for it, waits for more work. */
-#define LINGER (3 * CLOCK_SECOND)
-
-void close_init(void)
-{
-    for (int i = 0; i < LANES; i++)
-        clock_init_condition(&cache.lanes[i].work);
-}
 
 bool close_is_manual(void)
 {
     return settings_get(SETTING_CLOSE) == SETTING_CLOSE_MANUAL;
 }
 
-static struct lane *lane_of(const struct mapping *mapping)
-{
-    return &cache.lanes[mapping->mapped.close_waits ? mapping->key.place->where.device + 1 : 0];
-}
-
-static void leave_lane(struct mapping *mapping)
-{
-    DL_DELETE2(lane_of(mapping)->queue, mapping, lane_prev, lane_next);
-}
-
 bool close_now(struct mapping *mapping, bool background)
 {
     if (mapping->state != MAPPING_QUEUED || mapping->pins > 0 || !process_enter_driver())
         return false;
-    leave_lane(mapping);
+    closer_remove(mapping);
     mapping->state = MAPPING_CLOSING;
     mapping_end_names(mapping);
     const struct place *place = mapping->key.place;
@@ -64,75 +43,6 @@ bool close_now(struct mapping *mapping, bool background)
     return true;
 }
 
-static bool close_next(struct lane *lane)
-{
-    if (close_is_manual())
-        return false;
-    for (struct mapping *mapping = lane->queue; mapping; mapping = mapping->lane_next)
-        if (close_now(mapping, true))
-            return true;
-    return false;
-}
-
-static void let_backend_rest(int device)
-{
-    const struct backend *gpu = backend_chosen();
-    if (device < 0 || !gpu || !gpu->closer_done || !process_enter_driver())
-        return;
-    cache_unlock();
-    gpu->closer_done(device);
-    process_leave_driver();
-    cache_lock();
-}
-
-static void *run_lane(void *arg)
-{
-    process_allow_halt();
-    struct lane *lane = arg;
-    cache_lock();
-    do {
-        for (uint64_t deadline = clock_after(LINGER);;) {
-            if (close_next(lane))
-                deadline = clock_after(LINGER);
-            else if (!clock_wait(&lane->work, &cache.lock, deadline))
-                break;
-        }
-        let_backend_rest((int)(lane - cache.lanes) - 1);
-    } while (close_next(lane));
-    lane->running = false;
-    cache_unlock();
-    return NULL;
-}
-
-static void rouse(struct lane *lane)
-{
-    if (!lane->queue || close_is_manual() || process_exiting)
-        return;
-    if (lane->running) {
-        pthread_cond_signal(&lane->work);
-        return;
-    }
-    struct error before = *error_last();
-    lane->running = process_thread("ipccache-close", run_lane, lane) == IPCCACHE_SUCCESS;
-    if (lane->running)
-        return;
-    log_warn_once("%s; mappings wait to be closed until it starts", error_last()->text);
-    error_restore(&before);
-    if (!cache.lanes_wanted)
-        poller_ring();
-    cache.lanes_wanted = true;
-}
-
-void close_rouse(void)
-{
-    bool wanted = false;
-    for (int i = 0; i < LANES; i++) {
-        rouse(&cache.lanes[i]);
-        wanted |= cache.lanes[i].queue && !cache.lanes[i].running;
-    }
-    cache.lanes_wanted = wanted && !close_is_manual() && !process_exiting;
-}
-
 static bool is_in_callback(struct mapping *mapping)
 {
     const struct backend *backend = mapping->key.place->backend;
@@ -152,44 +62,59 @@ void close_released(struct mapping *mapping)
 {
     if (mapping->state == MAPPING_QUEUED && !is_in_callback(mapping))
         (void)close_now(mapping, false);
-    close_rouse(); /* for that one if it is left, and any other that was queued with it */
+    closer_wake(); /* for that one if it is left, and any other that was queued with it */
 }
 
 void close_queue(struct mapping *mapping)
 {
     evict_forget(mapping);
-    idle_track(mapping, false);
     mapping->state = MAPPING_QUEUED;
+    idle_track(mapping, false);
     mapping->awaited = false;
     mapping->ticket = ++cache.last_ticket;
     DL_APPEND2(cache.pending, mapping, pending_prev, pending_next);
-    DL_APPEND2(lane_of(mapping)->queue, mapping, lane_prev, lane_next);
-    if (!cache.closing_in_caller)
-        rouse(lane_of(mapping));
+    closer_add(mapping);
 }
 
 void close_cancel(struct mapping *mapping)
 {
-    leave_lane(mapping);
+    closer_remove(mapping);
     DL_DELETE2(cache.pending, mapping, pending_prev, pending_next);
     mapping->state = MAPPING_OPEN;
     pthread_cond_broadcast(&cache.changed);
 }
 
-static bool close_one(uint64_t ticket)
+bool close_any(const struct mapping *mapping, const void *arg)
 {
-    for (struct mapping *mapping = cache.pending; mapping && mapping->ticket <= ticket;
+    (void)mapping;
+    (void)arg;
+    return true;
+}
+
+/* The first chosen one from `mapping` on, among those that were queued up to `ticket`. */
+static struct mapping *next_pending(struct mapping *mapping, uint64_t ticket, close_filter *chosen,
+                                    const void *arg)
+{
+    for (; mapping && mapping->ticket <= ticket; mapping = mapping->pending_next)
+        if (chosen(mapping, arg))
+            return mapping;
+    return NULL;
+}
+
+static bool close_one(uint64_t ticket, close_filter *chosen, const void *arg)
+{
+    for (struct mapping *mapping = cache.pending;
+         (mapping = next_pending(mapping, ticket, chosen, arg)) != NULL;
          mapping = mapping->pending_next)
         if (close_now(mapping, false))
             return true;
     return false;
 }
 
-bool close_wait(uint64_t deadline, bool help)
+bool close_wait_for(close_filter *chosen, const void *arg, uint64_t deadline, bool help)
 {
-    uint64_t ticket = cache.last_ticket;
-    while (cache.pending && cache.pending->ticket <= ticket) {
-        if (help && close_one(ticket))
+    for (uint64_t ticket = cache.last_ticket; next_pending(cache.pending, ticket, chosen, arg);) {
+        if (help && close_one(ticket, chosen, arg))
             continue;
         if (process_exiting || !clock_wait(&cache.changed, &cache.lock, deadline))
             return false;
@@ -197,54 +122,15 @@ bool close_wait(uint64_t deadline, bool help)
     return true;
 }
 
-static void doom_all(void)
+bool close_wait(uint64_t deadline, bool help)
 {
-    struct mapping *mapping;
-    DL_FOREACH2 (cache.all, mapping, all_next)
-        (void)mapping_doom(mapping);
-    (void)pinned_retry(CLOCK_NEVER);
-}
-
-void cache_evict_all(void)
-{
-    cache_lock();
-    doom_all();
-    cache_unlock();
-}
-
-void cache_trim(void)
-{
-    cache_lock();
-    cache.closing_in_caller = true;
-    doom_all();
-    cache.closing_in_caller = false;
-    (void)close_wait(CLOCK_NEVER, true);
-    cache_unlock();
-}
-
-void cache_trim_at(const void *ptr)
-{
-    cache_lock();
-    cache.closing_in_caller = true;
-    bool any = false;
-    struct mapping *mapping;
-    DL_FOREACH2 (cache.all, mapping, all_next) {
-        if (mapping->state == MAPPING_OPENING ||
-            (uintptr_t)ptr - (uintptr_t)mapping->mapped.base >= mapping->mapped.size)
-            continue;
-        (void)mapping_doom(mapping);
-        any = true;
-    }
-    cache.closing_in_caller = false;
-    if (any)
-        (void)close_wait(CLOCK_NEVER, true);
-    cache_unlock();
+    return close_wait_for(close_any, NULL, deadline, help);
 }
 
 void cache_close_queued(void)
 {
     cache_lock();
-    for (uint64_t ticket = cache.last_ticket; close_one(ticket);)
+    for (uint64_t ticket = cache.last_ticket; close_one(ticket, close_any, NULL);)
         continue;
     cache_unlock();
 }

@@ -46,6 +46,7 @@ struct name {
     bool live;      /* in the table */
     bool resolving; /* a miss is at work on it, and alone may free it */
     bool transient; /* the bytes may name other memory once nobody uses them */
+    bool urgent;    /* its owner is waiting for the close */
     struct mapping *mapping;
     struct name *next; /* of the mapping's */
     struct lease *leases;
@@ -71,6 +72,7 @@ struct mapping {
     struct key key; /* a hash of the masked handle, or for other kinds the descriptor's key */
     ipccache_kind_t kind;
     enum mapping_state state;
+    enum cache_caller caller;
     struct backend_mapping mapped;
     struct name *names;
     uint64_t owner_id; /* with `stamp`, which allocation it is; 0 if unknown */
@@ -92,11 +94,14 @@ struct mapping {
     uint32_t born, placed, last_use;
     struct mapping *aged_prev, *aged_next, *fresh_prev, *fresh_next;
     /* idle.c */
-    bool untracked;
+    bool untracked, timed;
     uint32_t seen_use;
     uint64_t idle_since;
     struct mapping *idle_prev, *idle_next;
-    /* close.c */
+    /* keep.c */
+    bool kept; /* though only CALLER_PROGRAM has opened it */
+    /* close.c, closer.c */
+    bool postponed;
     uint64_t ticket;
     struct mapping *pending_prev, *pending_next, *lane_prev, *lane_next;
     /* pinned.c */
@@ -111,7 +116,13 @@ enum {
 };
 struct lane {
     struct mapping *queue;
+    struct mapping *postponed; /* queued too, but not yet worth making a helper context for */
+    uint64_t postponed_bytes, postponed_since;
+    uint64_t retry_due;  /* if the device was too full for a helper, when to look again */
+    uint64_t busy_since; /* when the thread's driver call began; else 0 */
     bool running;
+    bool has_helper;
+    bool shortage; /* an allocation is waiting, so the helper goes as soon as it is not needed */
     pthread_cond_t work;
 };
 
@@ -146,13 +157,17 @@ struct cache {
     struct ghost *ghosts;
     size_t ghost_count;
 
-    struct mapping *untracked;
+    struct mapping *timed; /* these go after IDLE_TIMEOUT */
     uint64_t idle_due;
+
+    struct recent *recent; /* oldest first */
+    uint64_t kept_bytes[BACKEND_MAX_DEVICES];
 
     struct mapping *pending; /* queued or closing, by ticket */
     uint64_t last_ticket, closes;
     struct mapping *to_retry; /* pinned, and worth another close */
     struct lane lanes[LANES];
+    size_t postponed;       /* in all lanes */
     bool lanes_wanted;      /* a thread could not be started */
     bool closing_in_caller; /* whoever has the lock will close what it queues: wake no thread */
 
@@ -190,6 +205,7 @@ struct miss {
     struct name *name;
     struct key identity; /* of the mapping */
     uint64_t deadline;
+    uint64_t allowance; /* from keep_allowance() */
     bool may_wait;
     bool background; /* on a thread of ours, which takes no lease and closes nothing */
     bool needs_job;  /* AGAIN was for the owner's sake */
@@ -215,6 +231,9 @@ ipccache_status_t lease_grant(struct reader *reader, struct name *name,
 void lease_recall(struct name *name, int64_t flags);
 /* Forgets the name's opens, whose mapping is lost. */
 void lease_cancel(struct name *name);
+/* Takes back one open of ptr, and gives its mapping; NULL if there is none. With may_close, as for
+ * cache_release(), the mapping may have been freed on return. */
+struct mapping *lease_close(const void *ptr, bool may_close);
 
 /* table.c */
 struct name *name_find(const struct key *key);
@@ -245,6 +264,8 @@ static inline bool mapping_counts(const struct mapping *mapping)
 
 /* place.c */
 struct place *place_get(const struct backend *backend, const struct backend_place *where);
+/* Its context has been reset or destroyed. */
+void place_lose(struct place *place);
 
 /* evict.c */
 uint32_t evict_tick(void);
@@ -260,8 +281,15 @@ size_t evict_some(size_t count);
 void idle_track(struct mapping *mapping, bool untracked);
 uint64_t idle_serve(uint64_t now);
 
+/* keep.c. How many bytes CALLER_PROGRAM may keep on the miss's device; 0 unless it has closed this
+ * handle lately. Releases the lock meanwhile. */
+uint64_t keep_allowance(const struct miss *miss);
+/* Notes the miss's caller in the name's mapping. Gives whether that may stay when it is idle. */
+bool keep_decide(const struct miss *miss, const struct name *name);
+void keep_forget(struct mapping *mapping);
+void keep_forget_recent(void);
+
 /* close.c */
-void close_init(void);
 void close_queue(struct mapping *mapping);
 void close_cancel(struct mapping *mapping);
 /* These three release the lock meanwhile. In the program's own release: closes it if it is due. */
@@ -270,9 +298,28 @@ void close_released(struct mapping *mapping);
 bool close_now(struct mapping *mapping, bool background);
 /* Until all that is queued so far is closed, here if `help`. False if time runs out. */
 bool close_wait(uint64_t deadline, bool help);
+/* The same for those that `chosen` accepts. */
+typedef bool close_filter(const struct mapping *mapping, const void *arg);
+bool close_wait_for(close_filter *chosen, const void *arg, uint64_t deadline, bool help);
+close_filter close_any;
 bool close_is_manual(void);
+
+/* closer.c */
+void closer_init(void);
+void closer_add(struct mapping *mapping);
+void closer_remove(struct mapping *mapping);
+/* Somebody is waiting for its close, or for all: they are postponed no longer. */
+void closer_hurry(struct mapping *mapping);
+void closer_hurry_all(void);
+/* For a mapping that is queued or closing: whether that will take more than a moment. */
+bool closer_is_late(const struct mapping *mapping);
+/* In this thread; releases the lock meanwhile. */
+void closer_close_postponed(const struct place *place);
+uint64_t closer_helper_bytes(void);
+void closer_yield_helpers(void);
 /* Starts or wakes the thread of each lane that has work. */
-void close_rouse(void);
+void closer_wake(void);
+uint64_t closer_serve(uint64_t now);
 
 /* pinned.c. After a close that left the memory pinned, with the cause in the thread's error. */
 void pinned_keep(struct mapping *mapping, enum backend_closure closure);

@@ -101,10 +101,11 @@ static void retire_if_due(struct lease *lease, bool may_close)
     }
     struct mapping *mapping = lease->name->mapping;
     bool here = may_close && (mapping->mapped.close_in_caller || !settings_get(SETTING_ENABLE));
-    cache.closing_in_caller = here;
+    bool before = cache.closing_in_caller;
+    cache.closing_in_caller |= here;
     mapping_settle(mapping);
     evict_enforce();
-    cache.closing_in_caller = false;
+    cache.closing_in_caller = before;
     if (here)
         close_released(mapping);
 }
@@ -147,13 +148,13 @@ ipccache_status_t cache_release(const ipccache_ref_t *ref, bool may_close)
     return hit_release(ref, may_close) ? IPCCACHE_SUCCESS : cache_not_held(ref);
 }
 
-static bool drop_one(const struct mapping *mapping)
+static bool drop_one(const struct mapping *mapping, bool may_close)
 {
     for (const struct name *name = mapping->names; name; name = name->next) {
         for (struct lease *lease = name->leases; name->native && lease; lease = lease->next) {
             for (int64_t word = lease->word; word >= LEASE_ONE;) {
                 if (swap(lease, &word, word - LEASE_ONE)) {
-                    retire_if_due(lease, true);
+                    retire_if_due(lease, may_close);
                     return true;
                 }
             }
@@ -169,27 +170,34 @@ static struct mapping *next_at(const void *ptr, const struct mapping *after)
     return range ? CONTAINER_OF(range, struct mapping, address) : NULL;
 }
 
-static bool drop_any(const void *ptr)
+static struct mapping *drop_any(const void *ptr, bool may_close)
 {
-    for (const struct mapping *mapping = NULL; (mapping = next_at(ptr, mapping)) != NULL;)
-        if (drop_one(mapping))
-            return true;
-    return false;
+    struct mapping *mapping = NULL;
+    while ((mapping = next_at(ptr, mapping)) != NULL && !drop_one(mapping, may_close))
+        continue;
+    return mapping;
 }
 
-bool cache_close(const void *ptr)
+struct mapping *lease_close(const void *ptr, bool may_close)
 {
-    cache_lock();
     /* Any lease with a count will do. But while we look, other threads' hits can move the only
      * count to a lease that we have passed; so before giving up, close them all to new uses. */
-    bool dropped = drop_any(ptr);
-    for (struct mapping *mapping = NULL; !dropped && (mapping = next_at(ptr, mapping)) != NULL;) {
+    struct mapping *mapping = drop_any(ptr, may_close);
+    if (mapping)
+        return mapping;
+    while ((mapping = next_at(ptr, mapping)) != NULL) {
         for (struct name *name = mapping->names; name; name = name->next)
             if (name->native)
                 lease_recall(name, LEASE_CLOSED);
         mapping_settle(mapping);
     }
-    dropped = dropped || drop_any(ptr);
+    return drop_any(ptr, may_close);
+}
+
+bool cache_close(const void *ptr)
+{
+    cache_lock();
+    bool dropped = lease_close(ptr, true) != NULL;
     cache_unlock();
     return dropped;
 }

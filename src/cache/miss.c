@@ -68,6 +68,7 @@ static ipccache_status_t open_new(struct miss *miss)
     struct mapping *mapping = mapping_new(&miss->identity, miss->request.kind);
     if (!mapping)
         return error_no_memory();
+    mapping->caller = miss->request.caller;
     cache_unlock();
     struct backend_mapping mapped = {0};
     ipccache_status_t status = fetch_open(miss, &mapped);
@@ -116,6 +117,11 @@ static ipccache_status_t find_or_open(struct miss *miss)
             }
             /* Some drivers would answer the same bytes with the old memory. */
             mapping_end_names(mapping);
+            /* The vendor's own open would not have waited for the old mapping, nor failed. */
+            if (miss->request.caller != CALLER_API && miss->request.traits.maps_anew) {
+                mapping_unindex(mapping);
+                break;
+            }
             if (mapping->state == MAPPING_OPEN)
                 return error_set(IPCCACHE_ERR_BUSY,
                                  "freed memory that had the same handle is still in use at %p; "
@@ -123,6 +129,7 @@ static ipccache_status_t find_or_open(struct miss *miss)
                                  (void *)mapping->mapped.base);
             if (miss_may_close(miss) && close_now(mapping, false))
                 continue;
+            closer_hurry(mapping);
             what = "the close of freed memory that had the same handle";
         }
         ipccache_status_t status = wait_for(miss, what);
@@ -190,7 +197,7 @@ static ipccache_status_t use(struct miss *miss, struct name *name, struct reader
         mapping->doomed &= !mapping->awaited;
     } else {
         /* The owner of a pool pointer cannot see it freed, so those are never kept idle. */
-        mapping->doomed = mapping->kind == IPCCACHE_KIND_POOL;
+        mapping->doomed = !keep_decide(miss, name) || mapping->kind == IPCCACHE_KIND_POOL;
         mapping->awaited = false;
         status = miss->request.size <= mapping->mapped.size
                      ? lease_grant(reader, name, &miss->request, ref)
@@ -257,6 +264,8 @@ ipccache_status_t cache_acquire(const struct cache_request *request, bool may_wa
         status = error_no_memory();
     else if (!may_wait)
         status = jobs_collect(&miss);
+    else if (request->caller == CALLER_PROGRAM)
+        miss.allowance = keep_allowance(&miss);
     if (status == IPCCACHE_SUCCESS)
         status = miss_run(&miss, reader, ref);
     if (status == IPCCACHE_ERR_AGAIN && miss.needs_job)

@@ -109,17 +109,25 @@ static void mourn(struct owner *owner)
         discard(owner);
 }
 
-static void hear_ended(struct owner *owner, uint64_t serial)
+static void hear_ended(struct owner *owner, const struct wire_message *message)
 {
     struct name *name;
-    HASH_FIND(serial_hh, cache.names_by_serial, &serial, sizeof(serial), name);
+    HASH_FIND(serial_hh, cache.names_by_serial, &message->serial, sizeof(message->serial), name);
     if (!name || name->owner != owner)
         return;
-    struct wire_message answer = message_about(name, WIRE_IN_USE);
+    bool urgent = !(message->first & WIRE_UNHURRIED);
+    name->urgent |= urgent;
+    struct mapping *mapping = name->mapping;
     name_unlist(name);
-    bool in_use = name->mapping && mapping_in_use(name->mapping);
+    bool in_use = mapping && mapping_in_use(mapping);
+    struct wire_message answer = message_about(name, in_use ? WIRE_IN_USE : WIRE_LATER);
     name_end(name);
-    if (in_use)
+    if (!mapping)
+        return;
+    if (urgent)
+        closer_hurry(mapping);
+    bool closing = mapping->state == MAPPING_QUEUED || mapping->state == MAPPING_CLOSING;
+    if (in_use || (!urgent && closing && closer_is_late(mapping)))
         channel_post(&owner->channel, &answer);
 }
 
@@ -134,7 +142,7 @@ static void read_owner(struct owner *owner)
         if (event != CHANNEL_MESSAGE)
             return;
         if (message.header.type == WIRE_ENDED)
-            hear_ended(owner, message.serial);
+            hear_ended(owner, &message);
     }
 }
 

@@ -59,7 +59,7 @@ static ipccache_status_t apply_to_all(int device)
         mapping->pins--;
         mapping = status == IPCCACHE_SUCCESS ? pin_next(mapping->all_next, device) : NULL;
     }
-    close_rouse();
+    closer_wake();
     pthread_cond_broadcast(&cache.changed);
     while (is_closing_with_old_peers(device) && !process_exiting)
         (void)clock_wait(&cache.changed, &cache.lock, CLOCK_NEVER);

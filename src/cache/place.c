@@ -1,4 +1,4 @@
-/* The contexts that mappings live in, and what happens when one is reset or handed back. */
+/* The contexts that mappings live in, and what happens when one is reset. */
 #include "base/log.h"
 #include "base/process.h"
 #include "cache/internal.h"
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* The back end knows which of these mappings went with the context, and does not close those. */
-static void lose(struct place *place)
+void place_lose(struct place *place)
 {
     log_info("the context of device %d was reset; forgetting its mappings", place->where.device);
     place->lost = true;
@@ -21,6 +21,7 @@ static void lose(struct place *place)
                 lease_cancel(name);
         }
         mapping_end_names(mapping);
+        closer_hurry(mapping);
     }
 }
 
@@ -40,7 +41,7 @@ struct place *place_get(const struct backend *backend, const struct backend_plac
     if (!place)
         return NULL;
     if (replaced)
-        lose(replaced);
+        place_lose(replaced);
     place->backend = backend;
     place->where = *where;
     LL_PREPEND(cache.places, place);
@@ -69,26 +70,5 @@ ipccache_status_t cache_aim(struct cache_request *request, const struct backend 
                             : hit_current_selector(backend->current ? request->place.token : 0);
     if (request->kind == IPCCACHE_KIND_PLAIN)
         request->selector = HIT_PLAIN_SELECTOR;
-    return IPCCACHE_SUCCESS;
-}
-
-ipccache_status_t cache_drop_context(const void *context)
-{
-    size_t in_use = 0;
-    cache_lock();
-    cache.closing_in_caller = true;
-    struct mapping *mapping;
-    DL_FOREACH2 (cache.all, mapping, all_next) {
-        if (mapping->key.place->where.context != context)
-            continue;
-        (void)mapping_doom(mapping);
-        in_use += mapping->state < MAPPING_QUEUED;
-    }
-    cache.closing_in_caller = false;
-    (void)close_wait(CLOCK_NEVER, true);
-    cache_unlock();
-    if (in_use)
-        return error_set(IPCCACHE_ERR_BUSY,
-                         "%zu mappings of that context are in use; release them first", in_use);
     return IPCCACHE_SUCCESS;
 }

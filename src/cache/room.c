@@ -1,5 +1,6 @@
 /* When an open is refused: close what may be in its way, the likeliest first, so that it can be
  * tried again. Each call takes one step, and finds the next from the state of the cache alone. */
+#include "base/settings.h"
 #include "cache/internal.h"
 
 #include <errno.h>
@@ -92,6 +93,11 @@ static bool is_room_coming(void)
 
 ipccache_status_t room_make(struct miss *miss, ipccache_status_t status)
 {
+    /* Nothing that is kept for it explains such a refusal, and the closes would wait for the GPU.
+     */
+    if (miss->request.caller == CALLER_PROGRAM && miss->refusal == BACKEND_REFUSED_UNCLEAR &&
+        settings_get(SETTING_KEEP) != SETTING_INF)
+        return status;
     /* Something that has been closed since the open began may have been what was in its way. */
     bool changed = cache.closes != miss->closes_before;
     /* Looking at every name is for overlaps; a full driver is served as well by any eviction. */
@@ -108,6 +114,7 @@ ipccache_status_t room_make(struct miss *miss, ipccache_status_t status)
     if (clock_now() > miss->deadline && miss->retries > 0)
         return miss_gave_up(miss, "the driver to find room");
     miss->retries++;
+    closer_hurry_all();
     if (changed || (miss->may_wait && close_wait(miss->deadline, miss_may_close(miss))))
         return IPCCACHE_SUCCESS;
     return miss_gave_up(miss, "the close of mappings that are in the way, which waits for the GPU");

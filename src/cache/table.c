@@ -219,6 +219,7 @@ void mapping_free(struct mapping *mapping)
         name_free(name);
     mapping_unindex(mapping);
     mapping_unaddress(mapping);
+    keep_forget(mapping);
     DL_DELETE2(cache.all, mapping, all_prev, all_next);
     free(mapping);
     pthread_cond_broadcast(&cache.changed);

@@ -10,7 +10,7 @@ target_link_options(ipccache_measure INTERFACE
   LINKER:--push-state,--no-as-needed $<TARGET_LINKER_FILE:ipccache> LINKER:--pop-state)
 
 add_executable(ipccache_cli bench.c info.c main.c processes.c ps.c run.c trim.c)
-target_link_libraries(ipccache_cli PRIVATE ipccache_measure)
+target_link_libraries(ipccache_cli PRIVATE ipccache_measure ipccache_runtimes)
 set_target_properties(ipccache_cli PROPERTIES OUTPUT_NAME ipccache)
 # The build tree can be moved too.
 set_target_properties(ipccache_cli PROPERTIES BUILD_RPATH_USE_ORIGIN ON)

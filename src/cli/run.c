@@ -1,5 +1,6 @@
 /* `ipccache run`: starts a program with the preload library. */
 #include "cli/commands.h"
+#include "dropin/runtimes.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -79,14 +80,50 @@ static bool set_preload(char *path)
     return append("LD_LIBRARY_PATH", dirname(path)) && append("LD_PRELOAD", PRELOAD_NAME);
 }
 
+static void explain_variable(const char *variable, const char *reason)
+{
+    printf("%s=", variable);
+    text_print(stdout, getenv(variable));
+    printf("\n  because %s\n", reason);
+}
+
+/* The preload library makes these choices itself, as each program starts. */
+static void explain_runtime(enum runtime_id id)
+{
+    const struct runtime *runtime = &runtimes[id];
+    char cause[RUNTIME_CAUSE_SIZE];
+    enum runtime_choice choice = runtime_choice(id, cause);
+    if (choice == RUNTIME_UNSET) {
+        printf("%s: %s\n  because %s\n", runtime->name, runtime->action, runtime->reason);
+        return;
+    }
+    printf("%s: %s\n  because ", runtime->name,
+           choice == RUNTIME_OFF ? "nothing more to set" : "left alone");
+    text_print(stdout, cause);
+    printf("\n");
+}
+
 static int run(const struct command *command, int argc, char **argv)
 {
-    (void)option_next(command, argc, argv);
-    if (optind == argc)
+    bool explain = false;
+    while (option_next(command, argc, argv))
+        explain = true;
+    if (optind == argc && !explain)
         usage_error(command, "no program given");
     char path[PATH_MAX];
-    if (!find_preload(path) || !set_preload(path))
+    if (!find_preload(path))
         return EXIT_NOT_STARTED;
+    bool by_search = strpbrk(path, SEPARATORS) != NULL;
+    if (!set_preload(path))
+        return EXIT_NOT_STARTED;
+    if (explain) {
+        explain_variable("LD_PRELOAD", "that library stands in for CUDA's and HIP's IPC calls");
+        if (by_search)
+            explain_variable("LD_LIBRARY_PATH", "LD_PRELOAD cannot hold a path with a space");
+        for (enum runtime_id id = 0; id < RUNTIME_COUNT; id++)
+            explain_runtime(id);
+        return EXIT_SUCCESS;
+    }
     execvp(argv[optind], argv + optind);
     int error = errno;
     complain("cannot run '%s': %s", argv[optind], strerror(error));
@@ -95,13 +132,15 @@ static int run(const struct command *command, int argc, char **argv)
 
 const struct command command_run = {
     .name = "run",
-    .synopsis = "ipccache run [--] PROGRAM [ARGUMENT]...",
+    .synopsis = "ipccache run [--explain] [--] PROGRAM [ARGUMENT]...",
     .summary = "Run an unmodified CUDA or HIP program with the cache",
     .help = "Adds " PRELOAD_NAME " to LD_PRELOAD, for the program and its children.\n"
+            "UCX, Open MPI and MPICH then use this cache in place of their own.\n"
             "With IPCCACHE_STATS=y each process says at exit what was caught.\n\n"
+            "  --explain  print what would be set, and why; run nothing\n\n"
             "The exit status is the program's, or 125 if the library is missing, 126 if the\n"
             "program cannot be run and 127 if it is not found.\n",
-    .options = (const struct option[]){OPTIONS_END},
+    .options = (const struct option[]){{"explain", no_argument, NULL, 'e'}, OPTIONS_END},
     .operands_end_options = true,
     .run = run,
 };

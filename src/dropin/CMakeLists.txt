@@ -1,1 +1,7 @@
-target_sources(ipccache_objects PRIVATE calls.c opened.c)
+target_sources(ipccache_objects PRIVATE calls.c memory.c opened.c)
+
+# For the preload library, which acts on it, and for `ipccache run --explain`.
+add_library(ipccache_runtimes STATIC runtimes.c ../base/parse.c)
+target_include_directories(ipccache_runtimes PUBLIC ..)
+set_target_properties(ipccache_runtimes PROPERTIES
+  C_VISIBILITY_PRESET hidden INTERPROCEDURAL_OPTIMIZATION OFF)

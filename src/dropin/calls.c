@@ -2,13 +2,15 @@
  *
  * Where the driver counts the opens of a mapping, each open and close goes to the driver while the
  * cache holds one more, so the driver gives every answer and does the waiting. Elsewhere the cache
- * answers, and the back end waits. Whatever the cache refuses goes to the vendor. */
+ * answers, and the back end waits. A runtime closes only after its copies, so it gets the cache's
+ * answer and no wait. Whatever the cache refuses goes to the vendor. */
+#include "api/api.h"
 #include "backend/backend.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "base/settings.h"
 #include "dropin/opened.h"
-#include "progress/progress.h"
+#include "dropin/private.h"
 
 #include <errno.h>
 #include <ipccache/vendor.h>
@@ -64,52 +66,99 @@ int ipccache_vendor_get(ipccache_backend_t backend, ipccache_vendor_get_fn vendo
     return code;
 }
 
-/* Keeps the cache's open of `cached` until the program's close; else gives it back. */
-static bool keep(void *cached, bool wanted, int device)
+/* Holds the cache's open of `cached` until the program's close; else gives it back. */
+static bool hold(enum opened_kind kind, void *cached, bool wanted, int device)
 {
-    if (wanted && opened_add(cached, device))
+    if (wanted && opened_add(kind, cached, device))
         return true;
     (void)ipc_handle_close(cached);
     return false;
 }
 
-static bool open_cached(const struct backend *backend, void **ptr, const void *handle,
-                        unsigned flags)
+static bool open_cached(enum cache_caller caller, enum opened_kind kind, void **ptr,
+                        const void *handle, int device)
 {
-    struct backend_place place;
     void *cached;
-    if (!ptr || !process_enter_driver())
-        return false;
-    bool allowed = backend->open_allowed(handle, flags) &&
-                   backend->place(IPCCACHE_CURRENT_DEVICE, &place) == IPCCACHE_SUCCESS;
-    process_leave_driver();
-    if (!allowed || ipc_handle_open(&cached, handle) != IPCCACHE_SUCCESS ||
-        !keep(cached, true, place.device))
+    if (!ptr || api_open_on_gpu(&cached, handle, caller) != IPCCACHE_SUCCESS ||
+        !hold(kind, cached, true, device))
         return false;
     *ptr = cached;
     return true;
 }
 
-int ipccache_vendor_open(ipccache_backend_t backend, ipccache_vendor_open_fn vendor_open,
-                         void **ptr, const void *handle, unsigned flags)
+static bool close_promptly(enum opened_kind kind, void *ptr)
+{
+    if (!opened_take(kind, ptr, NULL))
+        return false;
+    (void)ipc_handle_close(ptr);
+    return true;
+}
+
+/* For a vendor whose open the cache stands in for. Gives the current device, or -1 if it may not.
+ */
+static int device_to_open_on(const struct backend *backend, const void *handle, unsigned flags)
+{
+    struct backend_place place;
+    if (!process_enter_driver())
+        return -1;
+    bool allowed = backend->open_allowed(handle, flags) &&
+                   backend->place(IPCCACHE_CURRENT_DEVICE, &place) == IPCCACHE_SUCCESS;
+    process_leave_driver();
+    return allowed ? place.device : -1;
+}
+
+static int open_for(enum cache_caller caller, ipccache_backend_t backend,
+                    ipccache_vendor_open_fn vendor_open, void **ptr, const void *handle,
+                    unsigned flags)
 {
     ipccache_vendor_handle_t bytes;
     memcpy(&bytes, handle, sizeof(bytes));
     const struct backend *served = serving_open(backend, (void *)vendor_open);
-    if (served && served->open_allowed)
-        return open_cached(served, ptr, handle, flags) ? 0 : vendor_open(ptr, bytes, flags);
+    if (served && (served->open_allowed || caller == CALLER_RUNTIME)) {
+        int device = served->open_allowed ? device_to_open_on(served, handle, flags) : 0;
+        enum opened_kind kind = caller == CALLER_RUNTIME ? OPENED_PROMPT : OPENED_WAITING;
+        return device >= 0 && open_cached(caller, kind, ptr, handle, device)
+                   ? 0
+                   : vendor_open(ptr, bytes, flags);
+    }
 
     /* The cache goes first, since it closes the idle mappings that are in the driver's way. */
     void *cached;
-    ipccache_status_t status = served ? ipc_handle_open(&cached, handle) : IPCCACHE_ERR_NO_BACKEND;
+    ipccache_status_t status =
+        served ? api_open_on_gpu(&cached, handle, caller) : IPCCACHE_ERR_NO_BACKEND;
     int code = vendor_open(ptr, bytes, flags);
-    /* A runtime starts the driver, and makes a context current, inside its first call. */
+    /* The CUDA runtime starts the driver, and makes a context current, inside its first call. */
     if (status == IPCCACHE_ERR_NO_BACKEND && code == 0 &&
         (served = serving(backend, (void *)vendor_open)) && !served->open_allowed)
-        status = ipc_handle_open(&cached, handle);
+        status = api_open_on_gpu(&cached, handle, caller);
     if (status == IPCCACHE_SUCCESS)
-        (void)keep(cached, code == 0 && *ptr == cached, 0);
+        (void)hold(OPENED_WAITING, cached, code == 0 && *ptr == cached, 0);
     return code;
+}
+
+int ipccache_vendor_open(ipccache_backend_t backend, ipccache_vendor_open_fn vendor_open,
+                         void **ptr, const void *handle, unsigned flags)
+{
+    return open_for(CALLER_API, backend, vendor_open, ptr, handle, flags);
+}
+
+int ipccache_private_open(ipccache_backend_t backend, ipccache_vendor_open_fn vendor_open,
+                          void **ptr, const void *handle, unsigned flags, bool by_runtime)
+{
+    ipccache_vendor_trims_before_reset();
+    return open_for(by_runtime ? CALLER_RUNTIME : CALLER_PROGRAM, backend, vendor_open, ptr, handle,
+                    flags);
+}
+
+bool ipccache_private_map(void **ptr, const void *handle)
+{
+    return serving(IPCCACHE_BACKEND_CUDA, NULL) &&
+           open_cached(CALLER_RUNTIME, OPENED_MAPPED, ptr, handle, 0);
+}
+
+bool ipccache_private_unmap(void *ptr)
+{
+    return close_promptly(OPENED_MAPPED, ptr);
 }
 
 /* The address that open gave, for a vendor whose close takes any address in the mapping. */
@@ -122,17 +171,44 @@ static void *base_of(const struct backend *backend, void *ptr)
     return base;
 }
 
-int ipccache_vendor_close(ipccache_backend_t backend, ipccache_vendor_close_fn vendor_close,
-                          void *ptr)
+/* Waits as the vendor's close does, and gives its code. */
+static int wait_as_vendor(const struct backend *backend, ipccache_vendor_close_fn vendor_close,
+                          void *ptr, int device)
+{
+    if (!backend->close_wait)
+        return vendor_close(ptr);
+    if (process_enter_driver()) {
+        backend->close_wait(device);
+        process_leave_driver();
+    }
+    return 0;
+}
+
+static bool is_still_mapped(const struct backend *backend, const void *ptr)
+{
+    if (!process_enter_driver())
+        return false;
+    bool mapped = backend->identify(ptr) != 0;
+    process_leave_driver();
+    return mapped;
+}
+
+static int close_for(enum cache_caller caller, ipccache_backend_t backend,
+                     ipccache_vendor_close_fn vendor_close, void *ptr)
 {
     const struct backend *served = serving(backend, (void *)vendor_close);
     if (!served || !ptr)
         return vendor_close(ptr);
+    if (caller == CALLER_RUNTIME && close_promptly(OPENED_PROMPT, ptr))
+        return 0;
 
     int device;
     void *base = ptr;
-    if (!opened_take(base, &device) &&
-        !((base = base_of(served, ptr)) && opened_take(base, &device))) {
+    if (!opened_take(OPENED_WAITING, base, &device) &&
+        !((base = base_of(served, ptr)) && opened_take(OPENED_WAITING, base, &device))) {
+        /* Another tool between the runtime and us may have hidden who is closing. */
+        if (close_promptly(OPENED_PROMPT, ptr))
+            return 0;
         /* It may be a second close of a pointer that is idle in the cache. The vendor must not find
          * it mapped, or it would report success and unmap what the cache still counts on. */
         struct process_call call = process_begin_call();
@@ -141,16 +217,35 @@ int ipccache_vendor_close(ipccache_backend_t backend, ipccache_vendor_close_fn v
         return vendor_close(ptr);
     }
 
-    int code = 0;
-    if (!served->close_wait) {
-        /* If this fails the program's own open keeps the mapping, whatever the cache does. */
-        code = vendor_close(ptr);
-    } else if (process_enter_driver()) {
-        served->close_wait(device);
-        process_leave_driver();
+    int code = wait_as_vendor(served, vendor_close, ptr, device);
+    /* The program's own open pins the memory, so its owner must not hear that it is unmapped. */
+    if (code != 0 && is_still_mapped(served, ptr) && opened_add(OPENED_WAITING, base, device))
+        return code;
+    if (caller == CALLER_API) {
+        (void)ipc_handle_close(base);
+    } else {
+        struct process_call call = process_begin_call();
+        cache_close_after_wait(base);
+        process_end_call(call);
     }
-    (void)ipc_handle_close(base);
     return code;
+}
+
+int ipccache_vendor_close(ipccache_backend_t backend, ipccache_vendor_close_fn vendor_close,
+                          void *ptr)
+{
+    return close_for(CALLER_API, backend, vendor_close, ptr);
+}
+
+int ipccache_private_close(ipccache_backend_t backend, ipccache_vendor_close_fn vendor_close,
+                           void *ptr, bool by_runtime)
+{
+    return close_for(by_runtime ? CALLER_RUNTIME : CALLER_PROGRAM, backend, vendor_close, ptr);
+}
+
+void ipccache_private_log(ipccache_log_level_t level, const char *text)
+{
+    log_line(level, "%s", text);
 }
 
 void ipccache_vendor_trims_before_reset(void)

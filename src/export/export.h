@@ -55,6 +55,12 @@ struct export_wait {
 void export_wait_for_range(struct export_wait *wait, const void *ptr, size_t size);
 /* Until no holder maps them. */
 ipccache_status_t export_wait(const struct export_wait *wait, uint64_t deadline);
+/* The program is about to free the allocation at ptr: ends its exports, and waits, no longer than
+ * the deadline, for the holders that can close at once. */
+void export_before_free(const void *ptr, uint64_t deadline);
+/* The device memory that this process has freed, and that only idle mappings still pin. With
+ * `hurry`, their holders are told that we are waiting. */
+uint64_t export_returning_bytes(bool hurry);
 
 /* For the service thread: when a socket has an event, and each time round for the next deadline.
  * `answer` is called, with no lock, for each question that is not about an export. */

@@ -13,18 +13,27 @@
 
 #define ACCEPT_RETRY (50 * CLOCK_MS)
 
-static void tell(struct client *client, uint32_t slot, uint64_t serial)
+static void tell(struct client *client, uint32_t slot, uint64_t serial, bool awaited)
 {
     channel_post(&client->channel, &(struct wire_message){.header = wire_header(WIRE_ENDED),
                                                           .slot = slot,
                                                           .serial = serial,
-                                                          .sender = process_id()});
+                                                          .sender = process_id(),
+                                                          .first = awaited ? 0 : WIRE_UNHURRIED});
 }
 
 void holders_tell(struct record *record)
 {
     for (struct attachment *at = record->attachments; at; at = at->next)
-        tell(at->client, record->slot, at->serial);
+        tell(at->client, record->slot, at->serial, record->awaited);
+}
+
+void holders_hurry(struct record *record)
+{
+    if (record->awaited)
+        return;
+    record->awaited = true;
+    holders_tell(record);
 }
 
 struct record *holders_find(const struct wire_message *message)
@@ -46,7 +55,7 @@ static void attach(struct client *client, const struct wire_message *message)
         client->last_page = page_newest(exports.pages);
     struct record *record = holders_find(message);
     if (!record || !record_is_live(record))
-        tell(client, message->slot, message->serial);
+        tell(client, message->slot, message->serial, record && record->awaited);
     if (!record)
         return;
     struct attachment *attachment = exports.spare_attachment;
@@ -76,6 +85,20 @@ static struct attachment *find_attachment(const struct client *client,
     return at;
 }
 
+/* The holder's answer to the end of an export. */
+static void update_attachment(struct attachment *attachment, const struct wire_message *message)
+{
+    if (message->header.type == WIRE_DETACH) {
+        detach(attachment);
+    } else if (message->header.type == WIRE_LATER) {
+        attachment->later = true;
+    } else {
+        attachment->in_use = true;
+        attachment->pinned_by = message->first;
+    }
+    pthread_cond_broadcast(&exports.drained);
+}
+
 static void handle(struct client *client, const struct wire_message *message)
 {
     struct attachment *attachment = NULL;
@@ -85,13 +108,10 @@ static void handle(struct client *client, const struct wire_message *message)
         break;
     case WIRE_DETACH:
     case WIRE_IN_USE:
+    case WIRE_LATER:
         attachment = find_attachment(client, message);
-        if (attachment && message->header.type == WIRE_DETACH) {
-            detach(attachment);
-        } else if (attachment) {
-            attachment->in_use = true;
-            attachment->pinned_by = message->first;
-        }
+        if (attachment)
+            update_attachment(attachment, message);
         break;
     case WIRE_FETCH:
     case WIRE_STATUS:

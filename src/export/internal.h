@@ -65,6 +65,7 @@ struct record {
 
     bool polled; /* until it is known to be freed, or is dead */
     bool freed;
+    bool awaited; /* its holders have been told that we are waiting for their closes */
     struct range range;
     struct attachment *attachments;
     struct hash128 handle_key; /* with RECORD_NATIVE */
@@ -106,6 +107,7 @@ struct attachment {
     struct client *client;
     uint64_t serial;
     bool in_use;        /* as its holder said when the export ended */
+    bool later;         /* or it said that it cannot close at once */
     uint32_t pinned_by; /* a backend_closure, if the holder's close left the memory pinned */
     struct attachment *prev, *next, *client_prev, *client_next;
 };
@@ -202,6 +204,8 @@ void repeat_describe(const struct record *record, ipccache_desc_t *desc, const v
 
 /* holders.c */
 void holders_tell(struct record *record);
+/* For an ended record: tells its holders, once, that we are waiting for their closes. */
+void holders_hurry(struct record *record);
 /* Reads all that holders have sent, so that the ending records know every holder they have. */
 void holders_confirm(void);
 /* False if some connections have had to be left waiting. */

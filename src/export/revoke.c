@@ -11,8 +11,10 @@ void export_end_range(const void *ptr, size_t size, bool freed)
     exports_lock();
     struct record *record = record_overlapping(ptr, size, NULL);
     bool any = record != NULL;
-    for (; record; record = record_overlapping(ptr, size, record))
+    for (; record; record = record_overlapping(ptr, size, record)) {
+        record->awaited |= !freed && record_is_live(record); /* a revoke goes on to wait */
         record_end(record, freed);
+    }
     if (any)
         holders_confirm();
     exports_unlock();
@@ -49,8 +51,9 @@ struct obstacle {
     const struct attachment *attachment;
 };
 
-static void look_at(const struct record *record, struct obstacle *worst)
+static void look_at(struct record *record, struct obstacle *worst)
 {
+    holders_hurry(record);
     if (worst->kind == CLEAR)
         worst->kind = OURSELVES;
     if (record->state == RECORD_ENDING && worst->kind < UNREAD)
@@ -82,7 +85,7 @@ static bool has_successor(const struct record *record, const struct export_wait 
     return true;
 }
 
-/* Unless `thorough`, it stops at the first holder. */
+/* Hurries the holders that it comes across. Unless `thorough`, it stops at the first. */
 static struct obstacle find_obstacle(const struct export_wait *wait, bool thorough)
 {
     struct obstacle worst = {CLEAR, NULL, NULL};
@@ -95,7 +98,7 @@ static struct obstacle find_obstacle(const struct export_wait *wait, bool thorou
         return worst;
     }
     for (int state = RECORD_ENDING; state <= RECORD_DRAINING; state++)
-        for (const struct record *record = exports.lists[state];
+        for (struct record *record = exports.lists[state];
              record && (thorough || worst.kind <= OURSELVES); record = record->next)
             if (counts_as_freed(record))
                 look_at(record, &worst);
@@ -140,6 +143,7 @@ static bool are_we_busy(void)
 ipccache_status_t export_wait(const struct export_wait *wait, uint64_t deadline)
 {
     exports_lock();
+    (void)find_obstacle(wait, true);
     for (uint64_t our_deadline = 0;;) {
         struct obstacle obstacle = find_obstacle(wait, false);
         if (obstacle.kind == CLEAR && !are_we_busy())
@@ -170,4 +174,44 @@ void export_wait_for_range(struct export_wait *wait, const void *ptr, size_t siz
         wait->successor = backend->identify(ptr);
         process_leave_driver();
     }
+}
+
+static bool is_close_imminent(const void *ptr)
+{
+    for (struct record *record = NULL; (record = record_overlapping(ptr, 1, record)) != NULL;)
+        for (const struct attachment *at = record->attachments; at; at = at->next)
+            if (!at->in_use && !at->later)
+                return true;
+    return false;
+}
+
+void export_before_free(const void *ptr, uint64_t deadline)
+{
+    export_end_range(ptr, 1, true);
+    exports_lock();
+    while (is_close_imminent(ptr) && clock_wait(&exports.drained, &exports.lock, deadline))
+        continue;
+    deadline = clock_after(OUR_PATIENCE);
+    while (are_we_busy() && clock_wait(&exports.drained, &exports.lock, deadline))
+        continue;
+    exports_unlock();
+}
+
+uint64_t export_returning_bytes(bool hurry)
+{
+    uint64_t bytes = 0;
+    exports_lock();
+    for (int state = RECORD_ENDING; state <= RECORD_DRAINING; state++) {
+        for (struct record *record = exports.lists[state]; record; record = record->next) {
+            bool returning =
+                record->freed && record->attachments && record->memory.backend != &backend_host;
+            for (const struct attachment *at = record->attachments; at; at = at->next)
+                returning &= !at->in_use;
+            bytes += returning ? record->memory.size : 0;
+            if (returning && hurry)
+                holders_hurry(record);
+        }
+    }
+    exports_unlock();
+    return bytes;
 }

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/process.h"
 #include "link/dir.h"
 #include "link/packet.h"
 #include "link/sweep.h"
@@ -21,12 +22,13 @@ struct survey {
     struct asked *asked;
     size_t count;
     int trim_pid, failure;
+    uint32_t flags;
 };
 
 static void ask(uint64_t id, enum dir_file file, void *arg)
 {
     struct survey *survey = arg;
-    if (file != DIR_SOCKET || survey->failure)
+    if (file != DIR_SOCKET || id == process_id() || survey->failure)
         return;
     struct asked asked = {.id = id, .fd = dir_connect(id)};
     if (asked.fd < 0 && errno != EAGAIN) { /* a full backlog is a silent process */
@@ -41,7 +43,8 @@ static void ask(uint64_t id, enum dir_file file, void *arg)
     }
     if (asked.fd >= 0 && packet_peer(asked.fd, &asked.pid) == 0) {
         bool trim = survey->trim_pid != 0 && asked.pid == survey->trim_pid;
-        struct wire_message question = {.header = wire_header(trim ? WIRE_TRIM : WIRE_STATUS)};
+        struct wire_message question = {.header = wire_header(trim ? WIRE_TRIM : WIRE_STATUS),
+                                        .first = trim ? 0 : survey->flags};
         (void)packet_send(asked.fd, &question, sizeof(question), NULL);
     }
     survey->asked = grown;
@@ -65,14 +68,13 @@ static bool listen_to(const struct asked *asked, uint64_t deadline, struct surve
     return size != 0;
 }
 
-ipccache_status_t survey_run(int timeout_ms, int trim_pid, struct survey_entry **entries,
-                             size_t *count)
+ipccache_status_t survey_others(int timeout_ms, int trim_pid, uint32_t flags,
+                                struct survey_entry **entries, size_t *count)
 {
     ipccache_status_t status = dir_open();
     if (status != IPCCACHE_SUCCESS)
         return status;
-    sweep_all();
-    struct survey survey = {.trim_pid = trim_pid};
+    struct survey survey = {.trim_pid = trim_pid, .flags = flags};
     int failure = dir_scan(ask, &survey);
     failure = failure ? failure : survey.failure;
     *entries = failure ? NULL : calloc(survey.count + 1, sizeof(**entries));
@@ -86,4 +88,14 @@ ipccache_status_t survey_run(int timeout_ms, int trim_pid, struct survey_entry *
     free(survey.asked);
     return *entries ? IPCCACHE_SUCCESS
                     : error_system(failure ? failure : ENOMEM, "cannot ask the processes");
+}
+
+ipccache_status_t survey_run(int timeout_ms, int trim_pid, struct survey_entry **entries,
+                             size_t *count)
+{
+    ipccache_status_t status = dir_open();
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    sweep_all();
+    return survey_others(timeout_ms, trim_pid, 0, entries, count);
 }

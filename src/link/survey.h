@@ -1,4 +1,4 @@
-/* Asking every process in IPCCACHE_DIR what it shares, for `ipccache ps` and `ipccache trim`. */
+/* Asking every process in IPCCACHE_DIR what it shares. */
 #ifndef IPCCACHE_LINK_SURVEY_H
 #define IPCCACHE_LINK_SURVEY_H
 
@@ -15,5 +15,9 @@ struct survey_entry {
  * also told to start closing its idle mappings. The caller frees *entries. */
 ipccache_status_t survey_run(int timeout_ms, int trim_pid, struct survey_entry **entries,
                              size_t *count);
+/* The same from inside a program, which it leaves out, and with no sweep first. `flags` are those
+ * of WIRE_STATUS. */
+ipccache_status_t survey_others(int timeout_ms, int trim_pid, uint32_t flags,
+                                struct survey_entry **entries, size_t *count);
 
 #endif

@@ -25,6 +25,14 @@ enum wire_type {
     WIRE_STATUS = 7,
     WIRE_TRIM = 8, /* start closing all that is idle; answered like STATUS */
     WIRE_REPORT = 9,
+    /* On the lasting link, in answer to a WIRE_UNHURRIED end. */
+    WIRE_LATER = 10, /* holder: I cannot close it at once */
+};
+
+/* Flags in `first`. Release 1.0 sends none, and ignores them. */
+enum {
+    WIRE_UNHURRIED = 1, /* of ENDED: nobody is waiting for the close; else ENDED comes again */
+    WIRE_SHORTAGE = 1,  /* of STATUS: an allocation is waiting for the returning_bytes */
 };
 
 struct wire_header {
@@ -73,10 +81,11 @@ struct wire_report {
     uint64_t hits, misses, evictions;
     uint64_t mappings, mappings_in_use, mapped_bytes, idle_bytes;
     uint64_t closes_pending;
-    uint64_t manual_close; /* 1 if only the program's own calls close */
-    uint64_t pinned_bytes; /* of mapped_bytes: closed, but not given back */
-    uint64_t pinned_by;    /* the backend_closure of one such mapping */
-    uint64_t reserved[2];
+    uint64_t manual_close;    /* 1 if only the program's own calls close */
+    uint64_t pinned_bytes;    /* of mapped_bytes: closed, but not given back */
+    uint64_t pinned_by;       /* the backend_closure of one such mapping */
+    uint64_t returning_bytes; /* of device memory, that it may give back with no call */
+    uint64_t reserved;
     struct wire_row rows[WIRE_MAX_ROWS];
 };
 

@@ -1,6 +1,7 @@
 # Linked to the shared library, so that a program which links that too has one cache.
-add_library(ipccache_preload MODULE dlsym.c environment.c memory.c report.c resolve.c wrappers.c)
-target_link_libraries(ipccache_preload PRIVATE ipccache::ipccache ${CMAKE_DL_LIBS})
+add_library(ipccache_preload MODULE
+  callers.c dlsym.c environment.c report.c resolve.c ucx.c wrappers.c)
+target_link_libraries(ipccache_preload PRIVATE ipccache_runtimes ipccache::ipccache ${CMAKE_DL_LIBS})
 # The wrappers that dlsym hands out must be ours, even where another tool has the same names.
 target_link_options(ipccache_preload PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 set_target_properties(ipccache_preload PROPERTIES

@@ -1,5 +1,9 @@
 /* Our dlsym: hands out the wrappers to programs that look the vendor's functions up by name.
  *
+ * Allocation and free are the exception. Memory hooks, such as UCX's, patch the code that dlsym
+ * gives them, and must see every call, also those that do not pass through us; so they get the
+ * vendor's.
+ *
  * glibc takes the meaning of RTLD_NEXT and RTLD_DEFAULT from the return address. So the entry point
  * only picks a function and jumps to it, with the caller's return address still in place. */
 #include "hook.h"
@@ -33,6 +37,8 @@ static void *dlsym_hooked(void *library, const char *name)
     struct hook *hook = hook_named(name);
     bool resolved = hook_resolve(hook);
     void *found = next_dlsym()(library, name);
+    if (resolved && hook->hidden_from_dlsym)
+        return found == hook->wrapper ? hook_target(hook, __builtin_return_address(0)) : found;
     if (resolved && found == hook->vendor) {
         hook->looked_up = true;
         return hook->wrapper;

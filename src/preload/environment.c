@@ -1,10 +1,55 @@
-/* The vendors' settings that the cache needs in order to do no harm. The user's own value wins. */
-#include <stdlib.h>
+/* Sets the runtimes' variables before they read them. The user's own setting wins. */
+#include "dropin/runtimes.h"
+#include "hook.h"
 
-/* By default, a thread that waits for a stream in HIP 7.2 holds up launches into it, and our
- * closing thread is one that the program does not know of. Earlier releases have no such variable.
- */
-__attribute__((constructor)) static void set_defaults(void)
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MPICH_VERSION_SIZE = 8192 /* its MPI_MAX_LIBRARY_VERSION_STRING */
+};
+
+static void turn_off(enum runtime_id id, const char *value)
 {
-    (void)setenv("DEBUG_CLR_BATCH_CPU_SYNC_SIZE", "0", 0);
+    char cause[RUNTIME_CAUSE_SIZE];
+    if (value && runtime_choice(id, cause) == RUNTIME_UNSET)
+        (void)setenv(runtimes[id].variable, value, 1);
+}
+
+/* As 402 for 4.2; 0 for one of MPICH's descendants, which give other names. */
+static long mpich_version(const void *mpich)
+{
+    static const char label[] = "MPICH Version:";
+    int (*describe)(char *, int *) =
+        (int (*)(char *, int *))hook_function_beside(mpich, "PMPI_Get_library_version");
+    char text[MPICH_VERSION_SIZE];
+    int length;
+    if (!describe || describe(text, &length) != 0 || strncmp(text, label, strlen(label)) != 0)
+        return 0;
+    char *rest;
+    long major = strtol(text + strlen(label), &rest, 10);
+    return *rest == '.' ? 100 * major + strtol(rest + 1, NULL, 10) : 0;
+}
+
+/* MPICH does not start with a value of the wrong type, so its release must be known. A build for
+ * Level Zero, which we do not catch, needs its cache. */
+static const char *mpich_off_value(void)
+{
+    void *mpich = next_dlsym()(RTLD_DEFAULT, HOOK_MPICH_SYMBOL);
+    (void)dlerror();
+    if (!mpich || (!hook_function_beside(mpich, "cudaIpcOpenMemHandle") &&
+                   !hook_function_beside(mpich, "hipIpcOpenMemHandle")))
+        return NULL;
+    long version = mpich_version(mpich);
+    if (version < 400 || version > 500)
+        return NULL;
+    return version < 402 ? "0" : runtimes[RUNTIME_MPICH].off;
+}
+
+__attribute__((constructor)) static void set_variables(void)
+{
+    turn_off(RUNTIME_OPEN_MPI, runtimes[RUNTIME_OPEN_MPI].off);
+    turn_off(RUNTIME_MPICH, mpich_off_value());
+    turn_off(RUNTIME_HIP, runtimes[RUNTIME_HIP].off);
 }

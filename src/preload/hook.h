@@ -15,20 +15,26 @@
 #define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
 #endif
 
+/* What has been learnt about each of some addresses of code. An entry never changes. */
 enum {
     HOOK_SITES = 64
 };
-
-/* Where the calls from one return address go. */
-struct hook_site {
-    const void *_Atomic caller;
-    void *_Atomic function;
+struct hook_sites {
+    struct hook_site {
+        const void *_Atomic address;
+        void *_Atomic answer;
+    } sites[HOOK_SITES];
 };
+/* What `learn`, which never gives NULL, says of the address. It is asked once while there is room.
+ */
+void *hook_recall(struct hook_sites *sites, const void *address,
+                  void *(*learn)(const void *address, const void *arg), const void *arg);
 
 struct hook {
     const char *name;
     void *wrapper;
     ipccache_backend_t backend;
+    bool hidden_from_dlsym; /* see dlsym.c */
     /* How cuGetProcAddress is asked for it: the first version with this signature, a name, and the
      * flags that select it. */
     int version;
@@ -39,8 +45,8 @@ struct hook {
     void *_Atomic vendor, *_Atomic next;
     /* HIP is not in the global scope, so each plug-in may have brought a copy of its own. */
     atomic_bool by_caller;
-    atomic_bool looked_up;   /* dlsym has given the wrapper in place of `vendor` */
-    struct hook_site *sites; /* HOOK_SITES of them, for HIP */
+    atomic_bool looked_up;    /* dlsym has given the wrapper in place of `vendor` */
+    struct hook_sites *sites; /* for HIP: where each caller's calls go */
 };
 
 /* Ends with a NULL name. Within a family, the newest and most specific comes first. */
@@ -48,12 +54,26 @@ extern struct hook hooks[];
 
 /* A function of the vendor's library, or NULL. Never loads the library. */
 void *hook_vendor_function(ipccache_backend_t backend, const char *name);
+/* A function of the loaded library at `path`, or of its dependencies; else NULL. */
+void *hook_function_under(const char *path, const char *name);
+/* The same for the library that holds `address`. */
+void *hook_function_beside(const void *address, const char *name);
+/* The same for the libraries whose names start with `prefix`, which count from 0. */
+void *hook_function_of_copy(const char *prefix, unsigned copy, const char *name);
+bool hook_is_named(const char *path, const char *prefix);
 /* Fills in `vendor` and `next`; false if there is nothing to forward to. */
 bool hook_resolve(struct hook *hook);
 /* For a resolved hook: the function that the code at `caller` would have called. */
 void *hook_target(struct hook *hook, const void *caller);
 /* A function of the same copy of HIP as `function`, or NULL. */
 void *hook_sibling(const void *function, const char *name);
+
+/* Only MPICH and its descendants define it. */
+#define HOOK_MPICH_SYMBOL "MPIR_Dup_fn"
+
+/* callers.c. Whether the code at that return address is, or was called by, an MPI runtime whose own
+ * cache is off. */
+bool caller_is_runtime(const void *caller);
 
 typedef void *(*dlsym_fn)(void *library, const char *name);
 /* The dlsym that the program would have had. */

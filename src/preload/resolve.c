@@ -26,50 +26,59 @@ EARLY dlsym_fn next_dlsym(void)
     return next;
 }
 
-static bool is_hip(const char *path)
+#define HIP_PREFIX "libamdhip64"
+
+/* By its start, since Python wheels add a hash. */
+bool hook_is_named(const char *path, const char *prefix)
 {
-    static const char prefix[] = "libamdhip64"; /* Python wheels add a hash */
-    return strncmp(basename(path), prefix, sizeof(prefix) - 1) == 0;
+    return strncmp(basename(path), prefix, strlen(prefix)) == 0;
 }
 
 struct search {
+    const char *prefix;
     unsigned skip;
     char path[PATH_MAX];
 };
 
-static int find_hip(struct dl_phdr_info *info, size_t size, void *arg)
+static int find_copy(struct dl_phdr_info *info, size_t size, void *arg)
 {
     (void)size;
     struct search *search = arg;
-    return is_hip(info->dlpi_name) && search->skip-- == 0 &&
+    return hook_is_named(info->dlpi_name, search->prefix) && search->skip-- == 0 &&
            snprintf(search->path, sizeof(search->path), "%s", info->dlpi_name) > 0;
 }
 
-/* In the library or its dependencies. It is never closed, so that the pointers we keep stay valid.
- */
-static void *function_under(const char *path, const char *name)
+/* The library is never closed, so that the pointers we keep stay valid. */
+void *hook_function_under(const char *path, const char *name)
 {
     void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-    return library ? next_dlsym()(library, name) : NULL;
+    void *function = library ? next_dlsym()(library, name) : NULL;
+    (void)dlerror(); /* Our misses are not the program's. */
+    return function;
 }
 
-/* Copies of HIP count from 0, in the order of loading. */
-static void *function_of_copy(unsigned copy, const char *name)
+void *hook_function_beside(const void *address, const char *name)
 {
-    struct search search = {.skip = copy};
-    return dl_iterate_phdr(find_hip, &search) ? function_under(search.path, name) : NULL;
+    Dl_info info;
+    return dladdr(address, &info) ? hook_function_under(info.dli_fname, name) : NULL;
+}
+
+void *hook_function_of_copy(const char *prefix, unsigned copy, const char *name)
+{
+    struct search search = {.prefix = prefix, .skip = copy};
+    return dl_iterate_phdr(find_copy, &search) ? hook_function_under(search.path, name) : NULL;
 }
 
 void *hook_vendor_function(ipccache_backend_t backend, const char *name)
 {
-    return backend == IPCCACHE_BACKEND_CUDA ? function_under("libcuda.so.1", name)
-                                            : function_of_copy(0, name);
+    return backend == IPCCACHE_BACKEND_CUDA ? hook_function_under("libcuda.so.1", name)
+                                            : hook_function_of_copy(HIP_PREFIX, 0, name);
 }
 
 static bool lies_in_hip(const void *function)
 {
     Dl_info info;
-    return function && dladdr(function, &info) && is_hip(info.dli_fname);
+    return function && dladdr(function, &info) && hook_is_named(info.dli_fname, HIP_PREFIX);
 }
 
 bool hook_resolve(struct hook *hook)
@@ -91,9 +100,7 @@ bool hook_resolve(struct hook *hook)
 /* What the loader would have bound the calling object to: the copy among its own dependencies. */
 static void *function_for(const void *caller, const char *name)
 {
-    Dl_info info;
-    void *function = dladdr(caller, &info) ? function_under(info.dli_fname, name) : NULL;
-    (void)dlerror();
+    void *function = hook_function_beside(caller, name);
     return lies_in_hip(function) ? function : NULL;
 }
 
@@ -102,41 +109,53 @@ static void *function_for(const void *caller, const char *name)
 static void *function_in_use(const char *name)
 {
     int (*stream_device)(void *);
-    for (unsigned copy = 0;
-         (stream_device = (int (*)(void *))function_of_copy(copy, "hipGetStreamDeviceId")) != NULL;
+    for (unsigned copy = 0; (stream_device = (int (*)(void *))hook_function_of_copy(
+                                 HIP_PREFIX, copy, "hipGetStreamDeviceId")) != NULL;
          copy++)
         if (stream_device(NULL) >= 0)
-            return function_of_copy(copy, name);
+            return hook_function_of_copy(HIP_PREFIX, copy, name);
     return NULL;
+}
+
+void *hook_recall(struct hook_sites *sites, const void *address,
+                  void *(*learn)(const void *address, const void *arg), const void *arg)
+{
+    struct hook_site *site = NULL;
+    for (size_t i = 0; i < HOOK_SITES && !site; i++) {
+        struct hook_site *at = &sites->sites[((uintptr_t)address + i) % HOOK_SITES];
+        const void *known = at->address;
+        if ((!known && atomic_compare_exchange_strong(&at->address, &known, address)) ||
+            known == address)
+            site = at;
+    }
+    void *answer = site ? site->answer : NULL;
+    if (!answer) {
+        answer = learn(address, arg);
+        if (site)
+            site->answer = answer;
+    }
+    return answer;
 }
 
 #define UNKNOWN_CALLER ((void *)1)
 
-/* An entry is written once, and never changes: function_under() keeps its caller loaded. */
+static void *learn_target(const void *caller, const void *name)
+{
+    void *function = function_for(caller, name);
+    return function ? function : UNKNOWN_CALLER;
+}
+
 void *hook_target(struct hook *hook, const void *caller)
 {
     if (!hook->by_caller)
         return hook->next;
-    struct hook_site *site = NULL;
-    for (size_t i = 0; i < HOOK_SITES && !site; i++) {
-        struct hook_site *at = &hook->sites[((uintptr_t)caller + i) % HOOK_SITES];
-        const void *known = at->caller;
-        if ((!known && atomic_compare_exchange_strong(&at->caller, &known, caller)) ||
-            known == caller)
-            site = at;
-    }
-    void *function = site ? site->function : NULL;
-    if (!function) {
-        function = function_for(caller, hook->name);
-        function = function ? function : UNKNOWN_CALLER;
-        if (site)
-            site->function = function;
-    }
+    void *function = hook_recall(hook->sites, caller, learn_target, hook->name);
     if (function != UNKNOWN_CALLER)
         return function;
     struct search second_copy;
+    second_copy.prefix = HIP_PREFIX;
     second_copy.skip = 1;
-    function = !hook->looked_up && dl_iterate_phdr(find_hip, &second_copy)
+    function = !hook->looked_up && dl_iterate_phdr(find_copy, &second_copy)
                    ? function_in_use(hook->name)
                    : NULL;
     return function ? function : hook->next;

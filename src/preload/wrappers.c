@@ -2,10 +2,9 @@
  *
  * CUDA is caught at the driver alone. Every CUDA runtime, static or dynamic, gets the driver's
  * functions through dlsym and cuGetProcAddress, and so keeps its own error codes and last error. */
+#include "dropin/private.h"
 #include "hook.h"
-#include "memory.h"
 
-#include <ipccache/vendor.h>
 #include <string.h>
 
 /* The same in CUDA and HIP. */
@@ -16,7 +15,8 @@ enum {
 };
 
 enum {
-    PER_THREAD_STREAM = 2 /* a flag of cuGetProcAddress */
+    PER_THREAD_STREAM = 2, /* a flag of cuGetProcAddress */
+    LAZY_PEER_ACCESS = 1,  /* the only flags that CUDA's open takes */
 };
 
 /* Signatures, as parameters and arguments. CUdeviceptr and opaque handles pass as pointers. */
@@ -24,6 +24,8 @@ enum {
 #define OPEN (void **ptr, ipccache_vendor_handle_t handle, unsigned flags), (ptr, handle, flags)
 #define POINTER (void *ptr), (ptr)
 #define DEVICE (int device), (device)
+#define RETAIN (void *out, int device), (out, device)
+#define PROCESS (int pid, void *options), (pid, options)
 #define NOTHING (void), ()
 #define SIZED (void *out, size_t size), (out, size)
 #define FLAGGED (void *out, size_t size, unsigned flags), (out, size, flags)
@@ -44,19 +46,36 @@ enum {
 /* What to do around `call`, which calls `real`. Each leaves the result in `code`. */
 #define CACHE_GET(backend, call) code = ipccache_vendor_get(backend, real, handle, ptr)
 #define CACHE_OPEN(backend, call)                                                                  \
-    code = (ipccache_vendor_trims_before_reset(),                                                  \
-            ipccache_vendor_open(backend, real, ptr, &handle, flags))
-#define CACHE_CLOSE(backend, call) code = ipccache_vendor_close(backend, real, ptr)
-#define REVOKE_FIRST(backend, call) code = (memory_before_free(ptr), (call))
-#define TRIM_FIRST(backend, call) code = ((void)ipccache_trim(), (call))
-#define TRY_TWICE(backend, call)                                                                   \
-    if ((code = (call)) == VENDOR_OUT_OF_MEMORY)                                                   \
-    code = (memory_make_room(backend, (void *)real), (call))
+    code =                                                                                         \
+        ipccache_private_open(backend, real, ptr, &handle, flags,                                  \
+                              ((backend) != IPCCACHE_BACKEND_CUDA || flags == LAZY_PEER_ACCESS) && \
+                                  caller_is_runtime(caller))
+#define CACHE_CLOSE(backend, call)                                                                 \
+    code = ipccache_private_close(backend, real, ptr, caller_is_runtime(caller))
+#define FREE(backend, call) code = (ipccache_private_before_free(ptr), (call))
+#define ALLOC(backend, call) ALLOC_BYTES(backend, call, size)
+#define ALLOC_2D(backend, call) ALLOC_BYTES(backend, call, width *height)
+#define ALLOC_SOME(backend, call) ALLOC_BYTES(backend, call, 0)
+#define ALLOC_BYTES(backend, call, bytes)                                                          \
+    for (struct dropin_shortage shortage = {0}; (code = (call)) == VENDOR_OUT_OF_MEMORY &&         \
+                                                ipccache_private_await_memory(&shortage, bytes);)  \
+    forget_failure(backend, (void *)real)
+#define END_CONTEXT(backend, call) code = (ipccache_private_before_reset(ptr, -1), (call))
+#define END_DEVICE(backend, call) code = (ipccache_private_before_reset(NULL, device), (call))
+#define END_ALL(backend, call) code = ((void)ipccache_trim(), (call))
+#define CHECKPOINT(backend, call) code = (ipccache_private_before_checkpoint(pid), (call))
 #define SUBSTITUTE(backend, call)                                                                  \
     if ((code = (call)) == VENDOR_SUCCESS)                                                         \
     substitute(symbol, found, version, flags)
 
+/* Whether dlsym gives the vendor's own function. */
 /* clang-format off */
+enum {
+    HIDDEN_FREE = 1, HIDDEN_ALLOC = 1, HIDDEN_ALLOC_2D = 1, HIDDEN_ALLOC_SOME = 1,
+    HIDDEN_SUBSTITUTE = 0, HIDDEN_CACHE_GET = 0, HIDDEN_CACHE_OPEN = 0, HIDDEN_CACHE_CLOSE = 0,
+    HIDDEN_END_CONTEXT = 0, HIDDEN_END_DEVICE = 0, HIDDEN_END_ALL = 0, HIDDEN_CHECKPOINT = 0,
+};
+
 #define WRAPPERS(CUDA, HIP)                                                                        \
     CUDA(cuGetProcAddress,         _v2,   12000, 0,                 SUBSTITUTE,   LOOKUP_V2)       \
     CUDA(cuGetProcAddress,         ,      11030, 0,                 SUBSTITUTE,   LOOKUP)          \
@@ -64,30 +83,32 @@ enum {
     CUDA(cuIpcOpenMemHandle,       _v2,   11000, 0,                 CACHE_OPEN,   OPEN)            \
     CUDA(cuIpcOpenMemHandle,       ,      4010,  0,                 CACHE_OPEN,   OPEN)            \
     CUDA(cuIpcCloseMemHandle,      ,      4010,  0,                 CACHE_CLOSE,  POINTER)         \
-    CUDA(cuMemFree,                _v2,   3020,  0,                 REVOKE_FIRST, POINTER)         \
-    CUDA(cuMemAlloc,               _v2,   3020,  0,                 TRY_TWICE,    SIZED)           \
-    CUDA(cuMemAllocPitch,          _v2,   3020,  0,                 TRY_TWICE,    PITCHED_ITEMS)   \
-    CUDA(cuMemAllocAsync,          _ptsz, 11020, PER_THREAD_STREAM, TRY_TWICE,    ASYNC)           \
-    CUDA(cuMemAllocAsync,          ,      11020, 0,                 TRY_TWICE,    ASYNC)           \
-    CUDA(cuMemAllocFromPoolAsync,  _ptsz, 11020, PER_THREAD_STREAM, TRY_TWICE,    POOLED)          \
-    CUDA(cuMemAllocFromPoolAsync,  ,      11020, 0,                 TRY_TWICE,    POOLED)          \
-    CUDA(cuMemCreate,              ,      10020, 0,                 TRY_TWICE,    CHUNK)           \
-    CUDA(cuArrayCreate,            _v2,   3020,  0,                 TRY_TWICE,    ARRAY)           \
-    CUDA(cuArray3DCreate,          _v2,   3020,  0,                 TRY_TWICE,    ARRAY)           \
-    CUDA(cuCtxDestroy,             _v2,   4000,  0,                 TRIM_FIRST,   POINTER)         \
-    CUDA(cuDevicePrimaryCtxReset,  _v2,   11000, 0,                 TRIM_FIRST,   DEVICE)          \
-    CUDA(cuDevicePrimaryCtxReset,  ,      7000,  0,                 TRIM_FIRST,   DEVICE)          \
+    CUDA(cuMemFree,                _v2,   3020,  0,                 FREE,         POINTER)         \
+    CUDA(cuMemAlloc,               _v2,   3020,  0,                 ALLOC,        SIZED)           \
+    CUDA(cuMemAllocPitch,          _v2,   3020,  0,                 ALLOC_2D,     PITCHED_ITEMS)   \
+    CUDA(cuMemAllocAsync,          _ptsz, 11020, PER_THREAD_STREAM, ALLOC,        ASYNC)           \
+    CUDA(cuMemAllocAsync,          ,      11020, 0,                 ALLOC,        ASYNC)           \
+    CUDA(cuMemAllocFromPoolAsync,  _ptsz, 11020, PER_THREAD_STREAM, ALLOC,        POOLED)          \
+    CUDA(cuMemAllocFromPoolAsync,  ,      11020, 0,                 ALLOC,        POOLED)          \
+    CUDA(cuMemCreate,              ,      10020, 0,                 ALLOC,        CHUNK)           \
+    CUDA(cuArrayCreate,            _v2,   3020,  0,                 ALLOC_SOME,   ARRAY)           \
+    CUDA(cuArray3DCreate,          _v2,   3020,  0,                 ALLOC_SOME,   ARRAY)           \
+    CUDA(cuDevicePrimaryCtxRetain, ,      7000,  0,                 ALLOC_SOME,   RETAIN)          \
+    CUDA(cuCtxDestroy,             _v2,   4000,  0,                 END_CONTEXT,  POINTER)         \
+    CUDA(cuDevicePrimaryCtxReset,  _v2,   11000, 0,                 END_DEVICE,   DEVICE)          \
+    CUDA(cuDevicePrimaryCtxReset,  ,      7000,  0,                 END_DEVICE,   DEVICE)          \
+    CUDA(cuCheckpointProcessLock,  ,      12080, 0,                 CHECKPOINT,   PROCESS)         \
     HIP(hipIpcGetMemHandle,     CACHE_GET,    GET)                                                 \
     HIP(hipIpcOpenMemHandle,    CACHE_OPEN,   OPEN)                                                \
     HIP(hipIpcCloseMemHandle,   CACHE_CLOSE,  POINTER)                                             \
-    HIP(hipFree,                REVOKE_FIRST, POINTER)                                             \
-    HIP(hipMalloc,              TRY_TWICE,    SIZED)                                               \
-    HIP(hipExtMallocWithFlags,  TRY_TWICE,    FLAGGED)                                             \
-    HIP(hipMallocPitch,         TRY_TWICE,    PITCHED)                                             \
-    HIP(hipMallocAsync,         TRY_TWICE,    ASYNC)                                               \
-    HIP(hipMallocFromPoolAsync, TRY_TWICE,    POOLED)                                              \
-    HIP(hipMemCreate,           TRY_TWICE,    CHUNK)                                               \
-    HIP(hipDeviceReset,         TRIM_FIRST,   NOTHING)
+    HIP(hipFree,                FREE,         POINTER)                                             \
+    HIP(hipMalloc,              ALLOC,        SIZED)                                               \
+    HIP(hipExtMallocWithFlags,  ALLOC,        FLAGGED)                                             \
+    HIP(hipMallocPitch,         ALLOC_2D,     PITCHED)                                             \
+    HIP(hipMallocAsync,         ALLOC,        ASYNC)                                               \
+    HIP(hipMallocFromPoolAsync, ALLOC,        POOLED)                                              \
+    HIP(hipMemCreate,           ALLOC,        CHUNK)                                               \
+    HIP(hipDeviceReset,         END_ALL,      NOTHING)
 /* clang-format on */
 
 #define CUDA_INDEX(family, suffix, ...) HOOK_##family##suffix,
@@ -134,14 +155,43 @@ static void substitute(const char *symbol, void **found, int version, uint64_t f
     }
 }
 
+/* From HIP 7 a failure stays the thread's last error, even if the next try succeeds. */
+static void forget_failure(ipccache_backend_t backend, const void *allocator)
+{
+    int (*clear)(void) = backend == IPCCACHE_BACKEND_HIP
+                             ? (int (*)(void))hook_sibling(allocator, "hipGetLastError")
+                             : NULL;
+    if (clear)
+        (void)clear();
+}
+
+/* Each wrapper is entered through 20 bytes that do nothing. A tool that patches the function can
+ * move these, as it can the start of the vendor's, which is not so for what a compiler emits. */
+#if defined(__x86_64__)
+#define ENTRY_BODY(target) ".rept 4\n mov $0, %eax\n .endr\n jmp " target "\n"
+#elif defined(__ARM_FEATURE_BTI_DEFAULT)
+#define ENTRY_BODY(target) "hint 34\n .rept 5\n mov x9, 0\n .endr\n b " target "\n"
+#else
+#define ENTRY_BODY(target) ".rept 5\n mov x9, 0\n .endr\n b " target "\n"
+#endif
+/* clang-format off */
+#define ENTRY(name)                                                                                \
+    __asm__(".pushsection .text\n .balign 16\n .globl " name "\n .type " name ", %function\n"      \
+            name ":\n .cfi_startproc\n" ENTRY_BODY("wrap_" name) ".cfi_endproc\n"                  \
+            ".size " name ", . - " name "\n .popsection\n");
+/* clang-format on */
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): parameter lists */
 #define DEFINE(name, backend, around, parameters, arguments)                                       \
-    IPCCACHE_API int name parameters                                                               \
+    ENTRY(#name)                                                                                   \
+    IPCCACHE_API int name parameters;                                                              \
+    __attribute__((used)) static int wrap_##name parameters                                        \
     {                                                                                              \
         struct hook *hook = &hooks[HOOK_##name];                                                   \
         if (!hook_resolve(hook))                                                                   \
             return VENDOR_NOT_INITIALIZED;                                                         \
-        int(*real) parameters = (int(*) parameters)target_of(hook, __builtin_return_address(0));   \
+        const void *caller = __builtin_return_address(0);                                          \
+        int(*real) parameters = (int(*) parameters)target_of(hook, caller);                        \
         if (inside)                                                                                \
             return real arguments;                                                                 \
         int code;                                                                                  \
@@ -157,19 +207,21 @@ static void substitute(const char *symbol, void **found, int version, uint64_t f
 WRAPPERS(CUDA_DEFINE, HIP_DEFINE)
 
 #define NO_SITES(...)
-#define HIP_SITES(function, ...) static struct hook_site function##_sites[HOOK_SITES];
+#define HIP_SITES(function, ...) static struct hook_sites function##_sites;
 WRAPPERS(NO_SITES, HIP_SITES)
 
-#define CUDA_HOOK(base, suffix, since, with, ...)                                                  \
+#define CUDA_HOOK(base, suffix, since, with, around, ...)                                          \
     {.name = #base #suffix,                                                                        \
      .wrapper = (void *)base##suffix,                                                              \
      .backend = IPCCACHE_BACKEND_CUDA,                                                             \
+     .hidden_from_dlsym = HIDDEN_##around,                                                         \
      .family = #base,                                                                              \
      .version = (since),                                                                           \
      .flags = (with)},
-#define HIP_HOOK(function, ...)                                                                    \
+#define HIP_HOOK(function, around, ...)                                                            \
     {.name = #function,                                                                            \
      .wrapper = (void *)(function),                                                                \
      .backend = IPCCACHE_BACKEND_HIP,                                                              \
-     .sites = function##_sites},
+     .hidden_from_dlsym = HIDDEN_##around,                                                         \
+     .sites = &function##_sites},
 struct hook hooks[] = {WRAPPERS(CUDA_HOOK, HIP_HOOK){.name = NULL}};

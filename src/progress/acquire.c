@@ -83,7 +83,7 @@ static bool is_blank(const void *handle)
     return memcmp(handle, blank, sizeof(blank)) == 0;
 }
 
-ipccache_status_t progress_open(void **ptr, const void *handle)
+ipccache_status_t progress_open(void **ptr, const void *handle, enum cache_caller caller)
 {
     if (is_blank(handle))
         return error_set(IPCCACHE_ERR_INVALID, "the handle is all zeros");
@@ -94,6 +94,7 @@ ipccache_status_t progress_open(void **ptr, const void *handle)
         return status;
     struct cache_request request = {
         .kind = backend == &backend_host ? IPCCACHE_KIND_HOST : IPCCACHE_KIND_DEVICE,
+        .caller = caller,
         .native = true,
         .key = descriptor_handle_key(backend, handle),
         .handle_size = IPCCACHE_HANDLE_SIZE,
@@ -102,6 +103,10 @@ ipccache_status_t progress_open(void **ptr, const void *handle)
 
     ipccache_ref_t whole;
     status = export_own_open(request.key, &whole.ptr);
+    if (status == IPCCACHE_SUCCESS && whole.ptr && caller != CALLER_API) {
+        (void)export_own_close(whole.ptr);
+        return error_set(IPCCACHE_ERR_INVALID, "the handle is this process's own");
+    }
     if (status == IPCCACHE_SUCCESS && !whole.ptr) {
         status = cache_aim(&request, backend, IPCCACHE_CURRENT_DEVICE);
         if (status == IPCCACHE_SUCCESS)

@@ -29,7 +29,7 @@ enum acquire_mode {
 };
 ipccache_status_t progress_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
                                    enum acquire_mode mode);
-ipccache_status_t progress_open(void **ptr, const void *handle);
+ipccache_status_t progress_open(void **ptr, const void *handle, enum cache_caller caller);
 ipccache_status_t progress_close(const void *ptr);
 /* The ordinal of the descriptor's device in this process; -1 if there is none. */
 int progress_find_device(const struct descriptor *descriptor);

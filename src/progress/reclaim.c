@@ -92,9 +92,10 @@ static void forget_device(const struct backend *backend, int device)
 ipccache_status_t progress_remove_context(const struct backend *backend, void *context)
 {
     pending_collect();
-    ipccache_status_t status = cache_drop_context(context);
-    if (status != IPCCACHE_SUCCESS)
-        return status;
+    size_t in_use = cache_trim_context(context, -1);
+    if (in_use)
+        return error_set(IPCCACHE_ERR_BUSY,
+                         "%zu mappings of that context are in use; release them first", in_use);
     if (!process_enter_driver())
         return process_exit_error();
     error_mute(true);
@@ -104,7 +105,7 @@ ipccache_status_t progress_remove_context(const struct backend *backend, void *c
             forget_device(backend, device);
     }
     error_mute(false);
-    status = backend->remove_context(context);
+    ipccache_status_t status = backend->remove_context(context);
     process_leave_driver();
     return status;
 }

@@ -24,6 +24,8 @@ static void answer(int fd, const struct wire_message *question)
         cache_evict_all();
         progress_forget_unused();
     }
+    if (question->header.type == WIRE_STATUS && (question->first & WIRE_SHORTAGE))
+        cache_relieve_shortage();
     struct wire_report report = {.header = wire_header(WIRE_REPORT)};
     (void)snprintf(report.name, sizeof(report.name), "%s", program_invocation_short_name);
     cache_report(&report);

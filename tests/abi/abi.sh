@@ -13,8 +13,10 @@ compatible() {
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-abidw --exported-interfaces-only --no-corpus-path --no-comp-dir-path --no-show-locs \
-    --short-locs --no-elf-needed --no-parameter-names --type-id-style hash "$library" >"$work/now.abi"
+abidw --suppressions "$here/private.suppr" \
+    --exported-interfaces-only --no-corpus-path --no-comp-dir-path --no-show-locs \
+    --short-locs --no-elf-needed --no-parameter-names --type-id-style hash "$library" |
+    sed "/<elf-symbol name='ipccache_private_/d" >"$work/now.abi"
 
 case $1 in
 renew) cp "$work/now.abi" "$baseline" ;;

@@ -73,7 +73,7 @@ def links():
 
 def man():
     """Each exported symbol is named and declared by one page, and is in the overview's index."""
-    script = read(TOP / "src/libipccache.map")
+    script = read(TOP / "src/libipccache.map").partition("IPCCACHE_PRIVATE")[0]
     exported = some(re.findall(r"^ +(\w+);", script, re.M), "exported symbol")
     overview = read(TOP / "docs/man/libipccache.7.md")
     named = []

@@ -1,7 +1,10 @@
 /* Under the preload library, cached mappings keep no memory from a program that expects it back. */
 #include "program.h"
 
-#include "preload/memory.h"
+enum {
+    FREE_WAIT_MS = 5,
+    ROOM_WAIT_MS = 10000
+};
 
 static size_t most_of_the_device(void)
 {

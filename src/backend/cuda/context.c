@@ -124,6 +124,22 @@ ipccache_status_t cuda_place(int device, struct backend_place *place)
     return primary_place(device, place);
 }
 
+bool cuda_is_primary(const struct backend_place *place)
+{
+    return place->context == atomic_load(&primaries[place->device].context);
+}
+
+bool cuda_free_bytes(const struct backend_place *place, size_t *bytes)
+{
+    struct cuda_scope scope;
+    if (cuda_enter(&scope, place ? place->context : NULL) != CUDA_SUCCESS)
+        return false;
+    size_t total;
+    CUresult result = cuda.cuMemGetInfo(bytes, &total);
+    cuda_leave(&scope);
+    return result == CUDA_SUCCESS;
+}
+
 void cuda_context_after_fork(void)
 {
     process_abandon(primaries, sizeof(primaries));

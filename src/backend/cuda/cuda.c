@@ -1,4 +1,5 @@
 /* The CUDA back end's table of operations, and the choice between its kinds of memory. */
+#include "backend/cuda/helper.h"
 #include "backend/cuda/internal.h"
 #include "base/error.h"
 #include "base/process.h"
@@ -94,6 +95,7 @@ static void after_fork(void)
 {
     cuda_context_after_fork();
     cuda_legacy_after_fork();
+    cuda_helper_after_fork();
     cuda_pool_after_fork();
     cuda_peer_after_fork();
     cuda_gdr_after_fork();
@@ -109,6 +111,7 @@ const struct backend backend_cuda = {
     .device_uuid = cuda_device_uuid,
     .current = cuda_current,
     .place = cuda_place,
+    .free_bytes = cuda_free_bytes,
     .query = cuda_query,
     .identify = cuda_identify,
     .identify_chunks = cuda_identify_chunks,
@@ -119,7 +122,9 @@ const struct backend backend_cuda = {
     .open = open_mapping,
     .close = close_mapping,
     .in_callback = in_callback,
-    .closer_done = cuda_closer_done,
+    .helper_bytes = CUDA_HELPER_BYTES,
+    .helper_create = cuda_helper_create,
+    .helper_destroy = cuda_helper_destroy,
     .forget = cuda_pool_forget,
     .peer_devices = cuda_peer_devices,
     .peer_mapping = peer_mapping,

@@ -26,6 +26,8 @@ ipccache_status_t cuda_place(int device, struct backend_place *place);
  * destroyed, or reset and unused. A place with the token 0 would pass for lost. */
 CUresult cuda_ask_token(CUcontext context, uint64_t *token);
 bool cuda_place_lost(const struct backend_place *place);
+bool cuda_is_primary(const struct backend_place *place);
+bool cuda_free_bytes(const struct backend_place *place, size_t *bytes);
 void cuda_context_after_fork(void);
 
 /* memory.c */
@@ -59,7 +61,6 @@ CUmemAccessDesc cuda_access(int device, bool enable);
 /* legacy.c */
 extern const struct cuda_kind cuda_legacy;
 ipccache_status_t cuda_inspect(const unsigned char *handle, struct backend_traits *traits);
-void cuda_closer_done(int device);
 void cuda_legacy_after_fork(void);
 
 /* vmm.c */

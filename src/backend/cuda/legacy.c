@@ -3,8 +3,9 @@
  * A close waits for all work in the mapping's context. If that context is current it also blocks
  * every other thread's launches meanwhile, which can hang a program for good. With another context
  * of the device current it blocks nobody, so background closes get a helper context. */
+#include "backend/cuda/helper.h"
 #include "backend/cuda/internal.h"
-#include "base/log.h"
+#include "base/error.h"
 #include "base/process.h"
 
 #include <stdatomic.h>
@@ -17,11 +18,10 @@ enum {
 };
 
 enum {
-    ENTER_TRIES = 8
+    BLOCK_BYTES = 2 << 20 /* smaller allocations share a block of this size */
 };
 
 static struct device {
-    _Atomic(CUcontext) helper; /* taken out by the thread that is using it */
     _Atomic(CUcontext) first_context;
     atomic_bool several_contexts; /* whether more than one has opened handles */
 } devices[BACKEND_MAX_DEVICES];
@@ -110,6 +110,15 @@ static void disguise_pid(CUipcMemHandle *handle)
         memcpy(handle->reserved + PID_OFFSET, &(int32_t){INT32_MAX}, sizeof(pid));
 }
 
+/* The driver refuses an allocation that overlaps a freed one in a shared block, and a second
+ * context's open of an owner's memory. A program that makes contexts is likely to have several. */
+static enum backend_idling idling_of(const struct backend_place *place, size_t size)
+{
+    bool one_context =
+        cuda_is_primary(place) && !atomic_load(&devices[place->device].several_contexts);
+    return one_context && size % BLOCK_BYTES == 0 ? BACKEND_IDLE_PINS : BACKEND_IDLE_OBSTRUCTS;
+}
+
 static ipccache_status_t legacy_open(const struct backend_request *request,
                                      struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
@@ -141,56 +150,11 @@ static ipccache_status_t legacy_open(const struct backend_request *request,
     mapping->base = cuda_pointer(address);
     mapping->size = found.memory.size;
     mapping->close_waits = true;
+    mapping->idling = idling_of(request->place, mapping->size);
     mapping->state[STATE_ID] = found.memory.id;
     mapping->state[STATE_HOME] = (uint64_t)found.memory.device;
     cuda_peer_count(request->place->device, found.memory.device, 1);
     return IPCCACHE_SUCCESS;
-}
-
-/* ---- The helper context ---- */
-
-/* NULL if the device has no room for one. */
-static CUcontext helper_take(int device)
-{
-    CUcontext helper = atomic_exchange(&devices[device].helper, NULL);
-    if (helper)
-        return helper;
-    CUresult result = cuda.cuCtxCreate(&helper, 0, device);
-    process_halt_if_outlived();
-    if (result != CUDA_SUCCESS) {
-        log_warn_once("device %d cannot have a helper context (cuCtxCreate gave %s), so closing a "
-                      "mapping may hold up launches as cudaFree does; IPCCACHE_CLOSE=manual keeps "
-                      "closes inside the program's own calls",
-                      device, cuda_result_name(result));
-        return NULL;
-    }
-    /* It runs no kernel, and without these it needs half the memory. */
-    static const CUlimit limits[] = {CU_LIMIT_STACK_SIZE, CU_LIMIT_PRINTF_FIFO_SIZE,
-                                     CU_LIMIT_MALLOC_HEAP_SIZE};
-    for (size_t i = 0; i < sizeof(limits) / sizeof(*limits); i++) {
-        (void)cuda.cuCtxSetLimit(limits[i], 0);
-        process_halt_if_outlived();
-    }
-    CUcontext popped;
-    (void)cuda.cuCtxPopCurrent(&popped);
-    return helper;
-}
-
-/* Keeps `helper`, which may be NULL, in place of any other. */
-static void helper_put(int device, CUcontext helper)
-{
-    CUcontext other = atomic_exchange(&devices[device].helper, helper);
-    CUresult result = other ? cuda.cuCtxDestroy(other) : CUDA_SUCCESS;
-    process_halt_if_outlived();
-    cuda_log_failure(result, "cuCtxDestroy");
-}
-
-void cuda_closer_done(int device)
-{
-    struct cuda_scope scope;
-    (void)cuda_enter(&scope, NULL);
-    helper_put(device, NULL);
-    cuda_leave(&scope);
 }
 
 /* ---- Closing ---- */
@@ -200,34 +164,33 @@ static bool is_mapped(const struct backend_mapping *mapping)
     return !cuda_is_gone(mapping->base, mapping->state[STATE_ID]);
 }
 
-/* A lost mapping's address may be another's by now, so it must not be closed. */
-static bool close_from(CUcontext context, const struct backend_mapping *mapping)
+static CUresult close_from(CUcontext context, const struct backend_mapping *mapping)
 {
-    if (!is_mapped(mapping))
-        return false;
     struct cuda_scope scope;
-    CUresult result = CUDA_ERROR_UNKNOWN;
-    /* Nobody would come back for a mapping that is left open here. */
-    for (int tries = 0; tries < ENTER_TRIES && cuda_cannot_say(result); tries++)
-        result = cuda_enter(&scope, context);
-    if (result == CUDA_SUCCESS) {
-        result = cuda.cuIpcCloseMemHandle(cuda_address(mapping->base));
-        process_halt_if_outlived();
-        cuda_leave(&scope);
-    }
-    cuda_log_failure(result, "cuIpcCloseMemHandle");
-    return true;
+    CUresult result = cuda_enter(&scope, context);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = cuda.cuIpcCloseMemHandle(cuda_address(mapping->base));
+    process_halt_if_outlived();
+    cuda_leave(&scope);
+    return result;
 }
 
 static enum backend_closure legacy_close(const struct backend_place *place,
                                          struct backend_mapping *mapping, bool background)
 {
-    CUcontext helper = background && is_mapped(mapping) ? helper_take(place->device) : NULL;
-    bool closed = close_from(helper ? helper : place->context, mapping);
-    if (helper)
-        helper_put(place->device, helper);
+    /* A lost mapping's address may be another's by now, so it must not be closed. */
+    bool mapped = is_mapped(mapping);
+    if (mapped) {
+        CUcontext helper = background ? cuda_helper(place->device) : NULL;
+        CUresult result = close_from(helper ? helper : place->context, mapping);
+        if (result != CUDA_SUCCESS && is_mapped(mapping)) {
+            (void)cuda_check(result, "cuIpcCloseMemHandle");
+            return BACKEND_CLOSE_FAILED;
+        }
+    }
     cuda_peer_count(place->device, (int)mapping->state[STATE_HOME], -1);
-    return closed ? BACKEND_CLOSED : BACKEND_LOST;
+    return mapped ? BACKEND_CLOSED : BACKEND_LOST;
 }
 
 /* The driver grants access between whole contexts, so it ends only when the pair is disabled. */

@@ -120,6 +120,7 @@ typedef int (*rocr_agent_callback)(uint64_t agent, void *arg);
     X(hipDeviceCanAccessPeer, (int *, int, int))                                                   \
     X(hipMalloc, (void **, size_t))                                                                \
     X(hipFree, (void *))                                                                           \
+    X(hipMemGetInfo, (size_t *, size_t *))                                                         \
     X(hipHostRegister, (void *, size_t, unsigned))                                                 \
     X(hipPointerGetAttributes, (struct hip_pointer_info *, const void *))                          \
     X(hipDrvPointerGetAttributes, (unsigned, int *, void **, void *))                              \
@@ -151,7 +152,6 @@ typedef int (*rocr_agent_callback)(uint64_t agent, void *arg);
 /* For programs, as opposed to the library. */
 #define HIP_TOOL_FUNCTIONS(X)                                                                      \
     X(hipDeviceGetName, (char *, int, int))                                                        \
-    X(hipMemGetInfo, (size_t *, size_t *))                                                         \
     X(hipStreamDestroy, (void *))
 
 /* ROCr is the runtime under HIP. */

@@ -161,6 +161,15 @@ static ipccache_status_t hip_peer_mapping(const struct backend_place *place, ipc
     return status;
 }
 
+static bool hip_free_bytes(const struct backend_place *place, size_t *bytes)
+{
+    struct hip_visit visit = hip_enter_device(place ? place->device : IPCCACHE_CURRENT_DEVICE);
+    size_t total;
+    bool known = visit.code == HIP_OK && hip.hipMemGetInfo(bytes, &total) == HIP_OK;
+    hip_leave(&visit);
+    return known;
+}
+
 const struct backend backend_hip = {
     .id = IPCCACHE_BACKEND_HIP,
     .name = "hip",
@@ -172,6 +181,7 @@ const struct backend backend_hip = {
     .device_uuid = hip_device_uuid,
     .current = hip_current,
     .place = hip_place,
+    .free_bytes = hip_free_bytes,
     .query = hip_query,
     .identify = hip_identify,
     .share = hip_share,

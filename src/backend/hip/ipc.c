@@ -29,6 +29,14 @@ static const char *mode_name(enum hip_mode mode)
     return mode == HIP_MODE_DMABUF ? "dma-buf" : "legacy";
 }
 
+/* From 5.7 to 6.1 HIP's own close detaches the wrong pointer. */
+static enum backend_idling idling_of(enum hip_mode mode)
+{
+    if (hip_at_least(5, 7) && !hip_at_least(6, 2))
+        return BACKEND_IDLE_FREE;
+    return mode == HIP_MODE_LEGACY || hip_is_known() ? BACKEND_IDLE_PINS : BACKEND_IDLE_OBSTRUCTS;
+}
+
 static ipccache_status_t wrong_mode(enum hip_mode mode, int code)
 {
     return error_driver(IPCCACHE_ERR_UNSUPPORTED, code,
@@ -57,7 +65,8 @@ ipccache_status_t hip_ipc_inspect(const unsigned char *bytes, struct backend_tra
     ipccache_status_t status = handle_read(&handle, bytes);
     if (status == IPCCACHE_SUCCESS)
         *traits = (struct backend_traits){.self_contained = true,
-                                          .may_repeat = hip_mode_of(&handle) != HIP_MODE_LEGACY};
+                                          .may_repeat = hip_mode_of(&handle) != HIP_MODE_LEGACY,
+                                          .maps_anew = hip_is_known()};
     return status;
 }
 
@@ -206,6 +215,7 @@ ipccache_status_t hip_ipc_open(const struct backend_request *request,
     if (mode == HIP_MODE_LEGACY && hip.dmabuf_mode)
         return wrong_mode(mode, 0);
     handle_localize(&handle, request);
+    mapping->idling = idling_of(mode);
 
     int code = HIP_OK;
     status = attach(request, &handle, mode, mapping, &code);

@@ -1,0 +1,98 @@
+/* Giving memory back on request. */
+#include "cache/internal.h"
+
+/* Gives how many of the chosen mappings are in use. */
+static size_t doom_chosen(close_filter *chosen, const void *arg)
+{
+    size_t in_use = 0;
+    struct mapping *mapping;
+    DL_FOREACH2 (cache.all, mapping, all_next) {
+        if (!chosen(mapping, arg))
+            continue;
+        (void)mapping_doom(mapping);
+        in_use += mapping->state < MAPPING_QUEUED;
+    }
+    if (chosen == close_any) {
+        (void)pinned_retry(CLOCK_NEVER);
+        keep_forget_recent();
+    }
+    return in_use;
+}
+
+static size_t trim_chosen(close_filter *chosen, const void *arg)
+{
+    cache_lock();
+    cache.closing_in_caller = true;
+    size_t in_use = doom_chosen(chosen, arg);
+    cache.closing_in_caller = false;
+    (void)close_wait_for(chosen, arg, CLOCK_NEVER, true);
+    cache_unlock();
+    return in_use;
+}
+
+void cache_evict_all(void)
+{
+    cache_lock();
+    (void)doom_chosen(close_any, NULL);
+    closer_hurry_all();
+    closer_yield_helpers();
+    cache_unlock();
+}
+
+void cache_trim(void)
+{
+    (void)trim_chosen(close_any, NULL);
+}
+
+static bool holds_address(const struct mapping *mapping, const void *ptr)
+{
+    return mapping->state != MAPPING_OPENING &&
+           (uintptr_t)ptr - (uintptr_t)mapping->mapped.base < mapping->mapped.size;
+}
+
+void cache_trim_at(const void *ptr)
+{
+    (void)trim_chosen(holds_address, ptr);
+}
+
+static bool lies_in(const struct mapping *mapping, const void *arg)
+{
+    const struct backend_place *wanted = arg;
+    const struct backend_place *where = &mapping->key.place->where;
+    return wanted->context ? where->context == wanted->context : where->device == wanted->device;
+}
+
+size_t cache_trim_context(const void *context, int device)
+{
+    return trim_chosen(lies_in, &(struct backend_place){device, (void *)context, 0});
+}
+
+/* Nobody would say if the memory under it had been freed. */
+static bool is_idle_untracked(const struct mapping *mapping, const void *arg)
+{
+    (void)arg;
+    return mapping->untracked && !mapping_in_use(mapping);
+}
+
+uint64_t cache_returning_bytes(void)
+{
+    cache_lock();
+    uint64_t bytes = closer_helper_bytes();
+    for (const struct mapping *mapping = cache.all; mapping; mapping = mapping->all_next) {
+        bool due = mapping->state == MAPPING_QUEUED || mapping->state == MAPPING_CLOSING;
+        if (mapping->key.place->backend != &backend_host && !mapping->pinned_by &&
+            (due || is_idle_untracked(mapping, NULL)))
+            bytes += mapping->mapped.size;
+    }
+    cache_unlock();
+    return bytes;
+}
+
+void cache_relieve_shortage(void)
+{
+    cache_lock();
+    (void)doom_chosen(is_idle_untracked, NULL);
+    closer_hurry_all();
+    closer_yield_helpers();
+    cache_unlock();
+}

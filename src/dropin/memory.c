@@ -1,0 +1,144 @@
+/* Keeps cached mappings from holding on to memory that an unmodified program expects back. */
+#include "api/api.h"
+#include "base/clock.h"
+#include "base/settings.h"
+#include "dropin/private.h"
+#include "export/export.h"
+#include "link/survey.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Frees wait for holders out of one budget. It holds FREE_BUDGET at most, and refills by one part
+ * in FREE_SHARE of the time that passes. */
+#define FREE_BUDGET (5 * CLOCK_MS)
+enum {
+    FREE_SHARE = 100
+};
+
+/* How long the other processes have to answer. One that is stopped costs the first only once. */
+enum {
+    ANSWER_MS = 1000,
+    ANSWER_AGAIN_MS = 20,
+    PAUSES_BETWEEN_SURVEYS = 3,
+};
+
+void ipccache_private_before_free(const void *ptr)
+{
+    static _Atomic uint64_t empty_at; /* the budget is what has come in since */
+    if (!ptr)
+        return;
+    struct process_call call = api_enter();
+    uint64_t start = clock_now();
+    uint64_t budget =
+        clock_earlier((start - clock_earlier(empty_at, start)) / FREE_SHARE, FREE_BUDGET);
+    export_before_free(ptr, start + budget);
+    uint64_t end = clock_now();
+    empty_at = end - (budget - clock_earlier(end - start, budget)) * FREE_SHARE;
+    process_end_call(call);
+}
+
+/* The returning_bytes of the process `pid`, which is told to trim; with 0, of all the others. */
+static uint64_t survey_returning_bytes(int pid, uint32_t flags)
+{
+    static atomic_bool one_was_silent;
+    struct survey_entry *entries;
+    size_t count;
+    if (!settings_get(SETTING_TRACK) || dir_peek_mark() == 0 ||
+        survey_others(one_was_silent ? ANSWER_AGAIN_MS : ANSWER_MS, pid, flags, &entries, &count) !=
+            IPCCACHE_SUCCESS)
+        return 0;
+    uint64_t bytes = 0;
+    bool silent = false;
+    for (size_t i = 0; i < count; i++) {
+        silent |= !entries[i].answered;
+        bytes += !pid || entries[i].pid == pid ? entries[i].report.returning_bytes : 0;
+    }
+    one_was_silent = silent;
+    free(entries);
+    return bytes;
+}
+
+static bool pause_between_surveys(uint64_t deadline)
+{
+    bool in_time = true;
+    for (int i = 0; i < PAUSES_BETWEEN_SURVEYS; i++)
+        in_time = clock_pause(deadline);
+    return in_time && !process_exiting;
+}
+
+/* The device memory that the caches of all processes may give back. With `hurry`, they start. */
+static uint64_t returning_bytes(bool hurry)
+{
+    if (hurry)
+        cache_relieve_shortage();
+    if (hurry && settings_get(SETTING_CLOSE) == SETTING_CLOSE_MANUAL)
+        cache_close_queued();
+    /* A holder of release 1.0, or one that is stopped, reports nothing; but we know what we freed.
+     */
+    uint64_t freed_here = export_returning_bytes(hurry);
+    uint64_t reported = survey_returning_bytes(0, hurry ? WIRE_SHORTAGE : 0);
+    return cache_returning_bytes() + (reported > freed_here ? reported : freed_here);
+}
+
+/* True also if the driver cannot say. */
+static bool may_fit(size_t size, uint64_t returning)
+{
+    const struct backend *gpu = backend_gpu();
+    size_t free_bytes;
+    if (!gpu || !gpu->free_bytes || !process_enter_driver())
+        return true;
+    bool known = gpu->free_bytes(NULL, &free_bytes);
+    process_leave_driver();
+    /* A helper context that is being made is in neither figure. */
+    return !known || size <= free_bytes + returning + (returning ? 2 * gpu->helper_bytes : 0);
+}
+
+static bool await_memory(struct dropin_shortage *shortage, size_t size)
+{
+    if (!shortage->deadline) {
+        shortage->deadline = clock_after(settings_get(SETTING_TIMEOUT));
+        pending_collect();
+        (void)export_find_freed();
+        shortage->returning_bytes = returning_bytes(false);
+        if (!may_fit(size, shortage->returning_bytes))
+            return false;
+        if (shortage->returning_bytes == 0)
+            return true; /* it may have come back since the failure */
+    }
+    while (shortage->returning_bytes > 0 && pause_between_surveys(shortage->deadline)) {
+        uint64_t before = shortage->returning_bytes;
+        shortage->returning_bytes = returning_bytes(true);
+        if (shortage->returning_bytes < before)
+            return true;
+    }
+    return false;
+}
+
+bool ipccache_private_await_memory(struct dropin_shortage *shortage, size_t size)
+{
+    struct process_call call = api_enter();
+    bool again = await_memory(shortage, size);
+    process_end_call(call);
+    return again;
+}
+
+void ipccache_private_before_reset(const void *context, int device)
+{
+    struct process_call call = api_enter();
+    pending_collect();
+    (void)cache_trim_context(context, device);
+    process_end_call(call);
+}
+
+void ipccache_private_before_checkpoint(int pid)
+{
+    struct process_call call = api_enter();
+    uint64_t deadline = clock_after(settings_get(SETTING_TIMEOUT));
+    if (pid == getpid())
+        progress_trim();
+    else
+        while (pid > 0 && survey_returning_bytes(pid, 0) > 0 && pause_between_surveys(deadline))
+            continue;
+    process_end_call(call);
+}
