@@ -29,7 +29,7 @@ static const struct parse_word time_units[] = {
     {"ns", 1}, {"nsec", 1}, {NULL, 0}};
 static const struct parse_word share_units[] = {{"%", 100}, {"percent", 100}, {NULL, 0}};
 static const struct parse_word share_words[] = {
-    {"all", PARSE_INF}, {"none", 0}, {"off", 0}, {"no", 0}, {"n", 0}, {NULL, 0}};
+    {"all", PARSE_INF}, {"none", 0}, {"never", 0}, {"off", 0}, {"no", 0}, {"n", 0}, {NULL, 0}};
 static const struct parse_word no_units[] = {{"", 1}, {NULL, 0}};
 static const struct parse_word infinities[] = {
     {"inf", PARSE_INF}, {"infinite", PARSE_INF}, {"infinity", PARSE_INF},
@@ -171,7 +171,7 @@ const char *parse_share(const char *text, uint64_t *value)
     const char *wrong = parse_scaled(text, share_units, &share);
     if (wrong)
         return wrong;
-    if (share > PARSE_WHOLE)
+    if (share > PARSE_WHOLE && share != PARSE_INF)
         return "more than 100%";
     *value = share;
     return NULL;

@@ -21,7 +21,9 @@ EARLY dlsym_fn next_dlsym(void)
         return next;
     /* Asking by version gets past our own dlsym; asking again finds another tool's, if any. */
     dlsym_fn libc_dlsym = (dlsym_fn)dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC);
-    next = (dlsym_fn)libc_dlsym(RTLD_NEXT, "dlsym");
+    /* Nothing comes after this library if the C library itself was preloaded first. */
+    next = libc_dlsym ? (dlsym_fn)libc_dlsym(RTLD_NEXT, "dlsym")
+                      : (dlsym_fn)dlvsym(RTLD_DEFAULT, "dlsym", FIRST_GLIBC);
     atomic_store_explicit(&known, next, memory_order_relaxed);
     return next;
 }

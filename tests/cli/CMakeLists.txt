@@ -25,6 +25,9 @@ add_program_test(cli_command test_command)
 add_program_test(cli_ps test_ps TEST_ACTOR=$<TARGET_FILE:cli_actor>)
 # A sanitized library cannot be preloaded into the system's shell.
 add_program_test(cli_run test_run TEST_PRELOAD=$<TARGET_FILE:ipccache_preload> LABELS plain)
+add_program_test(cli_runtimes test_runtimes TEST_MPICH=$<TARGET_FILE:route_as_mpich>
+  TEST_MPICH_WITHOUT_GPU=$<TARGET_FILE:mpich_without_gpu> TEST_OTHER_UCX=$<TARGET_FILE:ucp_other>
+  LABELS plain)
 add_program_test(demo test_demo TEST_DEMO=$<TARGET_FILE:ipccache_demo>)
 add_program_test(benchmarks test_benchmarks TEST_TARGETS=$<TARGET_FILE:ipccache_targets>
   TEST_HIP_DOUBLE=$<TARGET_FILE:double_hip70>)

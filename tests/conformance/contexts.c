@@ -84,3 +84,33 @@ TEST(with_no_room_for_a_helper_context_mappings_still_close_with_one_warning,
     expect_eq(count_occurrences(peer_output(NULL), "\n"), 1);
     expect_text(peer_output(NULL), "IPCCACHE_CLOSE=manual");
 }
+
+TEST(a_helper_context_never_leaves_the_device_nearly_full, .needs = CAP_CONTEXTS | CAP_DOUBLE)
+{
+    struct peer *owner = peer_start();
+    memory_alloc(memory_available() - 700 * MIB, MEMORY_DEVICE);
+    close_in_the_background(owner);
+    expect_zero(DRIVER(calls)("cuCtxCreate"));
+    expect_text(peer_output(NULL), "nearly full");
+}
+
+TEST(a_close_that_a_spoilt_context_refuses_is_reported_until_it_works,
+     .needs = CAP_CONTEXTS | CAP_DOUBLE)
+{
+    enum {
+        LAUNCH_FAILED = 719
+    };
+    struct peer *owner = peer_start();
+    struct shared buffer = share(owner, BLOCK);
+    touch(NULL, &buffer);
+    DRIVER(fail)(kit->close_call, 0, -1, LAUNCH_FAILED);
+    char error[ERROR_SIZE];
+    eventually(share_revoke(owner, &buffer, 20, error) == IPCCACHE_ERR_BUSY);
+    expect_text(error, "refuses the close");
+    expect_eq(stats().mappings, 1);
+    expect_eq(stats().pinned_bytes, BLOCK);
+    expect_text(ps_output(), "refuses the close");
+    DRIVER(fail)(kit->close_call, 0, 0, 0);
+    expect_ok(share_revoke(owner, &buffer, PATIENCE_MS, NULL));
+    expect_zero(stats().pinned_bytes);
+}

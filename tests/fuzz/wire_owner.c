@@ -47,7 +47,7 @@ static void say(struct owner *owner, int fd, struct input *input)
     unsigned choice = input_byte(input);
     const struct descriptor *about = choice & 1 ? &owner->plain : &owner->host;
     const uint64_t *proof = choice & 2 ? owner->handle_key.word : about->head.key;
-    struct wire_message sent[2] = {{wire_header(input_byte(input) % (WIRE_REPORT + 2)), about->slot,
+    struct wire_message sent[2] = {{wire_header(input_byte(input) % (WIRE_LATER + 2)), about->slot,
                                     choice >> 6, .tag = descriptor_tag(about->head.key),
                                     .proof = {proof[0], proof[1]}, .count = 1}};
     input_damage(input, sent, sizeof(*sent));

@@ -24,7 +24,7 @@ ipccache_add_test(preload_programs LABELS dropin native plain
 
 # ---- The same tests by every route to a vendor ----
 
-add_executable(dropin calls.c copies.c memory.c program.c)
+add_executable(dropin calls.c copies.c keeping.c memory.c program.c)
 target_link_libraries(dropin PRIVATE conformance_harness)
 add_dependencies(dropin ipccache_preload)
 
@@ -101,3 +101,33 @@ if(NOT EXISTS ${hip_headers})
   set(hip_headers NOTFOUND)
 endif()
 add_route(header_hip hip HIP double_hip70 DOUBLE double_hip70 HEADERS ${hip_headers})
+
+# ---- Routes that the preload library takes for an MPI runtime ----
+
+add_executable(dropin_runtimes program.c runtimes.c)
+target_link_libraries(dropin_runtimes PRIVATE conformance_harness)
+add_dependencies(dropin_runtimes ipccache_preload)
+
+# add_runtime(NAME FILE KIT DRIVER|RUNTIME|HIP LIBRARY DOUBLE VARIABLE=off [SOURCE...])
+function(add_runtime name file kit api library double setting)
+  add_library(route_${name} MODULE route.c ${ARGN})
+  target_compile_definitions(route_${name} PRIVATE ROUTE_${api})
+  # The runtimes check each call's result, so they make no tail call.
+  target_compile_options(route_${name} PRIVATE -fno-optimize-sibling-calls)
+  target_link_libraries(route_${name} PRIVATE ${library})
+  set_target_properties(route_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${file})
+  add_dependencies(dropin_runtimes route_${name})
+  string(REGEX REPLACE "=.*" "" variable ${setting})
+  ipccache_add_conformance(preload_${name} ${kit} PROGRAM dropin_runtimes DOUBLE ${double}
+    ENVIRONMENT ROUTE=$<TARGET_FILE:route_${name}> RUNTIME_VARIABLE=${variable} ${setting}
+                ${preload} ${asan})
+endfunction()
+
+set(mpich_off MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE=disabled)
+add_runtime(as_ucx libuct_cuda_route cuda DRIVER double_cuda double_cuda UCX_CUDA_IPC_CACHE=n)
+add_runtime(as_mpich libmpi_cuda_route cuda RUNTIME cudart_shared_double double_cuda ${mpich_off}
+  mpich.c)
+add_runtime(as_mpich_hip libmpi_hip_route hip HIP double_hip70 double_hip70 ${mpich_off} mpich.c)
+
+add_library(mpich_without_gpu MODULE mpich.c)
+add_library(ucp_other MODULE other_ucx.c)

@@ -4,16 +4,17 @@
 #include <ipccache/vendor.h>
 #include <string.h>
 
-TEST(calls_a_thousand_opens_make_one_mapping)
+TEST(calls_a_thousand_opens_of_a_kept_mapping_make_no_other, .in.env = {KEPT_FOR_GOOD})
 {
     struct shared buffer = offer(peer_start(), BLOCK);
+    keep(&buffer);
     for (int i = 1; i < 1000; i++) {
         void *ptr;
         expect_zero(calls()->open(&ptr, buffer.handle, open_flags()));
         expect_zero(calls()->close(ptr));
     }
     visit(&buffer);
-    expect_eq(stats().driver_opens, 1);
+    expect_eq(stats().driver_opens, 1 + first_close_unmaps());
     expect_eq(stats().mappings, 1);
     expect_eq(stats().mappings_untracked, 0);
     expect_eq(stats().mappings_in_use, 0);
@@ -103,26 +104,39 @@ static void make_mistakes_uncached(void *made)
     expect_eq(stats().misses, 0);
 }
 
-TEST(calls_fail_as_the_vendors_do)
+static void expect_same_answers(const struct mistakes *cached, const struct mistakes *plain)
+{
+    expect_eq(cached->count, plain->count);
+    for (size_t i = 0; i < plain->count; i++) {
+        if (memcmp(&cached->answers[i], &plain->answers[i], sizeof(plain->answers[i])) != 0)
+            fail_test("line %d gave %d and left %d; the vendor gives %d and leaves %d",
+                      plain->answers[i].line, cached->answers[i].code,
+                      cached->answers[i].last_error, plain->answers[i].code,
+                      plain->answers[i].last_error);
+    }
+}
+
+TEST(calls_fail_as_the_vendors_do, .in.env = {KEPT_FOR_GOOD})
 {
     struct mistakes cached = {.buffer = offer(peer_start(), BLOCK)};
     struct mistakes plain = cached;
     struct peer *holder = plain_peer_start();
     peer_call(holder, make_mistakes_uncached, &plain);
-    make_mistakes(&cached, calls());
-    expect(stats().misses > 0 && plain.answers[0].code != 0);
-    expect_eq(cached.count, plain.count);
-    for (size_t i = 0; i < plain.count; i++) {
-        if (memcmp(&cached.answers[i], &plain.answers[i], sizeof(plain.answers[i])) != 0)
-            fail_test("line %d gave %d and left %d; the vendor gives %d and leaves %d",
-                      plain.answers[i].line, cached.answers[i].code, cached.answers[i].last_error,
-                      plain.answers[i].code, plain.answers[i].last_error);
+    expect(plain.answers[0].code != 0);
+    /* In the second round the handle has come back, so its mapping is kept. */
+    for (int round = 0; round < 2; round++) {
+        cached.count = 0;
+        make_mistakes(&cached, calls());
+        expect_same_answers(&cached, &plain);
     }
+    expect(stats().misses > 0);
 }
 
-TEST(calls_close_waits_for_what_the_vendors_waits_for, .needs = CAP_KERNELS)
+TEST(calls_close_waits_for_what_the_vendors_waits_for, .needs = CAP_KERNELS,
+     .in.env = {KEPT_FOR_GOOD})
 {
     struct shared buffer = offer(peer_start(), BLOCK);
+    keep(&buffer);
     void *ptr = open_checked(&buffer);
     expect_zero(kit->launch_spin(NULL, 50));
     expect_zero(calls()->close(ptr));
@@ -145,7 +159,7 @@ TEST(calls_close_waits_for_what_the_vendors_waits_for, .needs = CAP_KERNELS)
         expect_zero(kit->stream_sync(stream));
     }
     expect_zero(kit->stream_destroy(stream));
-    expect_eq(stats().driver_opens, 1);
+    expect_eq(stats().driver_opens, 1 + first_close_unmaps());
 }
 
 TEST(calls_break_no_graph_capture, .needs = CAP_CAPTURE)
@@ -155,8 +169,10 @@ TEST(calls_break_no_graph_capture, .needs = CAP_CAPTURE)
     void *ptr;
     expect_zero(kit->stream_create(&stream));
     expect_zero(kit->capture_begin(stream));
-    expect_zero(calls()->open(&ptr, buffer.handle, open_flags()));
-    expect_zero(calls()->close(ptr));
+    for (int i = 0; i < 3; i++) { /* closed, kept, and a hit */
+        expect_zero(calls()->open(&ptr, buffer.handle, open_flags()));
+        expect_zero(calls()->close(ptr));
+    }
     expect_zero(kit->capture_end(stream));
     expect_zero(kit->stream_destroy(stream));
 }
@@ -191,14 +207,14 @@ TEST(calls_pass_a_pointer_they_did_not_open_to_the_vendor)
     expect(the_route()->vendor.close(direct) != 0);
 }
 
-TEST(calls_keep_the_cache_when_an_unknown_pointer_is_closed)
+TEST(calls_keep_the_cache_when_an_unknown_pointer_is_closed, .in.env = {KEPT_FOR_GOOD})
 {
     struct shared buffer = offer(peer_start(), BLOCK);
-    visit(&buffer);
+    keep(&buffer);
     expect(calls()->close(&buffer) != 0);
     (void)the_route()->last_error();
     visit(&buffer);
-    expect_eq(stats().driver_opens, 1);
+    expect_eq(stats().driver_opens, 1 + first_close_unmaps());
 }
 
 TEST(calls_work_where_the_cache_may_not_serve, .in.env = {"IPCCACHE_BACKEND=host"})
@@ -208,7 +224,7 @@ TEST(calls_work_where_the_cache_may_not_serve, .in.env = {"IPCCACHE_BACKEND=host
     expect_eq(stats().misses, 0);
 }
 
-TEST(calls_show_the_memory_that_replaced_what_was_freed)
+TEST(calls_show_the_memory_that_replaced_what_was_freed, .in.env = {"IPCCACHE_KEEP=all"})
 {
     /* Each size covers the two before it, which the driver refuses while those are mapped. */
     struct peer *owner = peer_start();
@@ -224,7 +240,7 @@ TEST(calls_show_the_memory_that_replaced_what_was_freed)
     eventually(stats().mappings == 0);
 }
 
-TEST(calls_let_go_of_a_dead_owners_memory)
+TEST(calls_let_go_of_a_dead_owners_memory, .in.env = {"IPCCACHE_KEEP=all"})
 {
     struct peer *owner = peer_start();
     struct shared idle = offer(owner, BLOCK);
@@ -244,12 +260,20 @@ static void visit_often(void *buffer)
         visit(buffer);
 }
 
-TEST(calls_from_many_threads_make_one_mapping)
+TEST(calls_from_many_threads_make_one_mapping, .in.env = {"IPCCACHE_KEEP=all"})
 {
     struct shared buffer = offer(peer_start(), BLOCK);
     threads_run(4, visit_often, &buffer);
     expect_eq(stats().driver_opens, 1);
     expect_eq(stats().mappings_in_use, 0);
+}
+
+TEST(calls_from_many_threads_are_right_while_each_close_unmaps, .in.env = {"IPCCACHE_KEEP=0"})
+{
+    struct shared buffer = offer(peer_start(), BLOCK);
+    threads_run(4, visit_often, &buffer);
+    expect_eq(stats().mappings_in_use, 0);
+    expect_eq(stats().mappings, !first_close_unmaps());
 }
 
 struct closing {
@@ -272,6 +296,7 @@ TEST(calls_leave_a_pointer_open_when_its_close_fails)
     thread_join(thread_start_bare(close_there, &closing));
     expect_eq(closing.code, 201);
     expect_ok(ipccache_trim());
+    expect_eq(stats().mappings_in_use, 1);
     expect_contents(closing.ptr, &buffer);
     expect_zero(calls()->close(closing.ptr));
 }
@@ -288,4 +313,27 @@ TEST(calls_get_may_come_back_to_the_library)
     void *ptr = memory_alloc(BLOCK, MEMORY_DEVICE);
     expect_zero(ipccache_vendor_get(kit->backend, get_by_route, handle, ptr));
     expect_eq(stats().exports, 1);
+}
+
+static bool lies_in_the_preload_library(const void *function)
+{
+    Dl_info info;
+    return function && dladdr(function, &info) && strstr(info.dli_fname, "libipccache_preload");
+}
+
+/* Memory hooks patch what they are given, and must see the calls that do not pass through us. */
+TEST(calls_that_allocate_and_free_are_the_vendors_own_by_dlsym, .needs = CAP_DOUBLE)
+{
+    if (the_route()->header.open)
+        skip_test("it is about the preload library");
+    bool hip = kit_has(CAP_HIP);
+    const char *const names[] = {hip ? "hipMalloc" : "cuMemAlloc_v2",
+                                 hip ? "hipFree" : "cuMemFree_v2",
+                                 hip ? "hipMemCreate" : "cuMemCreate"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        void *function = dlsym(driver_library, names[i]);
+        expect(function && !lies_in_the_preload_library(function));
+        expect(dlsym(RTLD_DEFAULT, names[i]) == function);
+    }
+    expect(lies_in_the_preload_library(dlsym(driver_library, kit->close_call)));
 }

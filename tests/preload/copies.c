@@ -26,7 +26,7 @@ static void use_the_wheel(void *arg)
         expect_zero(wheel.route->vendor.open(&ptr, buffer->handle, 1));
         expect_zero(wheel.route->vendor.close(ptr));
     }
-    expect_eq(stats().hits, 2);
+    expect_eq(stats().hits, 1);
     /* An optimizer makes tail calls of these two. */
     long allocations = wheel.calls("hipMalloc");
     expect_zero(wheel.route->alloc(&ptr, BLOCK));
@@ -46,7 +46,7 @@ static void run_unstarted(peer_fn *fn)
 {
     (void)load("ROUTE");
     struct shared buffer = offer(peer_start(), BLOCK);
-    struct peer *holder = peer_start(.no_vendor = true);
+    struct peer *holder = peer_start(.no_vendor = true, .env = {KEPT_FOR_GOOD});
     peer_call(holder, fn, &buffer);
     peer_kill(holder);
 }

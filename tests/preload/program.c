@@ -99,3 +99,25 @@ void visit(const struct shared *shared)
 {
     expect_zero(calls()->close(open_checked(shared)));
 }
+
+bool first_close_unmaps(void)
+{
+    int hip = the_route()->hip_version ? the_route()->hip_version() : 0;
+    return !the_route()->header.open && !(hip >= 507 && hip <= 601);
+}
+
+void keep(const struct shared *shared)
+{
+    if (first_close_unmaps() && the_route()->hip_version && the_route()->hip_version() > 702 &&
+        !kit_has(CAP_UNIQUE_HANDLES))
+        skip_test("an idle mapping might be in a later open's way on an unknown release of HIP");
+    uint64_t before = stats().mappings;
+    visit(shared);
+    visit(shared);
+    expect_eq(stats().mappings, before + 1);
+}
+
+void keep_here(void *shared)
+{
+    keep(shared);
+}

@@ -23,4 +23,13 @@ void withdraw(struct peer *owner, struct shared *shared);
 void *open_checked(const struct shared *shared);
 void visit(const struct shared *shared);
 
+/* For a test's environment, so that a slow machine does not end what the test has had kept. */
+#define KEPT_FOR_GOOD "IPCCACHE_IDLE_TIMEOUT=inf"
+/* False where the first mapping of a handle is kept: by the headers, and where HIP's close leaks.
+ */
+bool first_close_unmaps(void);
+/* Visits often enough for the mapping to stay; skips the test if none can. */
+void keep(const struct shared *shared);
+void keep_here(void *shared); /* the same, for a peer to run */
+
 #endif

@@ -41,8 +41,8 @@ run LD_PRELOAD="$preload" "$unmodified"
 
 for order in "$preload $neighbour" "$neighbour $preload"; do
     for way in NEIGHBOUR_ASKS_NEXT NEIGHBOUR_ASKS_DRIVER; do
-        run LD_PRELOAD="$order" $way=y IPCCACHE_STATS=y "$unmodified"
-        expect "hits=999 misses=1 driver_opens=1 "
+        run LD_PRELOAD="$order" $way=y IPCCACHE_STATS=y IPCCACHE_IDLE_TIMEOUT=inf "$unmodified"
+        expect "hits=998 misses=2 driver_opens=2 "
         expect "the neighbour saw 1000 opens"
         case $output in *"caught nothing"*) fail "it says that it caught nothing" ;; esac
     done

@@ -148,8 +148,9 @@ static void test_messages_are_as_released(void **state)
                  "0100 0100 02000000 0300000000000000 0400000000000000 0500000000000000 "
                  "0600000000000000 0700000000000000 08000000 09000000");
     const uint8_t types[] = {WIRE_ATTACH, WIRE_DETACH, WIRE_ENDED, WIRE_IN_USE, WIRE_FETCH,
-                             WIRE_PARTS,  WIRE_STATUS, WIRE_TRIM,  WIRE_REPORT};
-    expect_bytes(types, sizeof(types), "010203040506070809");
+                             WIRE_PARTS,  WIRE_STATUS, WIRE_TRIM,  WIRE_REPORT, WIRE_LATER};
+    expect_bytes(types, sizeof(types), "0102030405060708090a");
+    expect_bytes((const uint8_t[]){WIRE_UNHURRIED, WIRE_SHORTAGE}, 2, "0101");
 
     static const struct wire_parts parts = {{WIRE_MAJOR, WIRE_PARTS},
                                             .status = 1,
@@ -181,6 +182,7 @@ static void test_a_report_is_as_released(void **state)
                                               .idle_bytes = 11,
                                               .closes_pending = 12,
                                               .manual_close = 1,
+                                              .returning_bytes = 13,
                                               .rows = {{.owner = 1,
                                                         .mappings = 2,
                                                         .mappings_in_use = 3,
@@ -193,7 +195,7 @@ static void test_a_report_is_as_released(void **state)
                  "0200000000000000 0300000000000000 0400000000000000 0500000000000000 "
                  "0600000000000000 0700000000000000 0800000000000000 0900000000000000 "
                  "0a00000000000000 0b00000000000000 0c00000000000000 0100000000000000 "
-                 "0000000000000000 0000000000000000 0000000000000000 0000000000000000 "
+                 "0000000000000000 0000000000000000 0d00000000000000 0000000000000000 "
                  "0100000000000000 0200000000000000 0300000000000000 0400000000000000 "
                  "0500000000000000 06000000 01000000");
 }

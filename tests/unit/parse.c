@@ -32,6 +32,9 @@ static void test_each_form_gives_its_value(void **state)
         {parse_time, "10 seconds", 10000 * MS}, {parse_time, "500\u00b5s", MS / 2},
         {parse_time, "1h", 3600000 * MS}, {parse_time, "inf", PARSE_INF},
         {parse_bytes, "4096.0", 4096}, {parse_count, "12.00", 12},
+        {parse_share, "3%", 300}, {parse_share, "12.5 %", 1250}, {parse_share, "0", 0},
+        {parse_share, "100 percent", PARSE_WHOLE}, {parse_share, "All", PARSE_INF},
+        {parse_share, "unlimited", PARSE_INF}, {parse_share, "never", 0},
         {parse_count, "100", 100}, {parse_count, "\t7\r", 7}, {parse_count, "inf", PARSE_INF},
     };
     // clang-format on
@@ -55,6 +58,8 @@ static void test_bad_and_ambiguous_forms_name_their_cause(void **state)
         {parse_bytes, "1e6", "unit"}, {parse_bytes, "1 000", "unit"}, {parse_bytes, "1.2.3G", "unit"},
         {parse_bytes, "G", "not a number"}, {parse_bytes, ".", "not a number"},
         {parse_bytes, "99999999P", "too large"}, {parse_bytes, "18446744073709551616", "digits"},
+        {parse_share, "3", "no unit"}, {parse_share, "0.03", "no unit"}, {parse_share, "4G", "unit"},
+        {parse_share, "101%", "100%"}, {parse_share, "2,5%", "comma"},
         {parse_time, "5", "no unit"}, {parse_time, "0.5", "no unit"}, {parse_time, "1m30s", "unit"},
         {parse_count, "1.5", "whole"}, {parse_count, "10k", "whole"}, {parse_count, "1,000", "whole"},
     };
