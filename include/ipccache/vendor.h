@@ -1,5 +1,4 @@
-/* What <ipccache/cuda.h>, <ipccache/hip.h> and the preload library are built on. Programs use
- * those.
+/* What <ipccache/cuda.h> and <ipccache/hip.h> are built on. Programs use those.
  *
  * Each call is given the vendor's own function, and returns the vendor's own error code. Whatever
  * the cache cannot do goes to that function, so every failure is the vendor's.
