@@ -140,7 +140,7 @@ enum backend_helper {
 struct backend_traits {
     bool self_contained; /* as in struct backend_share */
     bool may_repeat;     /* the same bytes can later name other memory; in doubt, true */
-    bool maps_anew;      /* even then, an open maps the new memory beside a mapping of the old */
+    bool maps_anew;      /* repeated bytes open the new memory, even while the old is mapped */
     uint64_t owner;      /* the owner's identity, in the rare handle that has it; else left 0 */
 };
 

@@ -78,8 +78,8 @@ void cache_trim_at(const void *ptr);
 size_t cache_trim_context(const void *context, int device);
 /* Closes in this thread what is queued. */
 void cache_close_queued(void);
-/* The device memory that the cache may give back with no call from the program: mappings that are
- * queued for closing, idle untracked ones, and helper contexts. */
+/* The device memory that the cache may give back with no call from the program: freed memory that
+ * is queued for closing, idle untracked ones, and helper contexts. */
 uint64_t cache_returning_bytes(void);
 /* An allocation is waiting for that memory: starts giving all of it back. */
 void cache_relieve_shortage(void);

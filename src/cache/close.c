@@ -111,7 +111,7 @@ static bool close_one(uint64_t ticket, close_filter *chosen, const void *arg)
     return false;
 }
 
-bool close_wait_for(close_filter *chosen, const void *arg, uint64_t deadline, bool help)
+bool close_wait(close_filter *chosen, const void *arg, uint64_t deadline, bool help)
 {
     for (uint64_t ticket = cache.last_ticket; next_pending(cache.pending, ticket, chosen, arg);) {
         if (help && close_one(ticket, chosen, arg))
@@ -120,11 +120,6 @@ bool close_wait_for(close_filter *chosen, const void *arg, uint64_t deadline, bo
             return false;
     }
     return true;
-}
-
-bool close_wait(uint64_t deadline, bool help)
-{
-    return close_wait_for(close_any, NULL, deadline, help);
 }
 
 void cache_close_queued(void)

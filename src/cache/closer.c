@@ -31,8 +31,8 @@ static bool needs_helper(const struct mapping *mapping)
     return mapping->mapped.close_waits && place->backend->helper_create && !place->lost;
 }
 
-/* When the postponed mappings are worth a helper: once they pin as much as it takes, or have pinned
- * as many byte-seconds as it takes while it lingers. */
+/* When the postponed mappings are worth a helper. That is at once if they pin as many bytes as it
+ * takes. Else it is when their bytes times their wait equal its bytes times LINGER. */
 static uint64_t postponed_due(const struct lane *lane)
 {
     if (!lane->postponed)

@@ -99,7 +99,7 @@ struct mapping {
     uint64_t idle_since;
     struct mapping *idle_prev, *idle_next;
     /* keep.c */
-    bool kept; /* though only CALLER_PROGRAM has opened it */
+    bool kept; /* a CALLER_PROGRAM mapping that may stay idle; counted in kept_bytes */
     /* close.c, closer.c */
     bool postponed;
     uint64_t ticket;
@@ -296,11 +296,11 @@ void close_cancel(struct mapping *mapping);
 void close_released(struct mapping *mapping);
 /* False if it cannot be closed at present. */
 bool close_now(struct mapping *mapping, bool background);
-/* Until all that is queued so far is closed, here if `help`. False if time runs out. */
-bool close_wait(uint64_t deadline, bool help);
-/* The same for those that `chosen` accepts. */
+/* Until the `chosen` ones that are queued so far are closed, here if `help`. False if time runs
+ * out.
+ */
 typedef bool close_filter(const struct mapping *mapping, const void *arg);
-bool close_wait_for(close_filter *chosen, const void *arg, uint64_t deadline, bool help);
+bool close_wait(close_filter *chosen, const void *arg, uint64_t deadline, bool help);
 close_filter close_any;
 bool close_is_manual(void);
 

@@ -28,7 +28,7 @@ static void recent_free(struct recent *recent)
     free(recent);
 }
 
-/* Had those been kept, they would have gone again by now. */
+/* A handle that returns after more than IDLE_TIMEOUT would have gained nothing by being kept. */
 static void recent_prune(void)
 {
     uint64_t now = clock_now();

@@ -82,29 +82,50 @@ static ipccache_status_t give_up(const struct miss *miss, ipccache_status_t stat
                         unclear ? ", unless the handle itself is bad" : "");
 }
 
+/* Whether closing it might cure the miss's refusal. */
+static bool may_be_in_the_way(const struct mapping *mapping, const void *arg)
+{
+    const struct miss *miss = arg;
+    uint64_t owner = miss->request.locator.owner;
+    return miss->refusal != BACKEND_REFUSED_OWNER || !owner || !mapping->owner_id ||
+           mapping->owner_id == owner;
+}
+
 /* A close that has been tried before promises no room. */
-static bool is_room_coming(void)
+static bool is_room_coming(const struct miss *miss)
 {
     for (const struct mapping *mapping = cache.pending; mapping; mapping = mapping->pending_next)
-        if (!mapping->pinned_by)
+        if (!mapping->pinned_by && may_be_in_the_way(mapping, miss))
             return true;
     return false;
 }
 
+/* A preloaded caller cannot be told to try again later. Without us it would have closed those
+ * mappings itself, and waited for the GPU for as long as that took. */
+static bool wait_for_room(struct miss *miss)
+{
+    if (miss->request.caller == CALLER_API || miss->refusal != BACKEND_REFUSED_OWNER)
+        return miss->may_wait &&
+               close_wait(may_be_in_the_way, miss, miss->deadline, miss_may_close(miss));
+    bool closed = close_wait(may_be_in_the_way, miss, CLOCK_NEVER, miss_may_close(miss));
+    miss->deadline = clock_after(settings_get(SETTING_TIMEOUT));
+    return closed;
+}
+
 ipccache_status_t room_make(struct miss *miss, ipccache_status_t status)
 {
-    /* Nothing that is kept for it explains such a refusal, and the closes would wait for the GPU.
-     */
+    /* So few mappings are kept for a preloaded program that they reach no limit of the driver's.
+     * The handle is bad, then, and closing them would only make the program wait for the GPU. */
     if (miss->request.caller == CALLER_PROGRAM && miss->refusal == BACKEND_REFUSED_UNCLEAR &&
         settings_get(SETTING_KEEP) != SETTING_INF)
         return status;
     /* Something that has been closed since the open began may have been what was in its way. */
     bool changed = cache.closes != miss->closes_before;
     /* Looking at every name is for overlaps; a full driver is served as well by any eviction. */
-    if (!changed && !is_room_coming() && miss->refusal != BACKEND_REFUSED_FULL &&
+    if (!changed && !is_room_coming(miss) && miss->refusal != BACKEND_REFUSED_FULL &&
         miss->evictions == 0)
         end_stale_names();
-    if (!changed && !is_room_coming()) {
+    if (!changed && !is_room_coming(miss)) {
         changed =
             error_last()->code == EMFILE && owners_drop_unused(miss->request.locator.owner) > 0;
         if (!changed && evict_for(miss) == 0)
@@ -115,7 +136,7 @@ ipccache_status_t room_make(struct miss *miss, ipccache_status_t status)
         return miss_gave_up(miss, "the driver to find room");
     miss->retries++;
     closer_hurry_all();
-    if (changed || (miss->may_wait && close_wait(miss->deadline, miss_may_close(miss))))
+    if (changed || wait_for_room(miss))
         return IPCCACHE_SUCCESS;
     return miss_gave_up(miss, "the close of mappings that are in the way, which waits for the GPU");
 }

@@ -25,7 +25,7 @@ static size_t trim_chosen(close_filter *chosen, const void *arg)
     cache.closing_in_caller = true;
     size_t in_use = doom_chosen(chosen, arg);
     cache.closing_in_caller = false;
-    (void)close_wait_for(chosen, arg, CLOCK_NEVER, true);
+    (void)close_wait(chosen, arg, CLOCK_NEVER, true);
     cache_unlock();
     return in_use;
 }
@@ -74,6 +74,15 @@ static bool is_idle_untracked(const struct mapping *mapping, const void *arg)
     return mapping->untracked && !mapping_in_use(mapping);
 }
 
+/* Closing such a mapping frees nothing, since its owner still has the memory. */
+static bool is_of_live_memory(const struct mapping *mapping)
+{
+    for (const struct name *name = mapping->names; name; name = name->next)
+        if (name->owner && !name->owner->gone && *name->tag_at == name->tag)
+            return true;
+    return false;
+}
+
 uint64_t cache_returning_bytes(void)
 {
     cache_lock();
@@ -81,7 +90,7 @@ uint64_t cache_returning_bytes(void)
     for (const struct mapping *mapping = cache.all; mapping; mapping = mapping->all_next) {
         bool due = mapping->state == MAPPING_QUEUED || mapping->state == MAPPING_CLOSING;
         if (mapping->key.place->backend != &backend_host && !mapping->pinned_by &&
-            (due || is_idle_untracked(mapping, NULL)))
+            ((due && !is_of_live_memory(mapping)) || is_idle_untracked(mapping, NULL)))
             bytes += mapping->mapped.size;
     }
     cache_unlock();

@@ -16,7 +16,8 @@ enum {
     FREE_SHARE = 100
 };
 
-/* How long the other processes have to answer. One that is stopped costs the first only once. */
+/* How long the other processes have to answer. While one of them is silent, as a stopped one is,
+ * the short time applies. */
 enum {
     ANSWER_MS = 1000,
     ANSWER_AGAIN_MS = 20,
@@ -25,7 +26,7 @@ enum {
 
 void ipccache_private_before_free(const void *ptr)
 {
-    static _Atomic uint64_t empty_at; /* the budget is what has come in since */
+    static _Atomic uint64_t empty_at; /* when the budget would have had to start from 0 */
     if (!ptr)
         return;
     struct process_call call = api_enter();
@@ -38,25 +39,21 @@ void ipccache_private_before_free(const void *ptr)
     process_end_call(call);
 }
 
-/* The returning_bytes of the process `pid`, which is told to trim; with 0, of all the others. */
-static uint64_t survey_returning_bytes(int pid, uint32_t flags)
+/* Gives what the other processes report, for the caller to free; NULL if they cannot be asked. */
+static struct survey_entry *ask_others(int trim_pid, uint32_t flags, size_t *count)
 {
     static atomic_bool one_was_silent;
     struct survey_entry *entries;
-    size_t count;
+    *count = 0;
     if (!settings_get(SETTING_TRACK) || dir_peek_mark() == 0 ||
-        survey_others(one_was_silent ? ANSWER_AGAIN_MS : ANSWER_MS, pid, flags, &entries, &count) !=
-            IPCCACHE_SUCCESS)
-        return 0;
-    uint64_t bytes = 0;
+        survey_others(one_was_silent ? ANSWER_AGAIN_MS : ANSWER_MS, trim_pid, flags, &entries,
+                      count) != IPCCACHE_SUCCESS)
+        return NULL;
     bool silent = false;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < *count; i++)
         silent |= !entries[i].answered;
-        bytes += !pid || entries[i].pid == pid ? entries[i].report.returning_bytes : 0;
-    }
     one_was_silent = silent;
-    free(entries);
-    return bytes;
+    return entries;
 }
 
 static bool pause_between_surveys(uint64_t deadline)
@@ -77,7 +74,12 @@ static uint64_t returning_bytes(bool hurry)
     /* A holder of release 1.0, or one that is stopped, reports nothing; but we know what we freed.
      */
     uint64_t freed_here = export_returning_bytes(hurry);
-    uint64_t reported = survey_returning_bytes(0, hurry ? WIRE_SHORTAGE : 0);
+    uint64_t reported = 0;
+    size_t count;
+    struct survey_entry *others = ask_others(0, hurry ? WIRE_SHORTAGE : 0, &count);
+    for (size_t i = 0; i < count; i++)
+        reported += others[i].report.returning_bytes;
+    free(others);
     return cache_returning_bytes() + (reported > freed_here ? reported : freed_here);
 }
 
@@ -91,7 +93,7 @@ static bool may_fit(size_t size, uint64_t returning)
     bool known = gpu->free_bytes(NULL, &free_bytes);
     process_leave_driver();
     /* A helper context that is being made is in neither figure. */
-    return !known || size <= free_bytes + returning + (returning ? 2 * gpu->helper_bytes : 0);
+    return !known || size <= free_bytes + returning + 2 * gpu->helper_bytes;
 }
 
 static bool await_memory(struct dropin_shortage *shortage, size_t size)
@@ -101,16 +103,14 @@ static bool await_memory(struct dropin_shortage *shortage, size_t size)
         pending_collect();
         (void)export_find_freed();
         shortage->returning_bytes = returning_bytes(false);
-        if (!may_fit(size, shortage->returning_bytes))
+        if (shortage->returning_bytes == 0 || !may_fit(size, shortage->returning_bytes))
             return false;
-        if (shortage->returning_bytes == 0)
-            return true; /* it may have come back since the failure */
     }
     while (shortage->returning_bytes > 0 && pause_between_surveys(shortage->deadline)) {
         uint64_t before = shortage->returning_bytes;
         shortage->returning_bytes = returning_bytes(true);
         if (shortage->returning_bytes < before)
-            return true;
+            return shortage->returning_bytes > 0;
     }
     return false;
 }
@@ -131,6 +131,21 @@ void ipccache_private_before_reset(const void *context, int device)
     process_end_call(call);
 }
 
+/* Tells the process to trim. True once it has nothing more to close, or cannot be asked. */
+static bool trim_other(int pid)
+{
+    bool done = true;
+    size_t count;
+    struct survey_entry *others = ask_others(pid, 0, &count);
+    for (size_t i = 0; i < count; i++) {
+        const struct wire_report *report = &others[i].report;
+        if (others[i].pid == pid && !report->manual_close)
+            done &= others[i].answered && !report->closes_pending && !report->returning_bytes;
+    }
+    free(others);
+    return done;
+}
+
 void ipccache_private_before_checkpoint(int pid)
 {
     struct process_call call = api_enter();
@@ -138,7 +153,7 @@ void ipccache_private_before_checkpoint(int pid)
     if (pid == getpid())
         progress_trim();
     else
-        while (pid > 0 && survey_returning_bytes(pid, 0) > 0 && pause_between_surveys(deadline))
+        while (pid > 0 && !trim_other(pid) && pause_between_surveys(deadline))
             continue;
     process_end_call(call);
 }

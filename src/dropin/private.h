@@ -25,7 +25,8 @@ struct dropin_shortage {
     uint64_t returning_bytes;
 };
 /* After an allocation of `size` bytes (0 if unknown) has failed: gets back what the caches of this
- * process and others pin, if that can help. True if the allocation is worth another try. */
+ * process and others pin, if that can help. The caller then tries again. True if more may come
+ * back after that try. */
 IPCCACHE_API bool ipccache_private_await_memory(struct dropin_shortage *shortage, size_t size);
 IPCCACHE_API void ipccache_private_before_free(const void *ptr);
 /* Closes the idle mappings of a context, or with NULL of a device. */

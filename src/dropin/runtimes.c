@@ -3,7 +3,9 @@
 
 #include "base/parse.h"
 
+#include <errno.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,7 +28,7 @@ const struct runtime runtimes[RUNTIME_COUNT] = {
     [RUNTIME_OPEN_MPI] = {"Open MPI", "OMPI_MCA_rcache_rgpusm_leave_pinned", "0", NO_NAMES,
         NAMES("OMPI_MCA_rcache_rgpusm_rcache_size_limit"), "OMPI_MCA_",
         FILES({"HOME", ".openmpi/mca-params.conf"}),
-        "set OMPI_MCA_rcache_rgpusm_leave_pinned=0",
+        "set OMPI_MCA_rcache_rgpusm_leave_pinned=0 in each rank",
         "smcuda's own cache pins freed memory"},
     [RUNTIME_MPICH] = {"MPICH", "MPIR_CVAR_CH4_IPC_GPU_HANDLE_CACHE", "disabled",
         NAMES("MPICH_CH4_IPC_GPU_HANDLE_CACHE", "MPIR_PARAM_CH4_IPC_GPU_HANDLE_CACHE"),
@@ -108,7 +110,7 @@ static bool read_setting(const struct runtime *runtime, const char *variable,
     return false;
 }
 
-/* The library's own reading of its settings would warn of bad ones, in every shell. */
+/* Not by settings_get(), which warns of bad values: this also runs in programs that use no GPU. */
 static bool is_our_cache_off(char cause[RUNTIME_CAUSE_SIZE])
 {
     char value[VALUE_SIZE];
@@ -116,7 +118,7 @@ static bool is_our_cache_off(char cause[RUNTIME_CAUSE_SIZE])
            (read_variable("IPCCACHE_BACKEND", value, cause) && is_one_of(value, host_words));
 }
 
-enum runtime_choice runtime_choice(enum runtime_id id, char cause[RUNTIME_CAUSE_SIZE])
+static enum runtime_choice read_choice(enum runtime_id id, char cause[RUNTIME_CAUSE_SIZE])
 {
     const struct runtime *runtime = &runtimes[id];
     char value[VALUE_SIZE];
@@ -129,4 +131,15 @@ enum runtime_choice runtime_choice(enum runtime_id id, char cause[RUNTIME_CAUSE_
         if (read_setting(runtime, *tuning, value, cause))
             return RUNTIME_LEFT_ALONE;
     return id != RUNTIME_HIP && is_our_cache_off(cause) ? RUNTIME_LEFT_ALONE : RUNTIME_UNSET;
+}
+
+enum runtime_choice runtime_choice(enum runtime_id id, char cause[RUNTIME_CAUSE_SIZE])
+{
+    int saved_errno = errno;
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    enum runtime_choice choice = read_choice(id, cause);
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+    return choice;
 }

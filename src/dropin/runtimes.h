@@ -15,9 +15,10 @@ enum runtime_id {
 /* Whose map and unmap the preload library stands in for. They change from release to release. */
 #define RUNTIME_UCX_VERSION "1.22.0"
 
-/* A file of settings: `name` in the folder that the variable `folder` names, or with NULL alone. */
+/* A file of settings. */
 struct runtime_file {
-    const char *folder, *name;
+    const char *folder; /* the variable that names its folder; NULL if `name` is the whole path */
+    const char *name;
 };
 
 struct runtime {

@@ -31,7 +31,7 @@ enum wire_type {
 
 /* Flags in `first`. Release 1.0 sends none, and ignores them. */
 enum {
-    WIRE_UNHURRIED = 1, /* of ENDED: nobody is waiting for the close; else ENDED comes again */
+    WIRE_UNHURRIED = 1, /* of ENDED: nobody waits yet. Once one does, ENDED is sent without it */
     WIRE_SHORTAGE = 1,  /* of STATUS: an allocation is waiting for the returning_bytes */
 };
 

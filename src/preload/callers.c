@@ -20,9 +20,9 @@ static const struct {
     enum runtime_id runtime;
 } libraries[] = {
     {"libuct_cuda", RUNTIME_UCX},
-    {"libmca_common_cuda", RUNTIME_OPEN_MPI}, /* 4 */
-    {"mca_rcache_rgpusm", RUNTIME_OPEN_MPI},  /* 5 */
-    {"mca_accelerator_", RUNTIME_OPEN_MPI},   /* 6 */
+    {"libmca_common_cuda", RUNTIME_OPEN_MPI}, /* Open MPI 4 */
+    {"mca_rcache_rgpusm", RUNTIME_OPEN_MPI},  /* Open MPI 5 */
+    {"mca_accelerator_", RUNTIME_OPEN_MPI},   /* Open MPI 6 */
     {"libopen-pal", RUNTIME_OPEN_MPI},        /* any of those, built in */
 };
 

@@ -38,12 +38,10 @@ static void *dlsym_hooked(void *library, const char *name)
     bool resolved = hook_resolve(hook);
     void *found = next_dlsym()(library, name);
     if (resolved && hook->hidden_from_dlsym)
-        return found == hook->wrapper ? hook_target(hook, __builtin_return_address(0)) : found;
-    if (resolved && found == hook->vendor) {
-        hook->looked_up = true;
-        return hook->wrapper;
-    }
-    if (resolved || found != hook->wrapper)
+        return found == hook->linked_entry ? hook_target(hook, __builtin_return_address(0)) : found;
+    if (resolved && found == hook->vendor)
+        return hook_entry_for_vendor(hook);
+    if (resolved || found != hook->linked_entry)
         return found;
     /* A program that probes for a vendor must not take our wrapper for it, so the search goes on
      * behind this library. A tail call would start it from the caller. */

@@ -47,9 +47,16 @@ static const char *mpich_off_value(void)
     return version < 402 ? "0" : runtimes[RUNTIME_MPICH].off;
 }
 
+/* mpirun would pass the variable on to ranks on other nodes, but not LD_PRELOAD. Those would then
+ * have no cache at all. */
+static bool is_a_rank(void)
+{
+    return getenv("OMPI_COMM_WORLD_RANK") || getenv("PMIX_RANK") || getenv("PMI_RANK");
+}
+
 __attribute__((constructor)) static void set_variables(void)
 {
-    turn_off(RUNTIME_OPEN_MPI, runtimes[RUNTIME_OPEN_MPI].off);
+    turn_off(RUNTIME_OPEN_MPI, is_a_rank() ? runtimes[RUNTIME_OPEN_MPI].off : NULL);
     turn_off(RUNTIME_MPICH, mpich_off_value());
     turn_off(RUNTIME_HIP, runtimes[RUNTIME_HIP].off);
 }

@@ -32,7 +32,11 @@ void *hook_recall(struct hook_sites *sites, const void *address,
 
 struct hook {
     const char *name;
-    void *wrapper;
+    /* A call must end where it would have without us, so the wrapper has an entry for each function
+     * that it may stand in front of. */
+    void *linked_entry; /* our exported symbol; forwards to `next` */
+    void *vendor_entry; /* forwards to `vendor` */
+    void *given_entry;  /* forwards to `given` */
     ipccache_backend_t backend;
     bool hidden_from_dlsym; /* see dlsym.c */
     /* How cuGetProcAddress is asked for it: the first version with this signature, a name, and the
@@ -43,9 +47,9 @@ struct hook {
     /* Found on first use. `next` is what the program would have been linked to: another tool's
      * wrapper, or else `vendor`. */
     void *_Atomic vendor, *_Atomic next;
+    void *_Atomic given; /* by cuGetProcAddress, which may be another tool's */
     /* HIP is not in the global scope, so each plug-in may have brought a copy of its own. */
     atomic_bool by_caller;
-    atomic_bool looked_up;    /* dlsym has given the wrapper in place of `vendor` */
     struct hook_sites *sites; /* for HIP: where each caller's calls go */
 };
 
@@ -65,6 +69,12 @@ bool hook_is_named(const char *path, const char *prefix);
 bool hook_resolve(struct hook *hook);
 /* For a resolved hook: the function that the code at `caller` would have called. */
 void *hook_target(struct hook *hook, const void *caller);
+/* For a resolved hook: what to hand out in place of `vendor`. Where it can, that is the entry which
+ * linked calls use too, so that a tool which patches it sees all calls. */
+static inline void *hook_entry_for_vendor(const struct hook *hook)
+{
+    return hook->next == hook->vendor && !hook->by_caller ? hook->linked_entry : hook->vendor_entry;
+}
 /* A function of the same copy of HIP as `function`, or NULL. */
 void *hook_sibling(const void *function, const char *name);
 

@@ -157,9 +157,7 @@ void *hook_target(struct hook *hook, const void *caller)
     struct search second_copy;
     second_copy.prefix = HIP_PREFIX;
     second_copy.skip = 1;
-    function = !hook->looked_up && dl_iterate_phdr(find_copy, &second_copy)
-                   ? function_in_use(hook->name)
-                   : NULL;
+    function = dl_iterate_phdr(find_copy, &second_copy) ? function_in_use(hook->name) : NULL;
     return function ? function : hook->next;
 }
 

@@ -43,7 +43,8 @@ enum {
 
 #define NOT_FOUND ((void *)1)
 
-/* A tail call hides the caller's copy of UCX, so that of the last look-up stands in for it. */
+/* After a tail call the caller may lie outside UCX. The copy of UCX that was found last is used
+ * then. */
 static void *learn_real(const void *caller, const void *name)
 {
     static const void *_Atomic last;
@@ -130,7 +131,8 @@ static void *learn_copies(const void *caller, const void *unused)
     return (void *)(uintptr_t)(copies ? ANSWER_YES : ANSWER_NO);
 }
 
-/* Only a copy unmaps what it has mapped. What uct_rkey_ptr maps, only UCX's own cache can end. */
+/* UCX unmaps only after a get or a put. Other callers, such as uct_rkey_ptr, never do, and rely on
+ * its own cache to drop their mappings when the address is reused. */
 static bool is_for_a_copy(const void *caller)
 {
     static struct hook_sites sites;

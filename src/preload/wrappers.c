@@ -43,30 +43,35 @@ enum {
     (const char *symbol, void **found, int version, uint64_t flags, int *why),                     \
         (symbol, found, version, flags, why)
 
+#define CALLER __builtin_return_address(0)
+
 /* What to do around `call`, which calls `real`. Each leaves the result in `code`. */
 #define CACHE_GET(backend, call) code = ipccache_vendor_get(backend, real, handle, ptr)
 #define CACHE_OPEN(backend, call)                                                                  \
     code =                                                                                         \
         ipccache_private_open(backend, real, ptr, &handle, flags,                                  \
                               ((backend) != IPCCACHE_BACKEND_CUDA || flags == LAZY_PEER_ACCESS) && \
-                                  caller_is_runtime(caller))
+                                  caller_is_runtime(CALLER))
 #define CACHE_CLOSE(backend, call)                                                                 \
-    code = ipccache_private_close(backend, real, ptr, caller_is_runtime(caller))
+    code = ipccache_private_close(backend, real, ptr, caller_is_runtime(CALLER))
 #define FREE(backend, call) code = (ipccache_private_before_free(ptr), (call))
 #define ALLOC(backend, call) ALLOC_BYTES(backend, call, size)
 #define ALLOC_2D(backend, call) ALLOC_BYTES(backend, call, width *height)
+/* The size says little if a pool has part of it already, or the device is not the current one. */
 #define ALLOC_SOME(backend, call) ALLOC_BYTES(backend, call, 0)
+/* The vendor's call comes last also when all hope is gone, so that the last error is its own. */
 #define ALLOC_BYTES(backend, call, bytes)                                                          \
-    for (struct dropin_shortage shortage = {0}; (code = (call)) == VENDOR_OUT_OF_MEMORY &&         \
-                                                ipccache_private_await_memory(&shortage, bytes);)  \
-    forget_failure(backend, (void *)real)
+    struct dropin_shortage shortage = {0};                                                         \
+    for (bool hope = true; (code = (call)) == VENDOR_OUT_OF_MEMORY && hope;                        \
+         forget_failure(backend, (void *)real))                                                    \
+    hope = ipccache_private_await_memory(&shortage, bytes)
 #define END_CONTEXT(backend, call) code = (ipccache_private_before_reset(ptr, -1), (call))
 #define END_DEVICE(backend, call) code = (ipccache_private_before_reset(NULL, device), (call))
 #define END_ALL(backend, call) code = ((void)ipccache_trim(), (call))
 #define CHECKPOINT(backend, call) code = (ipccache_private_before_checkpoint(pid), (call))
 #define SUBSTITUTE(backend, call)                                                                  \
     if ((code = (call)) == VENDOR_SUCCESS)                                                         \
-    substitute(symbol, found, version, flags)
+    substitute((void *)real, symbol, found, version, flags)
 
 /* Whether dlsym gives the vendor's own function. */
 /* clang-format off */
@@ -86,11 +91,11 @@ enum {
     CUDA(cuMemFree,                _v2,   3020,  0,                 FREE,         POINTER)         \
     CUDA(cuMemAlloc,               _v2,   3020,  0,                 ALLOC,        SIZED)           \
     CUDA(cuMemAllocPitch,          _v2,   3020,  0,                 ALLOC_2D,     PITCHED_ITEMS)   \
-    CUDA(cuMemAllocAsync,          _ptsz, 11020, PER_THREAD_STREAM, ALLOC,        ASYNC)           \
-    CUDA(cuMemAllocAsync,          ,      11020, 0,                 ALLOC,        ASYNC)           \
-    CUDA(cuMemAllocFromPoolAsync,  _ptsz, 11020, PER_THREAD_STREAM, ALLOC,        POOLED)          \
-    CUDA(cuMemAllocFromPoolAsync,  ,      11020, 0,                 ALLOC,        POOLED)          \
-    CUDA(cuMemCreate,              ,      10020, 0,                 ALLOC,        CHUNK)           \
+    CUDA(cuMemAllocAsync,          _ptsz, 11020, PER_THREAD_STREAM, ALLOC_SOME,   ASYNC)           \
+    CUDA(cuMemAllocAsync,          ,      11020, 0,                 ALLOC_SOME,   ASYNC)           \
+    CUDA(cuMemAllocFromPoolAsync,  _ptsz, 11020, PER_THREAD_STREAM, ALLOC_SOME,   POOLED)          \
+    CUDA(cuMemAllocFromPoolAsync,  ,      11020, 0,                 ALLOC_SOME,   POOLED)          \
+    CUDA(cuMemCreate,              ,      10020, 0,                 ALLOC_SOME,   CHUNK)           \
     CUDA(cuArrayCreate,            _v2,   3020,  0,                 ALLOC_SOME,   ARRAY)           \
     CUDA(cuArray3DCreate,          _v2,   3020,  0,                 ALLOC_SOME,   ARRAY)           \
     CUDA(cuDevicePrimaryCtxRetain, ,      7000,  0,                 ALLOC_SOME,   RETAIN)          \
@@ -105,9 +110,9 @@ enum {
     HIP(hipMalloc,              ALLOC,        SIZED)                                               \
     HIP(hipExtMallocWithFlags,  ALLOC,        FLAGGED)                                             \
     HIP(hipMallocPitch,         ALLOC_2D,     PITCHED)                                             \
-    HIP(hipMallocAsync,         ALLOC,        ASYNC)                                               \
-    HIP(hipMallocFromPoolAsync, ALLOC,        POOLED)                                              \
-    HIP(hipMemCreate,           ALLOC,        CHUNK)                                               \
+    HIP(hipMallocAsync,         ALLOC_SOME,   ASYNC)                                               \
+    HIP(hipMallocFromPoolAsync, ALLOC_SOME,   POOLED)                                              \
+    HIP(hipMemCreate,           ALLOC_SOME,   CHUNK)                                               \
     HIP(hipDeviceReset,         END_ALL,      NOTHING)
 /* clang-format on */
 
@@ -121,36 +126,29 @@ enum {
  * tool or from the vendor itself, has been dealt with already. */
 static _Thread_local bool inside;
 
-static void *target_of(struct hook *hook, const void *caller)
+/* What either version of cuGetProcAddress gives for the very signature that a wrapper has. */
+static void *look_up(void *get_proc_address, const struct hook *hook, uint64_t flags)
 {
-    return inside && !hook->by_caller ? hook->vendor : hook_target(hook, caller);
-}
-
-/* What cuGetProcAddress gives for the very signature that a wrapper has. */
-static void *look_up(const struct hook *hook, uint64_t flags)
-{
-    struct hook *v2 = &hooks[HOOK_cuGetProcAddress_v2];
     void *found = NULL;
     int why;
-    if (hook_resolve(v2)) {
-        (void)((int (*)(const char *, void **, int, uint64_t, int *))v2->next)(
-            hook->family, &found, hook->version, flags, &why);
-    } else {
-        (void)((int (*)(const char *, void **, int, uint64_t))hooks[HOOK_cuGetProcAddress].next)(
-            hook->family, &found, hook->version, flags);
-    }
+    (void)((int (*)(const char *, void **, int, uint64_t, int *))get_proc_address)(
+        hook->family, &found, hook->version, flags, &why);
     return found;
 }
 
 /* A later driver may answer with a function whose signature is new to us; that one is left alone.
  */
-static void substitute(const char *symbol, void **found, int version, uint64_t flags)
+static void substitute(void *get_proc_address, const char *symbol, void **found, int version,
+                       uint64_t flags)
 {
     for (struct hook *hook = hooks; hook->family; hook++) {
         if (strcmp(hook->family, symbol) != 0 || version < hook->version || (hook->flags & ~flags))
             continue;
-        if (*found && *found == look_up(hook, flags) && hook_resolve(hook))
-            *found = hook->wrapper;
+        if (!*found || *found != look_up(get_proc_address, hook, flags) || !hook_resolve(hook) ||
+            *found == hook->linked_entry || *found == hook->vendor_entry)
+            return;
+        hook->given = *found;
+        *found = *found == hook->vendor ? hook_entry_for_vendor(hook) : hook->given_entry;
         return;
     }
 }
@@ -175,30 +173,42 @@ static void forget_failure(ipccache_backend_t backend, const void *allocator)
 #define ENTRY_BODY(target) ".rept 5\n mov x9, 0\n .endr\n b " target "\n"
 #endif
 /* clang-format off */
-#define ENTRY(name)                                                                                \
-    __asm__(".pushsection .text\n .balign 16\n .globl " name "\n .type " name ", %function\n"      \
-            name ":\n .cfi_startproc\n" ENTRY_BODY("wrap_" name) ".cfi_endproc\n"                  \
-            ".size " name ", . - " name "\n .popsection\n");
+#define ENTRY(name, visibility)                                                                    \
+    __asm__(".pushsection .text\n .balign 16\n .globl " name "\n" visibility "\n"                  \
+            ".type " name ", %function\n" name ":\n .cfi_startproc\n" ENTRY_BODY("enter_" name)    \
+            ".cfi_endproc\n .size " name ", . - " name "\n .popsection\n");
 /* clang-format on */
 
+/* The three entries of struct hook. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): parameter lists */
+#define WRAP(backend, around, parameters, arguments, target)                                       \
+    int(*real) parameters = (int(*) parameters)(target);                                           \
+    if (inside)                                                                                    \
+        return real arguments;                                                                     \
+    int code;                                                                                      \
+    inside = true;                                                                                 \
+    around(backend, real arguments);                                                               \
+    inside = false;                                                                                \
+    return code
 #define DEFINE(name, backend, around, parameters, arguments)                                       \
-    ENTRY(#name)                                                                                   \
+    ENTRY(#name, "")                                                                               \
+    ENTRY("vendor_" #name, ".hidden vendor_" #name)                                                \
     IPCCACHE_API int name parameters;                                                              \
-    __attribute__((used)) static int wrap_##name parameters                                        \
+    __attribute__((visibility("hidden"))) int vendor_##name parameters;                            \
+    __attribute__((used)) static int enter_##name parameters                                       \
     {                                                                                              \
         struct hook *hook = &hooks[HOOK_##name];                                                   \
         if (!hook_resolve(hook))                                                                   \
             return VENDOR_NOT_INITIALIZED;                                                         \
-        const void *caller = __builtin_return_address(0);                                          \
-        int(*real) parameters = (int(*) parameters)target_of(hook, caller);                        \
-        if (inside)                                                                                \
-            return real arguments;                                                                 \
-        int code;                                                                                  \
-        inside = true;                                                                             \
-        around(backend, real arguments);                                                           \
-        inside = false;                                                                            \
-        return code;                                                                               \
+        WRAP(backend, around, parameters, arguments, hook_target(hook, CALLER));                   \
+    }                                                                                              \
+    __attribute__((used)) static int enter_vendor_##name parameters                                \
+    {                                                                                              \
+        WRAP(backend, around, parameters, arguments, hooks[HOOK_##name].vendor);                   \
+    }                                                                                              \
+    __attribute__((unused)) static int given_##name parameters                                     \
+    {                                                                                              \
+        WRAP(backend, around, parameters, arguments, hooks[HOOK_##name].given);                    \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 #define CUDA_DEFINE(family, suffix, version, flags, around, signature)                             \
@@ -212,7 +222,9 @@ WRAPPERS(NO_SITES, HIP_SITES)
 
 #define CUDA_HOOK(base, suffix, since, with, around, ...)                                          \
     {.name = #base #suffix,                                                                        \
-     .wrapper = (void *)base##suffix,                                                              \
+     .linked_entry = (void *)base##suffix,                                                         \
+     .vendor_entry = (void *)vendor_##base##suffix,                                                \
+     .given_entry = (void *)given_##base##suffix,                                                  \
      .backend = IPCCACHE_BACKEND_CUDA,                                                             \
      .hidden_from_dlsym = HIDDEN_##around,                                                         \
      .family = #base,                                                                              \
@@ -220,7 +232,8 @@ WRAPPERS(NO_SITES, HIP_SITES)
      .flags = (with)},
 #define HIP_HOOK(function, around, ...)                                                            \
     {.name = #function,                                                                            \
-     .wrapper = (void *)(function),                                                                \
+     .linked_entry = (void *)(function),                                                           \
+     .vendor_entry = (void *)vendor_##function,                                                    \
      .backend = IPCCACHE_BACKEND_HIP,                                                              \
      .hidden_from_dlsym = HIDDEN_##around,                                                         \
      .sites = &function##_sites},

@@ -8,6 +8,10 @@ HIP = "DEBUG_CLR_BATCH_CPU_SYNC_SIZE"
 
 
 class Runtimes(Case):
+    def setUp(self):
+        super().setUp()
+        self.env["PMIX_RANK"] = "0"
+
     def run_it(self, *words, **env):
         return self.execute(program("CLI"), "run", *words, HOME=str(self.scratch), **env)
 
@@ -32,10 +36,14 @@ class Runtimes(Case):
     def test_sets_what_it_explains(self):
         for runtime, variable in ("Open MPI", OPEN_MPI), ("HIP", HIP):
             self.assertEqual(self.value(variable), "0")
-            self.assertRegex(self.explained(runtime), f"set {variable}=0 +because .")
+            self.assertRegex(self.explained(runtime), f"set {variable}=0 .* because .")
         self.assertIn("1.22.0", self.explained("UCX"))
         self.assertIsNone(self.value("UCX_CUDA_IPC_CACHE"))
         self.assertIsNone(self.value(MPICH))
+
+    def test_a_launcher_gets_no_variable_to_pass_on_to_other_nodes(self):
+        del self.env["PMIX_RANK"]
+        self.assertIsNone(self.value(OPEN_MPI))
 
     def test_explaining_runs_nothing(self):
         output = self.run_it("--explain", "--", "touch", self.scratch / "ran").stdout.decode()

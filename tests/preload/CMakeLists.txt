@@ -18,9 +18,15 @@ add_dependencies(preload_guest preload_plugin ipccache_preload)
 
 add_executable(preload_unmodified unmodified.c)
 target_link_libraries(preload_unmodified PRIVATE double_cuda)
+add_library(preload_two_layers SHARED two_layers.c)
+target_link_libraries(preload_two_layers PRIVATE ${CMAKE_DL_LIBS})
+add_executable(preload_layered two_layers.c)
+target_compile_definitions(preload_layered PRIVATE PROGRAM)
+target_link_libraries(preload_layered PRIVATE preload_two_layers cudart_shared_double double_cuda)
 ipccache_add_test(preload_programs LABELS dropin native plain
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs.sh $<TARGET_FILE:ipccache_preload>
-          $<TARGET_FILE:preload_unmodified> $<TARGET_FILE:preload_neighbour>)
+          $<TARGET_FILE:preload_unmodified> $<TARGET_FILE:preload_neighbour>
+          $<TARGET_FILE:preload_layered>)
 
 # ---- The same tests by every route to a vendor ----
 

@@ -2,6 +2,7 @@
 #include "harness/gate.h"
 #include "program.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #define KEEP_PLENTY KEPT_FOR_GOOD, "IPCCACHE_KEEP=100%"
@@ -164,6 +165,21 @@ TEST(memory_that_is_not_there_gives_the_vendors_error_and_waits_for_no_kernel, .
     uint64_t opens = stats().driver_opens;
     visit(&live);
     expect_eq(stats().driver_opens, opens);
+}
+
+TEST(memory_that_its_owner_still_has_is_not_waited_for, .needs = CUDA_DOUBLE,
+     .in.env = {WAIT_FOR_EVER})
+{
+    struct shared live = offer(peer_start(), BLOCK);
+    expect_ok(ipccache_configure("IDLE_TIMEOUT", "inf"));
+    keep(&live);
+    struct gate gate = gate_shut();
+    expect_ok(ipccache_configure("IDLE_TIMEOUT", "1ms"));
+    eventually(strstr(ps_output(), "closing"));
+    void *ptr;
+    expect_eq(the_route()->alloc(&ptr, memory_available() + BLOCK), OUT_OF_MEMORY);
+    gate_open(&gate);
+    gate_end(&gate);
 }
 
 TEST(memory_less_than_a_helper_context_takes_waits_for_a_revoke, .needs = CUDA_DOUBLE,

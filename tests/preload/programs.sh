@@ -1,9 +1,9 @@
 #!/bin/sh
 # Whole programs under the preload library: a shell, and a CUDA program beside another tool.
-# usage: programs.sh PRELOAD UNMODIFIED NEIGHBOUR
+# usage: programs.sh PRELOAD UNMODIFIED NEIGHBOUR LAYERED
 # shellcheck disable=SC2016 # The shell under test expands these.
 set -eu
-preload=$1 unmodified=$2 neighbour=$3
+preload=$1 unmodified=$2 neighbour=$3 layered=$4
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export IPCCACHE_DIR="$scratch/ipccache" DOUBLE_DIR="$scratch/double"
@@ -47,3 +47,9 @@ for order in "$preload $neighbour" "$neighbour $preload"; do
         case $output in *"caught nothing"*) fail "it says that it caught nothing" ;; esac
     done
 done
+
+run "$layered"
+expect "saw cudaFree"
+before=$output
+run LD_PRELOAD="$preload" "$layered"
+[ "$output" = "$before" ] || fail "a library that wraps the runtime and the driver sees other calls"

@@ -57,3 +57,30 @@ TEST(runtime_with_its_own_cache_on_is_like_any_program)
     struct peer *holder = peer_start(.env = {on.text});
     peer_call(holder, visit_as_any_program, &buffer);
 }
+
+static void visit_here(void *buffer)
+{
+    visit(buffer);
+}
+
+/* The runtime's own cache would have waited as long, and neither UCX nor Open MPI survives a
+ * failure. */
+TEST(runtime_opens_outwait_a_kernel_that_keeps_freed_memory_in_their_way,
+     .needs = CAP_GATE | CAP_OVERLAP_REFUSED, .in.env = {"IPCCACHE_TIMEOUT=50ms"})
+{
+    struct peer *owner = peer_start();
+    (void)offer(owner, 512);
+    struct shared pair[] = {lend(owner, 64 * KIB), lend(owner, 64 * KIB)};
+    visit(&pair[0]);
+    visit(&pair[1]);
+    struct gate gate = gate_shut();
+    withdraw(owner, &pair[0]);
+    withdraw(owner, &pair[1]);
+    struct shared both = offer(owner, 128 * KIB);
+    pthread_t visitor = thread_start(visit_here, &both);
+    eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) > 0);
+    sleep_ms(200);
+    gate_open(&gate);
+    thread_join(visitor);
+    gate_end(&gate);
+}
