@@ -45,7 +45,7 @@ static uint64_t postponed_due(const struct lane *lane)
 }
 
 /* The mapping that the lane's thread should close next, if any. */
-static struct mapping *lane_next(const struct lane *lane)
+static struct mapping *lane_pick(const struct lane *lane)
 {
     if (close_is_manual() || process_exiting)
         return NULL;
@@ -95,7 +95,7 @@ static void lane_close(struct lane *lane, struct mapping *mapping)
         struct place *place = mapping->key.place;
         lane_create_helper(lane, place);
         /* With no room for one, only what cannot wait is closed; the queue may have changed. */
-        mapping = lane_next(lane);
+        mapping = lane_pick(lane);
         if (!mapping || mapping->key.place != place || (mapping->postponed && !lane->has_helper))
             return;
     }
@@ -110,7 +110,7 @@ static void *lane_run(void *arg)
     struct lane *lane = arg;
     cache_lock();
     for (uint64_t deadline = clock_after(LINGER);;) {
-        struct mapping *mapping = lane_next(lane);
+        struct mapping *mapping = lane_pick(lane);
         bool lingered = clock_now() >= deadline;
         if (mapping) {
             lane_close(lane, mapping);
@@ -134,7 +134,7 @@ static void *lane_run(void *arg)
 /* False if it has work, and its thread cannot be started. */
 static bool lane_wake(struct lane *lane)
 {
-    if (!lane_next(lane))
+    if (!lane_pick(lane))
         return true;
     if (lane->running) {
         pthread_cond_signal(&lane->work);
@@ -207,34 +207,41 @@ void closer_add(struct mapping *mapping)
         poller_ring(); /* the lane is due sooner now */
 }
 
-void closer_remove(struct mapping *mapping)
+static void lane_unpostpone(struct lane *lane, struct mapping *mapping)
 {
-    struct lane *lane = lane_of(mapping);
-    if (mapping->postponed) {
-        DL_DELETE2(lane->postponed, mapping, lane_prev, lane_next);
-        lane->postponed_bytes -= mapping->mapped.size;
-        cache.postponed--;
-    } else {
-        DL_DELETE2(lane->queue, mapping, lane_prev, lane_next);
-    }
+    DL_DELETE2(lane->postponed, mapping, lane_prev, lane_next);
+    lane->postponed_bytes -= mapping->mapped.size;
+    cache.postponed--;
     mapping->postponed = false;
 }
 
-void closer_hurry(struct mapping *mapping)
+void closer_remove(struct mapping *mapping)
 {
-    if (!mapping->postponed)
-        return;
     struct lane *lane = lane_of(mapping);
-    closer_remove(mapping);
+    if (mapping->postponed)
+        lane_unpostpone(lane, mapping);
+    else
+        DL_DELETE2(lane->queue, mapping, lane_prev, lane_next);
+}
+
+static void lane_hurry(struct lane *lane, struct mapping *mapping)
+{
+    lane_unpostpone(lane, mapping);
     DL_APPEND2(lane->queue, mapping, lane_prev, lane_next);
     (void)lane_wake(lane);
 }
 
+void closer_hurry(struct mapping *mapping)
+{
+    if (mapping->postponed)
+        lane_hurry(lane_of(mapping), mapping);
+}
+
 void closer_hurry_all(void)
 {
-    for (int i = 0; i < LANES; i++)
-        while (cache.lanes[i].postponed)
-            closer_hurry(cache.lanes[i].postponed);
+    for (struct lane *lane = cache.lanes; lane < cache.lanes + LANES; lane++)
+        while (lane->postponed)
+            lane_hurry(lane, lane->postponed);
 }
 
 bool closer_is_late(const struct mapping *mapping)

@@ -28,13 +28,15 @@ static void recent_free(struct recent *recent)
     free(recent);
 }
 
-/* A handle that returns after more than IDLE_TIMEOUT would have gained nothing by being kept. */
-static void recent_prune(void)
+static void recent_forget_before(uint64_t time)
 {
-    uint64_t now = clock_now();
-    while (cache.recent && (now - cache.recent->closed_at > settings_get(SETTING_IDLE_TIMEOUT) ||
-                            HASH_COUNT(cache.recent) > MOST_RECENT))
-        recent_free(cache.recent);
+    struct recent *recent;
+    struct recent *next;
+    HASH_ITER (hh, cache.recent, recent, next) {
+        if (recent->closed_at >= time && HASH_COUNT(cache.recent) <= MOST_RECENT)
+            break;
+        recent_free(recent);
+    }
 }
 
 /* If there is no memory for it, the next open is merely taken for a first one. */
@@ -55,13 +57,14 @@ static void recent_add(const struct key *key)
 
 void keep_forget_recent(void)
 {
-    while (cache.recent)
-        recent_free(cache.recent);
+    recent_forget_before(CLOCK_NEVER);
 }
 
 uint64_t keep_allowance(const struct miss *miss)
 {
-    recent_prune();
+    /* A handle that returns later than this would have gained nothing by being kept. */
+    uint64_t now = clock_now();
+    recent_forget_before(now - clock_earlier(settings_get(SETTING_IDLE_TIMEOUT), now));
     struct key key = {miss->request.key, miss->place};
     struct recent *recent;
     HASH_FIND(hh, cache.recent, &key, sizeof(key), recent);

@@ -38,6 +38,8 @@ struct hook {
     void *vendor_entry; /* forwards to `vendor` */
     void *given_entry;  /* forwards to `given` */
     ipccache_backend_t backend;
+    /* HIP is not in the global scope, so each plug-in may have brought a copy of its own. */
+    atomic_bool by_caller;
     bool hidden_from_dlsym; /* see dlsym.c */
     /* How cuGetProcAddress is asked for it: the first version with this signature, a name, and the
      * flags that select it. */
@@ -47,9 +49,7 @@ struct hook {
     /* Found on first use. `next` is what the program would have been linked to: another tool's
      * wrapper, or else `vendor`. */
     void *_Atomic vendor, *_Atomic next;
-    void *_Atomic given; /* by cuGetProcAddress, which may be another tool's */
-    /* HIP is not in the global scope, so each plug-in may have brought a copy of its own. */
-    atomic_bool by_caller;
+    void *_Atomic given;      /* by cuGetProcAddress, which may be another tool's */
     struct hook_sites *sites; /* for HIP: where each caller's calls go */
 };
 
