@@ -28,10 +28,10 @@ add_program_test(cli_run test_run TEST_PRELOAD=$<TARGET_FILE:ipccache_preload> L
 add_program_test(demo test_demo TEST_DEMO=$<TARGET_FILE:ipccache_demo>)
 add_program_test(benchmarks test_benchmarks TEST_TARGETS=$<TARGET_FILE:ipccache_targets>
   TEST_HIP_DOUBLE=$<TARGET_FILE:double_hip70>)
-if(TARGET ucx_rest)
+if(IPCCACHE_HAVE_UCX_PEER)
   # UCX patches the memory calls, as the sanitizers do.
   add_program_test(benchmarks_ucx test_ucx TEST_TARGETS=$<TARGET_FILE:ipccache_targets>
-    TEST_UCX_REST=$<TARGET_FILE:ucx_rest> LABELS plain)
+    LABELS plain)
 else()
   ipccache_skip_test(benchmarks_ucx "it needs UCX 1.22 built with CUDA" LABELS cli native plain)
 endif()

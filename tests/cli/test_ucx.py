@@ -6,7 +6,6 @@ from common import Case, program, strict_json
 class Ucx(Case):
     def test_it_hits_and_keeps_freed_memory(self):
         self.use_double()
-        self.env["LD_LIBRARY_PATH"] += f":{program('UCX_REST').parent}"
         del self.env["DOUBLE_VIOLATION_EXIT"]  # UCX's destructor calls the driver too late.
         path = self.scratch / "figures.json"
         self.execute(program("TARGETS"), "--quick", "--json", path, "hit", "cycles")

@@ -126,7 +126,7 @@ struct cu_pool_properties {
     X(cuDeviceGetCount, , 0, (int *count)) \
     X(cuDeviceGet, , 0, (int *device, int ordinal)) \
     X(cuDeviceGetName, , 0, (char *name, int size, int device)) \
-    X(cuDeviceGetUuid, _v2, 0, (unsigned char *uuid, int device)) \
+    X(cuDeviceGetUuid, _v2, 11040, (unsigned char *uuid, int device)) \
     X(cuDeviceGetPCIBusId, , 0, (char *id, int size, int device)) \
     X(cuDeviceTotalMem, _v2, 0, (size_t *bytes, int device)) \
     X(cuDeviceGetAttribute, , 0, (int *value, int attribute, int device)) \
@@ -252,6 +252,7 @@ struct cu_pool_properties {
 #define CU_OTHER_VERSIONS(X) \
     X(cuCheckpointProcessLock, , 12080, (int pid, void *arguments)) \
     X(cuGetProcAddress, , 0, (const char *name, void **function, int version, uint64_t flags)) \
+    X(cuDeviceGetUuid, , 0, (unsigned char *uuid, int device)) \
     X(cuDevicePrimaryCtxRelease, , 0, (int device)) \
     X(cuDevicePrimaryCtxReset, , 0, (int device)) \
     X(cuCtxCreate, _v4, 12050, \

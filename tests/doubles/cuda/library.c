@@ -159,6 +159,11 @@ int cuDeviceGetUuid_v2(unsigned char *uuid, int device)
     return CU_OK;
 }
 
+int cuDeviceGetUuid(unsigned char *uuid, int device)
+{
+    return cuDeviceGetUuid_v2(uuid, device);
+}
+
 /* Each device is alone on a bus that few machines have. */
 static int pci_bus(int device)
 {
