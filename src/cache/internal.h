@@ -160,7 +160,7 @@ struct cache {
     struct mapping *timed; /* these go after IDLE_TIMEOUT */
     uint64_t idle_due;
 
-    struct recent *recent; /* oldest first */
+    struct recent *recent, *recent_by_age;
     uint64_t kept_bytes[BACKEND_MAX_DEVICES];
 
     struct mapping *pending; /* queued or closing, by ticket */

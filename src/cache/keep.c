@@ -19,12 +19,14 @@ enum {
 struct recent {
     struct key key;
     uint64_t closed_at;
+    struct recent *prev, *next;
     UT_hash_handle hh;
 };
 
 static void recent_free(struct recent *recent)
 {
     HASH_DELETE(hh, cache.recent, recent);
+    DL_DELETE(cache.recent_by_age, recent);
     free(recent);
 }
 
@@ -32,7 +34,7 @@ static void recent_forget_before(uint64_t time)
 {
     struct recent *recent;
     struct recent *next;
-    HASH_ITER (hh, cache.recent, recent, next) {
+    DL_FOREACH_SAFE (cache.recent_by_age, recent, next) {
         if (recent->closed_at >= time && HASH_COUNT(cache.recent) <= MOST_RECENT)
             break;
         recent_free(recent);
@@ -51,7 +53,9 @@ static void recent_add(const struct key *key)
         return;
     *recent = (struct recent){.key = *key, .closed_at = clock_now()};
     HASH_ADD(hh, cache.recent, key, sizeof(*key), recent);
-    if (!HASH_ADDED(hh, recent))
+    if (HASH_ADDED(hh, recent))
+        DL_APPEND(cache.recent_by_age, recent);
+    else
         free(recent);
 }
 
