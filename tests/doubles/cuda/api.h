@@ -252,6 +252,7 @@ struct cu_pool_properties {
 #define CU_OTHER_VERSIONS(X) \
     X(cuCheckpointProcessLock, , 12080, (int pid, void *arguments)) \
     X(cuGetProcAddress, , 0, (const char *name, void **function, int version, uint64_t flags)) \
+    X(cuCtxSetFlags, , 12010, (unsigned flags)) \
     X(cuDeviceGetUuid, , 0, (unsigned char *uuid, int device)) \
     X(cuDevicePrimaryCtxRelease, , 0, (int device)) \
     X(cuDevicePrimaryCtxReset, , 0, (int device)) \

@@ -256,6 +256,15 @@ int cuCtxGetDevice(int *device)
     return CU_OK;
 }
 
+/* UCX asks for blocking copies to be complete on return, which here they always are. */
+int cuCtxSetFlags(unsigned flags)
+{
+    CU_CALL();
+    (void)flags;
+    cu_context context = NULL;
+    return context_current(&context);
+}
+
 int cuCtxSetLimit(int limit, size_t value)
 {
     CU_CALL();
