@@ -1,14 +1,12 @@
 """PyTorch hands tensors to another process. Knows nothing of libipccache; prints one JSON object.
 
-This process is the consumer. Its producers are forked before CUDA starts. With any argument it
-only times handovers, and frees nothing.
+This process is the consumer. Its producers are forked before CUDA starts.
 """
 
 import json
 import os
 import signal
 import statistics
-import sys
 import time
 from multiprocessing.connection import Connection
 from typing import Any
@@ -17,7 +15,7 @@ import torch
 import torch.multiprocessing
 
 MIB = 1 << 20
-TIMED_MIB = (1, 64, 1024)
+TIMED_MIB = (1, 1024)
 HANDOVERS = 300
 LARGE_MIB = 4096
 ROUNDS = 8
@@ -57,8 +55,8 @@ def produce_timed(link: Connection, queues: list[Any]) -> None:
             queues[0].put(tensor)
             queues[1].get()
             queued.append(time.perf_counter() - start)
-        micros[f"{mib} MiB, one tensor by Pipe, one value read"] = statistics.median(piped) * 1e6
-        micros[f"{mib} MiB, new tensors by Queue, all read"] = statistics.median(queued) * 1e6
+        micros[f"handover of {mib} MiB, reused, by Pipe"] = statistics.median(piped) * 1e6
+        micros[f"handover of {mib} MiB, new, by Queue"] = statistics.median(queued) * 1e6
     link.send(micros)
 
 
@@ -72,7 +70,7 @@ def consume_timed(link: Connection, queues: list[Any]) -> dict[str, Any]:
         for value in range(HANDOVERS):
             right &= queues[0].get().max().item() == value
             queues[1].put("dropped")
-    return {"handover_us": link.recv(), "handover_right": right}
+    return {"handover_us": link.recv(), "right": right}
 
 
 def produce_rounds(link: Connection) -> None:
@@ -94,7 +92,7 @@ def consume_rounds(link: Connection) -> dict[str, Any]:
     for value in range(ROUNDS):
         right &= holds(link.recv(), value)
         link.send_bytes(b"dropped")
-    return {"empty_cache_right": right, **link.recv()}
+    return {"right": right, **link.recv()}
 
 
 def produce(link: Connection, queues: list[Any]) -> None:
@@ -144,21 +142,17 @@ def main() -> None:
         producers.append((link, producer))
 
     first = producers[0][0]
-    if sys.argv[1:]:
-        print(json.dumps(consume_timed(first, queues)))
-        return
-
     # The kernels and the scratch memory that the checks need must not count as pinned.
     for mib in (*TIMED_MIB, LARGE_MIB):
         holds(filled(mib, 0), 0)
     empty_cache()
     before = free_mib()
 
-    result = consume_rounds(first) | consume_timed(first, queues)
-    right = consume_and_kill(*producers[0], 100)
-    result["kill_right"] = consume_and_kill(*producers[1], 200) and right
+    rounds, timed = consume_rounds(first), consume_timed(first, queues)
+    kills = [consume_and_kill(*producers[0], 100), consume_and_kill(*producers[1], 200)]
     empty_cache()
-    print(json.dumps(result | settle(before)))
+    right = all([rounds["right"], timed["right"], *kills])
+    print(json.dumps(rounds | timed | settle(before) | {"right": right}))
 
 
 if __name__ == "__main__":
