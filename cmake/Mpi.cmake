@@ -25,3 +25,14 @@ if(PKG_CONFIG_FOUND AND NOT CMAKE_CROSSCOMPILING)
   ipccache_find_mpi(mpich mpich)
   ipccache_find_mpi(openmpi ompi-c)
 endif()
+
+# Prefixes with Open MPI 5 and a UCX, both built with CUDA, for tests/mpi and ./dev gpu. The first
+# has UCX 1.22. The second has an older one, which the preload library does not stand in for.
+function(ipccache_find_cuda_mpi variable environment)
+  if(NOT CMAKE_CROSSCOMPILING)
+    find_path(${variable} lib/openmpi/mca_btl_smcuda.so NO_DEFAULT_PATH
+      PATHS ${IPCCACHE_DEPS}/conda/${environment})
+  endif()
+endfunction()
+ipccache_find_cuda_mpi(IPCCACHE_CUDA_MPI ucx)
+ipccache_find_cuda_mpi(IPCCACHE_CUDA_MPI_OLD ucx_old)

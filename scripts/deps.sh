@@ -176,6 +176,16 @@ need_conda() {
     echo "$*" >"$prefix/.packages"
 }
 
+# A CUDA-aware Open MPI and the UCX that the benchmarks compare with. UCX's hooks link to cudart.
+need_mpi() {
+    need_conda ucx ucx=1.22 openmpi=5.0 cuda-cudart
+}
+
+# The same with a UCX that the preload library does not stand in for.
+need_old_mpi() {
+    need_conda ucx_old ucx=1.20 openmpi=5.0 cuda-cudart
+}
+
 # Prints a line for each release that scripts/rocm.sh could not get.
 missing_rocm() {
     local file
