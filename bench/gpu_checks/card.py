@@ -1,4 +1,4 @@
-"""Prints the name of CUDA device 0 and the driver's path, or why there is none and exits with 77."""
+"""Prints CUDA device 0's name and the driver's path. With no device it says why and exits 77."""
 
 import ctypes
 import re
