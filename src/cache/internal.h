@@ -160,7 +160,7 @@ struct cache {
     struct mapping *timed; /* these go after IDLE_TIMEOUT */
     uint64_t idle_due;
 
-    struct recent *recent, *recent_by_age;
+    struct recent *recent;
     uint64_t kept_bytes[BACKEND_MAX_DEVICES];
 
     struct mapping *pending; /* queued or closing, by ticket */

@@ -12,66 +12,57 @@
 #include <stdlib.h>
 
 enum {
-    MOST_RECENT = 1 << 14
+    RECENT_SETS = 2048,
+    RECENT_WAYS = 8
 };
 
-/* A mapping that was closed as the program asked. */
+/* A mapping that was closed as the program asked. If it is forgotten early, the handle's next open
+ * is merely taken for a first one. */
 struct recent {
-    struct key key;
-    uint64_t closed_at;
-    struct recent *prev, *next;
-    UT_hash_handle hh;
+    uint64_t hash, closed_at;
 };
 
-static void recent_free(struct recent *recent)
+/* The cell that has this hash; else the oldest of its set. */
+static struct recent *recent_cell(uint64_t hash)
 {
-    HASH_DELETE(hh, cache.recent, recent);
-    DL_DELETE(cache.recent_by_age, recent);
-    free(recent);
-}
-
-static void recent_forget_before(uint64_t time)
-{
-    struct recent *recent;
-    struct recent *next;
-    DL_FOREACH_SAFE (cache.recent_by_age, recent, next) {
-        if (recent->closed_at >= time && HASH_COUNT(cache.recent) <= MOST_RECENT)
-            break;
-        recent_free(recent);
+    struct recent *set = &cache.recent[hash % RECENT_SETS * RECENT_WAYS];
+    struct recent *oldest = set;
+    for (struct recent *cell = set; cell < set + RECENT_WAYS; cell++) {
+        if (cell->hash == hash)
+            return cell;
+        if (cell->closed_at < oldest->closed_at)
+            oldest = cell;
     }
+    return oldest;
 }
 
-/* If there is no memory for it, the next open is merely taken for a first one. */
 static void recent_add(const struct key *key)
 {
-    struct recent *recent;
-    HASH_FIND(hh, cache.recent, key, sizeof(*key), recent);
-    if (recent)
-        recent_free(recent);
-    recent = malloc(sizeof(*recent));
-    if (!recent)
-        return;
-    *recent = (struct recent){.key = *key, .closed_at = clock_now()};
-    HASH_ADD(hh, cache.recent, key, sizeof(*key), recent);
-    if (HASH_ADDED(hh, recent))
-        DL_APPEND(cache.recent_by_age, recent);
-    else
-        free(recent);
+    if (!cache.recent)
+        cache.recent = calloc((size_t)RECENT_SETS * RECENT_WAYS, sizeof(*cache.recent));
+    uint64_t hash = hash64(key, sizeof(*key), 0);
+    if (cache.recent)
+        *recent_cell(hash) = (struct recent){hash, clock_now()};
+}
+
+/* A handle that returns later than IDLE_TIMEOUT would have gained nothing by being kept. */
+static bool is_recent(const struct key *key)
+{
+    uint64_t hash = hash64(key, sizeof(*key), 0);
+    const struct recent *cell = cache.recent ? recent_cell(hash) : NULL;
+    return cell && cell->hash == hash &&
+           clock_now() - cell->closed_at <= settings_get(SETTING_IDLE_TIMEOUT);
 }
 
 void keep_forget_recent(void)
 {
-    recent_forget_before(CLOCK_NEVER);
+    free(cache.recent);
+    cache.recent = NULL;
 }
 
 uint64_t keep_allowance(const struct miss *miss)
 {
-    /* A handle that returns later than this would have gained nothing by being kept. */
-    uint64_t now = clock_now();
-    recent_forget_before(now - clock_earlier(settings_get(SETTING_IDLE_TIMEOUT), now));
-    struct key key = {miss->request.key, miss->place};
-    struct recent *recent;
-    HASH_FIND(hh, cache.recent, &key, sizeof(key), recent);
+    bool recent = is_recent(&(struct key){miss->request.key, miss->place});
     uint64_t share = settings_get(SETTING_KEEP);
     const struct backend *backend = miss->place->backend;
     if (!recent || share == 0 || share == SETTING_INF || !backend->free_bytes ||
