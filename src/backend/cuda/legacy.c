@@ -116,7 +116,7 @@ static enum backend_idling idling_of(const struct backend_place *place, size_t s
 {
     bool one_context =
         cuda_is_primary(place) && !atomic_load(&devices[place->device].several_contexts);
-    return one_context && size % BLOCK_BYTES == 0 ? BACKEND_IDLE_PINS : BACKEND_IDLE_OBSTRUCTS;
+    return one_context && size >= BLOCK_BYTES ? BACKEND_IDLE_PINS : BACKEND_IDLE_OBSTRUCTS;
 }
 
 static ipccache_status_t legacy_open(const struct backend_request *request,
