@@ -48,6 +48,30 @@ static void *proc_address(const char *name)
     return function;
 }
 
+/* UCX's own patcher, which it does not install a header for. */
+int ucm_bistro_patch(void *function, void *hook, const char *name, void **original, void *undo);
+
+static int (*original_close)(cu_ptr ptr);
+static int closes;
+
+static int count_close(cu_ptr ptr)
+{
+    closes++;
+    return original_close(ptr);
+}
+
+/* Another tool may patch a function that a preloaded library stands in for. */
+static void print_patched_close(void *driver)
+{
+    static const char name[] = "cuIpcCloseMemHandle";
+    MUST(ucm_bistro_patch(dlsym(driver, name), (void *)count_close, name, (void **)&original_close,
+                          NULL));
+    MUST(!cuIpcCloseMemHandle(NULL));
+    int linked = closes;
+    MUST(!((__typeof__(&cuIpcCloseMemHandle))proc_address(name))(NULL));
+    printf("\"close\": [%d, %d]}\n", linked, closes - linked);
+}
+
 int main(void)
 {
     cuda_start();
@@ -61,6 +85,7 @@ int main(void)
     use_found(dlsym(driver, "cuMemAlloc_v2"), dlsym(driver, "cuMemFree_v2"));
     print_route("dlsym", ", ");
     use_found(proc_address("cuMemAlloc"), proc_address("cuMemFree"));
-    print_route("cuGetProcAddress", "}\n");
+    print_route("cuGetProcAddress", ", ");
+    print_patched_close(driver);
     return EXIT_SUCCESS;
 }

@@ -154,7 +154,7 @@ class Hooks(unittest.TestCase):
         return run(command, openmpi.settings(TREE, "ucx") | settings).objects()[0]
 
     def test_patched_code_sees_every_route(self):
-        expected = {"linked": [1, 1], "dlsym": [1, 1], "cuGetProcAddress": [1, 1]}
+        expected = {route: [1, 1] for route in ("linked", "dlsym", "cuGetProcAddress", "close")}
         for preloaded in False, True:
             self.assertEqual(self.events(preloaded), expected)
             self.assertEqual(self.events(preloaded, UCX_RCACHE_ENABLE="y"), expected)
