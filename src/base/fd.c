@@ -16,8 +16,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Guards the bits, and keeps a fork from falling between a descriptor's birth and its bit. Only
- * the log's lock comes after it. */
+/* Read-locked across a driver call that makes a descriptor, and write-locked across a fork. A fork
+ * that is waiting keeps no reader out. Comes before `lock`. */
+static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_INITIALIZER;
+/* Guards the bits, and keeps a fork from falling between a descriptor's birth and its bit. The
+ * service thread needs it, so it is never held across a driver call. Only the log's lock comes
+ * after it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t *bits;
 static size_t words;
@@ -138,6 +142,24 @@ int fd_end(int fd)
     return fd;
 }
 
+void fd_bar_forks(void)
+{
+    pthread_rwlock_rdlock(&fork_lock);
+}
+
+void fd_allow_forks(void)
+{
+    pthread_rwlock_unlock(&fork_lock);
+}
+
+int fd_end_from_driver(int fd, bool keep)
+{
+    if (fd >= 0)
+        fd = keep ? FD_KEEP(fd) : FD_NEW(fd);
+    fd_allow_forks();
+    return fd;
+}
+
 void fd_close(int fd)
 {
     if (fd < 0)
@@ -170,6 +192,11 @@ bool fd_size_allowed(size_t size)
     return getrlimit(RLIMIT_FSIZE, &largest) != 0 || size <= largest.rlim_cur;
 }
 
+void fd_prepare_fork(void)
+{
+    pthread_rwlock_wrlock(&fork_lock);
+}
+
 void fd_before_fork(void)
 {
     pthread_mutex_lock(&lock);
@@ -187,6 +214,11 @@ void fd_after_fork(bool child)
         lost = false;
     }
     pthread_mutex_unlock(&lock);
+    /* The C library knows the writer by its thread id, which is another in the child. */
+    if (child)
+        fork_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+    else
+        pthread_rwlock_unlock(&fork_lock);
 }
 
 bool fd_examine(int fd, struct stat *buffer)

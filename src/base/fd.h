@@ -18,6 +18,13 @@ enum {
 /* The same for one that must not be lost: it is kept even if it is spare or cannot be registered.
  */
 #define FD_KEEP(call) (fd_begin(), fd_end_keeping(call))
+/* The same two for a call into a driver, which may block. Only a fork waits for it. */
+#define FD_NEW_FROM_DRIVER(call) (fd_bar_forks(), fd_end_from_driver(call, false))
+#define FD_KEEP_FROM_DRIVER(call) (fd_bar_forks(), fd_end_from_driver(call, true))
+/* Between these two no thread forks. Several threads may be between them at once. */
+void fd_bar_forks(void);
+void fd_allow_forks(void);
+int fd_end_from_driver(int fd, bool keep);
 void fd_begin(void);
 int fd_end_keeping(int fd);
 int fd_end(int fd);
@@ -37,6 +44,8 @@ ipccache_status_t fd_lost_error(void);
 /* Whether a file may be this large. Past RLIMIT_FSIZE the kernel would kill the process. */
 bool fd_size_allowed(size_t size);
 
+/* Waits for the drivers' calls, so it comes before the fork handler takes any other lock. */
+void fd_prepare_fork(void);
 void fd_before_fork(void);
 void fd_after_fork(bool child);
 
