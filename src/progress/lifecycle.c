@@ -71,6 +71,7 @@ static void register_exit(void)
 /* Only what the child keeps is locked. It drops the rest unseen, however half-changed. */
 static void before_fork(void)
 {
+    fd_prepare_fork();
     host_before_fork();
     settings_before_fork();
     fd_before_fork();
