@@ -68,7 +68,7 @@ int hip_dmabuf_get(ipccache_vendor_get_fn get, void *handle, void *ptr)
         return get_without_sigpipe(get, handle, ptr);
     pthread_mutex_lock(&lock);
     int refusal = -1;
-    int fd = is_exportable(ptr) ? FD_KEEP(export_block(ptr, &refusal)) : -1;
+    int fd = is_exportable(ptr) ? FD_KEEP_FROM_DRIVER(export_block(ptr, &refusal)) : -1;
     struct hip_drm_buffer buffer;
     bool begun = fd >= 0 && hip_drm_begin(&buffer, fd);
     bool has_token = begun && (buffer.token || hip_drm_set_token(&buffer));
@@ -91,7 +91,7 @@ ipccache_status_t hip_dmabuf_share_part(const struct backend_memory *memory,
     pthread_mutex_lock(&lock);
     bool wanted =
         hip_mode_of(handle) == HIP_MODE_DMABUF && hip_is_known() && is_exportable(memory->base);
-    int fd = wanted ? FD_NEW(export_block(memory->base, &code)) : -1;
+    int fd = wanted ? FD_NEW_FROM_DRIVER(export_block(memory->base, &code)) : -1;
     int cause = errno;
     pthread_mutex_unlock(&lock);
 

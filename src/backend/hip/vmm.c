@@ -118,7 +118,7 @@ static int export_chunk(void *base, int *code)
 static int new_fd(void *base, int *code)
 {
     pthread_mutex_lock(&hip_vmm_lookup_lock);
-    int fd = FD_NEW(export_chunk(base, code));
+    int fd = FD_NEW_FROM_DRIVER(export_chunk(base, code));
     pthread_mutex_unlock(&hip_vmm_lookup_lock);
     return fd;
 }
