@@ -28,8 +28,10 @@ struct release {
 };
 
 static struct {
-    pthread_mutex_t collecting; /* held for a whole collection; taken before any other lock */
-    pthread_mutex_t lock;       /* guards the rest; no other is taken under it */
+    /* Held for a whole collection, and so across driver calls: the service thread only tries it.
+     * Taken before any other lock. */
+    pthread_mutex_t collecting;
+    pthread_mutex_t lock; /* guards the rest; no other is taken under it */
     struct release *waiting, *spare;
     uint64_t count, added;
     bool looking; /* the service thread will come by without being woken */
@@ -166,9 +168,9 @@ static uint64_t sift(struct release **list, struct release **reached)
     return count;
 }
 
-static uint64_t collect(void)
+/* Called with pending.collecting held, which it releases. */
+static uint64_t collect_and_unlock(void)
 {
-    pthread_mutex_lock(&pending.collecting);
     pthread_mutex_lock(&pending.lock);
     struct release *list = pending.waiting;
     pending.waiting = NULL;
@@ -194,7 +196,8 @@ static uint64_t collect(void)
 
 void pending_collect(void)
 {
-    (void)collect();
+    pthread_mutex_lock(&pending.collecting);
+    (void)collect_and_unlock();
 }
 
 uint64_t pending_serve(uint64_t now)
@@ -206,7 +209,7 @@ uint64_t pending_serve(uint64_t now)
     if (!looking || now < due)
         return looking ? due : CLOCK_NEVER;
 
-    bool moved = collect() > 0;
+    bool moved = pthread_mutex_trylock(&pending.collecting) == 0 && collect_and_unlock() > 0;
     struct release *unneeded = NULL;
     pthread_mutex_lock(&pending.lock);
     moved |= pending.added != pending.added_seen;

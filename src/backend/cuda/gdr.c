@@ -48,8 +48,11 @@ struct pin {
 };
 
 static struct {
-    pthread_mutex_t lock; /* GDRCopy is not thread-safe; this also guards the rest */
-    atomic_bool absent;   /* read without the lock, as is `count` */
+    /* GDRCopy is not thread-safe; this also guards the rest. It is held across driver calls, so the
+     * service thread only tries it. */
+    pthread_mutex_t lock;
+    atomic_bool absent;     /* read without the lock, as is `count` */
+    atomic_bool sweep_owed; /* the service thread found the lock taken, so the next copy sweeps */
     struct gdr_functions call;
     void *connection;
     struct pin pins[PINS_MAX];
@@ -167,13 +170,22 @@ static bool pin_is_due(struct pin *pin, uint64_t now)
     return now > pin->deadline || (!pooled && cuda_identify(pin->memory.base) != pin->memory.id);
 }
 
-bool cuda_short_copy_sweep(void)
+static void sweep_locked(void)
 {
+    gdr.sweep_owed = false;
     uint64_t now = clock_now();
-    pthread_mutex_lock(&gdr.lock);
     for (size_t i = gdr.count; i-- > 0 && !process_exiting;)
         if (pin_is_due(&gdr.pins[i], now))
             pin_drop(&gdr.pins[i]);
+}
+
+bool cuda_short_copy_sweep(void)
+{
+    if (pthread_mutex_trylock(&gdr.lock) != 0) {
+        gdr.sweep_owed = true;
+        return true;
+    }
+    sweep_locked();
     bool more = gdr.count > 0;
     pthread_mutex_unlock(&gdr.lock);
     return more;
@@ -226,6 +238,8 @@ bool cuda_short_copy(void *dst, const void *src, size_t size)
 
     pthread_mutex_lock(&gdr.lock);
     bool copied = start() && copy_locked(found, to_device, dst, src, size);
+    if (gdr.sweep_owed)
+        sweep_locked();
     pthread_mutex_unlock(&gdr.lock);
     return copied;
 }
