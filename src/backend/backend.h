@@ -200,8 +200,8 @@ struct backend {
     void (*closer_done)(int device);
     /* Optional. Drops what is cached about an owner's memory apart from mappings (imported pools):
      * now if unused, else with its last mapping. owner 0 drops all that is unused. Never waits for
-     * the GPU. */
-    void (*forget)(uint64_t owner);
+     * the GPU. Unless it may wait for other threads' driver calls, it finishes after it returns. */
+    void (*forget)(uint64_t owner, bool may_wait);
 
     /* Optional. Peer access: first the pair of devices (ACCESS if there is no path), then each
      * mapping acquired on `device`; disabling goes in the other order. Never called for a pair that

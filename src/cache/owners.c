@@ -41,7 +41,7 @@ void owners_reap(void)
     struct owner *next;
     LL_FOREACH_SAFE2 (owners, owner, next, next_unused) {
         if (gpu && gpu->forget && process_enter_driver()) {
-            gpu->forget(owner->id);
+            gpu->forget(owner->id, false);
             process_leave_driver();
         }
         free(owner);

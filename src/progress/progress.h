@@ -48,7 +48,7 @@ ipccache_status_t progress_reclaim(int timeout_ms);
 void progress_trim(void);
 void progress_close_due(void);
 /* Drops what the back end caches beside mappings. */
-void progress_forget_unused(void);
+void progress_forget_unused(bool may_wait);
 ipccache_status_t progress_remove_context(const struct backend *backend, void *context);
 ipccache_status_t progress_host_alloc(void **ptr, size_t size);
 ipccache_status_t progress_host_free(void *ptr);

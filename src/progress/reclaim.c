@@ -15,11 +15,11 @@ void progress_close_due(void)
     cache_close_queued();
 }
 
-void progress_forget_unused(void)
+void progress_forget_unused(bool may_wait)
 {
     const struct backend *gpu = backend_chosen();
     if (gpu && gpu->forget && process_enter_driver()) {
-        gpu->forget(0);
+        gpu->forget(0, may_wait);
         process_leave_driver();
     }
 }
@@ -28,7 +28,7 @@ void progress_trim(void)
 {
     pending_collect();
     cache_trim();
-    progress_forget_unused();
+    progress_forget_unused(true);
 }
 
 /* With CLOSE=manual nothing else closes, and the holder that we wait for may be waiting for us. */

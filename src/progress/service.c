@@ -22,7 +22,7 @@ static void answer(int fd, const struct wire_message *question)
 {
     if (question->header.type == WIRE_TRIM) {
         cache_evict_all();
-        progress_forget_unused();
+        progress_forget_unused(false);
     }
     struct wire_report report = {.header = wire_header(WIRE_REPORT)};
     (void)snprintf(report.name, sizeof(report.name), "%s", program_invocation_short_name);
