@@ -119,9 +119,9 @@ void record_unpin(struct record *record)
 enum record_health record_examine(const struct record *record)
 {
     const struct export_memory *memory = &record->memory;
-    if (memory->count > 2 && memory->backend->identify_chunks)
-        return memory->backend->identify_chunks(memory->parts, memory->count) ? HEALTH_INTACT
-                                                                              : HEALTH_FREED;
+    if (memory->count > 2 && memory->backend->identify_chunks &&
+        memory->backend->identify_chunks(memory->parts, memory->count))
+        return HEALTH_INTACT;
     enum record_health health = HEALTH_INTACT;
     for (size_t i = 0; i < memory->count && health == HEALTH_INTACT; i++)
         health =
