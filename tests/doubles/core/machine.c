@@ -175,8 +175,9 @@ size_t sim_device_total(void)
 
 bool sim_has_path(int physical, int other_physical)
 {
+    long peers = sim_setting("DOUBLE_PEERS", 2);
     return physical == other_physical || physical == SIM_HOST || other_physical == SIM_HOST ||
-           (physical < 2 && other_physical < 2);
+           (physical < peers && other_physical < peers);
 }
 
 int sim_pid(void)
