@@ -67,6 +67,17 @@ ipccache_status_t cuda_device_uuid(int device, unsigned char uuid[BACKEND_UUID_S
     return cuda_check(result, "cuDeviceGetUuid");
 }
 
+int cuda_device_of(const unsigned char *uuid)
+{
+    for (int device = 0; device < device_count; device++) {
+        CUuuid found;
+        if (cuda.cuDeviceGetUuid(&found, device) == CUDA_SUCCESS &&
+            memcmp(found.bytes, uuid, BACKEND_UUID_SIZE) == 0)
+            return device;
+    }
+    return -1;
+}
+
 /* ---- Errors ---- */
 
 struct meaning {
@@ -104,15 +115,43 @@ static const struct meaning meanings[] = {
      "this device or driver cannot do it"},
 };
 
+bool cuda_is_sticky(CUresult result)
+{
+    /* Numbers, since older headers lack some of the names. */
+    switch ((int)result) {
+    case 214: /* ECC_UNCORRECTABLE */
+    case 220: /* NVLINK_UNCORRECTABLE */
+    case 226: /* CONTAINED */
+    case 700: /* ILLEGAL_ADDRESS */
+    case 702: /* LAUNCH_TIMEOUT */
+    case 710: /* ASSERT */
+    case 714: /* HARDWARE_STACK_ERROR */
+    case 715: /* ILLEGAL_INSTRUCTION */
+    case 716: /* MISALIGNED_ADDRESS */
+    case 717: /* INVALID_ADDRESS_SPACE */
+    case 718: /* INVALID_PC */
+    case 719: /* LAUNCH_FAILED */
+    case 721: /* TENSOR_MEMORY_LEAK */
+    case 810: /* MPS_CLIENT_TERMINATED */
+    case 911: /* EXTERNAL_DEVICE */
+        return true;
+    default:
+        return false;
+    }
+}
+
 static const struct meaning *meaning_of(CUresult result)
 {
+    static const struct meaning fault = {
+        CUDA_ERROR_UNKNOWN, IPCCACHE_ERR_DRIVER, BACKEND_REFUSED_FINAL,
+        "after a GPU fault the driver refuses most calls; end the process"};
     static const struct meaning other = {CUDA_ERROR_UNKNOWN, IPCCACHE_ERR_DRIVER,
                                          BACKEND_REFUSED_UNCLEAR,
                                          "the driver's documentation lists the causes"};
     for (size_t i = 0; i < sizeof(meanings) / sizeof(*meanings); i++)
         if (meanings[i].result == result)
             return &meanings[i];
-    return &other;
+    return cuda_is_sticky(result) ? &fault : &other;
 }
 
 const char *cuda_result_name(CUresult result)
@@ -153,18 +192,6 @@ ipccache_status_t cuda_check_access(CUresult result, const char *call, int devic
                         device, call, cuda_result_name(result));
 }
 
-/* The ordinal that this process has for a device, or -1. */
-static int device_of(const unsigned char *uuid)
-{
-    for (int device = 0; device < device_count; device++) {
-        CUuuid found;
-        if (cuda.cuDeviceGetUuid(&found, device) == CUDA_SUCCESS &&
-            memcmp(found.bytes, uuid, BACKEND_UUID_SIZE) == 0)
-            return device;
-    }
-    return -1;
-}
-
 enum {
     UUID_TEXT_SIZE = 41
 };
@@ -184,7 +211,7 @@ static bool blame_devices(CUresult result, const char *call, const struct backen
                           enum backend_refusal *refusal)
 {
     int device = request->place->device;
-    int home = device_of(request->uuid);
+    int home = cuda_device_of(request->uuid);
     int path = 0;
     if (home >= 0 && home != device)
         (void)cuda.cuDeviceCanAccessPeer(&path, device, home);
@@ -220,7 +247,7 @@ ipccache_status_t cuda_check_open(CUresult result, const char *call,
         return IPCCACHE_SUCCESS;
     /* These say what they mean, whichever devices are involved. */
     bool plain = result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_ALREADY_MAPPED ||
-                 result == CUDA_ERROR_NOT_PERMITTED;
+                 result == CUDA_ERROR_NOT_PERMITTED || cuda_is_sticky(result);
     if (!plain && request->uuid && blame_devices(result, call, request, refusal))
         return IPCCACHE_ERR_ACCESS;
     if (!means_no_path(result))

@@ -15,6 +15,8 @@ extern struct cuda_driver cuda;
 ipccache_status_t cuda_probe(void);
 int cuda_device_count(void);
 ipccache_status_t cuda_device_uuid(int device, unsigned char uuid[BACKEND_UUID_SIZE]);
+/* The ordinal that this process has for a device; -1 if it cannot see it. */
+int cuda_device_of(const unsigned char *uuid);
 
 /* SUCCESS; else sets the error, with the cause and remedy that the code usually has. */
 ipccache_status_t cuda_check(CUresult result, const char *call);
@@ -25,11 +27,18 @@ ipccache_status_t cuda_check_open(CUresult result, const char *call,
                                   enum backend_refusal *refusal);
 /* The same for giving a device access to memory. */
 ipccache_status_t cuda_check_access(CUresult result, const char *call, int device);
-/* A query fails for what does not exist. With these codes it has only failed to say. */
-static inline bool cuda_cannot_say(CUresult result)
+/* Whether a call failed for a cause that may be gone by the next try. */
+static inline bool cuda_may_pass(CUresult result)
 {
     return result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_OPERATING_SYSTEM ||
            result == CUDA_ERROR_UNKNOWN;
+}
+/* Whether it is the code of a GPU fault, which later calls give too, having done nothing. */
+bool cuda_is_sticky(CUresult result);
+/* A query fails for what does not exist. With these codes it has only failed to say. */
+static inline bool cuda_cannot_say(CUresult result)
+{
+    return result != CUDA_SUCCESS && (cuda_may_pass(result) || cuda_is_sticky(result));
 }
 /* For a call whose failure nobody can be told of. */
 void cuda_log_failure(CUresult result, const char *call);

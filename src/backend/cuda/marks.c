@@ -30,7 +30,7 @@ struct shelf {
 };
 
 static struct {
-    pthread_mutex_t lock; /* guards the shelves */
+    pthread_mutex_t lock; /* guards the shelves; never held across a driver call */
     struct shelf *shelves;
 } store = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -43,10 +43,9 @@ static struct shelf *shelf_find(uint64_t token)
     return shelf;
 }
 
-/* A new place often replaces a lost one, so this is when the lost ones' shelves are cleared. */
-static struct shelf *shelf_add(const struct backend_place *home)
+static struct shelf *shelves_without_lost(struct shelf *shelves)
 {
-    for (struct shelf **link = &store.shelves; *link;) {
+    for (struct shelf **link = &shelves; *link;) {
         struct shelf *old = *link;
         if (!cuda_place_lost(&old->home)) {
             link = &old->next;
@@ -59,7 +58,20 @@ static struct shelf *shelf_add(const struct backend_place *home)
         *link = old->next;
         free(old);
     }
+    return shelves;
+}
+
+/* A new place often replaces a lost one, so this is when the lost ones' shelves are cleared. The
+ * lock is released while the driver is asked about them, and other threads find no spares. */
+static struct shelf *shelf_add(const struct backend_place *home)
+{
+    struct shelf *others = store.shelves;
+    store.shelves = NULL;
+    pthread_mutex_unlock(&store.lock);
+    others = shelves_without_lost(others);
     struct shelf *shelf = calloc(1, sizeof(*shelf));
+    pthread_mutex_lock(&store.lock);
+    LL_CONCAT(store.shelves, others);
     if (shelf) {
         shelf->home = *home;
         LL_PREPEND(store.shelves, shelf);
@@ -193,7 +205,7 @@ bool cuda_mark_reached(void *mark)
     (void)cuda_enter(&scope, NULL);
     /* Work that has failed is over too, but a query that has failed says nothing of the work. */
     CUresult result = cuda.cuEventQuery(asked->event);
-    asked->unanswered = cuda_cannot_say(result) ? asked->unanswered + 1 : 0;
+    asked->unanswered = cuda_may_pass(result) ? asked->unanswered + 1 : 0;
     bool reached =
         asked->unanswered ? asked->unanswered > MOST_UNANSWERED : result != CUDA_ERROR_NOT_READY;
     if (reached)

@@ -126,7 +126,9 @@ uint64_t cuda_identify(const void *ptr)
     unsigned long long id;
     CUresult result =
         cuda.cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, cuda_address(ptr));
-    return result == CUDA_SUCCESS ? id : 0;
+    if (result == CUDA_SUCCESS)
+        return id;
+    return cuda_cannot_say(result) ? BACKEND_ID_UNKNOWN : 0;
 }
 
 /* The query for a chunk takes half as long again when a context is current. */
