@@ -20,33 +20,22 @@ ipccache_status_t chunks_open(const struct chunks_driver *driver,
     if (status != IPCCACHE_SUCCESS)
         return status;
 
-    size_t mapped = 0;
-    while (mapped < request->size) {
+    for (size_t mapped = 0; mapped < request->size; mapped += part.size) {
         status = mapped ? source->next(source, &part) : IPCCACHE_SUCCESS;
         if (status != IPCCACHE_SUCCESS)
-            goto release;
-        if (part.size == 0 || part.size > request->size - mapped) {
-            status = error_set(IPCCACHE_ERR_INVALID,
-                               "the owner's chunks do not add up to the descriptor's %zu bytes",
-                               request->size);
-            goto release;
-        }
+            return status;
+        if (part.size == 0 || part.size > request->size - mapped)
+            return error_set(IPCCACHE_ERR_INVALID,
+                             "the owner's chunks do not add up to the descriptor's %zu bytes",
+                             request->size);
         status = driver->map(request, &part, base + mapped, refusal);
         if (status != IPCCACHE_SUCCESS)
-            goto release;
-        mapped += part.size;
+            return status;
     }
-    if (driver->finish) {
-        status = driver->finish(request, base, refusal);
-        if (status != IPCCACHE_SUCCESS)
-            goto release;
-    }
+    status = driver->finish ? driver->finish(request, base, refusal) : IPCCACHE_SUCCESS;
+    if (status != IPCCACHE_SUCCESS)
+        return status;
     mapping->base = base;
     mapping->size = request->size;
     return IPCCACHE_SUCCESS;
-
-release:
-    if (driver->release)
-        driver->release(base, mapped, request->size);
-    return status;
 }

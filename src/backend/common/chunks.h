@@ -14,12 +14,10 @@ struct chunks_driver {
     /* Optional. Once every chunk is mapped: gives the request's device access to them. */
     ipccache_status_t (*finish)(const struct backend_request *request, char *base,
                                 enum backend_refusal *refusal);
-    /* Optional. After a failure: unmaps the first `mapped` bytes, which may be none, and gives up
-     * the reservation. */
-    void (*release)(char *base, size_t mapped, size_t size);
 };
 
-/* Takes one part at a time from `source`, so that any number of chunks needs few descriptors. */
+/* Takes one part at a time from `source`, so that any number of chunks needs few descriptors. After
+ * a failure the caller undoes what its `driver` has done. */
 ipccache_status_t chunks_open(const struct chunks_driver *driver,
                               const struct backend_request *request, struct backend_source *source,
                               struct backend_mapping *mapping, enum backend_refusal *refusal);

@@ -4,6 +4,7 @@
 #include "backend/cuda/internal.h"
 #include "base/error.h"
 #include "base/process.h"
+#include "base/range_tree.h"
 
 #include <string.h>
 
@@ -84,28 +85,65 @@ static ipccache_status_t vmm_share_part(const struct backend_memory *memory,
 
 /* ---- The holder's side ---- */
 
+/* What a close has yet to undo. Each is 0 once that is done. */
+enum {
+    STATE_RESERVED, /* the size of the reservation at the mapping's base */
+    STATE_MAPPED,   /* how many of its first bytes are mapped */
+    STATE_HANDLE,   /* an imported chunk that the driver would not release */
+};
+
+struct opening {
+    struct backend_request request;
+    struct backend_mapping *mapping;
+};
+
+static struct backend_mapping *mapping_of(const struct backend_request *request)
+{
+    return CONTAINER_OF(request, struct opening, request)->mapping;
+}
+
 static ipccache_status_t reserve(const struct backend_request *request, char **base,
                                  enum backend_refusal *refusal)
 {
     CUdeviceptr address = 0;
     CUresult result = cuda.cuMemAddressReserve(&address, request->size, 0, 0, 0);
-    *base = cuda_pointer(address);
+    if (result == CUDA_SUCCESS) {
+        mapping_of(request)->base = *base = cuda_pointer(address);
+        mapping_of(request)->state[STATE_RESERVED] = request->size;
+    }
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         *refusal = BACKEND_REFUSED_FULL;
     return cuda_check(result, "cuMemAddressReserve");
 }
 
+/* A second release could hit another chunk's handle, so the handle is kept only if the driver is
+ * known to have done nothing. */
+static ipccache_status_t release_handle(struct backend_mapping *mapping)
+{
+    CUresult result = cuda.cuMemRelease(mapping->state[STATE_HANDLE]);
+    if (cuda_is_sticky(result))
+        return cuda_check(result, "cuMemRelease");
+    cuda_log_failure(result, "cuMemRelease");
+    mapping->state[STATE_HANDLE] = 0;
+    return IPCCACHE_SUCCESS;
+}
+
 static ipccache_status_t map(const struct backend_request *request, const struct backend_part *part,
                              char *at, enum backend_refusal *refusal)
 {
+    struct backend_mapping *mapping = mapping_of(request);
     CUmemGenericAllocationHandle allocation;
     CUresult result = cuda.cuMemImportFromShareableHandle(&allocation, cuda_part_handle(part),
                                                           cuda_part_type(part));
     if (result != CUDA_SUCCESS)
         return cuda_check_open(result, "cuMemImportFromShareableHandle", request, refusal);
+    mapping->size += part->size;
+    mapping->state[STATE_HANDLE] = allocation;
     result = cuda.cuMemMap(cuda_address(at), part->size, 0, allocation, 0);
-    cuda_log_failure(cuda.cuMemRelease(allocation), "cuMemRelease");
-    return cuda_check_open(result, "cuMemMap", request, refusal);
+    if (result == CUDA_SUCCESS)
+        mapping->state[STATE_MAPPED] += part->size;
+    ipccache_status_t status = release_handle(mapping);
+    return result == CUDA_SUCCESS ? status : cuda_check_open(result, "cuMemMap", request, refusal);
 }
 
 static CUresult set_access(char *base, size_t size, int device, bool enable)
@@ -121,12 +159,32 @@ static ipccache_status_t finish(const struct backend_request *request, char *bas
                            "cuMemSetAccess", request, refusal);
 }
 
-static void release(char *base, size_t mapped, size_t size)
+static ipccache_status_t unmap(struct backend_mapping *mapping)
 {
-    if (mapped > 0)
-        cuda_log_failure(cuda.cuMemUnmap(cuda_address(base), mapped), "cuMemUnmap");
+    size_t size = mapping->state[STATE_MAPPED];
+    CUresult result = cuda.cuMemUnmap(cuda_address(mapping->base), size);
     process_halt_if_outlived();
-    cuda_log_failure(cuda.cuMemAddressFree(cuda_address(base), size), "cuMemAddressFree");
+    /* An earlier try may have taken effect though it failed. The addresses are still ours, so
+     * nothing else can have been mapped there. */
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED &&
+        (cuda_identify(mapping->base) != 0 || cuda_identify(mapping->base + size - 1) != 0))
+        return cuda_check(result, "cuMemUnmap");
+    mapping->state[STATE_MAPPED] = 0;
+    return IPCCACHE_SUCCESS;
+}
+
+/* False, with the error set, if memory is still pinned. It can then be called again. */
+static bool give_back(struct backend_mapping *mapping)
+{
+    uint64_t *state = mapping->state;
+    if ((state[STATE_MAPPED] && unmap(mapping) != IPCCACHE_SUCCESS) ||
+        (state[STATE_HANDLE] && release_handle(mapping) != IPCCACHE_SUCCESS))
+        return false;
+    if (state[STATE_RESERVED])
+        cuda_log_failure(cuda.cuMemAddressFree(cuda_address(mapping->base), state[STATE_RESERVED]),
+                         "cuMemAddressFree");
+    state[STATE_RESERVED] = 0;
+    return true;
 }
 
 /* Hands out the chunks that a descriptor carries itself. */
@@ -152,12 +210,18 @@ static ipccache_status_t next_fabric_chunk(struct backend_source *source, struct
 static ipccache_status_t vmm_open(const struct backend_request *request,
                                   struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
-    static const struct chunks_driver driver = {reserve, map, finish, release};
-    if (request->handle_size == 0)
-        return chunks_open(&driver, request, request->source, mapping, refusal);
+    static const struct chunks_driver driver = {reserve, map, finish};
+    const struct opening opening = {*request, mapping};
     struct fabric_source fabric = {
         {next_fabric_chunk}, request->handle, request->handle + request->handle_size};
-    return chunks_open(&driver, request, &fabric.source, mapping, refusal);
+    struct backend_source *source = request->handle_size ? &fabric.source : request->source;
+    ipccache_status_t status = chunks_open(&driver, &opening.request, source, mapping, refusal);
+    if (status != IPCCACHE_SUCCESS) {
+        struct error cause = *error_last();
+        mapping->left_over = !give_back(mapping);
+        error_restore(&cause);
+    }
+    return status;
 }
 
 static enum backend_closure vmm_close(const struct backend_place *place,
@@ -165,8 +229,9 @@ static enum backend_closure vmm_close(const struct backend_place *place,
 {
     (void)place;
     (void)background;
-    release(mapping->base, mapping->size, mapping->size);
-    return BACKEND_CLOSED;
+    if (!give_back(mapping))
+        return BACKEND_CLOSE_FAILED;
+    return mapping->left_over ? BACKEND_LOST : BACKEND_CLOSED;
 }
 
 static ipccache_status_t vmm_peer(const struct backend_place *place,

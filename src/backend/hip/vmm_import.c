@@ -230,7 +230,7 @@ static void undo(struct backend_mapping *mapping)
 ipccache_status_t hip_vmm_open(const struct backend_request *request,
                                struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
-    static const struct chunks_driver driver = {reserve, map, finish, NULL};
+    static const struct chunks_driver driver = {reserve, map, finish};
     if (!hip_at_least(6, 2) || !hip.hsa_amd_vmem_unmap || !hip.hsa_amd_vmem_address_free)
         return error_set(IPCCACHE_ERR_UNSUPPORTED,
                          "HIP imports VMM memory only from 6.2; have the owner use hipMalloc");
