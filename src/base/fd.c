@@ -221,6 +221,47 @@ void fd_after_fork(bool child)
         pthread_rwlock_unlock(&fork_lock);
 }
 
+static bool is_same_file(int fd, const struct stat *file)
+{
+    struct stat other;
+    return fd_examine(fd, &other) && other.st_dev == file->st_dev && other.st_ino == file->st_ino;
+}
+
+void fd_list_copies(int original, struct fd_copies *copies)
+{
+    /* A new descriptor gets the lowest free number, unless other threads take this many first. */
+    enum {
+        FREE_NUMBERS = 128
+    };
+    struct stat file;
+    copies->end = 0;
+    copies->count = 0;
+    if (original < 0 || !fd_examine(original, &file))
+        return;
+    for (int unused = 0; unused < FREE_NUMBERS && copies->count < FD_COPIES_MAX; copies->end++) {
+        int flags = fcntl(copies->end, F_GETFD);
+        unused += flags < 0;
+        if (flags == 0 && is_same_file(copies->end, &file))
+            copies->fds[copies->count++] = copies->end;
+    }
+}
+
+void fd_close_new_copy_on_exec(int original, const struct fd_copies *before)
+{
+    struct stat file;
+    if (original < 0 || !fd_examine(original, &file))
+        return;
+    size_t old = 0;
+    for (int fd = 0; fd < before->end; fd++) {
+        if (old < before->count && before->fds[old] == fd) {
+            old++;
+        } else if (fcntl(fd, F_GETFD) == 0 && is_same_file(fd, &file)) {
+            (void)fcntl(fd, F_SETFD, FD_CLOEXEC);
+            return;
+        }
+    }
+}
+
 bool fd_examine(int fd, struct stat *buffer)
 {
     return syscall(SYS_fstat, fd, buffer) == 0;

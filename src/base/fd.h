@@ -9,7 +9,8 @@
 #include <sys/stat.h>
 
 enum {
-    FD_SPARE = 64
+    FD_SPARE = 64,
+    FD_COPIES_MAX = 256
 };
 
 /* FD_NEW(call) makes a call that returns a new close-on-exec descriptor and does not block, and
@@ -35,6 +36,16 @@ void fd_close(int fd);
 /* fstat() of a number that may be closed or someone else's by now. That is harmless, but through
  * the C library it would be reported as a race in a program that runs under ThreadSanitizer. */
 bool fd_examine(int fd, struct stat *buffer);
+/* The descriptors of one file that would survive an exec. */
+struct fd_copies {
+    int end; /* the numbers below this were looked at */
+    size_t count;
+    int fds[FD_COPIES_MAX];
+};
+/* Around a driver call that copies `original`, which may be -1, and does not say where to. Other
+ * threads may open and close descriptors meanwhile. */
+void fd_list_copies(int original, struct fd_copies *copies);
+void fd_close_new_copy_on_exec(int original, const struct fd_copies *before);
 /* How many more descriptors the library may have, counting no further than `wanted`. */
 int fd_room(int wanted);
 /* True, for good, once the program has closed our descriptors, as closefrom() does. Their numbers

@@ -67,26 +67,10 @@ extern const struct cuda_kind cuda_vmm;
 
 /* pool.c */
 extern const struct cuda_kind cuda_pool;
-/* A share's handle. */
-struct cuda_pool_handle {
-    uint64_t pool; /* the owner's handle for it, which a later pool may have again */
-    CUmemPoolPtrExportData pointer;
-};
-
+/* pool_list.c */
+void cuda_pool_forget(uint64_t owner, bool may_wait);
 /* pool_import.c */
-/* Held across each of our calls about a pool, the owner's too: the driver has been seen to crash
- * when one thread exports a pool while another destroys one. Comes before the descriptor registry's
- * lock. */
-void cuda_pool_lock(void);
-void cuda_pool_unlock(void);
-ipccache_status_t cuda_pool_open(const struct backend_request *request,
-                                 struct backend_mapping *mapping, enum backend_refusal *refusal);
-enum backend_closure cuda_pool_close(const struct backend_place *place,
-                                     struct backend_mapping *mapping, bool background);
-ipccache_status_t cuda_pool_peer(const struct backend_place *place, struct backend_mapping *mapping,
-                                 int peer, bool enable);
 void cuda_pool_after_fork(void);
-void cuda_pool_forget(uint64_t owner);
 
 /* peer.c */
 ipccache_status_t cuda_peer_devices(int device, int peer, bool enable);

@@ -1,5 +1,7 @@
 /* Exporting stream-ordered memory, from pools that were created with a handle type. */
-#include "backend/cuda/internal.h"
+#include "backend/cuda/pool.h"
+
+#include "base/error.h"
 #include "base/fd.h"
 
 #include <string.h>
@@ -59,7 +61,9 @@ static ipccache_status_t pool_share_part(const struct backend_memory *memory,
     ipccache_status_t status = cuda_describe_again(memory, &found);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    cuda_pool_lock();
+    if (!cuda_pool_try_lock())
+        return error_set(IPCCACHE_ERR_AGAIN, "another of its threads is in a driver call about a "
+                                             "pool, where it may be stuck");
     status = pool_part(&found, part);
     cuda_pool_unlock();
     return status;

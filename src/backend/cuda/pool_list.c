@@ -1,0 +1,177 @@
+/* Other processes' pools. Each is imported once, and kept until its owner is forgotten or the
+ * cache is trimmed. */
+#include "backend/cuda/pool.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/process.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+static struct {
+    /* Never held across a driver call. A change to the list takes the pool lock and then this one,
+     * so either is enough to read it. */
+    pthread_mutex_t lock;
+    struct cuda_imported_pool *list;
+    atomic_bool destroyer_coming; /* a thread has been started, and has yet to look at the list */
+} pools = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t name)
+{
+    struct cuda_imported_pool *pool;
+    DL_FOREACH (pools.list, pool)
+        if (pool->owner == owner && pool->name == name && !pool->replaced)
+            break;
+    return pool;
+}
+
+/* ---- Importing ---- */
+
+/* The driver keeps a copy of the pool's descriptor and leaves it open across exec, where it would
+ * pin the pool for as long as that program runs. It is the one that was not there before. */
+static CUresult import_part(const struct backend_part *part, CUmemoryPool *handle)
+{
+    struct fd_copies before;
+    fd_bar_forks();
+    fd_list_copies(part->fd, &before);
+    CUresult result = cuda.cuMemPoolImportFromShareableHandle(handle, cuda_part_handle(part),
+                                                              cuda_part_type(part), 0);
+    if (result == CUDA_SUCCESS)
+        fd_close_new_copy_on_exec(part->fd, &before);
+    fd_allow_forks();
+    return result;
+}
+
+/* Takes over `made`. A pool that is imported again keeps its entry, which counts its grants. */
+static void pool_add(struct cuda_imported_pool *made)
+{
+    struct cuda_imported_pool *known;
+    DL_SEARCH_SCALAR(pools.list, known, handle, made->handle);
+    pthread_mutex_lock(&pools.lock);
+    if (known) {
+        known->owner = made->owner;
+        known->name = made->name;
+        known->replaced = false;
+        known->doomed = false;
+        known->handles++;
+    } else {
+        DL_APPEND(pools.list, made);
+    }
+    pthread_mutex_unlock(&pools.lock);
+    if (known)
+        free(made);
+}
+
+ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64_t name,
+                                   enum backend_refusal *refusal)
+{
+    struct backend_part part;
+    cuda_pool_unlock();
+    ipccache_status_t status = request->source->next(request->source, &part);
+    cuda_pool_lock();
+    if (status != IPCCACHE_SUCCESS || cuda_pool_find(request->owner, name))
+        return status;
+
+    struct cuda_imported_pool *pool = malloc(sizeof(*pool));
+    if (!pool)
+        return error_no_memory();
+    *pool = (struct cuda_imported_pool){.owner = request->owner, .name = name, .handles = 1};
+    CUresult result = import_part(&part, &pool->handle);
+    if (result == CUDA_SUCCESS)
+        pool_add(pool);
+    else
+        free(pool);
+    return cuda_check_open(result, "cuMemPoolImportFromShareableHandle", request, refusal);
+}
+
+/* ---- Destroying ---- */
+
+void cuda_pool_destroy_if_due(struct cuda_imported_pool *pool)
+{
+    if (!pool->doomed || pool->pointers > 0)
+        return;
+    for (; pool->handles > 0; pool->handles--) {
+        if (process_exiting)
+            return;
+        CUresult result = cuda.cuMemPoolDestroy(pool->handle);
+        cuda_log_failure(result, "cuMemPoolDestroy");
+        /* Only after such a code is the handle known to be good for another try. */
+        if (cuda_is_sticky(result))
+            return;
+    }
+    pthread_mutex_lock(&pools.lock);
+    DL_DELETE(pools.list, pool);
+    pthread_mutex_unlock(&pools.lock);
+    free(pool);
+}
+
+/* Called with the pool lock held, which it releases. */
+static void pools_destroy_due(void)
+{
+    struct cuda_scope scope;
+    struct cuda_imported_pool *pool;
+    struct cuda_imported_pool *next;
+    (void)cuda_enter(&scope, NULL);
+    DL_FOREACH_SAFE (pools.list, pool, next)
+        cuda_pool_destroy_if_due(pool);
+    cuda_pool_unlock();
+    process_halt_if_outlived();
+    cuda_leave(&scope);
+}
+
+static void *pools_run_destroyer(void *unused)
+{
+    (void)unused;
+    process_allow_halt();
+    cuda_pool_lock();
+    pools.destroyer_coming = false;
+    if (process_enter_driver()) {
+        pools_destroy_due();
+        process_leave_driver();
+    } else {
+        cuda_pool_unlock();
+    }
+    return NULL;
+}
+
+/* Gives whether any pool can be destroyed now. */
+static bool pools_doom(uint64_t owner)
+{
+    bool due = false;
+    struct cuda_imported_pool *pool;
+    pthread_mutex_lock(&pools.lock);
+    DL_FOREACH (pools.list, pool) {
+        if (owner ? pool->owner == owner : pool->pointers == 0)
+            pool->doomed = true;
+        /* In this order, so that we or the free of its last pointer see that it is due. */
+        due |= pool->doomed && pool->pointers == 0;
+    }
+    pthread_mutex_unlock(&pools.lock);
+    return due;
+}
+
+void cuda_pool_forget(uint64_t owner, bool may_wait)
+{
+    if (!pools_doom(owner))
+        return;
+    if (may_wait) {
+        cuda_pool_lock();
+        pools_destroy_due();
+        return;
+    }
+    if (atomic_exchange(&pools.destroyer_coming, true) ||
+        process_thread("ipccache-pools", pools_run_destroyer, NULL) == IPCCACHE_SUCCESS)
+        return;
+    pools.destroyer_coming = false;
+    if (cuda_pool_try_lock())
+        pools_destroy_due();
+    else
+        log_warn_once("%s; a pool stays imported until the next trim", error_last()->text);
+}
+
+void cuda_pool_list_after_fork(void)
+{
+    process_abandon(&pools, sizeof(pools));
+}
