@@ -73,6 +73,28 @@ TEST(a_pool_pointer_is_freed_before_its_last_release_returns, .needs = CAP_POOLS
     expect_zero(kit->stream_destroy(stream));
 }
 
+/* That wait would trim the pools beside other threads' imports and frees. */
+TEST(once_a_pool_is_imported_the_librarys_copies_wait_for_no_stream, .needs = CUDA_DOUBLE)
+{
+    struct peer *owner = peer_start();
+    struct shared buffers[] = {share_kind(owner, BLOCK, MEMORY_POOL), share(owner, BLOCK),
+                               share_kind(owner, BLOCK, MEMORY_PLAIN)};
+    char bytes[COUNT_OF(buffers)][SAMPLE];
+    void *stream = NULL;
+    expect_zero(kit->stream_create(&stream));
+    long waits = DRIVER(calls)("cuStreamSynchronize");
+    for (size_t i = 0; i < COUNT_OF(buffers); i++) {
+        bool plain = buffers[i].kind == MEMORY_PLAIN; /* whose read waits for the stream first */
+        expect_ok(
+            ipccache_read(bytes[i], &buffers[i].desc, 0, SAMPLE, plain ? stream : IPCCACHE_SYNC));
+    }
+    expect_eq(DRIVER(calls)("cuStreamSynchronize"), waits);
+    expect_eq(DRIVER(calls)("cuEventSynchronize"), COUNT_OF(buffers));
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        expect_pattern(bytes[i], SAMPLE, buffers[i].seed, 0);
+    expect_zero(kit->stream_destroy(stream));
+}
+
 static ipccache_status_t try_until_answered(ipccache_ref_t *ref, const struct shared *buffer)
 {
     ipccache_status_t status;

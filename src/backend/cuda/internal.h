@@ -69,6 +69,8 @@ extern const struct cuda_kind cuda_vmm;
 extern const struct cuda_kind cuda_pool;
 /* pool_list.c */
 void cuda_pool_forget(uint64_t owner, bool may_wait);
+/* True for good from just before the first import of a pool. */
+bool cuda_pool_ever_imported(void);
 /* pool_import.c */
 void cuda_pool_after_fork(void);
 
@@ -92,6 +94,9 @@ ipccache_status_t cuda_stream_wait(const struct backend_place *place, void *stre
 ipccache_status_t cuda_stream_mark(const struct backend_place *place, void *stream, void **mark);
 bool cuda_mark_move(const struct backend_place *place, void *stream, void *mark);
 bool cuda_mark_reached(void *mark);
+/* Inside the stream's scope: waits for its work by a mark. False, having set no error, if there is
+ * no mark to be had; else *result is that of the wait. */
+bool cuda_mark_wait(CUstream stream, CUresult *result);
 void cuda_marks_after_fork(void);
 
 /* gdr.c */

@@ -214,6 +214,20 @@ bool cuda_mark_reached(void *mark)
     return reached;
 }
 
+bool cuda_mark_wait(CUstream stream, CUresult *result)
+{
+    void *recorded = NULL;
+    error_mute(true);
+    (void)record(stream, &recorded);
+    error_mute(false);
+    struct mark *mark = recorded;
+    if (!mark)
+        return false;
+    *result = cuda.cuEventSynchronize(mark->event);
+    put_spare(mark);
+    return true;
+}
+
 void cuda_marks_after_fork(void)
 {
     process_abandon(&store, sizeof(store));

@@ -15,6 +15,7 @@ static struct {
      * so either is enough to read it. */
     pthread_mutex_t lock;
     struct cuda_imported_pool *list;
+    atomic_bool ever_imported;
     atomic_bool destroyer_coming; /* a thread has been started, and has yet to look at the list */
 } pools = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -28,6 +29,11 @@ struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t name)
 }
 
 /* ---- Importing ---- */
+
+bool cuda_pool_ever_imported(void)
+{
+    return pools.ever_imported;
+}
 
 /* The driver keeps a copy of the pool's descriptor and leaves it open across exec, where it would
  * pin the pool for as long as that program runs. It is the one that was not there before. */
@@ -68,6 +74,7 @@ ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64
                                    enum backend_refusal *refusal)
 {
     struct backend_part part;
+    pools.ever_imported = true;
     cuda_pool_unlock();
     ipccache_status_t status = request->source->next(request->source, &part);
     cuda_pool_lock();

@@ -29,6 +29,17 @@ ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backe
                         "mapping; acquire the memory, and hold the ref for as long as the graph");
 }
 
+/* cuStreamSynchronize trims the imported pools, which is not safe beside another thread's import or
+ * free of a pointer (docs/cuda.md). A wait for an event does not trim, but takes a little longer.
+ */
+static ipccache_status_t stream_finish(CUstream stream)
+{
+    CUresult result;
+    if (cuda_pool_ever_imported() && cuda_mark_wait(stream, &result))
+        return cuda_check(result, "cuEventSynchronize");
+    return cuda_check(cuda.cuStreamSynchronize(stream), "cuStreamSynchronize");
+}
+
 /* A place for a copy that has none: the device of one of its ends. */
 static const struct backend_place *place_of(const void *dst, const void *src,
                                             struct backend_place *place)
@@ -60,7 +71,7 @@ ipccache_status_t cuda_copy(const struct backend_place *place, void *dst, const 
     status = cuda_check(cuda.cuMemcpyAsync(cuda_address(dst), cuda_address(src), size, chosen),
                         "cuMemcpyAsync");
     if (sync && status == IPCCACHE_SUCCESS)
-        status = cuda_check(cuda.cuStreamSynchronize(chosen), "cuStreamSynchronize");
+        status = stream_finish(chosen);
     cuda_leave(&scope);
     return status;
 }
@@ -74,7 +85,7 @@ ipccache_status_t cuda_stream_wait(const struct backend_place *place, void *stre
     ipccache_status_t status = cuda_enter_stream(&scope, place, stream);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    status = cuda_check(cuda.cuStreamSynchronize(stream), "cuStreamSynchronize");
+    status = stream_finish(stream);
     cuda_leave(&scope);
     return status;
 }

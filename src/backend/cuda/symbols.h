@@ -27,6 +27,7 @@
     X(cuEventDestroy, _v2, (CUevent))                                                              \
     X(cuEventQuery, , (CUevent))                                                                   \
     X(cuEventRecord, , (CUevent, CUstream))                                                        \
+    X(cuEventSynchronize, , (CUevent))                                                             \
     X(cuGetErrorName, , (CUresult, const char **))                                                 \
     X(cuIpcCloseMemHandle, , (CUdeviceptr))                                                        \
     X(cuIpcGetMemHandle, , (CUipcMemHandle *, CUdeviceptr))                                        \
