@@ -46,6 +46,7 @@ static void expect_service(const struct neighbours *all)
     expect_text(ps_output(), path_of("%d", (int)getpid()).text);
 }
 
+/* `step` must not wait for the device before that call, since such a wait is counted too. */
 static pthread_t start_held(const char *call, thread_fn *step, void *arg)
 {
     DRIVER(hold)(call, true);
@@ -87,9 +88,17 @@ TEST(others_are_served_while_a_pool_pointer_is_being_imported, .needs = NEEDS)
     expect_service_beside_a_use("cuMemPoolImportPointer", touch_here);
 }
 
+static void release(void *ref)
+{
+    expect_ok(ipc_handle_release(ref));
+}
+
 TEST(others_are_served_while_a_pool_pointer_is_being_freed, .needs = NEEDS)
 {
-    expect_service_beside_a_use("cuMemFree", touch_here);
+    struct neighbours all = meet_neighbours();
+    struct shared pooled = share_kind(all.owner, BLOCK, MEMORY_POOL);
+    ipccache_ref_t ref = hold(NULL, &pooled);
+    expect_service_beside(&all, "cuMemFree", release, &ref);
 }
 
 static void touch_on_the_peer_device(void *arg)
@@ -105,22 +114,24 @@ TEST(others_are_served_while_a_pool_is_being_made_accessible, .needs = NEEDS | C
     expect_service_beside_a_use("cuMemPoolSetAccess", touch_on_the_peer_device);
 }
 
-static void share_pool_memory(void *unused)
+static void export_block(void *ptr)
 {
-    (void)unused;
-    (void)share_kind(NULL, BLOCK, MEMORY_POOL);
+    ipccache_desc_t desc;
+    expect_ok(ipc_handle_export(&desc, ptr, BLOCK));
 }
 
 TEST(others_are_served_while_a_pool_is_being_exported, .needs = NEEDS)
 {
     struct neighbours all = meet_neighbours();
-    expect_service_beside(&all, "cuMemPoolExportToShareableHandle", share_pool_memory, NULL);
+    expect_service_beside(&all, "cuMemPoolExportToShareableHandle", export_block,
+                          memory_alloc(BLOCK, MEMORY_POOL));
 }
 
 TEST(others_are_served_while_a_pool_pointer_is_being_exported, .needs = NEEDS)
 {
     struct neighbours all = meet_neighbours();
-    expect_service_beside(&all, "cuMemPoolExportPointer", share_pool_memory, NULL);
+    expect_service_beside(&all, "cuMemPoolExportPointer", export_block,
+                          memory_alloc(BLOCK, MEMORY_POOL));
 }
 
 TEST(others_are_served_while_a_dead_owners_pool_is_being_destroyed, .needs = NEEDS)
