@@ -16,8 +16,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Guards the bits, and keeps a fork from falling between a descriptor's birth and its bit. Only
- * the log's lock comes after it. */
+/* Read-locked across a driver call that makes a descriptor, and write-locked across a fork. A fork
+ * that is waiting keeps no reader out. Comes before `lock`. */
+static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_INITIALIZER;
+/* Guards the bits, and keeps a fork from falling between a descriptor's birth and its bit. The
+ * service thread needs it, so it is never held across a driver call. Only the log's lock comes
+ * after it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t *bits;
 static size_t words;
@@ -138,6 +142,24 @@ int fd_end(int fd)
     return fd;
 }
 
+void fd_bar_forks(void)
+{
+    pthread_rwlock_rdlock(&fork_lock);
+}
+
+void fd_allow_forks(void)
+{
+    pthread_rwlock_unlock(&fork_lock);
+}
+
+int fd_end_from_driver(int fd, bool keep)
+{
+    if (fd >= 0)
+        fd = keep ? FD_KEEP(fd) : FD_NEW(fd);
+    fd_allow_forks();
+    return fd;
+}
+
 void fd_close(int fd)
 {
     if (fd < 0)
@@ -170,6 +192,11 @@ bool fd_size_allowed(size_t size)
     return getrlimit(RLIMIT_FSIZE, &largest) != 0 || size <= largest.rlim_cur;
 }
 
+void fd_prepare_fork(void)
+{
+    pthread_rwlock_wrlock(&fork_lock);
+}
+
 void fd_before_fork(void)
 {
     pthread_mutex_lock(&lock);
@@ -187,6 +214,52 @@ void fd_after_fork(bool child)
         lost = false;
     }
     pthread_mutex_unlock(&lock);
+    /* The C library knows the writer by its thread id, which is another in the child. */
+    if (child)
+        fork_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+    else
+        pthread_rwlock_unlock(&fork_lock);
+}
+
+static bool is_same_file(int fd, const struct stat *file)
+{
+    struct stat other;
+    return fd_examine(fd, &other) && other.st_dev == file->st_dev && other.st_ino == file->st_ino;
+}
+
+void fd_list_copies(int original, struct fd_copies *copies)
+{
+    /* A new descriptor gets the lowest free number, unless other threads take this many first. */
+    enum {
+        FREE_NUMBERS = 128
+    };
+    struct stat file;
+    copies->end = 0;
+    copies->count = 0;
+    if (original < 0 || !fd_examine(original, &file))
+        return;
+    for (int unused = 0; unused < FREE_NUMBERS && copies->count < FD_COPIES_MAX; copies->end++) {
+        int flags = fcntl(copies->end, F_GETFD);
+        unused += flags < 0;
+        if (flags == 0 && is_same_file(copies->end, &file))
+            copies->fds[copies->count++] = copies->end;
+    }
+}
+
+void fd_close_new_copy_on_exec(int original, const struct fd_copies *before)
+{
+    struct stat file;
+    if (original < 0 || !fd_examine(original, &file))
+        return;
+    size_t old = 0;
+    for (int fd = 0; fd < before->end; fd++) {
+        if (old < before->count && before->fds[old] == fd) {
+            old++;
+        } else if (fcntl(fd, F_GETFD) == 0 && is_same_file(fd, &file)) {
+            (void)fcntl(fd, F_SETFD, FD_CLOEXEC);
+            return;
+        }
+    }
 }
 
 bool fd_examine(int fd, struct stat *buffer)

@@ -9,7 +9,8 @@
 #include <sys/stat.h>
 
 enum {
-    FD_SPARE = 64
+    FD_SPARE = 64,
+    FD_COPIES_MAX = 256
 };
 
 /* FD_NEW(call) makes a call that returns a new close-on-exec descriptor and does not block, and
@@ -18,6 +19,13 @@ enum {
 /* The same for one that must not be lost: it is kept even if it is spare or cannot be registered.
  */
 #define FD_KEEP(call) (fd_begin(), fd_end_keeping(call))
+/* The same two for a call into a driver, which may block. Only a fork waits for it. */
+#define FD_NEW_FROM_DRIVER(call) (fd_bar_forks(), fd_end_from_driver(call, false))
+#define FD_KEEP_FROM_DRIVER(call) (fd_bar_forks(), fd_end_from_driver(call, true))
+/* Between these two no thread forks. Several threads may be between them at once. */
+void fd_bar_forks(void);
+void fd_allow_forks(void);
+int fd_end_from_driver(int fd, bool keep);
 void fd_begin(void);
 int fd_end_keeping(int fd);
 int fd_end(int fd);
@@ -28,6 +36,16 @@ void fd_close(int fd);
 /* fstat() of a number that may be closed or someone else's by now. That is harmless, but through
  * the C library it would be reported as a race in a program that runs under ThreadSanitizer. */
 bool fd_examine(int fd, struct stat *buffer);
+/* The descriptors of one file that would survive an exec. */
+struct fd_copies {
+    int end; /* the numbers below this were looked at */
+    size_t count;
+    int fds[FD_COPIES_MAX];
+};
+/* Around a driver call that copies `original`, which may be -1, and does not say where to. Other
+ * threads may open and close descriptors meanwhile. */
+void fd_list_copies(int original, struct fd_copies *copies);
+void fd_close_new_copy_on_exec(int original, const struct fd_copies *before);
 /* How many more descriptors the library may have, counting no further than `wanted`. */
 int fd_room(int wanted);
 /* True, for good, once the program has closed our descriptors, as closefrom() does. Their numbers
@@ -37,6 +55,8 @@ ipccache_status_t fd_lost_error(void);
 /* Whether a file may be this large. Past RLIMIT_FSIZE the kernel would kill the process. */
 bool fd_size_allowed(size_t size);
 
+/* Waits for the drivers' calls, so it comes before the fork handler takes any other lock. */
+void fd_prepare_fork(void);
 void fd_before_fork(void);
 void fd_after_fork(bool child);
 

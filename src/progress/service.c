@@ -22,7 +22,7 @@ static void answer(int fd, const struct wire_message *question)
 {
     if (question->header.type == WIRE_TRIM) {
         cache_evict_all();
-        progress_forget_unused();
+        progress_forget_unused(false);
     }
     if (question->header.type == WIRE_STATUS && (question->first & WIRE_SHORTAGE))
         cache_relieve_shortage();
