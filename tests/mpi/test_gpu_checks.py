@@ -49,7 +49,7 @@ class GpuChecks(unittest.TestCase):
 
         self.assertIn("ON A TEST DOUBLE", output)
         for row in (
-            r"mpi: UCX's memory hooks +6 events +6 events .* ok",
+            r"mpi: UCX's memory hooks +8 events +8 events .* ok",
             r"mpi: ucx, pinned of 8 GiB freed +8192 MiB .* ok",
             r"mpi: ucx, a 256 KiB message .* not judged",
             r"torch: pipeline .* skipped",
