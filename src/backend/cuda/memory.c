@@ -128,7 +128,7 @@ uint64_t cuda_identify(const void *ptr)
         cuda.cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, cuda_address(ptr));
     if (result == CUDA_SUCCESS)
         return id;
-    return cuda_cannot_say(result) ? BACKEND_ID_UNKNOWN : 0;
+    return cuda_is_sticky(result) ? BACKEND_ID_UNKNOWN : 0;
 }
 
 /* The query for a chunk takes half as long again when a context is current. */
