@@ -51,18 +51,38 @@ TEST(a_vmm_unmap_that_fails_is_reported_and_tried_again, .needs = NEEDS)
 
 TEST(a_pool_free_that_fails_is_reported_and_tried_again, .needs = NEEDS)
 {
-    fail_to_close(MEMORY_POOL, "cuMemFree");
     fail_to_close(MEMORY_POOL, NULL);
+}
+
+static void expect_freed_by(const char *call, const struct shared *buffer)
+{
+    uintptr_t current = kit->current();
+    long calls = DRIVER(calls)(call);
+    touch(NULL, buffer);
+    expect_eq(DRIVER(calls)(call), calls + 1);
+    expect_zero(stats().mappings + (uint64_t)DRIVER(count)(DOUBLE_MAPPINGS));
+    expect(kit->current() == current);
+}
+
+/* The first is safe beside other threads' waits, and the second works after a fault. */
+TEST(a_pool_pointer_is_freed_on_a_stream_and_after_a_fault_without_one, .needs = NEEDS)
+{
+    struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_POOL);
+    expect_freed_by("cuMemFreeAsync", &buffer);
+    expect_zero(DRIVER(calls)("cuMemFree"));
+    fault("cuMemFreeAsync", true);
+    expect_freed_by("cuMemFree", &buffer);
+    fault("cuMemFreeAsync", false);
 }
 
 TEST(a_pool_pointer_whose_free_has_failed_can_be_acquired_again, .needs = NEEDS)
 {
     struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_POOL);
-    DRIVER(fail)("cuMemFree", 0, -1, UNKNOWN_ERROR);
+    DRIVER(fail)("cuMemFreeAsync", 0, -1, UNKNOWN_ERROR);
     touch(NULL, &buffer);
     eventually(stats().pinned_bytes == BLOCK);
     ipccache_ref_t ref = hold(NULL, &buffer);
-    DRIVER(fail)("cuMemFree", 0, 0, 0);
+    DRIVER(fail)("cuMemFreeAsync", 0, 0, 0);
     eventually(ipccache_trim() == IPCCACHE_SUCCESS && stats().pinned_bytes == 0);
     expect_contents(ref.ptr, &buffer);
     let_go(NULL, ref);

@@ -18,6 +18,7 @@ struct neighbours {
     struct peer *owner;
     struct peer *mortal; /* owns a pool that is imported here */
     struct shared mine[COUNT_OF(kinds)];
+    struct shared my_pooled;
     struct shared theirs[COUNT_OF(kinds)]; /* the owner's, idle here */
 };
 
@@ -30,6 +31,7 @@ static struct neighbours meet_neighbours(void)
         all.theirs[i] = share_kind(all.owner, BLOCK, kinds[i]);
         touch(NULL, &all.theirs[i]);
     }
+    all.my_pooled = share_kind(NULL, BLOCK, MEMORY_POOL);
     struct shared pooled = share_kind(all.mortal, BLOCK, MEMORY_POOL);
     touch(NULL, &pooled);
     return all;
@@ -62,11 +64,19 @@ static void end_held(const char *call, pthread_t thread)
     thread_join(thread);
 }
 
+static void export_block(void *ptr)
+{
+    ipccache_desc_t desc;
+    expect_ok(ipc_handle_export(&desc, ptr, BLOCK));
+}
+
 static void expect_service_beside(const struct neighbours *all, const char *call, thread_fn *step,
                                   void *arg)
 {
     pthread_t thread = start_held(call, step, arg);
     expect_service(all);
+    if (step != export_block) /* exports from pools take turns */
+        touch(all->newcomer, &all->my_pooled);
     end_held(call, thread);
     eventually(ipccache_trim() == IPCCACHE_SUCCESS && DRIVER(count)(DOUBLE_IMPORTS) == 0);
 }
@@ -98,7 +108,7 @@ TEST(others_are_served_while_a_pool_pointer_is_being_freed, .needs = NEEDS)
     struct neighbours all = meet_neighbours();
     struct shared pooled = share_kind(all.owner, BLOCK, MEMORY_POOL);
     ipccache_ref_t ref = hold(NULL, &pooled);
-    expect_service_beside(&all, "cuMemFree", release, &ref);
+    expect_service_beside(&all, "cuMemFreeAsync", release, &ref);
 }
 
 static void touch_on_the_peer_device(void *arg)
@@ -114,15 +124,11 @@ TEST(others_are_served_while_a_pool_is_being_made_accessible, .needs = NEEDS | C
     expect_service_beside_a_use("cuMemPoolSetAccess", touch_on_the_peer_device);
 }
 
-static void export_block(void *ptr)
-{
-    ipccache_desc_t desc;
-    expect_ok(ipc_handle_export(&desc, ptr, BLOCK));
-}
-
+/* A pool's first export is the one that a thread of the program makes. */
 TEST(others_are_served_while_a_pool_is_being_exported, .needs = NEEDS)
 {
     struct neighbours all = meet_neighbours();
+    expect_zero(kit->pool_destroy());
     expect_service_beside(&all, "cuMemPoolExportToShareableHandle", export_block,
                           memory_alloc(BLOCK, MEMORY_POOL));
 }
@@ -174,6 +180,25 @@ TEST(a_pool_pointer_that_waits_behind_an_import_holds_up_no_other_close, .needs 
     expect_ok(share_revoke(all.owner, &released, PATIENCE_MS, NULL));
 }
 
+/* Once a pool's import has gone wrong, these two calls hang in any thread. */
+TEST(the_closing_thread_neither_waits_for_a_stream_nor_destroys_a_pool, .needs = NEEDS)
+{
+    struct neighbours all = meet_neighbours();
+    struct peer *first_to_die = peer_start();
+    struct shared pooled = share_kind(first_to_die, BLOCK, MEMORY_POOL);
+    ipccache_ref_t ref = hold(NULL, &pooled);
+    peer_kill(first_to_die);
+    eventually(acquire_status(NULL, &pooled) != IPCCACHE_SUCCESS);
+    DRIVER(hold)("cuStreamSynchronize", true);
+    DRIVER(hold)("cuMemPoolDestroy", true);
+    expect_ok(ipc_handle_release_async(&ref, NULL));
+    eventually(stats().mappings == COUNT_OF(kinds));
+    expect_service(&all);
+    DRIVER(hold)("cuStreamSynchronize", false);
+    DRIVER(hold)("cuMemPoolDestroy", false);
+    eventually(DRIVER(count)(DOUBLE_IMPORTS) == 0);
+}
+
 static void fork_and_wait(void *started)
 {
     *(atomic_bool *)started = true;
@@ -197,29 +222,6 @@ TEST(a_fork_that_waits_for_a_pools_import_holds_up_no_other_process, .needs = NE
 }
 
 static atomic_bool enough;
-
-static void touch_until_enough(void *buffer)
-{
-    while (!enough)
-        touch(NULL, buffer);
-}
-
-TEST(an_owner_whose_threads_keep_importing_still_hands_out_its_pool, .needs = NEEDS)
-{
-    struct peer *other = peer_start();
-    struct shared mine = share_kind(NULL, BLOCK, MEMORY_POOL);
-    struct shared theirs[3];
-    pthread_t threads[COUNT_OF(theirs)];
-    for (size_t i = 0; i < COUNT_OF(theirs); i++)
-        theirs[i] = share_kind(other, BLOCK, MEMORY_POOL);
-    for (size_t i = 0; i < COUNT_OF(theirs); i++)
-        threads[i] = thread_start(touch_until_enough, &theirs[i]);
-    eventually(stats().driver_opens > 10);
-    touch(other, &mine);
-    enough = true;
-    for (size_t i = 0; i < COUNT_OF(theirs); i++)
-        thread_join(threads[i]);
-}
 
 static void progress_until_enough(void *unused)
 {

@@ -82,7 +82,7 @@ static void use_from_a_peer(void *arg)
     let_go(NULL, ref);
 }
 
-/* The driver names a visible device, such as 0, as the one that the memory is on. */
+/* A query gives device 0 for that memory, which must not pass for its home. */
 TEST(a_peer_is_given_access_to_memory_on_a_hidden_gpu, .needs = NEEDS | CAP_DOUBLE,
      .in.env = {"DOUBLE_PEERS=3"})
 {

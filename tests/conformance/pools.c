@@ -82,6 +82,7 @@ TEST(once_a_pool_is_imported_the_librarys_copies_wait_for_no_stream, .needs = CU
     char bytes[COUNT_OF(buffers)][SAMPLE];
     void *stream = NULL;
     expect_zero(kit->stream_create(&stream));
+    ipccache_ref_t ref = hold(NULL, &buffers[0]);
     long waits = DRIVER(calls)("cuStreamSynchronize");
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
         bool plain = buffers[i].kind == MEMORY_PLAIN; /* whose read waits for the stream first */
@@ -92,6 +93,7 @@ TEST(once_a_pool_is_imported_the_librarys_copies_wait_for_no_stream, .needs = CU
     expect_eq(DRIVER(calls)("cuEventSynchronize"), COUNT_OF(buffers));
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         expect_pattern(bytes[i], SAMPLE, buffers[i].seed, 0);
+    let_go(NULL, ref);
     expect_zero(kit->stream_destroy(stream));
 }
 
@@ -136,6 +138,17 @@ TEST(a_program_may_wait_for_its_stream_between_tries_of_pool_memory, .needs = CA
         expect_ok(ipccache_trim());
     }
     expect_zero(kit->stream_destroy(stream));
+}
+
+TEST(a_pool_pointer_is_freed_after_a_reset_of_its_context, .needs = CAP_POOLS | CAP_CUDA)
+{
+    struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_POOL);
+    touch(NULL, &buffer);
+    ipccache_ref_t ref = hold(NULL, &buffer);
+    expect_zero(kit->reset());
+    let_go(NULL, ref);
+    touch(NULL, &buffer);
+    eventually(stats().mappings == 0);
 }
 
 TEST(try_acquire_reports_a_pointer_that_its_pool_refuses, .needs = CUDA_DOUBLE)

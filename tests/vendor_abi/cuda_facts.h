@@ -28,6 +28,7 @@
     FIELD(CUmemAccessDesc, location.id)                                                            \
     FIELD(CUmemAccessDesc, flags)                                                                  \
     FACT((uintptr_t)CU_STREAM_PER_THREAD)                                                          \
+    FACT(CU_STREAM_NON_BLOCKING)                                                                   \
     FACT(CUDA_SUCCESS)                                                                             \
     FACT(CUDA_ERROR_INVALID_VALUE)                                                                 \
     FACT(CUDA_ERROR_OUT_OF_MEMORY)                                                                 \

@@ -1,4 +1,4 @@
 target_sources(ipccache_objects PRIVATE
   context.c cuda.c driver.c gdr.c legacy.c marks.c memory.c peer.c pool.c pool_import.c
-  pool_list.c pool_lock.c shareable.c stream.c vmm.c)
+  pool_free.c pool_list.c pool_lock.c shareable.c stream.c vmm.c)
 target_sources(ipccache_tools PRIVATE tools.c)

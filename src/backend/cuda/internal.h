@@ -42,6 +42,8 @@ ipccache_status_t cuda_describe_again(const struct backend_memory *memory,
                                       struct cuda_memory *found);
 ipccache_status_t cuda_query(const void *ptr, struct backend_memory *memory);
 uint64_t cuda_identify(const void *ptr);
+/* The same, but 0 only if the driver says that nothing is there. */
+uint64_t cuda_identify_strictly(const void *ptr);
 bool cuda_identify_chunks(const struct backend_memory *parts, size_t count);
 /* Whether the address is known not to hold that id any more. */
 bool cuda_is_gone(const void *ptr, uint64_t id);

@@ -121,11 +121,26 @@ ipccache_status_t cuda_query(const void *ptr, struct backend_memory *memory)
     return status;
 }
 
+static CUresult ask_id(const void *ptr, unsigned long long *id)
+{
+    return cuda.cuPointerGetAttribute(id, CU_POINTER_ATTRIBUTE_BUFFER_ID, cuda_address(ptr));
+}
+
+/* A failure that may pass ends the export, as a free would. That is safe: a revoke still waits for
+ * its holders, and the memory can be exported again, which it cannot after a fault. */
 uint64_t cuda_identify(const void *ptr)
 {
     unsigned long long id;
-    CUresult result =
-        cuda.cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, cuda_address(ptr));
+    CUresult result = ask_id(ptr, &id);
+    if (result == CUDA_SUCCESS)
+        return id;
+    return cuda_is_sticky(result) ? BACKEND_ID_UNKNOWN : 0;
+}
+
+uint64_t cuda_identify_strictly(const void *ptr)
+{
+    unsigned long long id;
+    CUresult result = ask_id(ptr, &id);
     if (result == CUDA_SUCCESS)
         return id;
     return cuda_cannot_say(result) ? BACKEND_ID_UNKNOWN : 0;
@@ -147,8 +162,6 @@ bool cuda_identify_chunks(const struct backend_memory *parts, size_t count)
 
 bool cuda_is_gone(const void *ptr, uint64_t id)
 {
-    unsigned long long now;
-    CUresult result =
-        cuda.cuPointerGetAttribute(&now, CU_POINTER_ATTRIBUTE_BUFFER_ID, cuda_address(ptr));
-    return result == CUDA_SUCCESS ? now != id : !cuda_cannot_say(result);
+    uint64_t now = cuda_identify_strictly(ptr);
+    return now == 0 || (now != id && now != BACKEND_ID_UNKNOWN);
 }

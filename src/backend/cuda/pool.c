@@ -46,9 +46,9 @@ static ipccache_status_t pool_share(const struct backend_memory *parts, size_t c
         return status;
     /* The driver leaves the last bytes unwritten. */
     struct cuda_pool_handle handle = {.pool = (uintptr_t)found.pool};
-    cuda_pool_lock();
+    pthread_mutex_lock(&cuda_pool_export_lock);
     status = export_pointer(&found, &handle.pointer);
-    cuda_pool_unlock();
+    pthread_mutex_unlock(&cuda_pool_export_lock);
     memcpy(share->handle, &handle, sizeof(handle));
     share->handle_size = sizeof(handle);
     return status;
@@ -61,11 +61,11 @@ static ipccache_status_t pool_share_part(const struct backend_memory *memory,
     ipccache_status_t status = cuda_describe_again(memory, &found);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    if (!cuda_pool_try_lock())
+    if (pthread_mutex_trylock(&cuda_pool_export_lock) != 0)
         return error_set(IPCCACHE_ERR_AGAIN, "another of its threads is in a driver call about a "
                                              "pool, where it may be stuck");
     status = pool_part(&found, part);
-    cuda_pool_unlock();
+    pthread_mutex_unlock(&cuda_pool_export_lock);
     return status;
 }
 

@@ -4,6 +4,8 @@
 
 #include "backend/cuda/internal.h"
 
+#include <pthread.h>
+
 /* A share's handle. */
 struct cuda_pool_handle {
     uint64_t pool; /* the owner's handle for it, which a later pool may have again */
@@ -12,15 +14,16 @@ struct cuda_pool_handle {
 
 /* pool_lock.c
  *
- * The pool lock is held across each of our calls about a pool, the owner's too: the driver has been
- * seen to crash when one thread exports a pool while another destroys one. An import can hang in
- * the driver for good, so a thread that serves other processes never waits long for this lock. */
+ * The pool lock is held across each of our calls about an imported pool. Such a call can hang in
+ * the driver for good, so the service thread never takes it. */
 void cuda_pool_lock(void);
-/* If it fails, other threads hold back for a moment, so that one of the next tries succeeds. */
-bool cuda_pool_try_lock(void);
 /* Fails once one thread has had the lock for longer than any sound call takes. */
 bool cuda_pool_lock_unless_stuck(void);
 void cuda_pool_unlock(void);
+/* Held across an export from a pool and across a pool's destruction, since the driver has been seen
+ * to crash when two threads do those at once. Comes after the pool lock. The service thread only
+ * tries it. */
+extern pthread_mutex_t cuda_pool_export_lock;
 void cuda_pool_lock_after_fork(void);
 
 /* pool_list.c: the imported pools. Each call needs the pool lock, as does each change to a pool
@@ -39,8 +42,15 @@ struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t name);
 /* After it succeeds, cuda_pool_find() does. Releases the pool lock while it waits for the owner. */
 ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64_t name,
                                    enum backend_refusal *refusal);
-void cuda_pool_destroy_if_due(struct cuda_imported_pool *pool);
+/* In the background it is left to a thread of its own. */
+void cuda_pool_destroy_if_due(struct cuda_imported_pool *pool, bool background);
 void cuda_pool_list_after_fork(void);
+
+/* pool_free.c. Each call needs the pool lock. */
+/* The pointer is gone on success, but its block may stay mapped until the frees are completed. */
+CUresult cuda_pool_free(const struct backend_place *place, char *base, bool background);
+void cuda_pool_complete_frees(void);
+void cuda_pool_free_after_fork(void);
 
 /* pool_import.c */
 ipccache_status_t cuda_pool_open(const struct backend_request *request,

@@ -68,7 +68,7 @@ static bool import_settle_doubt(struct import *import)
 {
     if (import->state != IMPORT_IN_DOUBT)
         return true;
-    uint64_t id = cuda_identify(import->base);
+    uint64_t id = cuda_identify_strictly(import->base);
     if (id == BACKEND_ID_UNKNOWN)
         return false;
     if (id == import->id || (id != 0 && import->id == BACKEND_ID_UNKNOWN))
@@ -97,7 +97,7 @@ static struct import *import_add(const struct backend_request *request,
     if (!memory.id)
         memory =
             (struct backend_memory){.size = request->size, .id = BACKEND_ID_UNKNOWN, .device = -1};
-    /* The driver names a visible device also for memory that lies on a hidden one. */
+    /* The query gives a visible device also for memory that lies on a hidden one. */
     bool at_home = request->uuid && memory.device == cuda_device_of(request->uuid);
     import = malloc(sizeof(*import));
     if (import)
@@ -109,39 +109,44 @@ static struct import *import_add(const struct backend_request *request,
                                   .pool = pool};
     if (!import || !import_index(import)) {
         free(import);
-        cuda_log_failure(cuda.cuMemFree(cuda_address(base)), "cuMemFree");
+        cuda_log_failure(cuda_pool_free(request->place, base, false), "freeing a pool pointer");
         return NULL;
     }
     pool->pointers++;
     return import;
 }
 
-static ipccache_status_t import_free(struct import *import)
+static ipccache_status_t import_free(const struct backend_place *place, struct import *import,
+                                     bool background)
 {
     if (!import_settle_doubt(import))
-        return error_set(IPCCACHE_ERR_DRIVER,
-                         "cuMemFree has failed, and the driver cannot say whether the pool "
-                         "pointer is still mapped, as after a GPU fault");
+        return error_set(
+            IPCCACHE_ERR_DRIVER,
+            "the free of a pool pointer has failed, and the driver cannot say whether it "
+            "is still mapped, as after a GPU fault");
     if (import->state == IMPORT_FREED)
         return IPCCACHE_SUCCESS;
-    CUresult result = cuda.cuMemFree(cuda_address(import->base));
+    CUresult result = cuda_pool_free(place, import->base, background);
     if (result == CUDA_SUCCESS || result == CUDA_ERROR_DEINITIALIZED) {
         import_unindex(import);
         return IPCCACHE_SUCCESS;
     }
     import->state = IMPORT_IN_DOUBT;
     (void)import_settle_doubt(import);
-    return import->state == IMPORT_FREED ? IPCCACHE_SUCCESS : cuda_check(result, "cuMemFree");
+    return import->state == IMPORT_FREED ? IPCCACHE_SUCCESS
+                                         : cuda_check(result, "freeing a pool pointer");
 }
 
 /* Takes away one mapping. If that fails, the mapping still counts, and it can be called again. */
-static ipccache_status_t import_drop(struct import *import)
+static ipccache_status_t import_drop(const struct backend_place *place, struct import *import,
+                                     bool background)
 {
-    ipccache_status_t status = import->mappings == 1 ? import_free(import) : IPCCACHE_SUCCESS;
+    ipccache_status_t status =
+        import->mappings == 1 ? import_free(place, import, background) : IPCCACHE_SUCCESS;
     if (status != IPCCACHE_SUCCESS || --import->mappings > 0)
         return status;
     import->pool->pointers--;
-    cuda_pool_destroy_if_due(import->pool);
+    cuda_pool_destroy_if_due(import->pool, background);
     free(import);
     return IPCCACHE_SUCCESS;
 }
@@ -199,7 +204,7 @@ static struct import *import_get(const struct backend_request *request, ipccache
         if (pool) {
             pool->replaced = true;
             pool->doomed = true;
-            cuda_pool_destroy_if_due(pool);
+            cuda_pool_destroy_if_due(pool, false);
         }
         *status = cuda_pool_import(request, key.handle.pool, refusal);
         if (*status != IPCCACHE_SUCCESS)
@@ -207,8 +212,8 @@ static struct import *import_get(const struct backend_request *request, ipccache
     }
 }
 
-/* The import of a pointer can deadlock with another thread's wait for a stream (docs/cuda.md), so
- * it is left to the caller. */
+/* The pointer needs nothing from the owner, and a try that is never repeated must not leave it
+ * imported, so it is left to the caller. */
 static ipccache_status_t open_ahead(const struct backend_request *request,
                                     enum backend_refusal *refusal)
 {
@@ -230,7 +235,7 @@ static ipccache_status_t open_locked(const struct backend_request *request,
     import->mappings++;
     mapping->base = import->base;
     mapping->size = request->size;
-    /* The driver's free is not safe beside another thread's wait for a stream (docs/cuda.md). */
+    /* It is quick, and the program's context is then known to be alive. */
     mapping->close_in_caller = true;
     mapping->state[STATE_IMPORT] = (uintptr_t)import;
     if (import->size >= request->size) {
@@ -244,7 +249,7 @@ static ipccache_status_t open_locked(const struct backend_request *request,
     }
     if (status != IPCCACHE_SUCCESS) {
         struct error cause = *error_last();
-        mapping->left_over = import_drop(import) != IPCCACHE_SUCCESS;
+        mapping->left_over = import_drop(request->place, import, false) != IPCCACHE_SUCCESS;
         error_restore(&cause);
     }
     return status;
@@ -281,7 +286,6 @@ ipccache_status_t cuda_pool_peer(const struct backend_place *place, struct backe
 enum backend_closure cuda_pool_close(const struct backend_place *place,
                                      struct backend_mapping *mapping, bool background)
 {
-    (void)place;
     /* The closing thread has other owners waiting for it. */
     if (!background) {
         cuda_pool_lock();
@@ -291,7 +295,7 @@ enum backend_closure cuda_pool_close(const struct backend_place *place,
     }
     for (int device = 0; mapping->state[STATE_DEVICES] != 0; device++)
         (void)grant(mapping, device, false); /* Access left over harms nothing. */
-    ipccache_status_t status = import_drop(import_of(mapping));
+    ipccache_status_t status = import_drop(place, import_of(mapping), background);
     cuda_pool_unlock();
     if (status != IPCCACHE_SUCCESS)
         return BACKEND_CLOSE_FAILED;
@@ -301,6 +305,7 @@ enum backend_closure cuda_pool_close(const struct backend_place *place,
 void cuda_pool_after_fork(void)
 {
     process_abandon(&table, sizeof(table));
+    cuda_pool_free_after_fork();
     cuda_pool_list_after_fork();
     cuda_pool_lock_after_fork();
 }

@@ -95,15 +95,23 @@ ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64
 
 /* ---- Destroying ---- */
 
-void cuda_pool_destroy_if_due(struct cuda_imported_pool *pool)
+static bool pool_is_due(const struct cuda_imported_pool *pool)
 {
-    if (!pool->doomed || pool->pointers > 0)
-        return;
+    /* In this order, so that either its doom or the free of its last pointer finds it due. */
+    return pool->doomed && pool->pointers == 0;
+}
+
+static void pool_destroy(struct cuda_imported_pool *pool)
+{
+    cuda_pool_complete_frees(); /* or the driver would put off the pool's end until then */
     for (; pool->handles > 0; pool->handles--) {
         if (process_exiting)
             return;
+        pthread_mutex_lock(&cuda_pool_export_lock);
         CUresult result = cuda.cuMemPoolDestroy(pool->handle);
-        cuda_log_failure(result, "cuMemPoolDestroy");
+        pthread_mutex_unlock(&cuda_pool_export_lock);
+        if (!process_exiting)
+            cuda_log_failure(result, "cuMemPoolDestroy");
         /* Only after such a code is the handle known to be good for another try. */
         if (cuda_is_sticky(result))
             return;
@@ -114,15 +122,17 @@ void cuda_pool_destroy_if_due(struct cuda_imported_pool *pool)
     free(pool);
 }
 
-/* Called with the pool lock held, which it releases. */
 static void pools_destroy_due(void)
 {
     struct cuda_scope scope;
     struct cuda_imported_pool *pool;
     struct cuda_imported_pool *next;
     (void)cuda_enter(&scope, NULL);
+    cuda_pool_lock();
+    pools.destroyer_coming = false;
     DL_FOREACH_SAFE (pools.list, pool, next)
-        cuda_pool_destroy_if_due(pool);
+        if (pool_is_due(pool))
+            pool_destroy(pool);
     cuda_pool_unlock();
     process_halt_if_outlived();
     cuda_leave(&scope);
@@ -132,15 +142,31 @@ static void *pools_run_destroyer(void *unused)
 {
     (void)unused;
     process_allow_halt();
-    cuda_pool_lock();
-    pools.destroyer_coming = false;
     if (process_enter_driver()) {
         pools_destroy_due();
         process_leave_driver();
-    } else {
-        cuda_pool_unlock();
     }
     return NULL;
+}
+
+/* For a thread that serves other processes, and so must not risk hanging in the driver. */
+static void pools_destroy_due_soon(void)
+{
+    if (atomic_exchange(&pools.destroyer_coming, true) ||
+        process_thread("ipccache-pools", pools_run_destroyer, NULL) == IPCCACHE_SUCCESS)
+        return;
+    pools.destroyer_coming = false;
+    log_warn_once("%s; a pool stays imported until the next trim", error_last()->text);
+}
+
+void cuda_pool_destroy_if_due(struct cuda_imported_pool *pool, bool background)
+{
+    if (!pool_is_due(pool))
+        return;
+    if (background)
+        pools_destroy_due_soon();
+    else
+        pool_destroy(pool);
 }
 
 /* Gives whether any pool can be destroyed now. */
@@ -152,8 +178,7 @@ static bool pools_doom(uint64_t owner)
     DL_FOREACH (pools.list, pool) {
         if (owner ? pool->owner == owner : pool->pointers == 0)
             pool->doomed = true;
-        /* In this order, so that we or the free of its last pointer see that it is due. */
-        due |= pool->doomed && pool->pointers == 0;
+        due |= pool_is_due(pool);
     }
     pthread_mutex_unlock(&pools.lock);
     return due;
@@ -163,19 +188,10 @@ void cuda_pool_forget(uint64_t owner, bool may_wait)
 {
     if (!pools_doom(owner))
         return;
-    if (may_wait) {
-        cuda_pool_lock();
-        pools_destroy_due();
-        return;
-    }
-    if (atomic_exchange(&pools.destroyer_coming, true) ||
-        process_thread("ipccache-pools", pools_run_destroyer, NULL) == IPCCACHE_SUCCESS)
-        return;
-    pools.destroyer_coming = false;
-    if (cuda_pool_try_lock())
+    if (may_wait)
         pools_destroy_due();
     else
-        log_warn_once("%s; a pool stays imported until the next trim", error_last()->text);
+        pools_destroy_due_soon();
 }
 
 void cuda_pool_list_after_fork(void)

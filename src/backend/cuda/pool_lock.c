@@ -1,12 +1,14 @@
-/* The lock by which our calls about pools take turns. */
+/* The locks by which our calls about pools take turns. */
 #include "backend/cuda/pool.h"
 #include "base/clock.h"
 #include "base/process.h"
 
-/* A failed try is repeated about every millisecond, by the closing thread or by a holder. */
+/* The closing thread repeats a failed try about every millisecond. */
 #define HOLD_BACK (5 * CLOCK_MS)
 /* The import of a pointer to 4 GiB takes 7 ms. */
 #define STUCK_AFTER (100 * CLOCK_MS)
+
+pthread_mutex_t cuda_pool_export_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct {
     pthread_mutex_t lock;
@@ -24,7 +26,8 @@ void cuda_pool_lock(void)
     turns.taken_at = clock_now();
 }
 
-bool cuda_pool_try_lock(void)
+/* If it fails, other threads hold back for a moment, so that one of the next tries succeeds. */
+static bool pool_try_lock(void)
 {
     bool taken = pthread_mutex_trylock(&turns.lock) == 0;
     turns.wanted_until = taken ? 0 : clock_after(HOLD_BACK);
@@ -35,7 +38,7 @@ bool cuda_pool_try_lock(void)
 
 bool cuda_pool_lock_unless_stuck(void)
 {
-    while (!cuda_pool_try_lock()) {
+    while (!pool_try_lock()) {
         uint64_t taken_at = turns.taken_at;
         if (!clock_pause(taken_at ? taken_at + STUCK_AFTER : CLOCK_NEVER))
             return false;
@@ -51,5 +54,6 @@ void cuda_pool_unlock(void)
 
 void cuda_pool_lock_after_fork(void)
 {
+    pthread_mutex_init(&cuda_pool_export_lock, NULL);
     process_abandon(&turns, sizeof(turns));
 }

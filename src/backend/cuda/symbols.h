@@ -37,6 +37,7 @@
     X(cuMemExportToShareableHandle, ,                                                              \
       (void *, CUmemGenericAllocationHandle, CUmemAllocationHandleType, unsigned long long))       \
     X(cuMemFree, _v2, (CUdeviceptr))                                                               \
+    X(cuMemFreeAsync, , (CUdeviceptr, CUstream))                                                   \
     X(cuMemGetInfo, _v2, (size_t *, size_t *))                                                     \
     X(cuMemImportFromShareableHandle, ,                                                            \
       (CUmemGenericAllocationHandle *, void *, CUmemAllocationHandleType))                         \
@@ -56,6 +57,7 @@
     X(cuMemcpyAsync, , (CUdeviceptr, CUdeviceptr, size_t, CUstream))                               \
     X(cuPointerGetAttribute, , (void *, CUpointer_attribute, CUdeviceptr))                         \
     X(cuPointerGetAttributes, , (unsigned, CUpointer_attribute *, void **, CUdeviceptr))           \
+    X(cuStreamCreate, , (CUstream *, unsigned))                                                    \
     X(cuStreamGetCtx, , (CUstream, CUcontext *))                                                   \
     X(cuStreamGetId, , (CUstream, unsigned long long *))                                           \
     X(cuStreamIsCapturing, , (CUstream, CUstreamCaptureStatus *))                                  \

@@ -167,7 +167,8 @@ static ipccache_status_t unmap(struct backend_mapping *mapping)
     /* An earlier try may have taken effect though it failed. The addresses are still ours, so
      * nothing else can have been mapped there. */
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED &&
-        (cuda_identify(mapping->base) != 0 || cuda_identify(mapping->base + size - 1) != 0))
+        (cuda_identify_strictly(mapping->base) != 0 ||
+         cuda_identify_strictly(mapping->base + size - 1) != 0))
         return cuda_check(result, "cuMemUnmap");
     mapping->state[STATE_MAPPED] = 0;
     return IPCCACHE_SUCCESS;

@@ -91,7 +91,8 @@ int cuMemPoolCreate(cu_pool *pool, const struct cu_pool_properties *properties)
     return create(pool, properties->handle_types, properties->location);
 }
 
-/* A destroyed pool lasts until its last pointer is freed. One that can be shared never shrinks. */
+/* An owner's destroyed pool lasts until its last pointer is freed. One that can be shared never
+ * shrinks. */
 static void settle(cu_pool pool)
 {
     if (pool->pointers > 0)
@@ -116,6 +117,8 @@ int cuMemPoolDestroy(cu_pool pool)
     TRY(check_pool(pool));
     int device = pool->head.memory.device;
     REQUIRE(device == SIM_HOST || pool != default_pools[device], CU_INVALID_VALUE);
+    bool last_of_import = pool->head.memory.imported && pool->handles == 1;
+    REQUIRE(!last_of_import || pool->pointers == 0, CU_INVALID_VALUE);
     pool->handles--;
     settle(pool);
     return CU_OK;

@@ -1,0 +1,123 @@
+/* Freeing an imported pool pointer.
+ *
+ * cuMemFree marks the pointer's block as unused, and then goes on using it. Another thread's wait
+ * for a stream can release the block in between. After cuMemFreeAsync the driver keeps the block
+ * until that stream has been waited for, so we free on a stream that nobody else knows. It never
+ * has any work, so nothing here waits for the GPU. */
+#include "backend/cuda/pool.h"
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/process.h"
+
+#include <stdlib.h>
+
+/* A block that is kept makes the next import from it quick, so frees are completed in batches. */
+#define COMPLETE_EVERY (100 * CLOCK_MS)
+
+/* One for each context, with which it is lost. */
+struct free_stream {
+    struct backend_place home;
+    CUstream stream;
+    bool has_frees; /* that have not been completed */
+    struct free_stream *next;
+};
+
+/* Under the pool lock. */
+static struct {
+    struct free_stream *streams;
+    uint64_t complete_at;
+} frees;
+
+void cuda_pool_complete_frees(void)
+{
+    for (struct free_stream **link = &frees.streams; *link && !process_exiting;) {
+        struct free_stream *entry = *link;
+        if (cuda_place_lost(&entry->home)) {
+            *link = entry->next;
+            free(entry);
+            continue;
+        }
+        if (entry->has_frees && cuda.cuStreamSynchronize(entry->stream) == CUDA_SUCCESS)
+            entry->has_frees = false;
+        link = &entry->next;
+    }
+    frees.complete_at = clock_after(COMPLETE_EVERY);
+}
+
+static struct free_stream *free_stream_find(const struct backend_place *place)
+{
+    struct free_stream *entry;
+    LL_SEARCH_SCALAR(frees.streams, entry, home.token, place->token);
+    return entry;
+}
+
+/* With the place's context current. NULL if there is no stream to be had. */
+static struct free_stream *free_stream_make(const struct backend_place *place)
+{
+    struct free_stream *entry = malloc(sizeof(*entry));
+    if (!entry)
+        return NULL;
+    *entry = (struct free_stream){.home = *place};
+    if (cuda.cuStreamCreate(&entry->stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS) {
+        free(entry);
+        return NULL;
+    }
+    LL_PREPEND(frees.streams, entry);
+    return entry;
+}
+
+/* False if the driver has not been asked to. */
+static bool free_on_stream(const struct backend_place *place, char *base, bool background,
+                           CUresult *result)
+{
+    struct cuda_scope scope;
+    if (cuda_place_lost(place) || cuda_enter(&scope, place->context) != CUDA_SUCCESS)
+        return false;
+    struct free_stream *known = free_stream_find(place);
+    struct free_stream *entry = known ? known : free_stream_make(place);
+    /* The conformance suite of 1.0 expects cuMemFree of a first close in the background. */
+    bool asked = entry && (known || !background);
+    if (asked) {
+        entry->has_frees = true;
+        *result = cuda.cuMemFreeAsync(cuda_address(base), entry->stream);
+    }
+    /* A wait for a stream hangs once any pool's import has gone wrong, which the closing thread
+     * must not risk. */
+    if (!background && clock_now() >= frees.complete_at)
+        cuda_pool_complete_frees();
+    /* The driver may be gone by now. The closing thread cannot halt here, as it has the lock. */
+    if (!background || !process_exiting)
+        cuda_leave(&scope);
+    return asked;
+}
+
+/* After a GPU fault the driver frees a pool pointer only while no context is current. */
+static CUresult free_without_context(char *base)
+{
+    enum {
+        DEEPEST_STACK = 8
+    };
+    CUcontext stack[DEEPEST_STACK];
+    size_t popped = 0;
+    CUcontext current = NULL;
+    while (popped < DEEPEST_STACK && cuda.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current &&
+           cuda.cuCtxPopCurrent(&stack[popped]) == CUDA_SUCCESS)
+        popped++;
+    CUresult result = cuda.cuMemFree(cuda_address(base));
+    while (popped > 0)
+        cuda_log_failure(cuda.cuCtxPushCurrent(stack[--popped]), "cuCtxPushCurrent");
+    return result;
+}
+
+CUresult cuda_pool_free(const struct backend_place *place, char *base, bool background)
+{
+    CUresult result;
+    if (!free_on_stream(place, base, background, &result))
+        result = cuda.cuMemFree(cuda_address(base));
+    return cuda_is_sticky(result) ? free_without_context(base) : result;
+}
+
+void cuda_pool_free_after_fork(void)
+{
+    process_abandon(&frees, sizeof(frees));
+}
