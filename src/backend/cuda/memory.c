@@ -143,7 +143,7 @@ uint64_t cuda_identify_strictly(const void *ptr)
     CUresult result = ask_id(ptr, &id);
     if (result == CUDA_SUCCESS)
         return id;
-    return cuda_is_sticky(result) ? BACKEND_ID_UNKNOWN : 0;
+    return cuda_cannot_say(result) ? BACKEND_ID_UNKNOWN : 0;
 }
 
 /* The query for a chunk takes half as long again when a context is current. */
