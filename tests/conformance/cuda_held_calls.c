@@ -215,7 +215,7 @@ TEST(a_fork_that_waits_for_a_pools_import_holds_up_no_other_process, .needs = NE
     pthread_t thread = start_held("cuMemPoolImportFromShareableHandle", touch_here, &pooled);
     atomic_bool started = false;
     pthread_t forker = thread_start_bare(fork_and_wait, &started);
-    eventually(started);
+    eventually(atomic_load(&started));
     expect_service(&all);
     end_held("cuMemPoolImportFromShareableHandle", thread);
     thread_join(forker);
