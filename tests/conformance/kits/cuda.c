@@ -1,4 +1,5 @@
 /* The kit for CUDA, through the driver API alone. */
+#include "harness/driver.h"
 #include "harness/kit.h"
 
 #include "doubles/cuda/api.h"
@@ -6,6 +7,7 @@
 #include "harness/expect.h"
 
 #include <dlfcn.h>
+#include <stdlib.h>
 
 enum {
     ATTRIBUTE_POOL_HANDLE_TYPES = 119,
@@ -229,7 +231,9 @@ static unsigned probe(void)
     if (make_chunk(&chunk, VMM_CHUNK, MEMORY_VMM_FABRIC) == CU_OK &&
         cu.cuMemRelease(chunk) == CU_OK)
         found |= CAP_FABRIC;
-    if (alloc(&ptr, 1, MEMORY_MANAGED) == CU_OK && cu.cuMemFree(ptr) == CU_OK)
+    /* Managed memory can hang a card in a virtual machine, so on a card it has to be asked for. */
+    if ((driver_find() || getenv("CONFORMANCE_MANAGED")) &&
+        alloc(&ptr, 1, MEMORY_MANAGED) == CU_OK && cu.cuMemFree(ptr) == CU_OK)
         found |= CAP_MANAGED;
     int types = 0;
     if (cu.cuDeviceGetAttribute(&types, ATTRIBUTE_POOL_HANDLE_TYPES, ordinal()) == CU_OK &&
