@@ -103,7 +103,7 @@ static bool pool_is_due(const struct cuda_imported_pool *pool)
 
 static void pool_destroy(struct cuda_imported_pool *pool)
 {
-    cuda_pool_complete_frees(); /* or the driver would put off the pool's end until then */
+    cuda_pool_complete_frees(); /* or the driver may put off the pool's end until then */
     for (; pool->handles > 0; pool->handles--) {
         if (process_exiting)
             return;
