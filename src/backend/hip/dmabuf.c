@@ -88,7 +88,9 @@ ipccache_status_t hip_dmabuf_share_part(const struct backend_memory *memory,
 {
     part->size = memory->size;
     int code = 0;
-    pthread_mutex_lock(&lock);
+    ipccache_status_t status = hip_lock_briefly(&lock);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
     bool wanted =
         hip_mode_of(handle) == HIP_MODE_DMABUF && hip_is_known() && is_exportable(memory->base);
     int fd = wanted ? FD_NEW_FROM_DRIVER(export_block(memory->base, &code)) : -1;
@@ -96,7 +98,7 @@ ipccache_status_t hip_dmabuf_share_part(const struct backend_memory *memory,
     pthread_mutex_unlock(&lock);
 
     /* Afterwards, to be sure what we got. */
-    ipccache_status_t status = hip_check_allocated(memory);
+    status = hip_check_allocated(memory);
     if (status != IPCCACHE_SUCCESS) {
         fd_close(fd);
         return status;

@@ -20,8 +20,8 @@ enum {
 /* Registered with HIP, not allocated from it: a reset must not free it. */
 static alignas(PAGE_WORDS * sizeof(atomic_uint)) atomic_uint words[PAGE_WORDS];
 static struct {
-    pthread_mutex_t lock; /* Guards the rest. A leaf. */
-    bool taken[PAGE_WORDS];
+    pthread_mutex_t lock;          /* Guards `next` and the registration. A leaf. */
+    atomic_bool taken[PAGE_WORDS]; /* cleared without the lock, by the service thread */
     size_t next;
 } page = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -33,9 +33,8 @@ static atomic_uint *word_take(void)
         hip_buffer_id(words) || hip.hipHostRegister(words, sizeof(words), 0) == HIP_OK;
     for (size_t left = PAGE_WORDS; registered && !word && left > 0; left--) {
         size_t at = page.next++ % PAGE_WORDS;
-        if (!page.taken[at])
+        if (!atomic_exchange(&page.taken[at], true))
             word = &words[at];
-        page.taken[at] = true;
     }
     pthread_mutex_unlock(&page.lock);
     return word;
@@ -44,9 +43,7 @@ static atomic_uint *word_take(void)
 static void word_give_back(atomic_uint *word)
 {
     *word = 0;
-    pthread_mutex_lock(&page.lock);
     page.taken[word - words] = false;
-    pthread_mutex_unlock(&page.lock);
 }
 
 /* Work that failed is over too. */

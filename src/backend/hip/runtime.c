@@ -1,6 +1,7 @@
 /* Calling HIP while keeping the calling thread's state. */
 #include "backend/hip/runtime.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/log.h"
 
@@ -161,4 +162,12 @@ ipccache_status_t hip_export_failed(const char *what, int code, int cause)
     if (code == 0 || fd_room(1) == 0)
         return error_system(code ? EMFILE : cause, "cannot export %s", what);
     return error_driver(IPCCACHE_ERR_DRIVER, code, "exporting %s failed with %d", what, code);
+}
+
+ipccache_status_t hip_lock_briefly(pthread_mutex_t *lock)
+{
+    for (uint64_t deadline = clock_after(10 * CLOCK_MS); pthread_mutex_trylock(lock) != 0;)
+        if (!clock_pause(deadline))
+            return error_set(IPCCACHE_ERR_AGAIN, "another of its threads is in a call into ROCr");
+    return IPCCACHE_SUCCESS;
 }

@@ -5,6 +5,8 @@
 #include "backend/backend.h"
 #include "backend/hip/abi.h"
 
+#include <pthread.h>
+
 /* Fixed once hip_probe() has succeeded. */
 extern struct hip_runtime {
     HIP_FUNCTIONS(HIP_FUNCTION_POINTER)
@@ -74,6 +76,10 @@ ipccache_status_t hip_check_allocated(const struct backend_memory *memory);
 struct rocr_pointer_info hip_rocr_info(const void *ptr);
 /* Waits for all streams of the current device, and holds up none. False if the device is full. */
 bool hip_wait_quietly(void);
+
+/* For the service thread, which must not hang behind another thread's call into the runtime. After
+ * a moment it gives AGAIN, on which the holder asks again. */
+ipccache_status_t hip_lock_briefly(pthread_mutex_t *lock);
 
 /* Sets the error for a failed call, and picks the status. */
 ipccache_status_t hip_failed(const char *call, int code);

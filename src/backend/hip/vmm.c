@@ -92,7 +92,7 @@ ipccache_status_t hip_vmm_classify(struct backend_memory *memory)
     return IPCCACHE_SUCCESS;
 }
 
-/* Gives the descriptor, or -1 with the vendor's code. */
+/* With the lookup lock. Gives the descriptor, or -1 with the vendor's code. */
 static int export_chunk(void *base, int *code)
 {
     int fd = -1;
@@ -115,14 +115,6 @@ static int export_chunk(void *base, int *code)
     return fd;
 }
 
-static int new_fd(void *base, int *code)
-{
-    pthread_mutex_lock(&hip_vmm_lookup_lock);
-    int fd = FD_NEW_FROM_DRIVER(export_chunk(base, code));
-    pthread_mutex_unlock(&hip_vmm_lookup_lock);
-    return fd;
-}
-
 /* The ROCr of 7.0 looks a chunk up without its lock, so our thread must not ask it while the
  * program maps another. The descriptors are made now, unless they would take half of the room. */
 void hip_vmm_share(const struct backend_memory *parts, size_t count, struct backend_share *share)
@@ -134,8 +126,11 @@ void hip_vmm_share(const struct backend_memory *parts, size_t count, struct back
         return;
     *early = (struct early_fds){parts, count};
     int code;
-    for (size_t i = 0; i < count; i++)
-        early->fds[i] = new_fd(parts[i].base, &code);
+    for (size_t i = 0; i < count; i++) {
+        pthread_mutex_lock(&hip_vmm_lookup_lock);
+        early->fds[i] = FD_NEW_FROM_DRIVER(export_chunk(parts[i].base, &code));
+        pthread_mutex_unlock(&hip_vmm_lookup_lock);
+    }
     share->state = early;
 }
 
@@ -151,7 +146,8 @@ void hip_vmm_unshare(const struct backend_memory *memory, struct backend_share *
 static int chunk_fd(const struct backend_memory *memory, const struct early_fds *early, int *code)
 {
     int fd = early ? early->fds[memory - early->parts] : -1;
-    return fd >= 0 ? FD_NEW(fcntl(fd, F_DUPFD_CLOEXEC, 0)) : new_fd(memory->base, code);
+    return fd >= 0 ? FD_NEW(fcntl(fd, F_DUPFD_CLOEXEC, 0))
+                   : FD_NEW_FROM_DRIVER(export_chunk(memory->base, code));
 }
 
 ipccache_status_t hip_vmm_share_part(const struct backend_memory *memory,
@@ -159,11 +155,14 @@ ipccache_status_t hip_vmm_share_part(const struct backend_memory *memory,
 {
     /* Before, because HIP crashes on what may have replaced it; after, to be sure what we got. */
     ipccache_status_t status = hip_check_allocated(memory);
+    if (status == IPCCACHE_SUCCESS)
+        status = hip_lock_briefly(&hip_vmm_lookup_lock);
     if (status != IPCCACHE_SUCCESS)
         return status;
     int code = 0;
     int fd = chunk_fd(memory, share->state, &code);
     int cause = errno;
+    pthread_mutex_unlock(&hip_vmm_lookup_lock);
     status = hip_check_allocated(memory);
     if (status != IPCCACHE_SUCCESS) {
         fd_close(fd);
