@@ -5,14 +5,10 @@
  * until that stream has been waited for, so we free on a stream that nobody else knows. It never
  * has any work, so nothing here waits for the GPU. */
 #include "backend/cuda/pool.h"
-#include "base/clock.h"
 #include "base/hash.h"
 #include "base/process.h"
 
 #include <stdlib.h>
-
-/* A block that is kept makes the next import from it quick, so frees are completed in batches. */
-#define COMPLETE_EVERY (100 * CLOCK_MS)
 
 /* One for each context, with which it is lost. */
 struct free_stream {
@@ -23,31 +19,30 @@ struct free_stream {
 };
 
 /* Under the pool lock. */
-static struct {
-    struct free_stream *streams;
-    uint64_t complete_at;
-} frees;
+static struct free_stream *streams;
 
 void cuda_pool_complete_frees(void)
 {
-    for (struct free_stream **link = &frees.streams; *link && !process_exiting;) {
+    for (struct free_stream **link = &streams; *link && !process_exiting;) {
         struct free_stream *entry = *link;
         if (cuda_place_lost(&entry->home)) {
             *link = entry->next;
             free(entry);
             continue;
         }
-        if (entry->has_frees && cuda.cuStreamSynchronize(entry->stream) == CUDA_SUCCESS)
+        /* The stream may share a hardware queue with a long kernel, which must not be waited for.
+         */
+        if (entry->has_frees && cuda.cuStreamQuery(entry->stream) == CUDA_SUCCESS &&
+            cuda.cuStreamSynchronize(entry->stream) == CUDA_SUCCESS)
             entry->has_frees = false;
         link = &entry->next;
     }
-    frees.complete_at = clock_after(COMPLETE_EVERY);
 }
 
 static struct free_stream *free_stream_find(const struct backend_place *place)
 {
     struct free_stream *entry;
-    LL_SEARCH_SCALAR(frees.streams, entry, home.token, place->token);
+    LL_SEARCH_SCALAR(streams, entry, home.token, place->token);
     return entry;
 }
 
@@ -62,7 +57,7 @@ static struct free_stream *free_stream_make(const struct backend_place *place)
         free(entry);
         return NULL;
     }
-    LL_PREPEND(frees.streams, entry);
+    LL_PREPEND(streams, entry);
     return entry;
 }
 
@@ -83,7 +78,7 @@ static bool free_on_stream(const struct backend_place *place, char *base, bool b
     }
     /* A wait for a stream hangs once any pool's import has gone wrong, which the closing thread
      * must not risk. */
-    if (!background && clock_now() >= frees.complete_at)
+    if (!background)
         cuda_pool_complete_frees();
     /* The driver may be gone by now. The closing thread cannot halt here, as it has the lock. */
     if (!background || !process_exiting)
@@ -119,5 +114,5 @@ CUresult cuda_pool_free(const struct backend_place *place, char *base, bool back
 
 void cuda_pool_free_after_fork(void)
 {
-    process_abandon(&frees, sizeof(frees));
+    process_abandon(&streams, sizeof(void *));
 }

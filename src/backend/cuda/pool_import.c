@@ -187,6 +187,7 @@ static struct import *import_get(const struct backend_request *request, ipccache
         if (import && import_settle_doubt(import) && import->state == IMPORT_MAPPED)
             return import;
         struct cuda_imported_pool *pool = cuda_pool_find(key.owner, key.handle.pool);
+        cuda_pool_complete_frees(); /* or one might yet unmap the new import */
         CUdeviceptr address = 0;
         CUresult result =
             pool ? cuda.cuMemPoolImportPointer(&address, pool->handle, &key.handle.pointer)

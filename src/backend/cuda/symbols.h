@@ -61,6 +61,7 @@
     X(cuStreamGetCtx, , (CUstream, CUcontext *))                                                   \
     X(cuStreamGetId, , (CUstream, unsigned long long *))                                           \
     X(cuStreamIsCapturing, , (CUstream, CUstreamCaptureStatus *))                                  \
+    X(cuStreamQuery, , (CUstream))                                                                 \
     X(cuStreamSynchronize, , (CUstream))                                                           \
     X(cuThreadExchangeStreamCaptureMode, , (CUstreamCaptureMode *))
 
