@@ -29,8 +29,9 @@ class Result:
         return f"signal {-self.status}" if self.status < 0 else f"exit status {self.status}"
 
     def objects(self) -> list[dict[str, Any]]:
-        """Each line that is a JSON object."""
-        return [json.loads(line) for line in re.findall(r'^\{".*\}$', self.output, re.MULTILINE)]
+        """Each line that is a JSON object. Open MPI ends its warnings with a NUL, not a newline."""
+        lines = re.split("[\n\0]", self.output)
+        return [json.loads(line) for line in lines if re.fullmatch(r'\{".*\}', line)]
 
     def counter(self, name: str) -> int:
         """A number of the line that IPCCACHE_STATS=y prints, summed over all processes."""
