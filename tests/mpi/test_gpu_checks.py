@@ -9,7 +9,7 @@ import time
 import unittest
 from pathlib import Path
 
-from process import Process
+from process import Process, Result
 from tree import SOURCE
 
 BUILD = Path(os.environ["TEST_BUILD"])
@@ -84,6 +84,10 @@ class GpuChecks(unittest.TestCase):
     def test_an_unknown_part_or_item_is_named(self):
         self.assertIn("no part 'frob'", self.gpu(BUILD, "frob", status=2))
         self.assertIn("mpi has no 'frob'", self.gpu(BUILD, "mpi:ucx,frob", status=2))
+
+    def test_figures_are_read_after_a_warning_that_ends_with_a_nul(self):
+        output = '-----\n\0{"scenario": "free"}\nnot {"a": "report"}\n'
+        self.assertEqual(Result(0, output, 1).objects(), [{"scenario": "free"}])
 
     def test_a_program_that_is_out_of_time_is_killed_with_its_other_process_groups(self):
         command = ["bash", "-c", "set -m; sleep 1000 & echo started; wait"]
