@@ -1,4 +1,4 @@
-/* Times a ping-pong between two ranks, and prints one JSON object. run.py compares its routes:
+/* Times a ping-pong between two ranks, and prints one JSON object. compare.py compares its routes:
  * "descriptor" is the MPI example's exchange, and "mpi" hands the buffers to MPI itself. */
 #include "buffers.h"
 #include "exchange.h"
