@@ -34,6 +34,14 @@ static void map(const struct shared *first, const struct shared *second, void *s
     attempt(ipc_handle_release(&held));
 }
 
+/* What a failed open or close has left is closed later, and counts as neither in use nor idle. */
+static bool has_nothing_to_close(void)
+{
+    attempt(ipccache_progress());
+    ipccache_stats_t now = stats();
+    return (now.mappings - now.mappings_in_use) * BUFFER_SIZE <= now.idle_bytes;
+}
+
 /* No fault makes a release come before its stream's work. The second one joins the first. */
 static void release_behind_work(const struct shared *buffer)
 {
@@ -41,6 +49,7 @@ static void release_behind_work(const struct shared *buffer)
     eventually(stats().releases_pending == 0);
     for (size_t i = 0; i < COUNT_OF(refs); i++)
         attempt(ipc_handle_acquire(&refs[i], &buffer->desc, IPCCACHE_CURRENT_DEVICE));
+    eventually(has_nothing_to_close()); /* or ipccache_progress would wait for the gate */
     struct gate gate = gate_shut();
     for (size_t i = 0; i < COUNT_OF(refs); i++) {
         attempt(ipc_handle_release_async(&refs[i], gate.stream));
