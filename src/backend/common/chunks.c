@@ -12,11 +12,10 @@ ipccache_status_t chunks_open(const struct chunks_driver *driver,
                          "VMM chunks come from their owner, which is out of reach; both processes "
                          "need the same IPCCACHE_DIR, and IPCCACHE_TRACK=y");
     /* The first part comes before the reservation, so that a refusal leaves nothing to undo. */
-    char *base = NULL;
     struct backend_part part;
     ipccache_status_t status = source->next(source, &part);
     if (status == IPCCACHE_SUCCESS)
-        status = driver->reserve(request, &base, refusal);
+        status = driver->reserve(request, mapping, refusal);
     if (status != IPCCACHE_SUCCESS)
         return status;
 
@@ -28,14 +27,13 @@ ipccache_status_t chunks_open(const struct chunks_driver *driver,
             return error_set(IPCCACHE_ERR_INVALID,
                              "the owner's chunks do not add up to the descriptor's %zu bytes",
                              request->size);
-        status = driver->map(request, &part, base + mapped, refusal);
+        status = driver->map(request, mapping, &part, mapping->base + mapped, refusal);
         if (status != IPCCACHE_SUCCESS)
             return status;
     }
-    status = driver->finish ? driver->finish(request, base, refusal) : IPCCACHE_SUCCESS;
+    status = driver->finish(request, mapping->base, refusal);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    mapping->base = base;
     mapping->size = request->size;
     return IPCCACHE_SUCCESS;
 }

@@ -6,12 +6,14 @@
 
 /* A call that fails sets the error, and may set *refusal. */
 struct chunks_driver {
-    ipccache_status_t (*reserve)(const struct backend_request *request, char **base,
-                                 enum backend_refusal *refusal);
+    /* Sets mapping->base. */
+    ipccache_status_t (*reserve)(const struct backend_request *request,
+                                 struct backend_mapping *mapping, enum backend_refusal *refusal);
     /* Imports one chunk and maps it at `at`, so that the mapping alone keeps it alive. */
-    ipccache_status_t (*map)(const struct backend_request *request, const struct backend_part *part,
-                             char *at, enum backend_refusal *refusal);
-    /* Optional. Once every chunk is mapped: gives the request's device access to them. */
+    ipccache_status_t (*map)(const struct backend_request *request, struct backend_mapping *mapping,
+                             const struct backend_part *part, char *at,
+                             enum backend_refusal *refusal);
+    /* Once every chunk is mapped: gives the request's device access to them. */
     ipccache_status_t (*finish)(const struct backend_request *request, char *base,
                                 enum backend_refusal *refusal);
 };

@@ -4,7 +4,6 @@
 #include "backend/cuda/internal.h"
 #include "base/error.h"
 #include "base/process.h"
-#include "base/range_tree.h"
 
 #include <string.h>
 
@@ -92,24 +91,14 @@ enum {
     STATE_HANDLE,   /* an imported chunk that the driver would not release */
 };
 
-struct opening {
-    struct backend_request request;
-    struct backend_mapping *mapping;
-};
-
-static struct backend_mapping *mapping_of(const struct backend_request *request)
-{
-    return CONTAINER_OF(request, struct opening, request)->mapping;
-}
-
-static ipccache_status_t reserve(const struct backend_request *request, char **base,
-                                 enum backend_refusal *refusal)
+static ipccache_status_t reserve(const struct backend_request *request,
+                                 struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
     CUdeviceptr address = 0;
     CUresult result = cuda.cuMemAddressReserve(&address, request->size, 0, 0, 0);
     if (result == CUDA_SUCCESS) {
-        mapping_of(request)->base = *base = cuda_pointer(address);
-        mapping_of(request)->state[STATE_RESERVED] = request->size;
+        mapping->base = cuda_pointer(address);
+        mapping->state[STATE_RESERVED] = request->size;
     }
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         *refusal = BACKEND_REFUSED_FULL;
@@ -128,10 +117,10 @@ static ipccache_status_t release_handle(struct backend_mapping *mapping)
     return IPCCACHE_SUCCESS;
 }
 
-static ipccache_status_t map(const struct backend_request *request, const struct backend_part *part,
-                             char *at, enum backend_refusal *refusal)
+static ipccache_status_t map(const struct backend_request *request, struct backend_mapping *mapping,
+                             const struct backend_part *part, char *at,
+                             enum backend_refusal *refusal)
 {
-    struct backend_mapping *mapping = mapping_of(request);
     CUmemGenericAllocationHandle allocation;
     CUresult result = cuda.cuMemImportFromShareableHandle(&allocation, cuda_part_handle(part),
                                                           cuda_part_type(part));
@@ -212,11 +201,10 @@ static ipccache_status_t vmm_open(const struct backend_request *request,
                                   struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
     static const struct chunks_driver driver = {reserve, map, finish};
-    const struct opening opening = {*request, mapping};
     struct fabric_source fabric = {
         {next_fabric_chunk}, request->handle, request->handle + request->handle_size};
     struct backend_source *source = request->handle_size ? &fabric.source : request->source;
-    ipccache_status_t status = chunks_open(&driver, &opening.request, source, mapping, refusal);
+    ipccache_status_t status = chunks_open(&driver, request, source, mapping, refusal);
     if (status != IPCCACHE_SUCCESS) {
         struct error cause = *error_last();
         mapping->left_over = !give_back(mapping);

@@ -9,7 +9,6 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/process.h"
-#include "base/range_tree.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -31,19 +30,9 @@ struct chunk {
     bool referenced; /* HIP may still have its reference to ROCr's handle, and never drop it */
 };
 
-struct opening {
-    struct backend_request request;
-    struct backend_mapping *mapping;
-};
-
 /* Before 7.2, keeps one thread's hipMemMap from another's lookup. Taken before hip_vmm_lookup_lock,
  * and held while hipMemMap waits for the null stream. */
 static pthread_mutex_t mapping_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static struct backend_mapping *mapping_of(const struct backend_request *request)
-{
-    return CONTAINER_OF(request, struct opening, request)->mapping;
-}
 
 static struct chunk *chunk_in(const struct backend_mapping *mapping, int word)
 {
@@ -91,11 +80,10 @@ static void unreserve(struct backend_mapping *mapping)
     mapping->state[STATE_RESERVED] = 0;
 }
 
-static ipccache_status_t reserve(const struct backend_request *request, char **base,
-                                 enum backend_refusal *refusal)
+static ipccache_status_t reserve(const struct backend_request *request,
+                                 struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
-    int code = reserve_for(mapping_of(request), request->size);
-    *base = mapping_of(request)->base;
+    int code = reserve_for(mapping, request->size);
     return refused("hipMemAddressReserve", code, request, refusal);
 }
 
@@ -144,8 +132,9 @@ static int map_chunk(struct backend_mapping *mapping, struct chunk *chunk)
     return code;
 }
 
-static ipccache_status_t map_fd(const struct backend_request *request, int fd, size_t size,
-                                char *at, enum backend_refusal *refusal)
+static ipccache_status_t map_fd(const struct backend_request *request,
+                                struct backend_mapping *mapping, int fd, size_t size, char *at,
+                                enum backend_refusal *refusal)
 {
     struct chunk *chunk = malloc(sizeof(*chunk));
     if (!chunk)
@@ -158,12 +147,12 @@ static ipccache_status_t map_fd(const struct backend_request *request, int fd, s
         free(chunk);
         return refused("hipMemImportFromShareableHandle", code, request, refusal);
     }
-    code = map_chunk(mapping_of(request), chunk);
+    code = map_chunk(mapping, chunk);
     if (code != HIP_OK && hip_at_least(7, 2)) {
         (void)hip.hipMemRelease(chunk->handle);
         free(chunk);
     } else if (code != HIP_OK) {
-        mapping_of(request)->state[STATE_STRAY] = (uintptr_t)chunk;
+        mapping->state[STATE_STRAY] = (uintptr_t)chunk;
     }
     /* Late 7.x needs the descriptor open for this. Early 7.x may refuse a range that does not
      * start the reservation, and is served by finish(). */
@@ -172,19 +161,20 @@ static ipccache_status_t map_fd(const struct backend_request *request, int fd, s
     return refused("hipMemMap", code, request, refusal);
 }
 
-static ipccache_status_t map(const struct backend_request *request, const struct backend_part *part,
-                             char *at, enum backend_refusal *refusal)
+static ipccache_status_t map(const struct backend_request *request, struct backend_mapping *mapping,
+                             const struct backend_part *part, char *at,
+                             enum backend_refusal *refusal)
 {
     if (part->fd < 0)
         return error_set(IPCCACHE_ERR_INVALID, "the owner sent a VMM chunk without its descriptor");
     if (part->fd > 0)
-        return map_fd(request, part->fd, part->size, at, refusal);
+        return map_fd(request, mapping, part->fd, part->size, at, refusal);
 
     /* With stdin closed it can be 0, which as a pointer is NULL. */
     int fd = FD_NEW(fcntl(part->fd, F_DUPFD_CLOEXEC, 1));
     if (fd < 0)
         return error_system(errno, "cannot duplicate a VMM chunk's descriptor");
-    ipccache_status_t status = map_fd(request, fd, part->size, at, refusal);
+    ipccache_status_t status = map_fd(request, mapping, fd, part->size, at, refusal);
     fd_close(fd);
     return status;
 }
@@ -234,9 +224,7 @@ ipccache_status_t hip_vmm_open(const struct backend_request *request,
     if (!hip_at_least(6, 2) || !hip.hsa_amd_vmem_unmap || !hip.hsa_amd_vmem_address_free)
         return error_set(IPCCACHE_ERR_UNSUPPORTED,
                          "HIP imports VMM memory only from 6.2; have the owner use hipMalloc");
-    const struct opening opening = {*request, mapping};
-    ipccache_status_t status =
-        chunks_open(&driver, &opening.request, request->source, mapping, refusal);
+    ipccache_status_t status = chunks_open(&driver, request, request->source, mapping, refusal);
     if (status != IPCCACHE_SUCCESS)
         undo(mapping);
     return status;
