@@ -30,13 +30,19 @@ static size_t trim_chosen(close_filter *chosen, const void *arg)
     return in_use;
 }
 
-void cache_evict_all(void)
+/* Leaves the closes to the background, and has it give back all that it was putting off too. */
+static void evict_chosen(close_filter *chosen)
 {
     cache_lock();
-    (void)doom_chosen(close_any, NULL);
+    (void)doom_chosen(chosen, NULL);
     closer_hurry_all();
     closer_yield_helpers();
     cache_unlock();
+}
+
+void cache_evict_all(void)
+{
+    evict_chosen(close_any);
 }
 
 void cache_trim(void)
@@ -99,9 +105,5 @@ uint64_t cache_returning_bytes(void)
 
 void cache_relieve_shortage(void)
 {
-    cache_lock();
-    (void)doom_chosen(is_idle_untracked, NULL);
-    closer_hurry_all();
-    closer_yield_helpers();
-    cache_unlock();
+    evict_chosen(is_idle_untracked);
 }
