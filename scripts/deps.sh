@@ -177,8 +177,9 @@ need_conda() {
 }
 
 # A CUDA-aware Open MPI and the UCX that the benchmarks compare with. UCX's hooks link to cudart.
+# The preload library stands in for this very release, RUNTIME_UCX_VERSION, and for no later patch.
 need_mpi() {
-    need_conda ucx ucx=1.22 openmpi=5.0 cuda-cudart
+    need_conda ucx ucx=1.22.0 openmpi=5.0 cuda-cudart
 }
 
 # The same with a UCX that the preload library does not stand in for.
