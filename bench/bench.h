@@ -3,12 +3,12 @@
 #define BENCH_H
 
 #include "base/clock.h"
-#include "cli/measure/batch.h"
-#include "cli/measure/system.h"
-#include "cli/measure/timer.h"
-#include "cli/measure/vendor.h"
-#include "cli/text.h"
 #include "figure.h"
+#include "tools/measure/batch.h"
+#include "tools/measure/system.h"
+#include "tools/measure/timer.h"
+#include "tools/measure/vendor.h"
+#include "tools/text.h"
 
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)

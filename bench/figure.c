@@ -1,8 +1,8 @@
 /* Judges and prints figures. */
 #include "figure.h"
 
-#include "cli/table.h"
-#include "cli/text.h"
+#include "tools/table.h"
+#include "tools/text.h"
 
 static const char *const verdict_names[] = {"", "met", "MISSED", "not measured"};
 static const char *const unit_names[] = {"ns", "bytes", "percent", "count"};

@@ -2,7 +2,7 @@
 #ifndef BENCH_FIGURE_H
 #define BENCH_FIGURE_H
 
-#include "cli/json.h"
+#include "tools/json.h"
 
 #include <math.h>
 

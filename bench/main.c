@@ -1,8 +1,8 @@
 /* Runs groups of measurements, each in a process of its own, and reports their figures. */
 #include "base/settings.h"
 #include "bench.h"
-#include "cli/options.h"
 #include "peers.h"
+#include "tools/options.h"
 
 #include <errno.h>
 #include <stdlib.h>

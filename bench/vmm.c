@@ -2,7 +2,7 @@
 #include "backend/backend.h"
 #include "bench.h"
 #include "gpu.h"
-#include "link/packet.h"
+#include "ipc/packet.h"
 
 #include <string.h>
 #include <sys/socket.h>
@@ -51,15 +51,16 @@ static void send_chunks(void *arg)
 {
     struct segment *segment = arg;
     const struct backend *backend = bare_backend();
+    const struct backend_kind *vmm = backend->kinds[IPCCACHE_KIND_VMM];
     struct backend_memory chunks[MOST_CHUNKS];
     for (size_t i = 0; i < segment->chunks; i++)
         if (backend->query(segment->base + i * CHUNK, &chunks[i]) != IPCCACHE_SUCCESS ||
             !chunks[i].id)
             die("the back end does not know chunk %zu", i);
-    must_inside(backend->share(chunks, segment->chunks, &segment->share));
+    must_inside(vmm->share(chunks, segment->chunks, &segment->share));
     for (size_t i = 0; i < segment->chunks; i++) {
         struct backend_part part = {0};
-        must_inside(backend->share_part(&chunks[i], &segment->share, &part));
+        must_inside(vmm->share_part(&chunks[i], &segment->share, &part));
         struct packet_fds fds = {1, {part.fd}};
         int error = packet_send(segment->channel, &part, sizeof(part), &fds);
         if (error)
@@ -92,22 +93,22 @@ static double time_import(const struct segment *segment, int channel)
         held.parts[i].fd = fds.fds[0];
     }
     const struct backend *backend = bare_backend();
-    struct backend_place place;
-    must_inside(backend->place(0, &place));
-    struct backend_request request = {.place = &place,
-                                      .kind = IPCCACHE_KIND_VMM,
+    const struct backend_kind *vmm = backend->kinds[IPCCACHE_KIND_VMM];
+    struct backend_context ctx;
+    must_inside(backend->get_context(0, &ctx));
+    struct backend_request request = {.ctx = &ctx,
                                       .handle = segment->share.handle,
                                       .handle_size = segment->share.handle_size,
                                       .size = segment->chunks * CHUNK,
                                       .source = &held.source};
     double ns[ROUNDS];
     for (size_t round = 0; round < ROUNDS; round++) {
-        struct backend_mapping mapping = {0};
+        struct backend_mapping mapping = {.kind = vmm};
         enum backend_refusal refusal = BACKEND_REFUSED_FINAL;
         held.next = 0;
         uint64_t start = clock_now();
-        must_inside(backend->open(&request, &mapping, &refusal));
-        backend->close(&place, IPCCACHE_KIND_VMM, &mapping, false);
+        must_inside(vmm->open(&request, &mapping, &refusal));
+        vmm->close(&ctx, &mapping, false);
         ns[round] = since(start);
     }
     for (size_t i = 0; i < segment->chunks; i++)

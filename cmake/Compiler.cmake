@@ -1,5 +1,6 @@
 # The language level, warnings and instrumentation. All of it is scoped to this project's folders.
 option(IPCCACHE_WERROR "Treat warnings as errors" OFF)
+option(IPCCACHE_ASSERTS "Abort on a broken invariant, as a Debug build does" OFF)
 option(IPCCACHE_COVERAGE "Count the lines that run, for gcov" OFF)
 set(IPCCACHE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
 

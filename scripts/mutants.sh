@@ -8,35 +8,35 @@ deps=$1 jobs=$2 copy=$PWD/build/mutants
 # Five fields each: the fault, a file under src/, a text that occurs once in it, what takes its
 # place, and the conformance test that must catch that, on the host back end or the CUDA double.
 mutants=(
-    "a lease with one user counts as idle" cache/lease.c
+    "a lease with one user counts as idle" import/lease.c
     'word >= 0 && word < LEASE_ONE' 'word >= 0 && word < 2 * LEASE_ONE'
     host:a_trim_closes_idle_mappings_before_it_returns_and_spares_those_in_use
 
-    "a recycled lease takes its old refs" cache/lease.c
+    "a recycled lease takes its old refs" import/lease.c
     'lease->ticket += UINT64_C(1) << 32;' ''
     host:a_second_release_takes_nothing_from_a_later_acquire
 
-    "another thread's close gives back no count" cache/lease.c
+    "another thread's close gives back no count" import/lease.c
     'swap(lease, &word, word - LEASE_ONE)' 'swap(lease, &word, word)'
     host:a_thread_with_no_context_releases_and_closes
 
-    "the last release of a flagged lease does not retire it" cache/hit.h
+    "the last release of a flagged lease does not retire it" import/hit.h
     'word == LEASE_ONE ||' 'word >= LEASE_ONE ||'
     host:with_the_cache_off_users_share_a_mapping_and_the_last_closes_it
 
-    "eviction is plain LRU" cache/evict.c
+    "eviction is plain LRU" import/evict.c
     'return cache.fresh ? cache.fresh : oldest(NULL);' 'return oldest(NULL);'
     host:a_loop_over_125_hits_70_percent_with_room_for_100
 
-    "a key that returns is not recognised" cache/evict.c
+    "a key that returns is not recognised" import/evict.c
     '(struct ghost){check,' '(struct ghost){~check,'
     host:a_new_working_set_is_learnt_within_five_passes
 
-    "an evicted mapping's bytes stay counted" cache/evict.c
+    "an evicted mapping's bytes stay counted" import/evict.c
     'cache.resident_bytes -= mapping->mapped.size;' ''
     host:idle_mappings_are_evicted_to_stay_within_max_bytes
 
-    "a hit does not compare the tag" cache/hit.h
+    "a hit does not compare the tag" import/hit.h
     '(lease->key[0] ^ lease->key[1])' '*lease->tag_at'
     cuda:a_hit_is_stale_before_its_holder_has_heard
 
@@ -56,11 +56,11 @@ mutants=(
     'client->last_page = UINT32_MAX;' 'client->last_page = 0;'
     host:a_holder_that_links_just_before_a_deletion_stays_tracked
 
-    "disabling a peer does not wait for closes" cache/peers.c
+    "disabling a peer does not wait for closes" import/peers.c
     'is_closing_with_old_peers(device) && !process_exiting' 'is_closing_with_old_peers(-2)'
     cuda:disabling_a_peer_waits_for_a_pool_pointer_that_is_being_closed
 
-    "a dead owner's mappings stay" cache/owners.c
+    "a dead owner's mappings stay" import/owners.c
     'mapping_end_names(name->mapping);' ''
     host:a_killed_owners_idle_mappings_go_and_the_one_in_use_stays
 )

@@ -9,6 +9,11 @@ target_include_directories(ipccache_objects PUBLIC ${PROJECT_SOURCE_DIR}/include
 target_include_directories(ipccache_objects SYSTEM PUBLIC
   ${IPCCACHE_UTHASH_INCLUDE_DIR} ${IPCCACHE_XXHASH_INCLUDE_DIR})
 target_link_libraries(ipccache_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+if(IPCCACHE_ASSERTS)
+  target_compile_definitions(ipccache_objects PUBLIC IPCCACHE_ASSERTS)
+else()
+  target_compile_definitions(ipccache_objects PUBLIC $<$<CONFIG:Debug>:IPCCACHE_ASSERTS>)
+endif()
 set_target_properties(ipccache_objects PROPERTIES C_VISIBILITY_PRESET hidden)
 
 # TLS descriptors cost a hit little more than initial-exec would, and cannot make a dlopen fail.
@@ -20,14 +25,14 @@ endif()
 
 add_subdirectory(base)
 add_subdirectory(backend)
-add_subdirectory(link)
-add_subdirectory(cache)
+add_subdirectory(ipc)
+add_subdirectory(import)
 add_subdirectory(export)
-add_subdirectory(progress)
+add_subdirectory(runtime)
 add_subdirectory(copy)
 add_subdirectory(api)
-add_subdirectory(dropin)
+add_subdirectory(compat)
 
 include(${PROJECT_SOURCE_DIR}/cmake/Libraries.cmake)
-add_subdirectory(cli)
-add_subdirectory(preload)
+add_subdirectory(compat/preload)
+add_subdirectory(${PROJECT_SOURCE_DIR}/tools ${PROJECT_BINARY_DIR}/tools)

@@ -7,7 +7,7 @@
 struct process_call api_enter(void)
 {
     struct process_call frame = process_begin_call();
-    progress_init();
+    runtime_init();
     return frame;
 }
 
@@ -89,7 +89,7 @@ static ipccache_status_t configure(const char *name, const char *value)
     if (!name || !value)
         return api_null(name ? "value" : "name");
     ipccache_status_t status = settings_configure(name, value);
-    return status == IPCCACHE_SUCCESS ? progress_settings_changed() : status;
+    return status == IPCCACHE_SUCCESS ? runtime_settings_changed() : status;
 }
 
 ipccache_status_t ipccache_configure(const char *name, const char *value)

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
-#include "progress/progress.h"
+#include "runtime/runtime.h"
 
 /* API_CALL(expression) is the body of a public call past its hit. It names the call in a failure.
  */
@@ -17,7 +17,7 @@ struct process_call api_enter(void);
 ipccache_status_t api_leave(struct process_call frame, const char *call, ipccache_status_t status);
 
 /* ipc_handle_open on behalf of `caller`. Neither pointer is NULL. */
-ipccache_status_t api_open_on_gpu(void **ptr, const void *handle, enum cache_caller caller);
+ipccache_status_t api_open_on_gpu(void **ptr, const void *handle, enum import_caller caller);
 
 ipccache_status_t api_null(const char *argument);
 /* Refuses NULL, and a range that wraps round the address space. */

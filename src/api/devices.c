@@ -1,6 +1,5 @@
 /* The calls about devices and contexts. */
 #include "api/api.h"
-#include "base/process.h"
 
 static ipccache_status_t set_peer(int device, int peer, bool enable)
 {
@@ -8,17 +7,17 @@ static ipccache_status_t set_peer(int device, int peer, bool enable)
     ipccache_status_t status = backend_need_gpu(&gpu);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    if (!process_enter_driver())
-        return process_exit_error();
+    if (!gate_enter())
+        return gate_closed_error();
     int count = gpu->device_count();
-    process_leave_driver();
+    gate_leave();
     count = count < BACKEND_MAX_DEVICES ? count : BACKEND_MAX_DEVICES;
     if (device < 0 || device >= count || peer < 0 || peer >= count)
         return error_set(IPCCACHE_ERR_INVALID, "there is no device %d; this process sees %d",
                          device < 0 || device >= count ? device : peer, count);
     if (device == peer)
         return error_set(IPCCACHE_ERR_INVALID, "device %d cannot be its own peer", device);
-    return cache_peer(gpu, device, peer, enable);
+    return import_peer(gpu, device, peer, enable);
 }
 
 ipccache_status_t ipccache_peer_enable(int device, int peer)
@@ -45,11 +44,11 @@ static ipccache_status_t add_context(unsigned id, void *context, void *const *de
     ipccache_status_t status = backend_allowed(id, &backend);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    if (!process_enter_driver())
-        return process_exit_error();
+    if (!gate_enter())
+        return gate_closed_error();
     int first = 0;
     status = backend->add_context(context, devices, count, &first);
-    process_leave_driver();
+    gate_leave();
     if (status == IPCCACHE_SUCCESS)
         status = backend_get(id, &backend);
     if (status == IPCCACHE_SUCCESS && first_device)
@@ -64,7 +63,7 @@ static ipccache_status_t remove_context(unsigned id, void *context)
     const struct backend *backend = backend_chosen();
     if (!backend || backend->id != id)
         return error_set(IPCCACHE_ERR_INVALID, "the context has not been added");
-    return progress_remove_context(backend, context);
+    return runtime_remove_context(backend, context);
 }
 
 ipccache_status_t ipccache_ze_add_context(void *context, void *const *devices, unsigned count,

@@ -12,7 +12,7 @@ static ipccache_status_t export(ipccache_desc_t *desc, const void *ptr, size_t s
         return error_set(IPCCACHE_ERR_INVALID, "size is 0; a range has at least one byte");
     ipccache_status_t status = api_check_range("ptr", ptr, size);
     if (status == IPCCACHE_SUCCESS)
-        status = progress_start();
+        status = runtime_start();
     return status == IPCCACHE_SUCCESS ? export_range(desc, ptr, size, native) : status;
 }
 
@@ -46,16 +46,16 @@ size_t ipccache_desc_size(const ipccache_desc_t *desc)
     return desc ? descriptor_length(desc) : 0;
 }
 
-static SLOW ipccache_status_t open_slowly(void **ptr, const void *handle, enum cache_caller caller,
+static SLOW ipccache_status_t open_slowly(void **ptr, const void *handle, enum import_caller caller,
                                           struct lease *owed)
 {
     hit_undo(owed);
-    API_CALL_AS("ipc_handle_open", ptr && handle ? progress_open(ptr, handle, caller)
+    API_CALL_AS("ipc_handle_open", ptr && handle ? runtime_open(ptr, handle, caller)
                                                  : api_null(ptr ? "handle" : "ptr"));
 }
 
 HIT_INLINE ipccache_status_t open_handle(void **ptr, const void *handle, bool on_host,
-                                         enum cache_caller caller)
+                                         enum import_caller caller)
 {
     struct lease *owed = NULL;
     if (LIKELY(hit_open(ptr, handle, on_host, &owed)))
@@ -77,14 +77,14 @@ ipccache_status_t ipc_handle_open(void **ptr, const void *handle)
                                   : open_on_gpu(ptr, handle);
 }
 
-ipccache_status_t api_open_on_gpu(void **ptr, const void *handle, enum cache_caller caller)
+ipccache_status_t api_open_on_gpu(void **ptr, const void *handle, enum import_caller caller)
 {
     return open_handle(ptr, handle, false, caller);
 }
 
 static SLOW ipccache_status_t close_slowly(void *ptr)
 {
-    API_CALL_AS("ipc_handle_close", ptr ? progress_close(ptr) : api_null("ptr"));
+    API_CALL_AS("ipc_handle_close", ptr ? runtime_close(ptr) : api_null("ptr"));
 }
 
 ipccache_status_t ipc_handle_close(void *ptr)
@@ -97,7 +97,7 @@ static SLOW ipccache_status_t acquire_slowly(ipccache_ref_t *ref, const ipccache
 {
     hit_undo(owed);
     API_CALL_AS(mode == ACQUIRE_TRY ? "ipc_handle_try_acquire" : "ipc_handle_acquire",
-                ref && desc ? progress_acquire(ref, desc, device, mode)
+                ref && desc ? runtime_acquire(ref, desc, device, mode)
                             : api_null(ref ? "desc" : "ref"));
 }
 
@@ -141,7 +141,7 @@ static ipccache_status_t zeroed_if_released(ipccache_ref_t *ref, ipccache_status
 
 static SLOW ipccache_status_t refuse_release(const ipccache_ref_t *ref)
 {
-    API_CALL_AS("ipc_handle_release", ref ? cache_not_held(ref) : api_null("ref"));
+    API_CALL_AS("ipc_handle_release", ref ? import_not_held(ref) : api_null("ref"));
 }
 
 ipccache_status_t ipc_handle_release(ipccache_ref_t *ref)

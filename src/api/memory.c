@@ -4,7 +4,7 @@
 static ipccache_status_t revoke_range(const void *ptr, size_t size, int timeout_ms)
 {
     ipccache_status_t status = api_check_range("ptr", ptr, size);
-    return status == IPCCACHE_SUCCESS ? progress_revoke(ptr, size, timeout_ms) : status;
+    return status == IPCCACHE_SUCCESS ? runtime_revoke(ptr, size, timeout_ms) : status;
 }
 
 ipccache_status_t ipccache_revoke(const void *ptr, size_t size, int timeout_ms)
@@ -14,17 +14,17 @@ ipccache_status_t ipccache_revoke(const void *ptr, size_t size, int timeout_ms)
 
 ipccache_status_t ipccache_reclaim(int timeout_ms)
 {
-    API_CALL(progress_reclaim(timeout_ms));
+    API_CALL(runtime_reclaim(timeout_ms));
 }
 
 ipccache_status_t ipccache_trim(void)
 {
-    API_CALL((progress_trim(), IPCCACHE_SUCCESS));
+    API_CALL((runtime_trim(), IPCCACHE_SUCCESS));
 }
 
 ipccache_status_t ipccache_progress(void)
 {
-    API_CALL((progress_close_due(), IPCCACHE_SUCCESS));
+    API_CALL((runtime_close_due(), IPCCACHE_SUCCESS));
 }
 
 static ipccache_status_t allocate(void **ptr, size_t size)
@@ -33,7 +33,7 @@ static ipccache_status_t allocate(void **ptr, size_t size)
         return api_null("ptr");
     if (size == 0)
         return error_set(IPCCACHE_ERR_INVALID, "size is 0; an allocation has at least one byte");
-    return progress_host_alloc(ptr, size);
+    return runtime_host_alloc(ptr, size);
 }
 
 ipccache_status_t ipccache_host_alloc(void **ptr, size_t size)
@@ -44,5 +44,5 @@ ipccache_status_t ipccache_host_alloc(void **ptr, size_t size)
 /* NULL is nothing to free, as for free() and the vendors. */
 ipccache_status_t ipccache_host_free(void *ptr)
 {
-    API_CALL(ptr ? progress_host_free(ptr) : IPCCACHE_SUCCESS);
+    API_CALL(ptr ? runtime_host_free(ptr) : IPCCACHE_SUCCESS);
 }

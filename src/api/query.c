@@ -55,7 +55,7 @@ static ipccache_status_t describe(ipccache_desc_info_t *theirs, size_t info_size
     ipccache_desc_info_t info = {.backend = (ipccache_backend_t)descriptor.head.backend,
                                  .kind = (ipccache_kind_t)descriptor.head.kind,
                                  .share = share_of((ipccache_kind_t)descriptor.head.kind),
-                                 .device = progress_find_device(&descriptor),
+                                 .device = runtime_find_device(&descriptor),
                                  .offset = descriptor.head.offset,
                                  .size = descriptor.head.size,
                                  .allocation_size = descriptor.allocation_size,
@@ -75,7 +75,7 @@ ipccache_status_t ipccache_desc_info(ipccache_desc_info_t *info, size_t info_siz
 static ipccache_status_t count(ipccache_stats_t *theirs, size_t size)
 {
     ipccache_stats_t stats;
-    progress_stats(&stats);
+    runtime_stats(&stats);
     return api_give(theirs, size, &stats, sizeof(stats));
 }
 

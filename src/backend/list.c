@@ -2,7 +2,7 @@
 #include "backend/backend.h"
 
 #include "base/error.h"
-#include "base/process.h"
+#include "base/fork.h"
 #include "base/settings.h"
 
 #include <pthread.h>
@@ -19,6 +19,8 @@ static pthread_mutex_t probe_lock = PTHREAD_MUTEX_INITIALIZER;
 const struct backend *_Atomic backend_choice;
 atomic_bool backend_resets_announced;
 static void (*on_chosen)(void);
+FORK_ZEROES(probe_lock);
+FORK_ZEROES(backend_choice);
 
 const struct backend *backend_listed(unsigned id)
 {
@@ -34,8 +36,8 @@ static bool is_allowed(const struct backend *backend)
 /* Also succeeds if another thread has just chosen, whichever that was. */
 static ipccache_status_t choose(const struct backend *backend)
 {
-    if (!process_enter_driver())
-        return process_exit_error();
+    if (!gate_enter())
+        return gate_closed_error();
     ipccache_status_t status = IPCCACHE_SUCCESS;
     pthread_mutex_lock(&probe_lock);
     if (!backend_chosen())
@@ -46,7 +48,7 @@ static ipccache_status_t choose(const struct backend *backend)
         atomic_store(&backend_choice, backend);
     }
     pthread_mutex_unlock(&probe_lock);
-    process_leave_driver();
+    gate_leave();
     return status;
 }
 
@@ -113,11 +115,9 @@ void backend_on_chosen(void (*callback)(void))
     on_chosen = callback;
 }
 
-void backend_after_fork(void)
+void backend_forget(const struct backend *backend, uint64_t owner, bool may_wait)
 {
-    pthread_mutex_init(&probe_lock, NULL);
-    atomic_store(&backend_choice, NULL);
-    for (unsigned id = 0; id < BACKEND_COUNT; id++)
-        if (list[id] && list[id]->after_fork)
-            list[id]->after_fork();
+    for (unsigned id = 0; id < BACKEND_KINDS; id++)
+        if (backend->kinds[id] && backend->kinds[id]->forget)
+            GATED_VOID(backend->kinds[id]->forget(owner, may_wait));
 }

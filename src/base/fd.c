@@ -2,6 +2,7 @@
 #include "base/fd.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -192,34 +193,42 @@ bool fd_size_allowed(size_t size)
     return getrlimit(RLIMIT_FSIZE, &largest) != 0 || size <= largest.rlim_cur;
 }
 
-void fd_prepare_fork(void)
+static void fd_await_drivers(void)
 {
     pthread_rwlock_wrlock(&fork_lock);
 }
 
-void fd_before_fork(void)
+/* The C library knows the writer by its thread id, which is another in the child. */
+static void fd_reset_fork_lock(void)
+{
+    fork_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+}
+
+FORK_LOCKS(FORK_DRIVER_FDS, fd_await_drivers, fd_allow_forks, fd_reset_fork_lock);
+
+static void fd_lock(void)
 {
     pthread_mutex_lock(&lock);
 }
 
-void fd_after_fork(bool child)
+static void fd_unlock(void)
 {
-    bool ours = child && !fd_are_lost();
-    for (size_t word = 0; child && word < words; word++)
+    pthread_mutex_unlock(&lock);
+}
+
+static void fd_close_all_in_child(void)
+{
+    bool ours = !fd_are_lost();
+    for (size_t word = 0; word < words; word++)
         for (; bits[word]; bits[word] &= bits[word] - 1)
             if (ours)
                 close((int)word * 64 + __builtin_ctzll(bits[word]));
-    if (child) {
-        witness = -1;
-        lost = false;
-    }
-    pthread_mutex_unlock(&lock);
-    /* The C library knows the writer by its thread id, which is another in the child. */
-    if (child)
-        fork_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
-    else
-        pthread_rwlock_unlock(&fork_lock);
+    witness = -1;
+    lost = false;
+    fd_unlock();
 }
+
+FORK_LOCKS(FORK_FD_REGISTRY, fd_lock, fd_unlock, fd_close_all_in_child);
 
 static bool is_same_file(int fd, const struct stat *file)
 {

@@ -55,9 +55,4 @@ ipccache_status_t fd_lost_error(void);
 /* Whether a file may be this large. Past RLIMIT_FSIZE the kernel would kill the process. */
 bool fd_size_allowed(size_t size);
 
-/* Waits for the drivers' calls, so it comes before the fork handler takes any other lock. */
-void fd_prepare_fork(void);
-void fd_before_fork(void);
-void fd_after_fork(bool child);
-
 #endif

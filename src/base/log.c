@@ -1,6 +1,7 @@
 /* Formats log lines and hands them to stderr or the program's callback. */
 #include "base/log.h"
 
+#include "base/fork.h"
 #include "base/settings.h"
 
 #include <errno.h>
@@ -90,7 +91,4 @@ void log_set_callback(ipccache_log_fn callback, void *arg)
     pthread_mutex_unlock(&lock);
 }
 
-void log_after_fork(void)
-{
-    pthread_mutex_init(&lock, NULL);
-}
+FORK_ZEROES(lock);

@@ -25,6 +25,5 @@ PRINTF_LIKE(2) void log_always(ipccache_log_level_t level, const char *format, .
 void log_set_callback(ipccache_log_fn callback, void *arg);
 /* Replaces each control character of the string with '?'. */
 void log_sanitize(char *text);
-void log_after_fork(void);
 
 #endif

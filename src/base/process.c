@@ -1,8 +1,9 @@
-/* Identity, randomness, threads and the door that exit shuts on driver calls. */
+/* Identity, randomness and threads. */
 #include "base/process.h"
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/hash.h"
 
 #include <errno.h>
@@ -19,15 +20,8 @@ enum {
     EXIT_PAUSES = 1000
 };
 
-enum {
-    ABANDONED_WORDS = 8192
-};
-
 _Atomic uint64_t process_identity;
 atomic_bool process_exiting;
-static atomic_uint driver_calls;
-static atomic_bool exit_went_on;
-static _Thread_local bool may_halt;
 
 /* Where getrandom is filtered out: the kernel's 16 random bytes for this program, stirred with what
  * tells a forked child from its parent and one call from the next. */
@@ -88,47 +82,6 @@ ipccache_status_t process_thread(const char *name, void *(*run)(void *), void *a
     return IPCCACHE_SUCCESS;
 }
 
-bool process_enter_driver(void)
-{
-    /* Sequentially consistent on both sides: either we see the exit, or the exit sees us. */
-    atomic_fetch_add(&driver_calls, 1);
-    if (!atomic_load(&process_exiting))
-        return true;
-    process_leave_driver();
-    return false;
-}
-
-void process_leave_driver(void)
-{
-    atomic_fetch_sub(&driver_calls, 1);
-}
-
-ipccache_status_t process_exit_error(void)
-{
-    return error_set(IPCCACHE_ERR_NO_BACKEND,
-                     "the process is exiting, and the vendor's runtime may be gone");
-}
-
-bool process_begin_exit(uint64_t patience)
-{
-    atomic_store(&process_exiting, true);
-    for (uint64_t left = patience / CLOCK_MS; left > 0 && atomic_load(&driver_calls) != 0; left--)
-        (void)clock_pause(CLOCK_NEVER);
-    atomic_store(&exit_went_on, true);
-    return atomic_load(&driver_calls) == 0;
-}
-
-void process_allow_halt(void)
-{
-    may_halt = true;
-}
-
-void process_halt_if_outlived(void)
-{
-    while (atomic_load(&exit_went_on) && may_halt)
-        pause();
-}
-
 bool process_lock_for_exit(pthread_mutex_t *lock)
 {
     for (int left = EXIT_PAUSES; left > 0; left--) {
@@ -139,23 +92,4 @@ bool process_lock_for_exit(pthread_mutex_t *lock)
     return false;
 }
 
-void process_after_fork(void)
-{
-    atomic_store(&driver_calls, 0);
-    process_init();
-}
-
-void process_abandon(void *state, size_t size)
-{
-    /* Once this is full, the only harm is a leak checker's false report. */
-    static volatile uintptr_t kept[ABANDONED_WORDS];
-    static size_t count;
-    uintptr_t word;
-    for (size_t at = 0; at + sizeof(word) <= size && count < ABANDONED_WORDS; at += sizeof(word)) {
-        memcpy(&word, (const char *)state + at, sizeof(word));
-        if (word)
-            kept[count++] = word;
-    }
-    (void)kept;
-    memset(state, 0, size);
-}
+FORK_CALLS(process_init);

@@ -2,6 +2,7 @@
 #include "base/settings.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/log.h"
 #include "base/parse.h"
 
@@ -347,14 +348,20 @@ void settings_freeze(void)
     pthread_mutex_unlock(&settings.lock);
 }
 
-void settings_before_fork(void)
+static void settings_lock(void)
 {
     pthread_mutex_lock(&settings.lock);
 }
 
-void settings_after_fork(bool child)
+static void settings_unlock(void)
 {
-    if (child)
-        settings.frozen = false;
     pthread_mutex_unlock(&settings.lock);
 }
+
+static void settings_unfreeze_in_child(void)
+{
+    settings.frozen = false;
+    settings_unlock();
+}
+
+FORK_LOCKS(FORK_SETTINGS, settings_lock, settings_unlock, settings_unfreeze_in_child);

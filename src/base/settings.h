@@ -46,7 +46,4 @@ void settings_describe(enum setting setting, struct setting_info *info);
 /* Sharing has begun: DIR, TRACK and BACKEND can no longer change. */
 void settings_freeze(void);
 
-void settings_before_fork(void);
-void settings_after_fork(bool child);
-
 #endif

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "copy/routes.h"
-#include "progress/progress.h"
+#include "runtime/runtime.h"
 
 static ipccache_status_t acquire_on(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device)
 {
@@ -11,7 +11,7 @@ static ipccache_status_t acquire_on(ipccache_ref_t *ref, const ipccache_desc_t *
     if (hit_descriptor(ref, desc, device, true, &owed))
         return IPCCACHE_SUCCESS;
     hit_undo(owed);
-    return progress_acquire(ref, desc, device, ACQUIRE_TO_COPY);
+    return runtime_acquire(ref, desc, device, ACQUIRE_TO_COPY);
 }
 
 /* For the current device; in a thread that has none, for that of the local memory. */
@@ -35,24 +35,24 @@ static ipccache_status_t copy_held(const ipccache_ref_t *ref, const struct copy_
         return error_set(IPCCACHE_ERR_INVALID,
                          "%zu bytes at offset %zu run past the descriptor's %zu bytes",
                          request->size, request->offset, ref->size);
-    struct cache_target target;
-    ipccache_status_t status = cache_target(ref, &target);
+    struct import_target target;
+    ipccache_status_t status = import_target(ref, &target);
     if (status != IPCCACHE_SUCCESS || request->size == 0)
         return status;
     if (!ref->ptr)
         return route_plain(target.mapping, request);
 
-    const struct backend_place *place = target.backend == &backend_host ? NULL : target.place;
+    const struct backend_context *ctx = target.backend == &backend_host ? NULL : target.ctx;
     char *remote = (char *)ref->ptr + request->offset;
     bool queued;
-    status = route_direct(place, request->write ? remote : request->local,
+    status = route_direct(ctx, request->write ? remote : request->local,
                           request->write ? request->local : remote, request->size, request->stream,
                           &queued);
     if (!queued || !target.mapping) /* The process's own memory is not ours to keep. */
         return status;
     *held = pending_release(ref, request->stream) != IPCCACHE_SUCCESS;
     /* The copy is under way, so if the stream cannot hold the ref, the caller has to wait. */
-    return *held ? route_wait(place, request->stream) : IPCCACHE_SUCCESS;
+    return *held ? route_wait(ctx, request->stream) : IPCCACHE_SUCCESS;
 }
 
 ipccache_status_t copy_remote(const struct copy_request *request)
@@ -64,7 +64,7 @@ ipccache_status_t copy_remote(const struct copy_request *request)
     bool held = true;
     status = copy_held(&ref, request, &held);
     if (held)
-        (void)cache_release(&ref, true);
+        (void)import_release(&ref, true);
     return status;
 }
 

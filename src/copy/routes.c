@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "base/settings.h"
-#include "progress/progress.h"
+#include "runtime/runtime.h"
 
 #include <stdlib.h>
 
@@ -16,7 +16,7 @@ enum {
 static ipccache_status_t count(enum copy_route route, ipccache_status_t status)
 {
     if (status == IPCCACHE_SUCCESS)
-        atomic_fetch_add_explicit(&progress_copies[route], 1, memory_order_relaxed);
+        atomic_fetch_add_explicit(&runtime_copies[route], 1, memory_order_relaxed);
     return status;
 }
 
@@ -24,11 +24,11 @@ ipccache_status_t route_device_of(const void *ptr, int *device)
 {
     *device = -1;
     const struct backend *gpu = backend_gpu();
-    if (!gpu || !process_enter_driver())
+    if (!gpu || !gate_enter())
         return IPCCACHE_SUCCESS;
     struct backend_memory memory;
     ipccache_status_t status = gpu->query(ptr, &memory);
-    process_leave_driver();
+    gate_leave();
     if (status == IPCCACHE_SUCCESS && memory.id)
         *device = memory.device;
     return status;
@@ -37,69 +37,69 @@ ipccache_status_t route_device_of(const void *ptr, int *device)
 /* Once exit has begun nobody can say what a pointer is, and the CPU must not touch a device's. */
 static ipccache_status_t check_not_exiting(void)
 {
-    return process_exiting && backend_chosen() ? process_exit_error() : IPCCACHE_SUCCESS;
+    return process_exiting && backend_chosen() ? gate_closed_error() : IPCCACHE_SUCCESS;
 }
 
-ipccache_status_t route_wait(const struct backend_place *place, void *stream)
+ipccache_status_t route_wait(const struct backend_context *ctx, void *stream)
 {
     const struct backend *gpu = backend_chosen();
     if (stream == IPCCACHE_SYNC || !gpu || !gpu->stream_wait)
         return check_not_exiting();
-    if (!process_enter_driver())
-        return process_exit_error();
-    ipccache_status_t status = gpu->stream_wait(place, stream);
-    process_leave_driver();
+    if (!gate_enter())
+        return gate_closed_error();
+    ipccache_status_t status = gpu->stream_wait(ctx, stream);
+    gate_leave();
     return status;
 }
 
-static ipccache_status_t by_vendor(const struct backend_place *place, void *dst, const void *src,
+static ipccache_status_t by_vendor(const struct backend_context *ctx, void *dst, const void *src,
                                    size_t size, void *stream)
 {
     const struct backend *gpu = backend_chosen();
     if (!gpu->copy)
         return error_set(IPCCACHE_ERR_UNSUPPORTED, "the %s back end cannot copy", gpu->name);
-    if (!process_enter_driver())
-        return process_exit_error();
-    ipccache_status_t status = gpu->copy(place, dst, src, size, stream);
-    process_leave_driver();
+    if (!gate_enter())
+        return gate_closed_error();
+    ipccache_status_t status = gpu->copy(ctx, dst, src, size, stream);
+    gate_leave();
     return status;
 }
 
 static bool by_short_copy(void *dst, const void *src, size_t size)
 {
     const struct backend *gpu = backend_chosen();
-    if (!gpu->short_copy || size > settings_get(SETTING_SHORT_COPY) || !process_enter_driver())
+    if (!gpu->short_copy || size > settings_get(SETTING_SHORT_COPY) || !gate_enter())
         return false;
     bool copied = gpu->short_copy(dst, src, size);
-    process_leave_driver();
+    gate_leave();
     /* The copy has been made, whether or not a thread can be had to sweep up after it. */
-    if (copied && progress_start() == IPCCACHE_SUCCESS)
+    if (copied && runtime_start() == IPCCACHE_SUCCESS)
         service_sweep_short_copies();
     return copied;
 }
 
-/* With no context and no place, nothing could later be made to wait for the default stream. */
-static bool is_out_of_reach(const struct backend_place *place, const void *stream)
+/* With no context and no context, nothing could later be made to wait for the default stream. */
+static bool is_out_of_reach(const struct backend_context *ctx, const void *stream)
 {
     const struct backend *gpu = backend_chosen();
-    if (place || stream || !gpu->current || !process_enter_driver())
+    if (ctx || stream || !gpu->current || !gate_enter())
         return false;
     bool none = gpu->current() == 0;
-    process_leave_driver();
+    gate_leave();
     return none;
 }
 
-ipccache_status_t route_direct(const struct backend_place *place, void *dst, const void *src,
+ipccache_status_t route_direct(const struct backend_context *ctx, void *dst, const void *src,
                                size_t size, void *stream, bool *queued)
 {
     *queued = false;
     int device = -1;
-    ipccache_status_t status = place ? IPCCACHE_SUCCESS : route_device_of(dst, &device);
-    if (status == IPCCACHE_SUCCESS && !place && device < 0)
+    ipccache_status_t status = ctx ? IPCCACHE_SUCCESS : route_device_of(dst, &device);
+    if (status == IPCCACHE_SUCCESS && !ctx && device < 0)
         status = route_device_of(src, &device);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    if (!place && device < 0) {
+    if (!ctx && device < 0) {
         /* The stream's earlier work may be on either range, if that is pinned. */
         status = route_wait(NULL, stream);
         if (status == IPCCACHE_SUCCESS)
@@ -108,9 +108,9 @@ ipccache_status_t route_direct(const struct backend_place *place, void *dst, con
     }
     if (stream == IPCCACHE_SYNC && by_short_copy(dst, src, size))
         return count(COPY_GDR, IPCCACHE_SUCCESS);
-    if (is_out_of_reach(place, stream))
+    if (is_out_of_reach(ctx, stream))
         stream = IPCCACHE_SYNC;
-    status = by_vendor(place, dst, src, size, stream);
+    status = by_vendor(ctx, dst, src, size, stream);
     *queued = status == IPCCACHE_SUCCESS && stream != IPCCACHE_SYNC;
     return count(COPY_VENDOR, status);
 }

@@ -2,7 +2,7 @@
 #include "base/fd.h"
 #include "base/process.h"
 #include "export/internal.h"
-#include "link/packet.h"
+#include "ipc/packet.h"
 
 #include <errno.h>
 
@@ -13,14 +13,14 @@ static ipccache_status_t make_parts(const struct record *record,
                                     struct packet_fds *fds)
 {
     const struct export_memory *memory = &record->memory;
-    if (question->first >= memory->count || !memory->backend->share_part ||
+    if (question->first >= memory->count || !memory->kind->share_part ||
         memory->parts->kind == IPCCACHE_KIND_PLAIN)
         return error_set(IPCCACHE_ERR_INVALID, "the export has no part %u", question->first);
     /* The descriptors live for one send, but the program's spare ones are not ours even so. */
     int room = question->count > 1 ? fd_room(WIRE_MAX_PARTS) : 1;
     do {
         struct backend_part part = {.fd = -1};
-        ipccache_status_t status = memory->backend->share_part(
+        ipccache_status_t status = memory->kind->share_part(
             &memory->parts[question->first + answer->count], &record->share, &part);
         if (status != IPCCACHE_SUCCESS)
             return status;
@@ -49,11 +49,11 @@ static void answer_fetch(int fd, const struct record *record, const struct wire_
     ipccache_status_t status;
     if (!record) {
         status = error_set(IPCCACHE_ERR_STALE, "this memory has been freed or revoked");
-    } else if (!process_enter_driver()) {
+    } else if (!gate_enter()) {
         status = error_set(IPCCACHE_ERR_UNREACHABLE, "it is exiting");
     } else {
         status = make_parts(record, question, &answer, &fds);
-        process_leave_driver();
+        gate_leave();
     }
     int failure = status == IPCCACHE_SUCCESS ? send_parts(fd, &answer, &fds) : 0;
     packet_close_fds(&fds);

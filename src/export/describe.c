@@ -1,6 +1,5 @@
 /* Finding out what memory lies under a range. */
 #include "backend/host/host.h"
-#include "base/process.h"
 #include "export/internal.h"
 
 #include <stdlib.h>
@@ -47,6 +46,7 @@ static ipccache_status_t describe(const void *ptr, size_t size, struct export_me
     if (status != IPCCACHE_SUCCESS)
         return status;
     memory->base = part.base;
+    memory->kind = backend_find_kind(memory->backend, part.kind);
     size_t offset = (size_t)((const char *)ptr - part.base);
     while ((status = append(memory, &part)) == IPCCACHE_SUCCESS && memory->size - offset < size) {
         char *end = memory->base + memory->size;
@@ -66,10 +66,10 @@ static ipccache_status_t describe(const void *ptr, size_t size, struct export_me
 ipccache_status_t export_describe(const void *ptr, size_t size, struct export_memory *memory)
 {
     *memory = (struct export_memory){0};
-    if (!process_enter_driver())
-        return process_exit_error();
+    if (!gate_enter())
+        return gate_closed_error();
     ipccache_status_t status = describe(ptr, size, memory);
-    process_leave_driver();
+    gate_leave();
     if (status != IPCCACHE_SUCCESS)
         free(memory->parts);
     return status;

@@ -2,15 +2,14 @@
 #ifndef IPCCACHE_EXPORT_H
 #define IPCCACHE_EXPORT_H
 
-#include "link/descriptor.h"
-#include "link/wire.h"
+#include "ipc/descriptor.h"
+#include "ipc/wire.h"
 
 enum {
     EXPORT_MAX_PARTS = 1 << 16
 };
 
 void export_init(void);
-void export_after_fork(void);
 /* Removes this process's files. False if the lock is stuck. */
 bool export_begin_exit(void);
 /* Makes this process findable in IPCCACHE_DIR, if it is not yet. */
@@ -19,7 +18,8 @@ ipccache_status_t export_listen(void);
 /* The allocations under a range: one, or for VMM a run of chunks. Has no side effect. */
 struct export_memory {
     const struct backend *backend;
-    struct backend_memory *parts; /* the caller frees them */
+    const struct backend_kind *kind; /* NULL only if there is a remedy */
+    struct backend_memory *parts;    /* the caller frees them */
     size_t count;
     char *base;
     size_t size;

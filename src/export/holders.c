@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "export/internal.h"
-#include "link/sweep.h"
+#include "ipc/sweep.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -11,9 +11,9 @@
 #include "base/error.h"
 #include "base/range_tree.h"
 #include "export/export.h"
-#include "link/channel.h"
-#include "link/dir.h"
-#include "link/page.h"
+#include "ipc/channel.h"
+#include "ipc/dir.h"
+#include "ipc/page.h"
 
 enum {
     DESCRIPTOR_WORDS = sizeof(struct descriptor) / sizeof(uint64_t),

@@ -54,7 +54,7 @@ static void drop_deleted_pages(void)
 static ipccache_status_t ensure(bool with_page)
 {
     if (process_exiting)
-        return process_exit_error();
+        return gate_closed_error();
     if (fd_are_lost())
         return fd_lost_error();
     ipccache_status_t status = dir_open();
@@ -120,7 +120,7 @@ ipccache_status_t presence_add(struct record *record)
 ipccache_status_t presence_add_link(const struct record *record)
 {
     if (process_exiting)
-        return process_exit_error();
+        return gate_closed_error();
     int failure = record->tracked ? write_link(record) : 0;
     return failure ? untracked(record, dir_failure(failure, "a handle's link")) : IPCCACHE_SUCCESS;
 }

@@ -224,7 +224,7 @@ static ipccache_status_t export_first(const struct wish *wish)
     if (status == IPCCACHE_SUCCESS)
         status = memory.backend->device_uuid(memory.parts->device, descriptor.uuid);
     if (status == IPCCACHE_SUCCESS)
-        status = memory.backend->share(memory.parts, memory.count, &share);
+        status = memory.kind->share(memory.parts, memory.count, &share);
     if (status == IPCCACHE_SUCCESS)
         return add_record(&memory, &share, &descriptor, wish);
     free(memory.parts);
@@ -234,8 +234,8 @@ static ipccache_status_t export_first(const struct wish *wish)
 ipccache_status_t export_range(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
 {
     const struct wish wish = {desc, ptr, size, native};
-    if (!process_enter_driver())
-        return process_exit_error();
+    if (!gate_enter())
+        return gate_closed_error();
     ipccache_status_t status;
     if (!export_again(&wish, &status)) {
         pthread_mutex_lock(&exports.making);
@@ -243,6 +243,6 @@ ipccache_status_t export_range(ipccache_desc_t *desc, const void *ptr, size_t si
             status = export_first(&wish);
         pthread_mutex_unlock(&exports.making);
     }
-    process_leave_driver();
+    gate_leave();
     return status;
 }

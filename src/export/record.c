@@ -1,5 +1,5 @@
 /* A record's life: made, live, ended, drained of its holders, and recycled. */
-#include "base/process.h"
+#include "base/fork.h"
 #include "export/internal.h"
 
 #include <stdlib.h>
@@ -13,12 +13,13 @@ void export_init(void)
     clock_init_condition(&exports.drained);
 }
 
-void export_after_fork(void)
+static void export_after_fork(void)
 {
     /* The table of blocks is large, and untouched in a process that exports nothing. */
-    process_abandon(&exports, exports.hints ? sizeof(exports) : offsetof(struct exports, blocks));
+    fork_abandon(&exports, exports.hints ? sizeof(exports) : offsetof(struct exports, blocks));
     export_init();
 }
+FORK_CALLS(export_after_fork);
 
 struct record *record_at(uint32_t slot)
 {
@@ -119,8 +120,8 @@ void record_unpin(struct record *record)
 enum record_health record_examine(const struct record *record)
 {
     const struct export_memory *memory = &record->memory;
-    if (memory->count > 2 && memory->backend->identify_chunks &&
-        memory->backend->identify_chunks(memory->parts, memory->count))
+    if (memory->count > 2 && memory->kind->identify_chunks &&
+        memory->kind->identify_chunks(memory->parts, memory->count))
         return HEALTH_INTACT;
     enum record_health health = HEALTH_INTACT;
     for (size_t i = 0; i < memory->count && health == HEALTH_INTACT; i++)
@@ -131,11 +132,11 @@ enum record_health record_examine(const struct record *record)
 
 void record_unshare(const struct export_memory *memory, struct backend_share *share)
 {
-    if (memory->backend->unshare && process_enter_driver()) {
+    if (memory->kind->unshare && gate_enter()) {
         struct error before = *error_last();
-        memory->backend->unshare(memory->parts, share);
+        memory->kind->unshare(memory->parts, share);
         error_restore(&before);
-        process_leave_driver();
+        gate_leave();
     }
     free(memory->parts);
 }

@@ -1,6 +1,5 @@
 /* Ending exports on request, and waiting for their holders to let go. */
 #include "base/fd.h"
-#include "base/process.h"
 #include "export/internal.h"
 
 /* For a driver call of our own threads, which is waited for whatever the caller's timeout. */
@@ -170,9 +169,9 @@ void export_wait_for_range(struct export_wait *wait, const void *ptr, size_t siz
         continue;
     const struct backend *backend = record ? record->memory.backend : NULL;
     exports_unlock();
-    if (backend && process_enter_driver()) {
+    if (backend && gate_enter()) {
         wait->successor = backend->identify(ptr);
-        process_leave_driver();
+        gate_leave();
     }
 }
 

@@ -97,12 +97,12 @@ static unsigned ask(struct question *first, const struct question *end)
 {
     exports.in_driver++;
     pthread_mutex_unlock(&exports.lock);
-    if (process_enter_driver()) {
+    if (gate_enter()) {
         const struct backend *gpu = backend_chosen();
         for (struct question *at = first; at < end && !process_exiting; at++)
             at->health = at->probe.id ? record_health(gpu->identify(at->probe.base), at->probe.id)
                                       : record_examine(at->record);
-        process_leave_driver();
+        gate_leave();
     }
     exports_lock();
     exports.in_driver--;

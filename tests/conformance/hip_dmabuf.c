@@ -1,7 +1,7 @@
 /* ROCr's dma-buf mode, in which a miss needs the owner. */
 #include "harness/test.h"
+#include "ipc/page.h"
 #include "kits/hip.h"
-#include "link/page.h"
 
 #include <fcntl.h>
 #include <glob.h>

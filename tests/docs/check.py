@@ -99,7 +99,9 @@ def man():
 
 def messages():
     """The first cell of a row quotes messages, with an ellipsis for each part that varies."""
-    sources = "".join(read(path) for path in TOP.glob("src/**/*.[ch]"))
+    sources = "".join(
+        read(path) for top in ("src", "tools") for path in TOP.glob(f"{top}/**/*.[ch]")
+    )
     strings = re.sub(r'"\s+"', "", re.sub(r"/\*.*?\*/", "", sources, flags=re.S))
     cells = re.findall(r"^\| (`[^|]+)", read(TOP / "docs/troubleshooting.md"), re.M)
     for message in some(re.findall("`([^`]+)`", "".join(cells)), "message"):

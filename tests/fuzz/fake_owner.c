@@ -3,8 +3,8 @@
 
 #include "backend/host/host.h"
 #include "base/process.h"
-#include "link/packet.h"
-#include "link/page.h"
+#include "ipc/packet.h"
+#include "ipc/page.h"
 
 #include <fcntl.h>
 #include <stdio.h>

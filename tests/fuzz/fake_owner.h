@@ -4,7 +4,7 @@
 #define FUZZ_FAKE_OWNER_H
 
 #include "fuzz.h"
-#include "link/descriptor.h"
+#include "ipc/descriptor.h"
 
 /* Of IPCCACHE_KIND_HOST and IPCCACHE_KIND_PLAIN. Their bytes are those of fuzz_fill(). */
 struct fake_exports {

@@ -2,7 +2,7 @@
 #ifndef FUZZ_H
 #define FUZZ_H
 
-#include "link/dir.h"
+#include "ipc/dir.h"
 
 #include <limits.h>
 

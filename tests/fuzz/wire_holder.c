@@ -1,8 +1,8 @@
 /* The library as a holder, and as `ipccache ps`, against an owner that says anything. */
 #include "base/clock.h"
-#include "cache/cache.h"
 #include "fake_owner.h"
-#include "link/survey.h"
+#include "import/import.h"
+#include "ipc/survey.h"
 #include "wire.h"
 
 #include <stdlib.h>
@@ -117,7 +117,7 @@ static void take_step(struct holder *holder, struct input *input)
     default:
         fake_export(&holder->exports);
     }
-    cache_read_owners(); /* as the service thread would, but within this input's coverage */
+    import_read_owners(); /* as the service thread would, but within this input's coverage */
 }
 
 static void give_back(struct holder *holder)
@@ -136,7 +136,7 @@ void fuzz_holder(struct input *input)
     for (int i = 0; i < MOST_STEPS && input->size > 0; i++)
         take_step(&holder, input);
     fake_hang_up();
-    cache_read_owners();
+    import_read_owners();
     give_back(&holder);
 
     fake_export(&holder.exports);

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "export/export.h"
-#include "link/packet.h"
+#include "ipc/packet.h"
 #include "wire.h"
 
 #include <errno.h>

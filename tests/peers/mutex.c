@@ -1,7 +1,7 @@
 /* The cache that a runtime usually writes for itself: a mutex, uthash and a count. */
 #include "peers.h"
 
-#include "cli/text.h"
+#include "tools/text.h"
 
 #include <pthread.h>
 #include <stdlib.h>

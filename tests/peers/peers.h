@@ -2,7 +2,7 @@
 #ifndef PEERS_H
 #define PEERS_H
 
-#include "cli/measure/subject.h"
+#include "tools/measure/subject.h"
 
 /* One mutex around two uthash tables. `ref` hands its entry to the caller, as acquire does; `open`
  * finds it again by address, as close must. */

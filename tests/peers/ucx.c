@@ -9,7 +9,7 @@
 const struct subject *const peer_ucx = NULL;
 #else
 
-#include "cli/text.h"
+#include "tools/text.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Eviction after more misses than a test can make. */
-#include "cache/internal.h"
+#include "import/internal.h"
 #include "unit.h"
 
 #include <unistd.h>
@@ -7,7 +7,7 @@
 static void test_a_mapping_half_a_turn_of_the_clock_old_is_still_chosen(void **state)
 {
     (void)state;
-    cache_init();
+    import_init();
     cache_lock();
     struct mapping *mapping = mapping_new(&(struct key){0}, IPCCACHE_KIND_HOST);
     assert_non_null(mapping);

@@ -1,10 +1,10 @@
 /* The released formats, byte for byte. A change that fails here breaks programs and their peers:
  * add to a format as docs/formats.md allows, and never edit these bytes. */
 #include "backend/host/host.h"
-#include "link/descriptor.h"
-#include "link/dir.h"
-#include "link/page.h"
-#include "link/wire.h"
+#include "ipc/descriptor.h"
+#include "ipc/dir.h"
+#include "ipc/page.h"
+#include "ipc/wire.h"
 #include "scratch.h"
 #include "unit.h"
 

@@ -1,5 +1,5 @@
 /* Collecting events on a kernel whose epoll_wait overlooks some. */
-#include "link/poller.h"
+#include "ipc/poller.h"
 #include "unit.h"
 
 #include <sys/epoll.h>

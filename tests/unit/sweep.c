@@ -1,9 +1,9 @@
 /* Removing a killed process's files: when it is slow to die, and while this one exits. */
-#include "link/sweep.h"
+#include "ipc/sweep.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/process.h"
-#include "link/dir.h"
+#include "ipc/dir.h"
 #include "scratch.h"
 #include "unit.h"
 

@@ -2,9 +2,9 @@
  * holder cannot be made to produce on demand. */
 #include "base/clock.h"
 #include "base/fd.h"
-#include "link/descriptor.h"
-#include "link/dir.h"
-#include "link/packet.h"
+#include "ipc/descriptor.h"
+#include "ipc/dir.h"
+#include "ipc/packet.h"
 #include "scratch.h"
 #include "unit.h"
 

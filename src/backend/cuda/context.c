@@ -1,8 +1,8 @@
-/* CUDA contexts as places. A reset keeps a context's address and changes its id, so the id is the
+/* CUDA contexts as contexts. A reset keeps a context's address and changes its id, so the id is the
  * token. */
 #include "backend/cuda/internal.h"
 #include "base/error.h"
-#include "base/process.h"
+#include "base/fork.h"
 
 #include <stdatomic.h>
 
@@ -32,11 +32,11 @@ uint64_t cuda_current(void)
     return token_of(NULL);
 }
 
-bool cuda_place_lost(const struct backend_place *place)
+bool cuda_context_lost(const struct backend_context *ctx)
 {
     uint64_t token;
-    CUresult result = cuda_ask_token(place->context, &token);
-    return result == CUDA_SUCCESS ? token != place->token : !cuda_cannot_say(result);
+    CUresult result = cuda_ask_token(ctx->handle, &token);
+    return result == CUDA_SUCCESS ? token != ctx->token : !cuda_cannot_say(result);
 }
 
 /* Retaining also starts the context, or starts it again after a reset. */
@@ -56,7 +56,7 @@ static CUresult retain_primary(int device, bool keep)
     return result;
 }
 
-static ipccache_status_t primary_place(int device, struct backend_place *place)
+static ipccache_status_t primary_context(int device, struct backend_context *ctx)
 {
     struct primary *primary = &primaries[device];
     uint64_t token = atomic_load(&primary->retained) ? token_of(atomic_load(&primary->context)) : 0;
@@ -68,7 +68,7 @@ static ipccache_status_t primary_place(int device, struct backend_place *place)
         if (result != CUDA_SUCCESS)
             return cuda_check(result, "cuCtxGetId");
     }
-    *place = (struct backend_place){device, atomic_load(&primary->context), token};
+    *ctx = (struct backend_context){device, atomic_load(&primary->context), token};
     return IPCCACHE_SUCCESS;
 }
 
@@ -82,7 +82,7 @@ static void learn_primary(int device)
         (void)retain_primary(device, false);
 }
 
-static ipccache_status_t current_place(struct backend_place *place)
+static ipccache_status_t current_context(struct backend_context *ctx)
 {
     CUcontext context = NULL;
     CUresult result = cuda.cuCtxGetCurrent(&context);
@@ -99,7 +99,7 @@ static ipccache_status_t current_place(struct backend_place *place)
         /* After cudaDeviceReset the runtime's next call would start the context again. */
         for (int device = 0; device < cuda_device_count(); device++)
             if (atomic_load(&primaries[device].context) == context)
-                return primary_place(device, place);
+                return primary_context(device, ctx);
         return cuda_check(result, "cuCtxGetId");
     }
     CUdevice device;
@@ -110,29 +110,29 @@ static ipccache_status_t current_place(struct backend_place *place)
         return error_set(IPCCACHE_ERR_UNSUPPORTED, "only the first %d devices can be used",
                          BACKEND_MAX_DEVICES);
     learn_primary(device);
-    *place = (struct backend_place){device, context, token};
+    *ctx = (struct backend_context){device, context, token};
     return IPCCACHE_SUCCESS;
 }
 
-ipccache_status_t cuda_place(int device, struct backend_place *place)
+ipccache_status_t cuda_get_context(int device, struct backend_context *ctx)
 {
     if (device == IPCCACHE_CURRENT_DEVICE)
-        return current_place(place);
+        return current_context(ctx);
     if (device < 0 || device >= cuda_device_count())
         return error_set(IPCCACHE_ERR_INVALID, "there is no CUDA device %d; this process sees %d",
                          device, cuda_device_count());
-    return primary_place(device, place);
+    return primary_context(device, ctx);
 }
 
-bool cuda_is_primary(const struct backend_place *place)
+bool cuda_is_primary(const struct backend_context *ctx)
 {
-    return place->context == atomic_load(&primaries[place->device].context);
+    return ctx->handle == atomic_load(&primaries[ctx->device].context);
 }
 
-bool cuda_free_bytes(const struct backend_place *place, size_t *bytes)
+bool cuda_free_bytes(const struct backend_context *ctx, size_t *bytes)
 {
     struct cuda_scope scope;
-    if (cuda_enter(&scope, place ? place->context : NULL) != CUDA_SUCCESS)
+    if (cuda_enter(&scope, ctx ? ctx->handle : NULL) != CUDA_SUCCESS)
         return false;
     size_t total;
     CUresult result = cuda.cuMemGetInfo(bytes, &total);
@@ -140,7 +140,4 @@ bool cuda_free_bytes(const struct backend_place *place, size_t *bytes)
     return result == CUDA_SUCCESS;
 }
 
-void cuda_context_after_fork(void)
-{
-    process_abandon(primaries, sizeof(primaries));
-}
+FORK_ZEROES(primaries);

@@ -2,7 +2,7 @@
 #include "backend/cuda/helper.h"
 #include "backend/cuda/internal.h"
 #include "base/error.h"
-#include "base/process.h"
+#include "base/gate.h"
 
 static const struct cuda_kind *kind_of(ipccache_kind_t kind)
 {
@@ -48,13 +48,10 @@ static ipccache_status_t open_mapping(const struct backend_request *request,
                                       struct backend_mapping *mapping,
                                       enum backend_refusal *refusal)
 {
-    const struct cuda_kind *kind = kind_of(request->kind);
-    if (!kind)
-        return error_set(IPCCACHE_ERR_INVALID, "CUDA has no shareable memory of kind %d",
-                         (int)request->kind);
+    const struct cuda_kind *kind = kind_of(mapping->kind->id);
     struct cuda_scope scope;
     ipccache_status_t status =
-        cuda_check(cuda_enter(&scope, request->place->context), "cuCtxPushCurrent");
+        cuda_check(cuda_enter(&scope, request->ctx->handle), "cuCtxPushCurrent");
     if (status != IPCCACHE_SUCCESS)
         return status;
     status = kind->open(request, mapping, refusal);
@@ -62,15 +59,15 @@ static ipccache_status_t open_mapping(const struct backend_request *request,
     return status;
 }
 
-static enum backend_closure close_mapping(const struct backend_place *place, ipccache_kind_t kind,
+static enum backend_closure close_mapping(const struct backend_context *ctx,
                                           struct backend_mapping *mapping, bool background)
 {
     struct cuda_scope scope;
     (void)cuda_enter(&scope, NULL);
     cuda_gdr_unpin(mapping);
-    process_halt_if_outlived();
-    enum backend_closure closure = kind_of(kind)->close(place, mapping, background);
-    process_halt_if_outlived();
+    gate_halt_if_outlived();
+    enum backend_closure closure = kind_of(mapping->kind->id)->close(ctx, mapping, background);
+    gate_halt_if_outlived();
     cuda_leave(&scope);
     return closure;
 }
@@ -81,53 +78,95 @@ static bool in_callback(void)
     return cuda.cuCtxGetDevice(&device) == CUDA_ERROR_NOT_PERMITTED;
 }
 
-static ipccache_status_t peer_mapping(const struct backend_place *place, ipccache_kind_t kind,
+static ipccache_status_t peer_mapping(const struct backend_context *ctx,
                                       struct backend_mapping *mapping, int peer, bool enable)
 {
     struct cuda_scope scope;
     (void)cuda_enter(&scope, NULL);
-    ipccache_status_t status = kind_of(kind)->peer_mapping(place, mapping, peer, enable);
+    ipccache_status_t status = kind_of(mapping->kind->id)->peer_mapping(ctx, mapping, peer, enable);
     cuda_leave(&scope);
     return status;
 }
 
-static void after_fork(void)
-{
-    cuda_context_after_fork();
-    cuda_legacy_after_fork();
-    cuda_helper_after_fork();
-    cuda_pool_after_fork();
-    cuda_peer_after_fork();
-    cuda_gdr_after_fork();
-    cuda_marks_after_fork();
-}
+extern const struct backend backend_cuda;
+
+static const struct helper_context helper = {CUDA_HELPER_BYTES, cuda_helper_create,
+                                             cuda_helper_destroy};
+
+static const struct backend_kind cuda_ipc_kind = {
+    .name = "cuda_ipc",
+    .backend = &backend_cuda,
+    .id = IPCCACHE_KIND_DEVICE,
+    .maps = true,
+    .on_device = true,
+    .stays_idle = true,
+    .monitor = MONITOR_POLL,
+    .closing = CLOSE_DEVICE_THREAD,
+    .helper = &helper,
+    .share = share,
+    .share_part = share_part,
+    .open = open_mapping,
+    .close = close_mapping,
+    .set_peer = peer_mapping,
+};
+
+static const struct backend_kind cuda_vmm_kind = {
+    .name = "cuda_vmm",
+    .backend = &backend_cuda,
+    .id = IPCCACHE_KIND_VMM,
+    .maps = true,
+    .on_device = true,
+    .chunked = true,
+    .stays_idle = true,
+    .no_native_handle = KIND_EXPORT_INSTEAD,
+    .monitor = MONITOR_POLL,
+    .closing = CLOSE_SHARED_THREAD,
+    .share = share,
+    .share_part = share_part,
+    .open = open_mapping,
+    .close = close_mapping,
+    .set_peer = peer_mapping,
+    .identify_chunks = cuda_identify_chunks,
+};
+
+/* The vendor forbids asking about a pool pointer that may have been freed, so its owner cannot see
+ * the free, and its holders must not keep it idle. */
+static const struct backend_kind cuda_pool_kind = {
+    .name = "cuda_pool",
+    .backend = &backend_cuda,
+    .id = IPCCACHE_KIND_POOL,
+    .maps = true,
+    .on_device = true,
+    .no_native_handle = KIND_EXPORT_INSTEAD,
+    .monitor = MONITOR_NONE,
+    .closing = CLOSE_IN_RELEASE,
+    .share = share,
+    .share_part = share_part,
+    .open = open_mapping,
+    .close = close_mapping,
+    .set_peer = peer_mapping,
+    .forget = cuda_pool_forget,
+};
 
 const struct backend backend_cuda = {
     .id = IPCCACHE_BACKEND_CUDA,
     .name = "cuda",
+    .kinds = {[IPCCACHE_KIND_DEVICE] = &cuda_ipc_kind,
+              [IPCCACHE_KIND_VMM] = &cuda_vmm_kind,
+              [IPCCACHE_KIND_POOL] = &cuda_pool_kind},
+    .native_kind = &cuda_ipc_kind,
     .probe = cuda_probe,
-    .after_fork = after_fork,
     .device_count = cuda_device_count,
     .device_uuid = cuda_device_uuid,
     .current = cuda_current,
-    .place = cuda_place,
+    .get_context = cuda_get_context,
     .free_bytes = cuda_free_bytes,
     .query = cuda_query,
     .identify = cuda_identify,
-    .identify_chunks = cuda_identify_chunks,
-    .share = share,
-    .share_part = share_part,
     /* No mask: the driver writes all 64 bytes, the same for any pointer into an allocation. */
     .inspect = cuda_inspect,
-    .open = open_mapping,
-    .close = close_mapping,
     .in_callback = in_callback,
-    .helper_bytes = CUDA_HELPER_BYTES,
-    .helper_create = cuda_helper_create,
-    .helper_destroy = cuda_helper_destroy,
-    .forget = cuda_pool_forget,
     .peer_devices = cuda_peer_devices,
-    .peer_mapping = peer_mapping,
     .copy = cuda_copy,
     .stream_wait = cuda_stream_wait,
     .stream_mark = cuda_stream_mark,

@@ -210,7 +210,7 @@ static void format_uuid(char text[UUID_TEXT_SIZE], const unsigned char *uuid)
 static bool blame_devices(CUresult result, const char *call, const struct backend_request *request,
                           enum backend_refusal *refusal)
 {
-    int device = request->place->device;
+    int device = request->ctx->device;
     int home = cuda_device_of(request->uuid);
     int path = 0;
     if (home >= 0 && home != device)
@@ -252,7 +252,7 @@ ipccache_status_t cuda_check_open(CUresult result, const char *call,
         return IPCCACHE_ERR_ACCESS;
     if (!means_no_path(result))
         *refusal = meaning_of(result)->refusal;
-    return cuda_check_access(result, call, request->place->device);
+    return cuda_check_access(result, call, request->ctx->device);
 }
 
 /* ---- The thread's state ---- */

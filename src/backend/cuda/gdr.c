@@ -2,6 +2,7 @@
 #include "backend/cuda/internal.h"
 #include "backend/loader.h"
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/log.h"
 #include "base/process.h"
 
@@ -244,7 +245,4 @@ bool cuda_short_copy(void *dst, const void *src, size_t size)
     return copied;
 }
 
-void cuda_gdr_after_fork(void)
-{
-    process_abandon(&gdr, sizeof(gdr));
-}
+FORK_ZEROES(gdr);

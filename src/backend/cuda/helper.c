@@ -2,8 +2,9 @@
 #include "backend/cuda/helper.h"
 
 #include "backend/cuda/internal.h"
+#include "base/fork.h"
+#include "base/gate.h"
 #include "base/log.h"
-#include "base/process.h"
 
 /* Even at its largest, a helper must leave as much memory free as it takes. */
 #define ROOM_NEEDED ((size_t)1046 << 20)
@@ -21,25 +22,25 @@ static void shrink_current_context(void)
                                      CU_LIMIT_MALLOC_HEAP_SIZE};
     for (size_t i = 0; i < sizeof(limits) / sizeof(*limits); i++) {
         (void)cuda.cuCtxSetLimit(limits[i], 0);
-        process_halt_if_outlived();
+        gate_halt_if_outlived();
     }
 }
 
-enum backend_helper cuda_helper_create(const struct backend_place *place)
+enum backend_helper cuda_helper_create(const struct backend_context *ctx)
 {
-    struct helper *helper = &helpers[place->device];
+    struct helper *helper = &helpers[ctx->device];
     *helper = (struct helper){NULL, CUDA_SUCCESS};
-    if (cuda_place_lost(place))
+    if (cuda_context_lost(ctx))
         return BACKEND_HELPER_NEEDLESS;
     size_t free_bytes;
-    if (cuda_free_bytes(place, &free_bytes) && free_bytes < ROOM_NEEDED)
+    if (cuda_free_bytes(ctx, &free_bytes) && free_bytes < ROOM_NEEDED)
         return BACKEND_HELPER_NO_ROOM;
 
     struct cuda_scope scope;
     CUcontext context;
     (void)cuda_enter(&scope, NULL);
-    helper->refusal = cuda.cuCtxCreate(&context, 0, place->device);
-    process_halt_if_outlived();
+    helper->refusal = cuda.cuCtxCreate(&context, 0, ctx->device);
+    gate_halt_if_outlived();
     if (helper->refusal == CUDA_SUCCESS) {
         helper->context = context;
         shrink_current_context();
@@ -54,7 +55,7 @@ void cuda_helper_destroy(int device)
     struct cuda_scope scope;
     (void)cuda_enter(&scope, NULL);
     CUresult result = cuda.cuCtxDestroy(helpers[device].context);
-    process_halt_if_outlived();
+    gate_halt_if_outlived();
     cuda_log_failure(result, "cuCtxDestroy");
     helpers[device].context = NULL;
     cuda_leave(&scope);
@@ -72,7 +73,4 @@ CUcontext cuda_helper(int device)
     return helper->context;
 }
 
-void cuda_helper_after_fork(void)
-{
-    process_abandon(helpers, sizeof(helpers));
-}
+FORK_ZEROES(helpers);

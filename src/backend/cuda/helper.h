@@ -8,10 +8,9 @@ enum {
     CUDA_HELPER_BYTES = 259 << 20 /* on an H100; twice that while it is being made */
 };
 
-enum backend_helper cuda_helper_create(const struct backend_place *place);
+enum backend_helper cuda_helper_create(const struct backend_context *ctx);
 void cuda_helper_destroy(int device);
 /* In the device's closing thread. NULL, with a warning, if there is none. */
 CUcontext cuda_helper(int device);
-void cuda_helper_after_fork(void);
 
 #endif

@@ -13,22 +13,21 @@ struct cuda_kind {
     ipccache_status_t (*share_part)(const struct backend_memory *memory, struct backend_part *part);
     ipccache_status_t (*open)(const struct backend_request *request,
                               struct backend_mapping *mapping, enum backend_refusal *refusal);
-    enum backend_closure (*close)(const struct backend_place *place,
+    enum backend_closure (*close)(const struct backend_context *ctx,
                                   struct backend_mapping *mapping, bool background);
-    ipccache_status_t (*peer_mapping)(const struct backend_place *place,
+    ipccache_status_t (*peer_mapping)(const struct backend_context *ctx,
                                       struct backend_mapping *mapping, int peer, bool enable);
 };
 
 /* context.c */
 uint64_t cuda_current(void);
-ipccache_status_t cuda_place(int device, struct backend_place *place);
+ipccache_status_t cuda_get_context(int device, struct backend_context *ctx);
 /* What current() gives while `context` is current. It fails, and gives 0, for one that is
- * destroyed, or reset and unused. A place with the token 0 would pass for lost. */
+ * destroyed, or reset and unused. A context with the token 0 would pass for lost. */
 CUresult cuda_ask_token(CUcontext context, uint64_t *token);
-bool cuda_place_lost(const struct backend_place *place);
-bool cuda_is_primary(const struct backend_place *place);
-bool cuda_free_bytes(const struct backend_place *place, size_t *bytes);
-void cuda_context_after_fork(void);
+bool cuda_context_lost(const struct backend_context *ctx);
+bool cuda_is_primary(const struct backend_context *ctx);
+bool cuda_free_bytes(const struct backend_context *ctx, size_t *bytes);
 
 /* memory.c */
 struct cuda_memory {
@@ -63,7 +62,6 @@ CUmemAccessDesc cuda_access(int device, bool enable);
 /* legacy.c */
 extern const struct cuda_kind cuda_legacy;
 ipccache_status_t cuda_inspect(const unsigned char *handle, struct backend_traits *traits);
-void cuda_legacy_after_fork(void);
 
 /* vmm.c */
 extern const struct cuda_kind cuda_vmm;
@@ -75,38 +73,34 @@ void cuda_pool_forget(uint64_t owner, bool may_wait);
 /* True for good from just before the first import of a pool. */
 bool cuda_pool_ever_imported(void);
 /* pool_import.c */
-void cuda_pool_after_fork(void);
 
 /* peer.c */
 ipccache_status_t cuda_peer_devices(int device, int peer, bool enable);
-/* Lets `peer` use the legacy mappings of a place, until the pair is disabled. */
-ipccache_status_t cuda_peer_link(const struct backend_place *place, int peer);
+/* Lets `peer` use the legacy mappings of a context, until the pair is disabled. */
+ipccache_status_t cuda_peer_link(const struct backend_context *ctx, int peer);
 /* Counts the legacy mappings through which `device` itself reaches memory on `home`. */
 void cuda_peer_count(int device, int home, int change);
-void cuda_peer_after_fork(void);
 
 /* stream.c */
 /* Enters a scope in which `stream` can be used; UNSUPPORTED if it is being captured. */
-ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backend_place *place,
+ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backend_context *ctx,
                                     CUstream stream);
-ipccache_status_t cuda_copy(const struct backend_place *place, void *dst, const void *src,
+ipccache_status_t cuda_copy(const struct backend_context *ctx, void *dst, const void *src,
                             size_t size, void *stream);
-ipccache_status_t cuda_stream_wait(const struct backend_place *place, void *stream);
+ipccache_status_t cuda_stream_wait(const struct backend_context *ctx, void *stream);
 
 /* marks.c */
-ipccache_status_t cuda_stream_mark(const struct backend_place *place, void *stream, void **mark);
-bool cuda_mark_move(const struct backend_place *place, void *stream, void *mark);
+ipccache_status_t cuda_stream_mark(const struct backend_context *ctx, void *stream, void **mark);
+bool cuda_mark_move(const struct backend_context *ctx, void *stream, void *mark);
 bool cuda_mark_reached(void *mark);
 /* Inside the stream's scope: waits for its work by a mark. False, having set no error, if there is
  * no mark to be had; else *result is that of the wait. */
 bool cuda_mark_wait(CUstream stream, CUresult *result);
-void cuda_marks_after_fork(void);
 
 /* gdr.c */
 bool cuda_short_copy(void *dst, const void *src, size_t size);
 bool cuda_short_copy_sweep(void);
 /* Before a mapping is closed, since a pin would keep its memory. */
 void cuda_gdr_unpin(const struct backend_mapping *mapping);
-void cuda_gdr_after_fork(void);
 
 #endif

@@ -6,6 +6,8 @@
 #include "backend/cuda/helper.h"
 #include "backend/cuda/internal.h"
 #include "base/error.h"
+#include "base/fork.h"
+#include "base/gate.h"
 #include "base/process.h"
 
 #include <stdatomic.h>
@@ -61,12 +63,12 @@ ipccache_status_t cuda_inspect(const unsigned char *handle, struct backend_trait
     return IPCCACHE_SUCCESS;
 }
 
-static void note_context(const struct backend_place *place)
+static void note_context(const struct backend_context *ctx)
 {
-    struct device *device = &devices[place->device];
+    struct device *device = &devices[ctx->device];
     CUcontext first = NULL;
-    if (!atomic_compare_exchange_strong(&device->first_context, &first, place->context) &&
-        first != place->context)
+    if (!atomic_compare_exchange_strong(&device->first_context, &first, ctx->handle) &&
+        first != ctx->handle)
         atomic_store(&device->several_contexts, true);
 }
 
@@ -85,7 +87,7 @@ static ipccache_status_t explain_refusal(CUresult result, const struct backend_r
     if (result != CUDA_ERROR_INVALID_HANDLE)
         return status;
     /* One code stands for a dead owner and for a second context, which we may have caused. */
-    if (!atomic_load(&devices[request->place->device].several_contexts))
+    if (!atomic_load(&devices[request->ctx->device].several_contexts))
         return error_driver(IPCCACHE_ERR_UNREACHABLE, (int)result,
                             "cuIpcOpenMemHandle gave %s: the owner has exited or is on another "
                             "node, or the program has its memory open in another context",
@@ -94,7 +96,7 @@ static ipccache_status_t explain_refusal(CUresult result, const struct backend_r
     return error_driver(IPCCACHE_ERR_BUSY, (int)result,
                         "cuIpcOpenMemHandle gave %s: only one context of device %d can map an "
                         "owner's memory, so release what the other holds (or the owner has exited)",
-                        cuda_result_name(result), request->place->device);
+                        cuda_result_name(result), request->ctx->device);
 }
 
 /* The driver refuses a handle that holds our pid, though a process in another container may have
@@ -112,10 +114,9 @@ static void disguise_pid(CUipcMemHandle *handle)
 
 /* The driver refuses an allocation that overlaps a freed one in a shared block, and a second
  * context's open of an owner's memory. A program that makes contexts is likely to have several. */
-static enum backend_idling idling_of(const struct backend_place *place, size_t size)
+static enum backend_idling idling_of(const struct backend_context *ctx, size_t size)
 {
-    bool one_context =
-        cuda_is_primary(place) && !atomic_load(&devices[place->device].several_contexts);
+    bool one_context = cuda_is_primary(ctx) && !atomic_load(&devices[ctx->device].several_contexts);
     return one_context && size >= BLOCK_BYTES ? BACKEND_IDLE_PINS : BACKEND_IDLE_OBSTRUCTS;
 }
 
@@ -127,7 +128,7 @@ static ipccache_status_t legacy_open(const struct backend_request *request,
         return error_set(IPCCACHE_ERR_INVALID, "a CUDA handle has %zu bytes, not %zu",
                          sizeof(handle), request->handle_size);
     memcpy(&handle, request->handle, sizeof(handle));
-    note_context(request->place);
+    note_context(request->ctx);
     CUdeviceptr address;
     CUresult result = cuda.cuIpcOpenMemHandle(&address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     if (result == CUDA_ERROR_INVALID_CONTEXT && request->owner && request->owner != process_id()) {
@@ -149,11 +150,10 @@ static ipccache_status_t legacy_open(const struct backend_request *request,
     }
     mapping->base = cuda_pointer(address);
     mapping->size = found.memory.size;
-    mapping->close_waits = true;
-    mapping->idling = idling_of(request->place, mapping->size);
+    mapping->idling = idling_of(request->ctx, mapping->size);
     mapping->state[STATE_ID] = found.memory.id;
     mapping->state[STATE_HOME] = (uint64_t)found.memory.device;
-    cuda_peer_count(request->place->device, found.memory.device, 1);
+    cuda_peer_count(request->ctx->device, found.memory.device, 1);
     return IPCCACHE_SUCCESS;
 }
 
@@ -171,39 +171,36 @@ static CUresult close_from(CUcontext context, const struct backend_mapping *mapp
     if (result != CUDA_SUCCESS)
         return result;
     result = cuda.cuIpcCloseMemHandle(cuda_address(mapping->base));
-    process_halt_if_outlived();
+    gate_halt_if_outlived();
     cuda_leave(&scope);
     return result;
 }
 
-static enum backend_closure legacy_close(const struct backend_place *place,
+static enum backend_closure legacy_close(const struct backend_context *ctx,
                                          struct backend_mapping *mapping, bool background)
 {
     /* A lost mapping's address may be another's by now, so it must not be closed. */
     bool mapped = is_mapped(mapping);
     if (mapped) {
-        CUcontext helper = background ? cuda_helper(place->device) : NULL;
-        CUresult result = close_from(helper ? helper : place->context, mapping);
+        CUcontext helper = background ? cuda_helper(ctx->device) : NULL;
+        CUresult result = close_from(helper ? helper : ctx->handle, mapping);
         if (result != CUDA_SUCCESS && is_mapped(mapping)) {
             (void)cuda_check(result, "cuIpcCloseMemHandle");
             return BACKEND_CLOSE_FAILED;
         }
     }
-    cuda_peer_count(place->device, (int)mapping->state[STATE_HOME], -1);
+    cuda_peer_count(ctx->device, (int)mapping->state[STATE_HOME], -1);
     return mapped ? BACKEND_CLOSED : BACKEND_LOST;
 }
 
 /* The driver grants access between whole contexts, so it ends only when the pair is disabled. */
-static ipccache_status_t legacy_peer(const struct backend_place *place,
+static ipccache_status_t legacy_peer(const struct backend_context *ctx,
                                      struct backend_mapping *mapping, int peer, bool enable)
 {
-    return enable && is_mapped(mapping) ? cuda_peer_link(place, peer) : IPCCACHE_SUCCESS;
+    return enable && is_mapped(mapping) ? cuda_peer_link(ctx, peer) : IPCCACHE_SUCCESS;
 }
 
-void cuda_legacy_after_fork(void)
-{
-    process_abandon(devices, sizeof(devices));
-}
+FORK_ZEROES(devices);
 
 const struct cuda_kind cuda_legacy = {
     .share = legacy_share,

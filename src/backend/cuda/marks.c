@@ -2,28 +2,28 @@
  * for reuse. An event serves only streams of its own context, and is lost with it. */
 #include "backend/cuda/internal.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/hash.h"
-#include "base/process.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
 enum {
-    SHELF_MAX = 4096,    /* spare events for one place; more are destroyed */
+    SHELF_MAX = 4096,    /* spare events for one context; more are destroyed */
     MOST_UNANSWERED = 64 /* queries in a row, after which the context is taken for dead */
 };
 
 struct mark {
-    struct backend_place home;
+    struct backend_context home;
     CUevent event;
     uint64_t stream_id;
     int unanswered;
     struct mark *next;
 };
 
-/* The spare marks of one place. */
+/* The spare marks of one context. */
 struct shelf {
-    struct backend_place home;
+    struct backend_context home;
     struct mark *marks;
     size_t count;
     struct shelf *next;
@@ -47,7 +47,7 @@ static struct shelf *shelves_without_lost(struct shelf *shelves)
 {
     for (struct shelf **link = &shelves; *link;) {
         struct shelf *old = *link;
-        if (!cuda_place_lost(&old->home)) {
+        if (!cuda_context_lost(&old->home)) {
             link = &old->next;
             continue;
         }
@@ -61,9 +61,9 @@ static struct shelf *shelves_without_lost(struct shelf *shelves)
     return shelves;
 }
 
-/* A new place often replaces a lost one, so this is when the lost ones' shelves are cleared. The
+/* A new context often replaces a lost one, so this is when the lost ones' shelves are cleared. The
  * lock is released while the driver is asked about them, and other threads find no spares. */
-static struct shelf *shelf_add(const struct backend_place *home)
+static struct shelf *shelf_add(const struct backend_context *home)
 {
     struct shelf *others = store.shelves;
     store.shelves = NULL;
@@ -115,7 +115,7 @@ static void put_spare(struct mark *mark)
 }
 
 /* NULL and *status on failure. */
-static struct mark *create(const struct backend_place *home, ipccache_status_t *status)
+static struct mark *create(const struct backend_context *home, ipccache_status_t *status)
 {
     struct mark *mark = malloc(sizeof(*mark));
     if (!mark) {
@@ -124,7 +124,7 @@ static struct mark *create(const struct backend_place *home, ipccache_status_t *
     }
     mark->home = *home;
     struct cuda_scope scope;
-    CUresult result = cuda_enter(&scope, home->context);
+    CUresult result = cuda_enter(&scope, home->handle);
     if (result == CUDA_SUCCESS) {
         result = cuda.cuEventCreate(&mark->event, CU_EVENT_DISABLE_TIMING);
         cuda_leave(&scope);
@@ -147,7 +147,7 @@ static ipccache_status_t record(CUstream stream, void **out)
 {
     CUcontext context = NULL;
     ipccache_status_t status = cuda_check(cuda.cuStreamGetCtx(stream, &context), "cuStreamGetCtx");
-    struct backend_place home = {.context = context};
+    struct backend_context home = {.handle = context};
     if (status == IPCCACHE_SUCCESS)
         status = cuda_check(cuda_ask_token(context, &home.token), "cuCtxGetId");
     if (status != IPCCACHE_SUCCESS)
@@ -167,10 +167,10 @@ static ipccache_status_t record(CUstream stream, void **out)
     return status;
 }
 
-ipccache_status_t cuda_stream_mark(const struct backend_place *place, void *stream, void **mark)
+ipccache_status_t cuda_stream_mark(const struct backend_context *ctx, void *stream, void **mark)
 {
     struct cuda_scope scope;
-    ipccache_status_t status = cuda_enter_stream(&scope, place, stream);
+    ipccache_status_t status = cuda_enter_stream(&scope, ctx, stream);
     if (status != IPCCACHE_SUCCESS)
         return status;
     status = record(stream, mark);
@@ -178,17 +178,17 @@ ipccache_status_t cuda_stream_mark(const struct backend_place *place, void *stre
     return status;
 }
 
-bool cuda_mark_move(const struct backend_place *place, void *stream, void *mark)
+bool cuda_mark_move(const struct backend_context *ctx, void *stream, void *mark)
 {
     const struct mark *old = mark;
     struct cuda_scope scope;
     error_mute(true);
-    ipccache_status_t status = cuda_enter_stream(&scope, place, stream);
+    ipccache_status_t status = cuda_enter_stream(&scope, ctx, stream);
     error_mute(false);
     if (status != IPCCACHE_SUCCESS)
         return false;
     bool moved = old->stream_id != 0 && old->stream_id == stream_id(stream) &&
-                 !cuda_place_lost(&old->home) &&
+                 !cuda_context_lost(&old->home) &&
                  cuda.cuEventRecord(old->event, stream) == CUDA_SUCCESS;
     cuda_leave(&scope);
     return moved;
@@ -197,7 +197,7 @@ bool cuda_mark_move(const struct backend_place *place, void *stream, void *mark)
 bool cuda_mark_reached(void *mark)
 {
     struct mark *asked = mark;
-    if (cuda_place_lost(&asked->home)) {
+    if (cuda_context_lost(&asked->home)) {
         free(asked);
         return true;
     }
@@ -228,7 +228,4 @@ bool cuda_mark_wait(CUstream stream, CUresult *result)
     return true;
 }
 
-void cuda_marks_after_fork(void)
-{
-    process_abandon(&store, sizeof(store));
-}
+FORK_ZEROES(store);

@@ -3,15 +3,15 @@
  * only if it was we who turned it on. */
 #include "backend/cuda/internal.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/hash.h"
-#include "base/process.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
 /* Access that we turned on. */
 struct link {
-    struct backend_place from, to;
+    struct backend_context from, to;
     struct link *next;
 };
 
@@ -30,25 +30,25 @@ void cuda_peer_count(int device, int home, int change)
 static CUresult turn(const struct link *link, bool on)
 {
     struct cuda_scope scope;
-    CUresult result = cuda_enter(&scope, link->from.context);
+    CUresult result = cuda_enter(&scope, link->from.handle);
     if (result != CUDA_SUCCESS)
         return result;
-    result = on ? cuda.cuCtxEnablePeerAccess(link->to.context, 0)
-                : cuda.cuCtxDisablePeerAccess(link->to.context);
+    result = on ? cuda.cuCtxEnablePeerAccess(link->to.handle, 0)
+                : cuda.cuCtxDisablePeerAccess(link->to.handle);
     cuda_leave(&scope);
     return result;
 }
 
-ipccache_status_t cuda_peer_link(const struct backend_place *place, int peer)
+ipccache_status_t cuda_peer_link(const struct backend_context *ctx, int peer)
 {
-    struct backend_place from;
-    ipccache_status_t status = cuda_place(peer, &from);
+    struct backend_context from;
+    ipccache_status_t status = cuda_get_context(peer, &from);
     if (status != IPCCACHE_SUCCESS)
         return status;
     struct link *link = malloc(sizeof(*link));
     if (!link)
         return error_no_memory();
-    *link = (struct link){.from = from, .to = *place};
+    *link = (struct link){.from = from, .to = *ctx};
 
     pthread_mutex_lock(&peers.lock);
     CUresult result = turn(link, true);
@@ -75,7 +75,7 @@ static void unlink_pair(int device, int peer)
             continue;
         }
         /* It fails if the program has turned it off already, which is as good. */
-        if (!cuda_place_lost(&link->from) && !cuda_place_lost(&link->to))
+        if (!cuda_context_lost(&link->from) && !cuda_context_lost(&link->to))
             (void)turn(link, false);
         *at = link->next;
         free(link);
@@ -99,7 +99,4 @@ ipccache_status_t cuda_peer_devices(int device, int peer, bool enable)
                      peer, device);
 }
 
-void cuda_peer_after_fork(void)
-{
-    process_abandon(&peers, sizeof(peers));
-}
+FORK_ZEROES(peers);

@@ -24,7 +24,6 @@ void cuda_pool_unlock(void);
  * to crash when two threads do those at once. Comes after the pool lock. The service thread only
  * tries it. */
 extern pthread_mutex_t cuda_pool_export_lock;
-void cuda_pool_lock_after_fork(void);
 
 /* pool_list.c: the imported pools. Each call needs the pool lock, as does each change to a pool
  * but that of `doomed`. */
@@ -44,20 +43,18 @@ ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64
                                    enum backend_refusal *refusal);
 /* In the background it is left to a thread of its own. */
 void cuda_pool_destroy_if_due(struct cuda_imported_pool *pool, bool background);
-void cuda_pool_list_after_fork(void);
 
 /* pool_free.c. Each call needs the pool lock. */
 /* The pointer is gone on success, but its block may stay mapped until the frees are completed. */
-CUresult cuda_pool_free(const struct backend_place *place, char *base, bool background);
+CUresult cuda_pool_free(const struct backend_context *ctx, char *base, bool background);
 void cuda_pool_complete_frees(void);
-void cuda_pool_free_after_fork(void);
 
 /* pool_import.c */
 ipccache_status_t cuda_pool_open(const struct backend_request *request,
                                  struct backend_mapping *mapping, enum backend_refusal *refusal);
-enum backend_closure cuda_pool_close(const struct backend_place *place,
+enum backend_closure cuda_pool_close(const struct backend_context *ctx,
                                      struct backend_mapping *mapping, bool background);
-ipccache_status_t cuda_pool_peer(const struct backend_place *place, struct backend_mapping *mapping,
+ipccache_status_t cuda_pool_peer(const struct backend_context *ctx, struct backend_mapping *mapping,
                                  int peer, bool enable);
 
 #endif

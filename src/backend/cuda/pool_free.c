@@ -5,6 +5,7 @@
  * until that stream has been waited for, so we free on a stream that nobody else knows. It never
  * has any work, so nothing here waits for the GPU. */
 #include "backend/cuda/pool.h"
+#include "base/fork.h"
 #include "base/hash.h"
 #include "base/process.h"
 
@@ -12,7 +13,7 @@
 
 /* One for each context, with which it is lost. */
 struct free_stream {
-    struct backend_place home;
+    struct backend_context home;
     CUstream stream;
     bool has_frees; /* that have not been completed */
     struct free_stream *next;
@@ -25,7 +26,7 @@ void cuda_pool_complete_frees(void)
 {
     for (struct free_stream **link = &streams; *link && !process_exiting;) {
         struct free_stream *entry = *link;
-        if (cuda_place_lost(&entry->home)) {
+        if (cuda_context_lost(&entry->home)) {
             *link = entry->next;
             free(entry);
             continue;
@@ -39,20 +40,20 @@ void cuda_pool_complete_frees(void)
     }
 }
 
-static struct free_stream *free_stream_find(const struct backend_place *place)
+static struct free_stream *free_stream_find(const struct backend_context *ctx)
 {
     struct free_stream *entry;
-    LL_SEARCH_SCALAR(streams, entry, home.token, place->token);
+    LL_SEARCH_SCALAR(streams, entry, home.token, ctx->token);
     return entry;
 }
 
-/* With the place's context current. NULL if there is no stream to be had. */
-static struct free_stream *free_stream_make(const struct backend_place *place)
+/* With the context's context current. NULL if there is no stream to be had. */
+static struct free_stream *free_stream_make(const struct backend_context *ctx)
 {
     struct free_stream *entry = malloc(sizeof(*entry));
     if (!entry)
         return NULL;
-    *entry = (struct free_stream){.home = *place};
+    *entry = (struct free_stream){.home = *ctx};
     if (cuda.cuStreamCreate(&entry->stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS) {
         free(entry);
         return NULL;
@@ -62,14 +63,14 @@ static struct free_stream *free_stream_make(const struct backend_place *place)
 }
 
 /* False if the driver has not been asked to. */
-static bool free_on_stream(const struct backend_place *place, char *base, bool background,
+static bool free_on_stream(const struct backend_context *ctx, char *base, bool background,
                            CUresult *result)
 {
     struct cuda_scope scope;
-    if (cuda_place_lost(place) || cuda_enter(&scope, place->context) != CUDA_SUCCESS)
+    if (cuda_context_lost(ctx) || cuda_enter(&scope, ctx->handle) != CUDA_SUCCESS)
         return false;
-    struct free_stream *known = free_stream_find(place);
-    struct free_stream *entry = known ? known : free_stream_make(place);
+    struct free_stream *known = free_stream_find(ctx);
+    struct free_stream *entry = known ? known : free_stream_make(ctx);
     /* The conformance suite of 1.0 expects cuMemFree of a first close in the background. */
     bool asked = entry && (known || !background);
     if (asked) {
@@ -104,15 +105,12 @@ static CUresult free_without_context(char *base)
     return result;
 }
 
-CUresult cuda_pool_free(const struct backend_place *place, char *base, bool background)
+CUresult cuda_pool_free(const struct backend_context *ctx, char *base, bool background)
 {
     CUresult result;
-    if (!free_on_stream(place, base, background, &result))
+    if (!free_on_stream(ctx, base, background, &result))
         result = cuda.cuMemFree(cuda_address(base));
     return cuda_is_sticky(result) ? free_without_context(base) : result;
 }
 
-void cuda_pool_free_after_fork(void)
-{
-    process_abandon(&streams, sizeof(void *));
-}
+FORK_ZEROES(streams);

@@ -5,8 +5,8 @@
  * NVIDIA means to change that. Access is granted by pool, so that is counted as well. */
 #include "backend/cuda/pool.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/hash.h"
-#include "base/process.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -109,14 +109,14 @@ static struct import *import_add(const struct backend_request *request,
                                   .pool = pool};
     if (!import || !import_index(import)) {
         free(import);
-        cuda_log_failure(cuda_pool_free(request->place, base, false), "freeing a pool pointer");
+        cuda_log_failure(cuda_pool_free(request->ctx, base, false), "freeing a pool pointer");
         return NULL;
     }
     pool->pointers++;
     return import;
 }
 
-static ipccache_status_t import_free(const struct backend_place *place, struct import *import,
+static ipccache_status_t import_free(const struct backend_context *ctx, struct import *import,
                                      bool background)
 {
     if (!import_settle_doubt(import))
@@ -126,7 +126,7 @@ static ipccache_status_t import_free(const struct backend_place *place, struct i
             "is still mapped, as after a GPU fault");
     if (import->state == IMPORT_FREED)
         return IPCCACHE_SUCCESS;
-    CUresult result = cuda_pool_free(place, import->base, background);
+    CUresult result = cuda_pool_free(ctx, import->base, background);
     if (result == CUDA_SUCCESS || result == CUDA_ERROR_DEINITIALIZED) {
         import_unindex(import);
         return IPCCACHE_SUCCESS;
@@ -138,11 +138,11 @@ static ipccache_status_t import_free(const struct backend_place *place, struct i
 }
 
 /* Takes away one mapping. If that fails, the mapping still counts, and it can be called again. */
-static ipccache_status_t import_drop(const struct backend_place *place, struct import *import,
+static ipccache_status_t import_drop(const struct backend_context *ctx, struct import *import,
                                      bool background)
 {
     ipccache_status_t status =
-        import->mappings == 1 ? import_free(place, import, background) : IPCCACHE_SUCCESS;
+        import->mappings == 1 ? import_free(ctx, import, background) : IPCCACHE_SUCCESS;
     if (status != IPCCACHE_SUCCESS || --import->mappings > 0)
         return status;
     import->pool->pointers--;
@@ -237,10 +237,9 @@ static ipccache_status_t open_locked(const struct backend_request *request,
     mapping->base = import->base;
     mapping->size = request->size;
     /* It is quick, and the program's context is then known to be alive. */
-    mapping->close_in_caller = true;
     mapping->state[STATE_IMPORT] = (uintptr_t)import;
     if (import->size >= request->size) {
-        status = cuda_check_open(grant(mapping, request->place->device, true), "cuMemPoolSetAccess",
+        status = cuda_check_open(grant(mapping, request->ctx->device, true), "cuMemPoolSetAccess",
                                  request, refusal);
     } else {
         *refusal = BACKEND_REFUSED_OWNER;
@@ -250,7 +249,7 @@ static ipccache_status_t open_locked(const struct backend_request *request,
     }
     if (status != IPCCACHE_SUCCESS) {
         struct error cause = *error_last();
-        mapping->left_over = import_drop(request->place, import, false) != IPCCACHE_SUCCESS;
+        mapping->left_over = import_drop(request->ctx, import, false) != IPCCACHE_SUCCESS;
         error_restore(&cause);
     }
     return status;
@@ -274,17 +273,17 @@ ipccache_status_t cuda_pool_open(const struct backend_request *request,
     return status;
 }
 
-ipccache_status_t cuda_pool_peer(const struct backend_place *place, struct backend_mapping *mapping,
+ipccache_status_t cuda_pool_peer(const struct backend_context *ctx, struct backend_mapping *mapping,
                                  int peer, bool enable)
 {
-    (void)place;
+    (void)ctx;
     cuda_pool_lock();
     CUresult result = grant(mapping, peer, enable);
     cuda_pool_unlock();
     return cuda_check_access(result, "cuMemPoolSetAccess", peer);
 }
 
-enum backend_closure cuda_pool_close(const struct backend_place *place,
+enum backend_closure cuda_pool_close(const struct backend_context *ctx,
                                      struct backend_mapping *mapping, bool background)
 {
     /* The closing thread has other owners waiting for it. */
@@ -296,17 +295,11 @@ enum backend_closure cuda_pool_close(const struct backend_place *place,
     }
     for (int device = 0; mapping->state[STATE_DEVICES] != 0; device++)
         (void)grant(mapping, device, false); /* Access left over harms nothing. */
-    ipccache_status_t status = import_drop(place, import_of(mapping), background);
+    ipccache_status_t status = import_drop(ctx, import_of(mapping), background);
     cuda_pool_unlock();
     if (status != IPCCACHE_SUCCESS)
         return BACKEND_CLOSE_FAILED;
     return mapping->left_over ? BACKEND_LOST : BACKEND_CLOSED;
 }
 
-void cuda_pool_after_fork(void)
-{
-    process_abandon(&table, sizeof(table));
-    cuda_pool_free_after_fork();
-    cuda_pool_list_after_fork();
-    cuda_pool_lock_after_fork();
-}
+FORK_ZEROES(table);

@@ -3,6 +3,8 @@
 #include "backend/cuda/pool.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/fork.h"
+#include "base/gate.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -134,17 +136,17 @@ static void pools_destroy_due(void)
         if (pool_is_due(pool))
             pool_destroy(pool);
     cuda_pool_unlock();
-    process_halt_if_outlived();
+    gate_halt_if_outlived();
     cuda_leave(&scope);
 }
 
 static void *pools_run_destroyer(void *unused)
 {
     (void)unused;
-    process_allow_halt();
-    if (process_enter_driver()) {
+    gate_allow_halt();
+    if (gate_enter()) {
         pools_destroy_due();
-        process_leave_driver();
+        gate_leave();
     }
     return NULL;
 }
@@ -194,7 +196,4 @@ void cuda_pool_forget(uint64_t owner, bool may_wait)
         pools_destroy_due_soon();
 }
 
-void cuda_pool_list_after_fork(void)
-{
-    process_abandon(&pools, sizeof(pools));
-}
+FORK_ZEROES(pools);

@@ -1,7 +1,7 @@
 /* The locks by which our calls about pools take turns. */
 #include "backend/cuda/pool.h"
 #include "base/clock.h"
-#include "base/process.h"
+#include "base/fork.h"
 
 /* The closing thread repeats a failed try about every millisecond. */
 #define HOLD_BACK (5 * CLOCK_MS)
@@ -52,8 +52,5 @@ void cuda_pool_unlock(void)
     pthread_mutex_unlock(&turns.lock);
 }
 
-void cuda_pool_lock_after_fork(void)
-{
-    pthread_mutex_init(&cuda_pool_export_lock, NULL);
-    process_abandon(&turns, sizeof(turns));
-}
+FORK_ZEROES(cuda_pool_export_lock);
+FORK_ZEROES(turns);

@@ -10,10 +10,10 @@ static bool needs_context(CUstream stream)
            (cuda.cuCtxGetCurrent(&current) != CUDA_SUCCESS || !current);
 }
 
-ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backend_place *place,
+ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backend_context *ctx,
                                     CUstream stream)
 {
-    CUresult result = cuda_enter(scope, place && needs_context(stream) ? place->context : NULL);
+    CUresult result = cuda_enter(scope, ctx && needs_context(stream) ? ctx->handle : NULL);
     if (result != CUDA_SUCCESS)
         return cuda_check(result, "cuCtxPushCurrent");
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -40,9 +40,9 @@ static ipccache_status_t stream_finish(CUstream stream)
     return cuda_check(cuda.cuStreamSynchronize(stream), "cuStreamSynchronize");
 }
 
-/* A place for a copy that has none: the device of one of its ends. */
-static const struct backend_place *place_of(const void *dst, const void *src,
-                                            struct backend_place *place)
+/* A context for a copy that has none: the device of one of its ends. */
+static const struct backend_context *place_of(const void *dst, const void *src,
+                                              struct backend_context *ctx)
 {
     struct backend_memory memory;
     (void)cuda_query(dst, &memory);
@@ -50,22 +50,22 @@ static const struct backend_place *place_of(const void *dst, const void *src,
         (void)cuda_query(src, &memory);
     if (!memory.id)
         return NULL;
-    return cuda_place(memory.device, place) == IPCCACHE_SUCCESS ? place : NULL;
+    return cuda_get_context(memory.device, ctx) == IPCCACHE_SUCCESS ? ctx : NULL;
 }
 
-ipccache_status_t cuda_copy(const struct backend_place *place, void *dst, const void *src,
+ipccache_status_t cuda_copy(const struct backend_context *ctx, void *dst, const void *src,
                             size_t size, void *stream)
 {
     /* Unlike the default stream, the thread's own neither waits for the program's other streams
      * nor breaks their captures. */
     bool sync = stream == IPCCACHE_SYNC;
     CUstream chosen = sync ? CU_STREAM_PER_THREAD : stream;
-    struct backend_place found;
-    if (!place && needs_context(chosen))
-        place = place_of(dst, src, &found);
+    struct backend_context found;
+    if (!ctx && needs_context(chosen))
+        ctx = place_of(dst, src, &found);
 
     struct cuda_scope scope;
-    ipccache_status_t status = cuda_enter_stream(&scope, place, chosen);
+    ipccache_status_t status = cuda_enter_stream(&scope, ctx, chosen);
     if (status != IPCCACHE_SUCCESS)
         return status;
     status = cuda_check(cuda.cuMemcpyAsync(cuda_address(dst), cuda_address(src), size, chosen),
@@ -76,13 +76,13 @@ ipccache_status_t cuda_copy(const struct backend_place *place, void *dst, const 
     return status;
 }
 
-ipccache_status_t cuda_stream_wait(const struct backend_place *place, void *stream)
+ipccache_status_t cuda_stream_wait(const struct backend_context *ctx, void *stream)
 {
     /* With no context anywhere there is no default stream, and so no work on it. */
-    if (!place && needs_context(stream))
+    if (!ctx && needs_context(stream))
         return IPCCACHE_SUCCESS;
     struct cuda_scope scope;
-    ipccache_status_t status = cuda_enter_stream(&scope, place, stream);
+    ipccache_status_t status = cuda_enter_stream(&scope, ctx, stream);
     if (status != IPCCACHE_SUCCESS)
         return status;
     status = stream_finish(stream);

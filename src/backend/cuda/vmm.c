@@ -3,7 +3,7 @@
 #include "backend/common/chunks.h"
 #include "backend/cuda/internal.h"
 #include "base/error.h"
-#include "base/process.h"
+#include "base/gate.h"
 
 #include <string.h>
 
@@ -144,7 +144,7 @@ static CUresult set_access(char *base, size_t size, int device, bool enable)
 static ipccache_status_t finish(const struct backend_request *request, char *base,
                                 enum backend_refusal *refusal)
 {
-    return cuda_check_open(set_access(base, request->size, request->place->device, true),
+    return cuda_check_open(set_access(base, request->size, request->ctx->device, true),
                            "cuMemSetAccess", request, refusal);
 }
 
@@ -152,7 +152,7 @@ static ipccache_status_t unmap(struct backend_mapping *mapping)
 {
     size_t size = mapping->state[STATE_MAPPED];
     CUresult result = cuda.cuMemUnmap(cuda_address(mapping->base), size);
-    process_halt_if_outlived();
+    gate_halt_if_outlived();
     /* An earlier try may have taken effect though it failed. The addresses are still ours, so
      * nothing else can have been mapped there. */
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED &&
@@ -213,20 +213,20 @@ static ipccache_status_t vmm_open(const struct backend_request *request,
     return status;
 }
 
-static enum backend_closure vmm_close(const struct backend_place *place,
+static enum backend_closure vmm_close(const struct backend_context *ctx,
                                       struct backend_mapping *mapping, bool background)
 {
-    (void)place;
+    (void)ctx;
     (void)background;
     if (!give_back(mapping))
         return BACKEND_CLOSE_FAILED;
     return mapping->left_over ? BACKEND_LOST : BACKEND_CLOSED;
 }
 
-static ipccache_status_t vmm_peer(const struct backend_place *place,
+static ipccache_status_t vmm_peer(const struct backend_context *ctx,
                                   struct backend_mapping *mapping, int peer, bool enable)
 {
-    (void)place;
+    (void)ctx;
     return cuda_check_access(set_access(mapping->base, mapping->size, peer, enable),
                              "cuMemSetAccess", peer);
 }

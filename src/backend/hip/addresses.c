@@ -2,6 +2,7 @@
 #include "backend/hip/addresses.h"
 
 #include "backend/hip/runtime.h"
+#include "base/fork.h"
 #include "base/log.h"
 
 #include <pthread.h>
@@ -48,7 +49,8 @@ void hip_addresses_retire(void *base, size_t size)
     pthread_mutex_unlock(&retired.lock);
 }
 
-void hip_addresses_after_fork(void)
+static void hip_addresses_after_fork(void)
 {
     pthread_mutex_init(&retired.lock, NULL);
 }
+FORK_CALLS(hip_addresses_after_fork);

@@ -10,6 +10,5 @@
 
 /* For a reservation that only ROCr knows, with nothing mapped. */
 void hip_addresses_retire(void *base, size_t size);
-void hip_addresses_after_fork(void);
 
 #endif

@@ -7,6 +7,7 @@
 #include "backend/hip/runtime.h"
 #include "backend/loader.h"
 #include "base/error.h"
+#include "base/fork.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -243,8 +244,9 @@ bool hip_owns(const void *function)
     return owned;
 }
 
-void hip_bind_after_fork(void)
+static void hip_bind_after_fork(void)
 {
     pthread_mutex_init(&binding.lock, NULL);
     binding.forked |= binding.bound != NULL;
 }
+FORK_CALLS(hip_bind_after_fork);

@@ -7,6 +7,5 @@
 ipccache_status_t hip_probe(void);
 void hip_start(const void *function);
 bool hip_owns(const void *function);
-void hip_bind_after_fork(void);
 
 #endif

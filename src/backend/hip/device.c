@@ -5,8 +5,8 @@
 #include "backend/hip/device.h"
 
 #include "backend/hip/runtime.h"
+#include "base/fork.h"
 #include "base/log.h"
-#include "base/process.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -110,7 +110,7 @@ static struct device *device_refresh(int ordinal)
     return device;
 }
 
-ipccache_status_t hip_place(int device, struct backend_place *place)
+ipccache_status_t hip_get_context(int device, struct backend_context *ctx)
 {
     if (device != IPCCACHE_CURRENT_DEVICE && !is_device(device))
         return no_such_device(device);
@@ -121,7 +121,7 @@ ipccache_status_t hip_place(int device, struct backend_place *place)
     int code = hip.hipGetDevice(&current);
     if (status == IPCCACHE_SUCCESS && code == HIP_OK && is_device(current)) {
         pthread_mutex_lock(&devices.lock);
-        *place = (struct backend_place){
+        *ctx = (struct backend_context){
             .device = current, .token = token_of(current, device_refresh(current)->canary_id)};
         pthread_mutex_unlock(&devices.lock);
     }
@@ -160,10 +160,10 @@ static bool can_reach(int device, int other)
 ipccache_status_t hip_device_blame(const struct backend_request *request, int code)
 {
     int owner = hip_device_find(request->uuid);
-    if (owner >= 0 && !can_reach(request->place->device, owner))
+    if (owner >= 0 && !can_reach(request->ctx->device, owner))
         return error_driver(IPCCACHE_ERR_ACCESS, code,
                             "the memory is on device %d, to which device %d has no path", owner,
-                            request->place->device);
+                            request->ctx->device);
     return IPCCACHE_SUCCESS;
 }
 
@@ -199,8 +199,4 @@ ipccache_status_t hip_peer_devices(int device, int peer, bool enable)
                : error_set(IPCCACHE_ERR_ACCESS, "device %d has no path to device %d", peer, device);
 }
 
-void hip_device_after_fork(void)
-{
-    process_abandon(&devices, sizeof(devices));
-    pthread_mutex_init(&devices.lock, NULL);
-}
+FORK_ZEROES(devices);

@@ -7,9 +7,8 @@
 int hip_device_count(void);
 ipccache_status_t hip_device_uuid(int device, unsigned char uuid[BACKEND_UUID_SIZE]);
 uint64_t hip_current(void);
-ipccache_status_t hip_place(int device, struct backend_place *place);
+ipccache_status_t hip_get_context(int device, struct backend_context *ctx);
 ipccache_status_t hip_peer_devices(int device, int peer, bool enable);
-void hip_device_after_fork(void);
 
 /* The rest are called inside a visit. */
 

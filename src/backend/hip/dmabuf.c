@@ -8,6 +8,7 @@
 #include "backend/hip/runtime.h"
 #include "backend/hip/socket.h"
 #include "base/fd.h"
+#include "base/fork.h"
 #include "base/log.h"
 
 #include <errno.h>
@@ -115,7 +116,7 @@ ipccache_status_t hip_dmabuf_fetch(const struct backend_request *request,
                                    const struct hip_handle *handle, int *dmabuf)
 {
     struct backend_part part = {.fd = -1};
-    if (request->device_has_part) {
+    if (request->owner_features & OWNER_SENDS_DEVICE_PARTS) {
         ipccache_status_t status = request->source->next(request->source, &part);
         if (status != IPCCACHE_SUCCESS)
             return status;
@@ -139,8 +140,8 @@ ipccache_status_t hip_dmabuf_fetch(const struct backend_request *request,
 static bool is_replaced(const struct backend_request *request, const struct hip_handle *handle,
                         uint32_t token)
 {
-    return !request->device_has_part && token != handle->rocr[HIP_WORD_TOKEN] &&
-           (token || !request->source);
+    return !(request->owner_features & OWNER_SENDS_DEVICE_PARTS) &&
+           token != handle->rocr[HIP_WORD_TOKEN] && (token || !request->source);
 }
 
 static ipccache_status_t open_relayed(struct hip_handle handle, int dmabuf,
@@ -189,7 +190,4 @@ ipccache_status_t hip_dmabuf_open(const struct backend_request *request, struct 
     return status;
 }
 
-void hip_dmabuf_after_fork(void)
-{
-    pthread_mutex_init(&lock, NULL);
-}
+FORK_ZEROES(lock);

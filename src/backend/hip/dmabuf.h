@@ -20,6 +20,5 @@ ipccache_status_t hip_dmabuf_fetch(const struct backend_request *request,
 /* With the mapping's device current. SUCCESS if it came as far as HIP's open, which gave *code. */
 ipccache_status_t hip_dmabuf_open(const struct backend_request *request, struct hip_handle handle,
                                   int dmabuf, struct backend_mapping *mapping, int *code);
-void hip_dmabuf_after_fork(void);
 
 #endif

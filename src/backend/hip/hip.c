@@ -12,19 +12,9 @@
 #include "backend/hip/vmm.h"
 #include "backend/hip/vmm_import.h"
 #include "base/clock.h"
+#include "base/gate.h"
 #include "base/log.h"
-#include "base/process.h"
 #include "base/settings.h"
-
-static void hip_after_fork(void)
-{
-    hip_bind_after_fork();
-    hip_device_after_fork();
-    hip_dmabuf_after_fork();
-    hip_mark_after_fork();
-    hip_vmm_after_fork();
-    hip_addresses_after_fork();
-}
 
 /* HIP's exit handler destroys what a waiting close goes on to use if the GPU finishes just then. So
  * only a kernel that seems endless is left behind. */
@@ -119,29 +109,24 @@ static ipccache_status_t hip_share_part(const struct backend_memory *memory,
 static ipccache_status_t hip_open(const struct backend_request *request,
                                   struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
-    if (request->kind != IPCCACHE_KIND_DEVICE && request->kind != IPCCACHE_KIND_VMM)
-        return error_set(IPCCACHE_ERR_INVALID, "HIP shares no memory of kind %d",
-                         (int)request->kind);
-
-    struct hip_visit visit = hip_enter_device(request->place->device);
+    struct hip_visit visit = hip_enter_device(request->ctx->device);
     ipccache_status_t status = hip_arrived(&visit);
     if (status == IPCCACHE_SUCCESS)
-        status = request->kind == IPCCACHE_KIND_VMM ? hip_vmm_open(request, mapping, refusal)
-                                                    : hip_ipc_open(request, mapping, refusal);
-    mapping->close_waits = true;
+        status = mapping->kind->id == IPCCACHE_KIND_VMM ? hip_vmm_open(request, mapping, refusal)
+                                                        : hip_ipc_open(request, mapping, refusal);
     hip_leave(&visit);
     return status;
 }
 
 /* Both kinds wait for the device's streams, which HIP does before it unlists any memory. */
-static enum backend_closure hip_close(const struct backend_place *place, ipccache_kind_t kind,
+static enum backend_closure hip_close(const struct backend_context *ctx,
                                       struct backend_mapping *mapping, bool background)
 {
     uint64_t slow = clock_after(CLOCK_SECOND);
-    struct hip_visit visit = hip_enter_device(place->device);
+    struct hip_visit visit = hip_enter_device(ctx->device);
     enum backend_closure closure =
-        kind == IPCCACHE_KIND_VMM ? hip_vmm_close(mapping) : hip_import_close(mapping);
-    process_halt_if_outlived();
+        mapping->kind->id == IPCCACHE_KIND_VMM ? hip_vmm_close(mapping) : hip_import_close(mapping);
+    gate_halt_if_outlived();
     hip_leave(&visit);
     if (background && hip.waits_hold_launches && clock_now() > slow)
         log_warn_once("a close has waited over a second for the GPU, and HIP 7.2 holds up launches "
@@ -149,50 +134,83 @@ static enum backend_closure hip_close(const struct backend_place *place, ipccach
     return closure;
 }
 
-static ipccache_status_t hip_peer_mapping(const struct backend_place *place, ipccache_kind_t kind,
+static ipccache_status_t hip_peer_mapping(const struct backend_context *ctx,
                                           struct backend_mapping *mapping, int peer, bool enable)
 {
     /* An IPC mapping is open to all of its device's peers, and no call takes that back. */
-    if (kind != IPCCACHE_KIND_VMM)
+    if (mapping->kind->id != IPCCACHE_KIND_VMM)
         return IPCCACHE_SUCCESS;
-    struct hip_visit visit = hip_enter_device(place->device);
+    struct hip_visit visit = hip_enter_device(ctx->device);
     ipccache_status_t status = hip_vmm_set_access(mapping, peer, enable);
     hip_leave(&visit);
     return status;
 }
 
-static bool hip_free_bytes(const struct backend_place *place, size_t *bytes)
+static bool hip_free_bytes(const struct backend_context *ctx, size_t *bytes)
 {
-    struct hip_visit visit = hip_enter_device(place ? place->device : IPCCACHE_CURRENT_DEVICE);
+    struct hip_visit visit = hip_enter_device(ctx ? ctx->device : IPCCACHE_CURRENT_DEVICE);
     size_t total;
     bool known = visit.code == HIP_OK && hip.hipMemGetInfo(bytes, &total) == HIP_OK;
     hip_leave(&visit);
     return known;
 }
 
+extern const struct backend backend_hip;
+
+static const struct backend_kind hip_ipc_kind = {
+    .name = "hip_ipc",
+    .backend = &backend_hip,
+    .id = IPCCACHE_KIND_DEVICE,
+    .maps = true,
+    .on_device = true,
+    .stays_idle = true,
+    .monitor = MONITOR_POLL,
+    .closing = CLOSE_DEVICE_THREAD,
+    .share = hip_share,
+    .unshare = hip_vmm_unshare,
+    .share_part = hip_share_part,
+    .open = hip_open,
+    .close = hip_close,
+    .set_peer = hip_peer_mapping,
+};
+
+static const struct backend_kind hip_vmm_kind = {
+    .name = "hip_vmm",
+    .backend = &backend_hip,
+    .id = IPCCACHE_KIND_VMM,
+    .maps = true,
+    .on_device = true,
+    .chunked = true,
+    .no_native_handle = KIND_EXPORT_INSTEAD,
+    .stays_idle = true,
+    .monitor = MONITOR_POLL,
+    .closing = CLOSE_DEVICE_THREAD,
+    .share = hip_share,
+    .unshare = hip_vmm_unshare,
+    .share_part = hip_share_part,
+    .open = hip_open,
+    .close = hip_close,
+    .set_peer = hip_peer_mapping,
+};
+
 const struct backend backend_hip = {
     .id = IPCCACHE_BACKEND_HIP,
     .name = "hip",
+    .kinds = {[IPCCACHE_KIND_DEVICE] = &hip_ipc_kind, [IPCCACHE_KIND_VMM] = &hip_vmm_kind},
+    .native_kind = &hip_ipc_kind,
     .probe = hip_probe,
-    .after_fork = hip_after_fork,
     .exit_patience = hip_exit_patience,
     .before_exit = hip_before_exit,
     .device_count = hip_device_count,
     .device_uuid = hip_device_uuid,
     .current = hip_current,
-    .place = hip_place,
+    .get_context = hip_get_context,
     .free_bytes = hip_free_bytes,
     .query = hip_query,
     .identify = hip_identify,
-    .share = hip_share,
-    .unshare = hip_vmm_unshare,
-    .share_part = hip_share_part,
     .handle_mask = hip_ipc_mask,
     .inspect = hip_ipc_inspect,
-    .open = hip_open,
-    .close = hip_close,
     .peer_devices = hip_peer_devices,
-    .peer_mapping = hip_peer_mapping,
     .copy = hip_copy,
     .stream_wait = hip_stream_wait,
     .stream_mark = hip_stream_mark,

@@ -7,7 +7,7 @@
 
 #include "backend/hip/runtime.h"
 #include "base/error.h"
-#include "base/process.h"
+#include "base/gate.h"
 
 enum {
     STATE_ID,    /* HIP's buffer id; 0 once HIP no longer lists the mapping */
@@ -77,13 +77,13 @@ static int close_with_hip(void *ptr)
 {
     if (hip_at_least(6, 2))
         (void)hip_wait_quietly();
-    process_halt_if_outlived();
+    gate_halt_if_outlived();
     return hip.hipIpcCloseMemHandle(ptr);
 }
 
 static bool succeeded(const char *call, int code)
 {
-    process_halt_if_outlived();
+    gate_halt_if_outlived();
     return code == HIP_OK || hip_failed(call, code) == IPCCACHE_SUCCESS;
 }
 

@@ -109,7 +109,7 @@ static bool owned_elsewhere(const struct backend_request *request)
 /* Rewrites the fields that mean something only in the exporter. */
 static void handle_localize(struct hip_handle *handle, const struct backend_request *request)
 {
-    int device = request->place->device;
+    int device = request->ctx->device;
 
     int owner_device = hip_device_find(request->uuid);
     if (owner_device >= 0)
@@ -138,7 +138,7 @@ static ipccache_status_t explain_own_pid(const struct backend_request *request)
 /* The owner may have freed it too lately for its page to show that. */
 static ipccache_status_t ask_if_freed(const struct backend_request *request)
 {
-    if (!request->device_has_part || hip.dmabuf_mode)
+    if (!(request->owner_features & OWNER_SENDS_DEVICE_PARTS) || hip.dmabuf_mode)
         return IPCCACHE_SUCCESS; /* In dma-buf mode it has been asked already. */
     struct backend_part part;
     ipccache_status_t status = request->source->next(request->source, &part);

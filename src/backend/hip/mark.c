@@ -8,6 +8,7 @@
 
 #include "backend/hip/runtime.h"
 #include "base/error.h"
+#include "base/fork.h"
 
 #include <pthread.h>
 #include <stdalign.h>
@@ -83,7 +84,8 @@ bool hip_mark_reached(void *mark)
     return true;
 }
 
-void hip_mark_after_fork(void)
+static void hip_mark_after_fork(void)
 {
     pthread_mutex_init(&page.lock, NULL);
 }
+FORK_CALLS(hip_mark_after_fork);

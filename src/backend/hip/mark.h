@@ -7,6 +7,5 @@
 /* Inside a visit. */
 ipccache_status_t hip_mark_place(void *stream, void **mark);
 bool hip_mark_reached(void *mark);
-void hip_mark_after_fork(void);
 
 #endif

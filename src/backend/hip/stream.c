@@ -66,11 +66,11 @@ static ipccache_status_t copy_now(int device, void *dst, const void *src, size_t
     return status;
 }
 
-ipccache_status_t hip_copy(const struct backend_place *place, void *dst, const void *src,
+ipccache_status_t hip_copy(const struct backend_context *ctx, void *dst, const void *src,
                            size_t size, void *stream)
 {
     if (stream == IPCCACHE_SYNC)
-        return copy_now(place ? place->device : IPCCACHE_CURRENT_DEVICE, dst, src, size);
+        return copy_now(ctx ? ctx->device : IPCCACHE_CURRENT_DEVICE, dst, src, size);
 
     struct hip_visit visit = hip_enter();
     ipccache_status_t status = refuse_capture(stream);
@@ -80,9 +80,9 @@ ipccache_status_t hip_copy(const struct backend_place *place, void *dst, const v
     return status;
 }
 
-ipccache_status_t hip_stream_wait(const struct backend_place *place, void *stream)
+ipccache_status_t hip_stream_wait(const struct backend_context *ctx, void *stream)
 {
-    (void)place;
+    (void)ctx;
     struct hip_visit visit = hip_enter_device(IPCCACHE_CURRENT_DEVICE);
     ipccache_status_t status = refuse_capture(stream);
     if (status == IPCCACHE_SUCCESS)
@@ -91,9 +91,9 @@ ipccache_status_t hip_stream_wait(const struct backend_place *place, void *strea
     return status;
 }
 
-ipccache_status_t hip_stream_mark(const struct backend_place *place, void *stream, void **mark)
+ipccache_status_t hip_stream_mark(const struct backend_context *ctx, void *stream, void **mark)
 {
-    (void)place;
+    (void)ctx;
     struct hip_visit visit = hip_enter();
     ipccache_status_t status = refuse_capture(stream);
     if (status == IPCCACHE_SUCCESS)

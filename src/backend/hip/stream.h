@@ -4,9 +4,9 @@
 
 #include "backend/backend.h"
 
-ipccache_status_t hip_copy(const struct backend_place *place, void *dst, const void *src,
+ipccache_status_t hip_copy(const struct backend_context *ctx, void *dst, const void *src,
                            size_t size, void *stream);
-ipccache_status_t hip_stream_wait(const struct backend_place *place, void *stream);
-ipccache_status_t hip_stream_mark(const struct backend_place *place, void *stream, void **mark);
+ipccache_status_t hip_stream_wait(const struct backend_context *ctx, void *stream);
+ipccache_status_t hip_stream_mark(const struct backend_context *ctx, void *stream, void **mark);
 
 #endif

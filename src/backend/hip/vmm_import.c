@@ -7,8 +7,9 @@
 #include "backend/hip/runtime.h"
 #include "backend/hip/vmm.h"
 #include "base/fd.h"
+#include "base/fork.h"
+#include "base/gate.h"
 #include "base/log.h"
-#include "base/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -157,7 +158,7 @@ static ipccache_status_t map_fd(const struct backend_request *request,
     /* Late 7.x needs the descriptor open for this. Early 7.x may refuse a range that does not
      * start the reservation, and is served by finish(). */
     if (code == HIP_OK && hip_at_least(7, 0))
-        (void)set_access(at, size, request->place->device, true);
+        (void)set_access(at, size, request->ctx->device, true);
     return refused("hipMemMap", code, request, refusal);
 }
 
@@ -182,7 +183,7 @@ static ipccache_status_t map(const struct backend_request *request, struct backe
 static ipccache_status_t finish(const struct backend_request *request, char *base,
                                 enum backend_refusal *refusal)
 {
-    return refused("hipMemSetAccess", set_access(base, request->size, request->place->device, true),
+    return refused("hipMemSetAccess", set_access(base, request->size, request->ctx->device, true),
                    request, refusal);
 }
 
@@ -203,7 +204,7 @@ static void undo(struct backend_mapping *mapping)
         pthread_mutex_lock(&mapping_lock);
         int code = hip.hipMemUnmap(chunk->base, chunk->size);
         pthread_mutex_unlock(&mapping_lock);
-        process_halt_if_outlived();
+        gate_halt_if_outlived();
         if (code != HIP_OK && !hip_is_gone(chunk->base, chunk->id))
             break;
     }
@@ -232,7 +233,7 @@ ipccache_status_t hip_vmm_open(const struct backend_request *request,
 
 static ipccache_status_t checked(const char *call, int code)
 {
-    process_halt_if_outlived();
+    gate_halt_if_outlived();
     return code == HIP_OK ? IPCCACHE_SUCCESS : hip_failed(call, code);
 }
 
@@ -305,7 +306,7 @@ static bool map_stray(struct backend_mapping *mapping, struct chunk *stray)
         return false;
     stray->base = mapping->base;
     bool mapped = map_chunk(mapping, stray) == HIP_OK;
-    process_halt_if_outlived();
+    gate_halt_if_outlived();
     if (mapped)
         mapping->state[STATE_STRAY] = 0;
     else
@@ -335,8 +336,5 @@ ipccache_status_t hip_vmm_set_access(const struct backend_mapping *mapping, int 
     return code == HIP_OK ? IPCCACHE_SUCCESS : hip_failed("hipMemSetAccess", code);
 }
 
-void hip_vmm_after_fork(void)
-{
-    pthread_mutex_init(&mapping_lock, NULL);
-    pthread_mutex_init(&hip_vmm_lookup_lock, NULL);
-}
+FORK_ZEROES(mapping_lock);
+FORK_ZEROES(hip_vmm_lookup_lock);

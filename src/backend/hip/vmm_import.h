@@ -11,6 +11,4 @@ enum backend_closure hip_vmm_close(struct backend_mapping *mapping);
 ipccache_status_t hip_vmm_set_access(const struct backend_mapping *mapping, int device,
                                      bool enable);
 
-void hip_vmm_after_fork(void);
-
 #endif

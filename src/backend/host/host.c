@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/fork.h"
 #include "base/process.h"
 #include "base/range_tree.h"
 
@@ -133,15 +134,17 @@ void host_unmap(void *ptr, size_t size)
     munmap(ptr, size);
 }
 
-void host_before_fork(void)
+static void host_lock(void)
 {
     pthread_mutex_lock(&lock);
 }
 
-void host_after_fork(void)
+static void host_unlock(void)
 {
     pthread_mutex_unlock(&lock);
 }
+
+FORK_LOCKS(FORK_HOST_ALLOCATOR, host_lock, host_unlock, host_unlock);
 
 static ipccache_status_t host_probe(void)
 {
@@ -161,10 +164,10 @@ static ipccache_status_t host_device_uuid(int device, unsigned char uuid[BACKEND
 }
 
 /* Every device sees the same host mapping. */
-static ipccache_status_t host_place(int device, struct backend_place *place)
+static ipccache_status_t host_get_context(int device, struct backend_context *ctx)
 {
     (void)device;
-    *place = (struct backend_place){.device = -1};
+    *ctx = (struct backend_context){.device = -1};
     return IPCCACHE_SUCCESS;
 }
 
@@ -249,7 +252,7 @@ static ipccache_status_t host_inspect(const unsigned char *bytes, struct backend
 static ipccache_status_t host_open(const struct backend_request *request,
                                    struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
-    if (request->kind == IPCCACHE_KIND_PLAIN)
+    if (mapping->kind->id == IPCCACHE_KIND_PLAIN)
         return plain_open(request, mapping);
     if (!request->source)
         return error_set(IPCCACHE_ERR_UNREACHABLE, "host memory needs a link to its owner");
@@ -273,30 +276,56 @@ static ipccache_status_t host_open(const struct backend_request *request,
     return IPCCACHE_SUCCESS;
 }
 
-static enum backend_closure host_close(const struct backend_place *place, ipccache_kind_t kind,
+static enum backend_closure host_close(const struct backend_context *ctx,
                                        struct backend_mapping *mapping, bool background)
 {
-    (void)place;
+    (void)ctx;
     (void)background;
-    if (kind == IPCCACHE_KIND_PLAIN)
+    if (mapping->kind->id == IPCCACHE_KIND_PLAIN)
         plain_close(mapping);
     else
         munmap(mapping->base, mapping->size);
     return BACKEND_CLOSED;
 }
 
+static const struct backend_kind memfd_kind = {
+    .name = "memfd",
+    .backend = &backend_host,
+    .id = IPCCACHE_KIND_HOST,
+    .maps = true,
+    .stays_idle = true,
+    .monitor = MONITOR_ALLOCATOR,
+    .closing = CLOSE_SHARED_THREAD,
+    .share = host_share,
+    .open = host_open,
+    .close = host_close,
+    .share_part = host_share_part,
+};
+
+static const struct backend_kind cma_kind = {
+    .name = "cma",
+    .backend = &backend_host,
+    .id = IPCCACHE_KIND_PLAIN,
+    .stays_idle = true,
+    .no_native_handle = "plain host memory has no native handle; use ipc_handle_export, or "
+                        "allocate it with ipccache_host_alloc",
+    .monitor = MONITOR_NONE,
+    .closing = CLOSE_SHARED_THREAD,
+    .share = host_share,
+    .open = host_open,
+    .close = host_close,
+};
+
 const struct backend backend_host = {
     .id = IPCCACHE_BACKEND_HOST,
     .name = "host",
+    .kinds = {[IPCCACHE_KIND_HOST] = &memfd_kind, [IPCCACHE_KIND_PLAIN] = &cma_kind},
+    .native_kind = &memfd_kind,
     .probe = host_probe,
     .device_count = host_device_count,
     .device_uuid = host_device_uuid,
-    .place = host_place,
+    .get_context = host_get_context,
     .query = host_query,
     .identify = host_identify,
-    .share = host_share,
-    .share_part = host_share_part,
     .inspect = host_inspect,
-    .open = host_open,
-    .close = host_close,
 };

@@ -20,9 +20,6 @@ ipccache_status_t host_alloc(void **ptr, size_t size);
 ipccache_status_t host_withdraw(void *ptr, size_t *size);
 void host_unmap(void *ptr, size_t size);
 
-void host_before_fork(void);
-void host_after_fork(void);
-
 /* Describes a range that no back end claims. INVALID if it is not readable memory. */
 ipccache_status_t plain_describe(const void *ptr, size_t size, struct backend_memory *memory);
 void plain_share(const struct backend_memory *memory, struct backend_share *share);

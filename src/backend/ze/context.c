@@ -3,8 +3,8 @@
 #include "backend/ze/context.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/hash.h"
-#include "base/process.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -64,10 +64,10 @@ ipccache_status_t ze_device_need(int ordinal, struct ze_device **device)
                      ordinal);
 }
 
-struct ze_device *ze_device_of(const struct backend_place *place)
+struct ze_device *ze_device_of(const struct backend_context *ctx)
 {
-    struct ze_device *device = ze_device_at(place->device);
-    return device && device->token == place->token ? device : NULL;
+    struct ze_device *device = ze_device_at(ctx->device);
+    return device && device->token == ctx->token ? device : NULL;
 }
 
 struct ze_device *ze_device_in(struct ze_context *context, ze_device_handle_t handle)
@@ -92,13 +92,10 @@ ipccache_status_t ze_probe(void)
     return status == IPCCACHE_SUCCESS && ze_current() == 0 ? no_context() : status;
 }
 
-void ze_contexts_after_fork(void)
-{
-    pthread_rwlock_init(&lock, NULL);
-    pthread_mutex_init(&bind_lock, NULL);
-    process_abandon(&table, sizeof(table));
-    atomic_store(&current_token, 0);
-}
+FORK_ZEROES(lock);
+FORK_ZEROES(bind_lock);
+FORK_ZEROES(table);
+FORK_ZEROES(current_token);
 
 int ze_device_count(void)
 {
@@ -126,13 +123,13 @@ uint64_t ze_current(void)
     return atomic_load_explicit(&current_token, memory_order_acquire);
 }
 
-ipccache_status_t ze_place(int ordinal, struct backend_place *place)
+ipccache_status_t ze_get_context(int ordinal, struct backend_context *ctx)
 {
     struct ze_device *device;
     ze_contexts_enter();
     ipccache_status_t status = ze_device_need(ordinal, &device);
     if (device)
-        *place = (struct backend_place){device->ordinal, device->context->handle, device->token};
+        *ctx = (struct backend_context){device->ordinal, device->context->handle, device->token};
     ze_contexts_leave();
     return status;
 }

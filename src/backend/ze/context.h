@@ -38,17 +38,16 @@ struct ze_device *ze_device_at(int ordinal);
 /* The same, or the error. */
 ipccache_status_t ze_device_need(int ordinal, struct ze_device **device);
 /* NULL if its context has been removed. */
-struct ze_device *ze_device_of(const struct backend_place *place);
+struct ze_device *ze_device_of(const struct backend_context *ctx);
 /* NULL if the context lacks it. */
 struct ze_device *ze_device_in(struct ze_context *context, ze_device_handle_t handle);
 
 /* Operations of struct backend. */
 ipccache_status_t ze_probe(void);
-void ze_contexts_after_fork(void);
 int ze_device_count(void);
 ipccache_status_t ze_device_uuid(int ordinal, unsigned char uuid[BACKEND_UUID_SIZE]);
 uint64_t ze_current(void);
-ipccache_status_t ze_place(int ordinal, struct backend_place *place);
+ipccache_status_t ze_get_context(int ordinal, struct backend_context *ctx);
 ipccache_status_t ze_add_context(void *handle, void *const *devices, unsigned count,
                                  int *first_device);
 ipccache_status_t ze_remove_context(void *handle);

@@ -151,7 +151,6 @@ static ipccache_status_t settle(const struct ze_device *device, char *buffer, ui
             "the handle is damaged: its range lies outside the %zu bytes of its buffer", whole);
     mapping->base = buffer + offset;
     mapping->size = size ? size : whole - offset;
-    mapping->close_waits = true;
     return ZE_CALL(zeContextMakeMemoryResident, context, device->handle, mapping->base,
                    mapping->size);
 }
@@ -166,7 +165,7 @@ static ipccache_status_t map(const struct backend_request *request, const struct
                              const unsigned char *uuid, struct backend_mapping *mapping,
                              enum backend_refusal *refusal)
 {
-    const struct ze_device *device = ze_device_of(request->place);
+    const struct ze_device *device = ze_device_of(request->ctx);
     if (!device)
         return removed();
     const struct ze_device *home = find_uuid(uuid);
@@ -209,12 +208,12 @@ static ipccache_status_t fetch_part(const struct backend_request *request,
 ipccache_status_t ze_open(const struct backend_request *request, struct backend_mapping *mapping,
                           enum backend_refusal *refusal)
 {
-    if (request->kind != IPCCACHE_KIND_DEVICE || request->handle_size != IPCCACHE_HANDLE_SIZE)
+    if (request->handle_size != IPCCACHE_HANDLE_SIZE)
         return error_set(IPCCACHE_ERR_INVALID, "this is no handle of Level Zero device memory");
     bool foreign = !ze_handle_is_stamped(request->handle);
     struct backend_part part = {.size = request->size, .fd = -1};
-    ipccache_status_t status = foreign ? check_foreign(request->handle, request->place->device)
-                                       : fetch_part(request, &part);
+    ipccache_status_t status =
+        foreign ? check_foreign(request->handle, request->ctx->device) : fetch_part(request, &part);
     if (status == IPCCACHE_SUCCESS && foreign)
         status = fetch_foreign(request->handle, &part.fd);
     if (status != IPCCACHE_SUCCESS)
@@ -227,13 +226,12 @@ ipccache_status_t ze_open(const struct backend_request *request, struct backend_
     return status;
 }
 
-enum backend_closure ze_close(const struct backend_place *place, ipccache_kind_t kind,
-                              struct backend_mapping *mapping, bool background)
+enum backend_closure ze_close(const struct backend_context *ctx, struct backend_mapping *mapping,
+                              bool background)
 {
-    (void)kind;
     (void)background;
     ze_contexts_enter();
-    const struct ze_device *device = ze_device_of(place);
+    const struct ze_device *device = ze_device_of(ctx);
     if (device) /* Closing evicts it from every device. */
         unimport(device, mapping);
     ze_contexts_leave();
@@ -267,13 +265,12 @@ static bool is_wanted_on(const struct ze_device *device, uint64_t peers, ze_devi
     return device->handle == handle;
 }
 
-ipccache_status_t ze_peer_mapping(const struct backend_place *place, ipccache_kind_t kind,
+ipccache_status_t ze_peer_mapping(const struct backend_context *ctx,
                                   struct backend_mapping *mapping, int peer_ordinal, bool enable)
 {
-    (void)kind;
     ipccache_status_t status = IPCCACHE_SUCCESS;
     ze_contexts_enter();
-    const struct ze_device *device = ze_device_of(place);
+    const struct ze_device *device = ze_device_of(ctx);
     const struct ze_device *peer = ze_device_at(peer_ordinal);
     if (device && peer && ze_device_in(device->context, peer->handle)) {
         ze_context_handle_t context = device->context->handle;

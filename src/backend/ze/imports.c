@@ -2,8 +2,8 @@
  * first and forgets that address at the first close. So there we count, and close with the last. */
 #include "backend/ze/imports.h"
 
+#include "base/fork.h"
 #include "base/hash.h"
-#include "base/process.h"
 #include "base/tally.h"
 
 /* An open or a close under way. Those of one buffer take turns, so that an open never gets an
@@ -90,10 +90,7 @@ ze_result_t ze_unimport(const struct ze_device *device, void *buffer, ino_t inod
     return result;
 }
 
-void ze_imports_after_fork(void)
-{
-    pthread_mutex_init(&lock, NULL);
-    pthread_cond_init(&turn_ended, NULL);
-    process_abandon(&imports, sizeof(struct tally *));
-    turns = NULL;
-}
+FORK_ZEROES(lock);
+FORK_ZEROES(turn_ended);
+FORK_ZEROES(imports);
+FORK_ZEROES(turns);

@@ -8,6 +8,5 @@
 ze_result_t ze_import(const struct ze_device *device, ze_ipc_mem_handle_t handle, ino_t inode,
                       void **buffer);
 ze_result_t ze_unimport(const struct ze_device *device, void *buffer, ino_t inode);
-void ze_imports_after_fork(void);
 
 #endif

@@ -12,23 +12,22 @@ ipccache_status_t ze_share(const struct backend_memory *memory, size_t count,
 void ze_unshare(const struct backend_memory *memory, struct backend_share *share);
 ipccache_status_t ze_share_part(const struct backend_memory *memory,
                                 const struct backend_share *share, struct backend_part *part);
-void ze_owner_after_fork(void);
 
 /* holder.c */
 ipccache_status_t ze_inspect(const unsigned char *handle, struct backend_traits *traits);
 ipccache_status_t ze_open(const struct backend_request *request, struct backend_mapping *mapping,
                           enum backend_refusal *refusal);
-enum backend_closure ze_close(const struct backend_place *place, ipccache_kind_t kind,
-                              struct backend_mapping *mapping, bool background);
+enum backend_closure ze_close(const struct backend_context *ctx, struct backend_mapping *mapping,
+                              bool background);
 ipccache_status_t ze_peer_devices(int ordinal, int peer_ordinal, bool enable);
-ipccache_status_t ze_peer_mapping(const struct backend_place *place, ipccache_kind_t kind,
+ipccache_status_t ze_peer_mapping(const struct backend_context *ctx,
                                   struct backend_mapping *mapping, int peer_ordinal, bool enable);
 
 /* stream.c */
-ipccache_status_t ze_copy(const struct backend_place *place, void *dst, const void *src,
+ipccache_status_t ze_copy(const struct backend_context *ctx, void *dst, const void *src,
                           size_t size, void *stream);
-ipccache_status_t ze_stream_wait(const struct backend_place *place, void *stream);
-ipccache_status_t ze_stream_mark(const struct backend_place *place, void *stream, void **mark);
+ipccache_status_t ze_stream_wait(const struct backend_context *ctx, void *stream);
+ipccache_status_t ze_stream_mark(const struct backend_context *ctx, void *stream, void **mark);
 bool ze_mark_reached(void *mark);
 
 #endif

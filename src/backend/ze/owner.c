@@ -3,6 +3,7 @@
 #include "backend/ze/operations.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/fork.h"
 #include "base/hash.h"
 #include "base/process.h"
 
@@ -283,11 +284,8 @@ void ze_unshare(const struct backend_memory *memory, struct backend_share *share
     ze_contexts_leave();
 }
 
-void ze_owner_after_fork(void)
-{
-    pthread_mutex_init(&lock, NULL);
-    process_abandon(&standings, sizeof(struct standing *));
-}
+FORK_ZEROES(lock);
+FORK_ZEROES(standings);
 
 /* -1 with EBADF if the driver has closed it. */
 static int grant_duplicate(const struct grant *grant)

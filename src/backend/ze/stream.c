@@ -6,9 +6,9 @@
 
 #include <stdlib.h>
 
-/* It outlives its event if the context is removed, so it names the context by a place. */
+/* It outlives its event if the context is removed, so it names the context by a context. */
 struct mark {
-    struct backend_place place;
+    struct backend_context ctx;
     struct ze_event *event; /* NULL on our own list */
 };
 
@@ -28,9 +28,9 @@ static ipccache_status_t check_list(ze_command_list_handle_t list)
     return IPCCACHE_SUCCESS;
 }
 
-static int ordinal_of(const struct backend_place *place)
+static int ordinal_of(const struct backend_context *ctx)
 {
-    return place ? place->device : IPCCACHE_CURRENT_DEVICE;
+    return ctx ? ctx->device : IPCCACHE_CURRENT_DEVICE;
 }
 
 static ipccache_status_t copy_now(struct ze_device *device, void *dst, const void *src, size_t size)
@@ -49,7 +49,7 @@ static ipccache_status_t copy_now(struct ze_device *device, void *dst, const voi
     return status;
 }
 
-ipccache_status_t ze_copy(const struct backend_place *place, void *dst, const void *src,
+ipccache_status_t ze_copy(const struct backend_context *ctx, void *dst, const void *src,
                           size_t size, void *stream)
 {
     ipccache_status_t status;
@@ -59,10 +59,10 @@ ipccache_status_t ze_copy(const struct backend_place *place, void *dst, const vo
                    ? ZE_CALL(zeCommandListAppendMemoryCopy, stream, dst, src, size, NULL, 0, NULL)
                    : status;
     }
-    int ordinal = ordinal_of(place);
+    int ordinal = ordinal_of(ctx);
     struct backend_memory memory;
-    if (!place && ((ze_query(dst, &memory) == IPCCACHE_SUCCESS && memory.id) ||
-                   (ze_query(src, &memory) == IPCCACHE_SUCCESS && memory.id)))
+    if (!ctx && ((ze_query(dst, &memory) == IPCCACHE_SUCCESS && memory.id) ||
+                 (ze_query(src, &memory) == IPCCACHE_SUCCESS && memory.id)))
         ordinal = memory.device;
     struct ze_device *device;
     ze_contexts_enter();
@@ -74,26 +74,26 @@ ipccache_status_t ze_copy(const struct backend_place *place, void *dst, const vo
 }
 
 /* An event serves only lists of its context. An old loader cannot say which that is. */
-static int ordinal_of_list(ze_command_list_handle_t list, const struct backend_place *place)
+static int ordinal_of_list(ze_command_list_handle_t list, const struct backend_context *ctx)
 {
     ze_context_handle_t handle;
     const struct ze_context *context = NULL;
     if (ze_api.zeCommandListGetContextHandle &&
         ze_api.zeCommandListGetContextHandle(list, &handle) == ZE_RESULT_SUCCESS)
         context = ze_context_find(handle);
-    return context ? context->devices[0].ordinal : ordinal_of(place);
+    return context ? context->devices[0].ordinal : ordinal_of(ctx);
 }
 
 /* A barrier, since a list need not run its commands in order. */
-static ipccache_status_t append_mark(const struct backend_place *place,
+static ipccache_status_t append_mark(const struct backend_context *ctx,
                                      ze_command_list_handle_t list, struct mark *mark)
 {
     struct ze_device *device;
-    ipccache_status_t status = ze_device_need(ordinal_of_list(list, place), &device);
+    ipccache_status_t status = ze_device_need(ordinal_of_list(list, ctx), &device);
     if (!device)
         return status;
     struct ze_context *context = device->context;
-    mark->place = (struct backend_place){.device = device->ordinal, .token = device->token};
+    mark->ctx = (struct backend_context){.device = device->ordinal, .token = device->token};
     status = check_list(list);
     if (status == IPCCACHE_SUCCESS)
         status = ze_event_take(&context->events, context->handle, &mark->event);
@@ -105,30 +105,30 @@ static ipccache_status_t append_mark(const struct backend_place *place,
     return status;
 }
 
-ipccache_status_t ze_stream_wait(const struct backend_place *place, void *stream)
+ipccache_status_t ze_stream_wait(const struct backend_context *ctx, void *stream)
 {
     if (is_own_list(stream))
         return IPCCACHE_SUCCESS;
     struct mark mark = {0};
     ze_contexts_enter();
-    ipccache_status_t status = append_mark(place, stream, &mark);
+    ipccache_status_t status = append_mark(ctx, stream, &mark);
     if (status == IPCCACHE_SUCCESS && mark.event)
         status = ZE_CALL(zeEventHostSynchronize, mark.event->handle, UINT64_MAX);
     /* After a failed wait the list may still signal it, so it is not reused. */
     if (status == IPCCACHE_SUCCESS)
-        ze_event_give_back(&ze_device_of(&mark.place)->context->events, mark.event);
+        ze_event_give_back(&ze_device_of(&mark.ctx)->context->events, mark.event);
     ze_contexts_leave();
     return status;
 }
 
-ipccache_status_t ze_stream_mark(const struct backend_place *place, void *stream, void **mark)
+ipccache_status_t ze_stream_mark(const struct backend_context *ctx, void *stream, void **mark)
 {
     struct mark *made = calloc(1, sizeof(*made));
     if (!made)
         return error_no_memory();
     ze_contexts_enter();
     ipccache_status_t status =
-        is_own_list(stream) ? IPCCACHE_SUCCESS : append_mark(place, stream, made);
+        is_own_list(stream) ? IPCCACHE_SUCCESS : append_mark(ctx, stream, made);
     ze_contexts_leave();
     if (status == IPCCACHE_SUCCESS)
         *mark = made;
@@ -142,7 +142,7 @@ bool ze_mark_reached(void *mark)
     const struct mark *made = mark;
     ze_contexts_enter();
     /* A context is only removed once all its marks are reached. */
-    struct ze_device *device = made->event ? ze_device_of(&made->place) : NULL;
+    struct ze_device *device = made->event ? ze_device_of(&made->ctx) : NULL;
     bool reached = !device || !ze_event_is_pending(made->event);
     if (device && reached)
         ze_event_give_back(&device->context->events, made->event);

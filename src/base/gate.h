@@ -1,0 +1,35 @@
+/* The gate round every driver call. Exit closes it, since the vendor's runtime may be gone after
+ * that, and waits for the calls that are inside. */
+#ifndef IPCCACHE_BASE_GATE_H
+#define IPCCACHE_BASE_GATE_H
+
+#include <ipccache.h>
+#include <stdbool.h>
+
+/* The value of `call`, made inside the gate; or of `if_closed`. Gates nest. */
+#define GATED_OR(call, if_closed)                                                                  \
+    __extension__({                                                                                \
+        bool gate_entered = gate_enter();                                                          \
+        __typeof__(call) gate_result = gate_entered ? (call) : (if_closed);                        \
+        if (gate_entered)                                                                          \
+            gate_leave();                                                                          \
+        gate_result;                                                                               \
+    })
+/* For a call that gives a status, and for one that gives nothing. */
+#define GATED(call) GATED_OR(call, gate_closed_error())
+#define GATED_VOID(call) (gate_enter() ? ((call), gate_leave()) : (void)0)
+
+/* For the macros. A loop of driver calls inside the gate also ends at process_exiting. */
+bool gate_enter(void);
+void gate_leave(void);
+ipccache_status_t gate_closed_error(void);
+
+/* Gives the calls inside about that long to finish. False if some have not. */
+bool gate_close(uint64_t patience);
+/* Says that the calling thread is the library's own, and that nobody waits for its end. */
+void gate_allow_halt(void);
+/* After a driver call that can take long, with no lock held. In such a thread it never returns if
+ * exit has stopped waiting for that call. */
+void gate_halt_if_outlived(void);
+
+#endif

@@ -1,9 +1,0 @@
-/* The subcommands of `ipccache`. */
-#ifndef IPCCACHE_CLI_COMMANDS_H
-#define IPCCACHE_CLI_COMMANDS_H
-
-#include "cli/options.h"
-
-extern const struct command command_info, command_ps, command_trim, command_run, command_bench;
-
-#endif

@@ -1,0 +1,264 @@
+/* Get, open and close with a vendor's own error codes and its wait inside close.
+ *
+ * Where the driver counts the opens of a mapping, each open and close goes to the driver while the
+ * cache holds one more, so the driver gives every answer and does the waiting. Elsewhere the cache
+ * answers, and the back end waits. A runtime closes only after its copies, so it gets the cache's
+ * answer and no wait. Whatever the cache refuses goes to the vendor. */
+#include "api/api.h"
+#include "backend/backend.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "base/settings.h"
+#include "compat/opened.h"
+#include "compat/private.h"
+
+#include <errno.h>
+#include <ipccache/vendor.h>
+#include <string.h>
+
+static atomic_bool called;
+
+/* NULL if the cache is not serving this function's runtime, or the program has yet to start it. */
+static const struct backend *serving(ipccache_backend_t id, const void *function)
+{
+    if (!atomic_load_explicit(&called, memory_order_relaxed))
+        atomic_store_explicit(&called, true, memory_order_relaxed);
+    runtime_init();
+    const struct backend *backend = backend_gpu();
+    if (!backend || backend->id != id)
+        return NULL;
+    return !backend->owns || backend->owns(function) ? backend : NULL;
+}
+
+/* The same for an open, which may be the program's first call to its runtime. */
+static const struct backend *serving_open(ipccache_backend_t id, const void *function)
+{
+    const struct backend *served = serving(id, function);
+    const struct backend *listed = backend_listed(id);
+    if (backend_chosen() || !listed || !listed->start || !gate_enter())
+        return served;
+    listed->start(function);
+    gate_leave();
+    return serving(id, function);
+}
+
+int ipccache_vendor_get(ipccache_backend_t backend, ipccache_vendor_get_fn vendor_get, void *handle,
+                        void *ptr)
+{
+    /* A header's call comes back here through the preload library. */
+    static _Thread_local bool inside;
+    const struct backend *served = inside ? NULL : serving(backend, (void *)vendor_get);
+    int code;
+    if (served && served->get && gate_enter()) {
+        struct process_call call = process_begin_call();
+        inside = true;
+        code = served->get(vendor_get, handle, ptr);
+        inside = false;
+        process_end_call(call);
+        gate_leave();
+    } else {
+        code = vendor_get(handle, ptr);
+    }
+    /* Only so that holders learn of the free; without it they map untracked. */
+    unsigned char again[IPCCACHE_HANDLE_SIZE];
+    if (served && code == 0)
+        (void)ipc_handle_get(again, ptr);
+    return code;
+}
+
+/* Holds the cache's open of `cached` until the program's close; else gives it back. */
+static bool hold(enum opened_kind kind, void *cached, bool wanted, int device)
+{
+    if (wanted && opened_add(kind, cached, device))
+        return true;
+    (void)ipc_handle_close(cached);
+    return false;
+}
+
+static bool open_cached(enum import_caller caller, enum opened_kind kind, void **ptr,
+                        const void *handle, int device)
+{
+    void *cached;
+    if (!ptr || api_open_on_gpu(&cached, handle, caller) != IPCCACHE_SUCCESS ||
+        !hold(kind, cached, true, device))
+        return false;
+    *ptr = cached;
+    return true;
+}
+
+static bool close_promptly(enum opened_kind kind, void *ptr)
+{
+    if (!opened_take(kind, ptr, NULL))
+        return false;
+    (void)ipc_handle_close(ptr);
+    return true;
+}
+
+/* For a vendor whose open the cache stands in for. Gives the current device, or -1 if it may not.
+ */
+static int device_to_open_on(const struct backend *backend, const void *handle, unsigned flags)
+{
+    struct backend_context ctx;
+    if (!gate_enter())
+        return -1;
+    bool allowed = backend->open_allowed(handle, flags) &&
+                   backend->get_context(IPCCACHE_CURRENT_DEVICE, &ctx) == IPCCACHE_SUCCESS;
+    gate_leave();
+    return allowed ? ctx.device : -1;
+}
+
+static int open_for(enum import_caller caller, ipccache_backend_t backend,
+                    ipccache_vendor_open_fn vendor_open, void **ptr, const void *handle,
+                    unsigned flags)
+{
+    ipccache_vendor_handle_t bytes;
+    memcpy(&bytes, handle, sizeof(bytes));
+    const struct backend *served = serving_open(backend, (void *)vendor_open);
+    if (served && (served->open_allowed || caller == CALLER_RUNTIME)) {
+        int device = served->open_allowed ? device_to_open_on(served, handle, flags) : 0;
+        enum opened_kind kind = caller == CALLER_RUNTIME ? OPENED_PROMPT : OPENED_WAITING;
+        return device >= 0 && open_cached(caller, kind, ptr, handle, device)
+                   ? 0
+                   : vendor_open(ptr, bytes, flags);
+    }
+
+    /* The cache goes first, since it closes the idle mappings that are in the driver's way. */
+    void *cached;
+    ipccache_status_t status =
+        served ? api_open_on_gpu(&cached, handle, caller) : IPCCACHE_ERR_NO_BACKEND;
+    int code = vendor_open(ptr, bytes, flags);
+    /* The CUDA runtime starts the driver, and makes a context current, inside its first call. */
+    if (status == IPCCACHE_ERR_NO_BACKEND && code == 0 &&
+        (served = serving(backend, (void *)vendor_open)) && !served->open_allowed)
+        status = api_open_on_gpu(&cached, handle, caller);
+    if (status == IPCCACHE_SUCCESS)
+        (void)hold(OPENED_WAITING, cached, code == 0 && *ptr == cached, 0);
+    return code;
+}
+
+int ipccache_vendor_open(ipccache_backend_t backend, ipccache_vendor_open_fn vendor_open,
+                         void **ptr, const void *handle, unsigned flags)
+{
+    return open_for(CALLER_API, backend, vendor_open, ptr, handle, flags);
+}
+
+int ipccache_private_open(ipccache_backend_t backend, ipccache_vendor_open_fn vendor_open,
+                          void **ptr, const void *handle, unsigned flags, bool by_runtime)
+{
+    ipccache_vendor_trims_before_reset();
+    return open_for(by_runtime ? CALLER_RUNTIME : CALLER_PROGRAM, backend, vendor_open, ptr, handle,
+                    flags);
+}
+
+bool ipccache_private_map(void **ptr, const void *handle)
+{
+    return serving(IPCCACHE_BACKEND_CUDA, NULL) &&
+           open_cached(CALLER_RUNTIME, OPENED_MAPPED, ptr, handle, 0);
+}
+
+bool ipccache_private_unmap(void *ptr)
+{
+    return close_promptly(OPENED_MAPPED, ptr);
+}
+
+/* The address that open gave, for a vendor whose close takes any address in the mapping. */
+static void *base_of(const struct backend *backend, void *ptr)
+{
+    if (!backend->close_base || !gate_enter())
+        return NULL;
+    void *base = backend->close_base(ptr);
+    gate_leave();
+    return base;
+}
+
+/* Waits as the vendor's close does, and gives its code. */
+static int wait_as_vendor(const struct backend *backend, ipccache_vendor_close_fn vendor_close,
+                          void *ptr, int device)
+{
+    if (!backend->close_wait)
+        return vendor_close(ptr);
+    if (gate_enter()) {
+        backend->close_wait(device);
+        gate_leave();
+    }
+    return 0;
+}
+
+static bool is_still_mapped(const struct backend *backend, const void *ptr)
+{
+    if (!gate_enter())
+        return false;
+    bool mapped = backend->identify(ptr) != 0;
+    gate_leave();
+    return mapped;
+}
+
+static int close_for(enum import_caller caller, ipccache_backend_t backend,
+                     ipccache_vendor_close_fn vendor_close, void *ptr)
+{
+    const struct backend *served = serving(backend, (void *)vendor_close);
+    if (!served || !ptr)
+        return vendor_close(ptr);
+    if (caller == CALLER_RUNTIME && close_promptly(OPENED_PROMPT, ptr))
+        return 0;
+
+    int device;
+    void *base = ptr;
+    if (!opened_take(OPENED_WAITING, base, &device) &&
+        !((base = base_of(served, ptr)) && opened_take(OPENED_WAITING, base, &device))) {
+        /* Another tool between the runtime and us may have hidden who is closing. */
+        if (close_promptly(OPENED_PROMPT, ptr))
+            return 0;
+        /* It may be a second close of a pointer that is idle in the cache. The vendor must not find
+         * it mapped, or it would report success and unmap what the cache still counts on. */
+        struct process_call call = process_begin_call();
+        import_trim_at(ptr);
+        process_end_call(call);
+        return vendor_close(ptr);
+    }
+
+    int code = wait_as_vendor(served, vendor_close, ptr, device);
+    /* The program's own open pins the memory, so its owner must not hear that it is unmapped. */
+    if (code != 0 && is_still_mapped(served, ptr) && opened_add(OPENED_WAITING, base, device))
+        return code;
+    if (caller == CALLER_API) {
+        (void)ipc_handle_close(base);
+    } else {
+        struct process_call call = process_begin_call();
+        import_close_after_wait(base);
+        process_end_call(call);
+    }
+    return code;
+}
+
+int ipccache_vendor_close(ipccache_backend_t backend, ipccache_vendor_close_fn vendor_close,
+                          void *ptr)
+{
+    return close_for(CALLER_API, backend, vendor_close, ptr);
+}
+
+int ipccache_private_close(ipccache_backend_t backend, ipccache_vendor_close_fn vendor_close,
+                           void *ptr, bool by_runtime)
+{
+    return close_for(by_runtime ? CALLER_RUNTIME : CALLER_PROGRAM, backend, vendor_close, ptr);
+}
+
+void ipccache_private_log(ipccache_log_level_t level, const char *text)
+{
+    log_line(level, "%s", text);
+}
+
+void ipccache_vendor_trims_before_reset(void)
+{
+    if (!backend_resets_announced)
+        backend_resets_announced = true;
+}
+
+void ipccache_vendor_report(void)
+{
+    if (settings_get(SETTING_STATS) && !called)
+        log_always(IPCCACHE_LOG_INFO,
+                   "the preload library caught nothing in %s: no CUDA or HIP memory handle was "
+                   "made, opened or closed",
+                   program_invocation_short_name);
+}

@@ -1,0 +1,39 @@
+/* What libipccache exports for its own preload library, which is always of the same release. No
+ * other program may call these. Change their version node with any change to them. */
+#ifndef IPCCACHE_COMPAT_PRIVATE_H
+#define IPCCACHE_COMPAT_PRIVATE_H
+
+#include <ipccache/vendor.h>
+#include <stdbool.h>
+
+/* As ipccache_vendor_open and ipccache_vendor_close. by_runtime: the caller is an MPI runtime whose
+ * own cache is off. Its mappings are kept as the API's are, and its close does not wait. */
+IPCCACHE_API int ipccache_private_open(ipccache_backend_t backend,
+                                       ipccache_vendor_open_fn vendor_open, void **ptr,
+                                       const void *handle, unsigned flags, bool by_runtime);
+IPCCACHE_API int ipccache_private_close(ipccache_backend_t backend,
+                                        ipccache_vendor_close_fn vendor_close, void *ptr,
+                                        bool by_runtime);
+/* The same for a runtime's own map and unmap of a CUDA handle. False if it is left to the runtime.
+ */
+IPCCACHE_API bool ipccache_private_map(void **ptr, const void *handle);
+IPCCACHE_API bool ipccache_private_unmap(void *ptr);
+
+/* Zeroed before an allocation's first try. */
+struct compat_shortage {
+    uint64_t deadline;
+    uint64_t returning_bytes;
+};
+/* After an allocation of `size` bytes (0 if unknown) has failed: gets back what the caches of this
+ * process and others pin, if that can help. The caller then tries again. True if more may come
+ * back after that try. */
+IPCCACHE_API bool ipccache_private_await_memory(struct compat_shortage *shortage, size_t size);
+IPCCACHE_API void ipccache_private_before_free(const void *ptr);
+/* Closes the idle mappings of a context, or with NULL of a device. */
+IPCCACHE_API void ipccache_private_before_reset(const void *context, int device);
+/* Has that process close its idle mappings, and waits until it has. */
+IPCCACHE_API void ipccache_private_before_checkpoint(int pid);
+
+IPCCACHE_API void ipccache_private_log(ipccache_log_level_t level, const char *text);
+
+#endif

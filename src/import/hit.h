@@ -1,0 +1,317 @@
+/* The hit: one uncontended atomic addition to acquire and one to release, on memory of the thread's
+ * own. Each function gives false when the slow path has to decide. One that takes `owed` may then
+ * have set it, and leaves hit_undo() to its caller: with no call in it, a hit saves no register. */
+#ifndef IPCCACHE_IMPORT_HIT_H
+#define IPCCACHE_IMPORT_HIT_H
+
+#include "backend/host/host.h"
+#include "base/compiler.h"
+#include "ipc/descriptor.h"
+
+#include <stdatomic.h>
+
+#define HIT_INLINE static inline __attribute__((always_inline))
+
+/* A lease's word is its count times LEASE_ONE, plus the flags. A hit adds first and looks at the
+ * old word afterwards, which is quicker than a load and a swap. If the addition was wrong it takes
+ * it back, so for a moment the count may be one too high, or -1. */
+enum {
+    LEASE_CLOSED = 1,  /* takes no more uses */
+    LEASE_WATCHED = 2, /* whoever leaves its count at 0 must retire it */
+    LEASE_ONE = 4,
+};
+
+enum lease_by {
+    LEASE_BY_KEY,
+    LEASE_BY_ADDRESS,
+    LEASE_INDEXES
+};
+
+/* One thread's claim on one name. While its count is above 0 the name, the mapping and the page at
+ * tag_at all stay. Its memory is never freed, so a stale ref can always be checked against it. */
+struct lease {
+    /* All that a hit touches. Only the lease's thread writes these, but for word and ticket. */
+    alignas(CACHE_LINE) _Atomic int64_t word;
+    uint64_t key[2]; /* their xor is the tag to expect; a native handle's key[0] is its hash[0] */
+    union {
+        size_t size;
+        uint64_t rest_of_hash; /* a native handle's, which has no range to check */
+    };
+    const _Atomic uint64_t *tag_at;
+    char *base;
+    uint32_t selector;
+    _Atomic uint32_t last_use;
+    _Atomic uint64_t ticket; /* of its refs: a generation, which retiring raises, above its seal */
+
+    /* Its thread's alone. */
+    alignas(CACHE_LINE) struct lease *chain[LEASE_INDEXES];
+    uint32_t hash[LEASE_INDEXES];
+    bool native;
+
+    /* Under the cache's lock. */
+    struct name *name;
+    struct lease *prev, *next; /* among the name's, or among the reader's retired or spare ones */
+    struct reader *reader;
+};
+_Static_assert(sizeof(struct lease) == (size_t)2 * CACHE_LINE, "a hit touches one line");
+
+/* Leases lie in the order of their first use, and programs repeat their order, so a hit has a later
+ * one fetched. An atomic keeps the processor from finding that out for itself. */
+enum {
+    LEASES_AHEAD = 3
+};
+
+/* A chained hash table, at most half full. Only its thread uses it. */
+struct lease_index {
+    struct lease **slots;
+    size_t mask, count;
+};
+
+/* A thread's leases. When the thread ends, the next new thread takes them over. */
+struct reader {
+    alignas(CACHE_LINE) struct lease_index indexes[LEASE_INDEXES];
+    _Atomic uint64_t hits;
+
+    /* Under the cache's lock. */
+    alignas(CACHE_LINE) struct lease *retired, *spare;
+    struct lease_block *blocks;
+    struct reader *next, *next_unused;
+};
+
+/* What every hit reads and none writes. */
+struct hit_globals {
+    alignas(CACHE_LINE) uint64_t (*_Atomic current[BACKEND_COUNT])(void);
+    const struct backend *_Atomic gpu; /* whose native handles have been opened */
+    _Atomic uint64_t cookie;           /* random; tells our refs from garbage and a parent's */
+    alignas(CACHE_LINE) uint64_t hash_key[BACKEND_HANDLE_WORDS]; /* random, and fixed */
+    alignas(CACHE_LINE) _Atomic uint32_t clock; /* eviction's: ticks with each miss */
+};
+
+extern HIDDEN struct hit_globals hit_globals;
+extern HIDDEN _Thread_local struct reader *hit_reader;
+
+/* Gives back a count that was taken for a hit which then failed its checks. Ignores NULL. */
+void hit_undo(struct lease *lease);
+/* After a subtraction from `word` that was wrong, or the last of a watched lease. False if there
+ * was no count to give back. may_close is as for import_release(). */
+bool hit_finish_drop(struct lease *lease, int64_t word, bool may_close);
+
+/* The selector says how the caller named the device: by ordinal, or as the current context. */
+HIT_INLINE uint32_t hit_current_selector(uint64_t token)
+{
+    return (uint32_t)token | UINT32_C(1) << 31;
+}
+
+/* That of plain memory's leases, which a copy may hit and an acquire must not. */
+#define HIT_PLAIN_SELECTOR UINT32_MAX
+
+HIT_INLINE uint32_t hit_ask_current(unsigned backend)
+{
+    uint64_t (*current)(void) =
+        atomic_load_explicit(&hit_globals.current[backend % BACKEND_COUNT], memory_order_acquire);
+    return hit_current_selector(current ? current() : 0);
+}
+
+/* The barrier keeps vector registers from being live across the look-up: older dynamic loaders
+ * clobber them when a thread first touches the TLS of a library that came by dlopen. */
+HIT_INLINE struct reader *hit_this_reader(void)
+{
+    struct reader *reader = hit_reader;
+    __asm__ volatile("" : "+r"(reader) : : "memory");
+    return reader;
+}
+
+HIT_INLINE uint64_t hit_word_at(const void *bytes, size_t at)
+{
+    uint64_t word;
+    memcpy(&word, (const char *)bytes + at, sizeof(word));
+    return word;
+}
+
+/* A ref's opaque[0] is its lease, and opaque[1] the lease's ticket, whose low half is this check.
+ */
+HIT_INLINE uint32_t hit_ref_seal(uint64_t lease)
+{
+    uint64_t cookie = atomic_load_explicit(&hit_globals.cookie, memory_order_relaxed);
+    return (uint32_t)((lease ^ cookie) * HASH_GOLDEN >> 32);
+}
+
+HIT_INLINE void hit_ref_fill(ipccache_ref_t *ref, const struct lease *lease)
+{
+    ref->opaque[0] = (uintptr_t)lease;
+    ref->opaque[1] = atomic_load_explicit(&lease->ticket, memory_order_relaxed);
+}
+
+HIT_INLINE bool hit_ref_is_sealed(const ipccache_ref_t *ref)
+{
+    return (uint32_t)ref->opaque[1] == hit_ref_seal(ref->opaque[0]) && ref->opaque[0] != 0;
+}
+
+/* In opaque[0] of a ref to the process's own memory. */
+enum {
+    HIT_OWN_REF = 1
+};
+
+/* NULL if it has been retired since the ref was given. */
+HIT_INLINE struct lease *hit_ref_lease(const ipccache_ref_t *ref)
+{
+    struct lease *lease = (void *)(uintptr_t)ref->opaque[0];
+    return atomic_load_explicit(&lease->ticket, memory_order_relaxed) == ref->opaque[1] ? lease
+                                                                                        : NULL;
+}
+
+HIT_INLINE struct lease *hit_first(const struct reader *reader, enum lease_by by, uint64_t hash)
+{
+    return reader->indexes[by].slots[hash & reader->indexes[by].mask];
+}
+
+/* An owner's slots are dense, so its exports never collide and neighbours share cache lines. */
+HIT_INLINE uint64_t hit_export_hash(uint64_t owner, uint32_t slot)
+{
+    return owner + slot;
+}
+
+HIT_INLINE uint64_t hit_address_hash(const void *ptr)
+{
+    return ((uintptr_t)ptr * HASH_GOLDEN) >> 32;
+}
+
+/* NH, the universal hash of UMAC. With a random key, any two handles collide with a chance of 1 in
+ * 2^64, so the hash stands for the handle, and its bytes need not be kept or compared. */
+HIT_INLINE struct hash128 hit_masked_hash(const uint64_t *mask, const void *handle)
+{
+    const uint64_t *key = hit_globals.hash_key;
+    __extension__ unsigned __int128 sum = 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < BACKEND_HANDLE_WORDS; i += 2) {
+        atomic_signal_fence(memory_order_seq_cst); /* or gcc loads all at once, and spills them */
+        __extension__ unsigned __int128 factor =
+            (hit_word_at(handle, 8 * i) & (mask ? mask[i] : UINT64_MAX)) + key[i];
+        sum += factor *
+               ((hit_word_at(handle, 8 * i + 8) & (mask ? mask[i + 1] : UINT64_MAX)) + key[i + 1]);
+    }
+    /* The low bits choose a slot, and need the high ones mixed in. */
+    return (struct hash128){{(uint64_t)sum ^ (uint64_t)(sum >> 64), (uint64_t)sum}};
+}
+
+HIT_INLINE struct hash128 hit_handle_hash(const struct backend *backend, const void *handle)
+{
+    const uint64_t *mask = backend->handle_mask;
+    return UNLIKELY(mask) ? hit_masked_hash(mask, handle) : hit_masked_hash(NULL, handle);
+}
+
+/* Takes a count, and only then reads the tag: without a count its page may be unmapped. An evictor
+ * takes an idle lease by a swap of the same word, so exactly one of the two wins. */
+HIT_INLINE bool hit_take(struct reader *reader, struct lease *lease, struct lease **owed)
+{
+    __builtin_prefetch(lease + LEASES_AHEAD);
+    int64_t word = atomic_fetch_add_explicit(&lease->word, LEASE_ONE, memory_order_acquire);
+    if (UNLIKELY((word & LEASE_CLOSED) ||
+                 atomic_load_explicit(lease->tag_at, memory_order_acquire) !=
+                     (lease->key[0] ^ lease->key[1]))) {
+        *owed = lease;
+        return false;
+    }
+    /* The next atomic waits for every store, so this one is made only when it says something. */
+    uint32_t now = atomic_load_explicit(&hit_globals.clock, memory_order_relaxed);
+    if (UNLIKELY(atomic_load_explicit(&lease->last_use, memory_order_relaxed) != now))
+        atomic_store_explicit(&lease->last_use, now, memory_order_relaxed);
+    atomic_store_explicit(&reader->hits,
+                          atomic_load_explicit(&reader->hits, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+    return true;
+}
+
+/* The release order puts the caller's use of the memory before whatever unmaps it. */
+HIT_INLINE bool hit_drop(struct lease *lease, bool may_close)
+{
+    int64_t word = atomic_fetch_sub_explicit(&lease->word, LEASE_ONE, memory_order_release);
+    return LIKELY(word == LEASE_ONE || word >= (int64_t)2 * LEASE_ONE) ||
+           hit_finish_drop(lease, word, may_close);
+}
+
+HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
+                               bool to_copy, struct lease **owed)
+{
+    struct reader *reader = hit_this_reader();
+    if (UNLIKELY(!reader || device < IPCCACHE_CURRENT_DEVICE))
+        return false;
+    /* The magic and the major version; only then is the rest known to be there. */
+    const uint64_t known = DESCRIPTOR_MAGIC | (uint64_t)DESCRIPTOR_MAJOR << 32;
+    if (UNLIKELY((hit_word_at(desc, 0) & UINT64_C(0xffffffffff)) != known))
+        return false;
+    bool plain =
+        to_copy && desc->bytes[offsetof(struct descriptor_head, kind)] == IPCCACHE_KIND_PLAIN;
+    uint32_t selector =
+        plain         ? HIT_PLAIN_SELECTOR
+        : device >= 0 ? (uint32_t)device
+                      : hit_ask_current(desc->bytes[offsetof(struct descriptor_head, backend)]);
+
+    uint64_t key[2] = {hit_word_at(desc, offsetof(struct descriptor_head, key[0])),
+                       hit_word_at(desc, offsetof(struct descriptor_head, key[1]))};
+    struct lease *lease =
+        hit_first(reader, LEASE_BY_KEY,
+                  hit_export_hash(hit_word_at(desc, offsetof(struct descriptor, owner)),
+                                  (uint32_t)hit_word_at(desc, offsetof(struct descriptor, slot))));
+    while (LIKELY(lease) && UNLIKELY(lease->key[0] != key[0] || lease->key[1] != key[1] ||
+                                     lease->selector != selector))
+        lease = lease->chain[LEASE_BY_KEY];
+
+    uint64_t offset = hit_word_at(desc, offsetof(struct descriptor_head, offset));
+    uint64_t size = hit_word_at(desc, offsetof(struct descriptor_head, size));
+    uint32_t check = (uint32_t)hit_word_at(desc, offsetof(struct descriptor_head, range_check));
+    if (UNLIKELY(!lease || check != descriptor_range_check(key, offset, size) ||
+                 !descriptor_range_fits(offset, size, lease->size) ||
+                 !hit_take(reader, lease, owed)))
+        return false;
+    ref->ptr = plain ? NULL : lease->base + offset;
+    ref->size = size;
+    hit_ref_fill(ref, lease);
+    return true;
+}
+
+/* This one has no slow path: false means that the ref is not held. */
+HIT_INLINE bool hit_release(const ipccache_ref_t *ref, bool may_close)
+{
+    if (UNLIKELY(!hit_ref_is_sealed(ref)))
+        return false;
+    if (UNLIKELY(ref->opaque[0] == HIT_OWN_REF))
+        return true;
+    struct lease *lease = hit_ref_lease(ref);
+    return LIKELY(lease) && hit_drop(lease, may_close);
+}
+
+/* on_host: whether host_is_handle(). Such a handle has no mask and no context to ask for. */
+HIT_INLINE bool hit_open(void **ptr, const void *handle, bool on_host, struct lease **owed)
+{
+    struct reader *reader = hit_this_reader();
+    const struct backend *gpu =
+        on_host ? NULL : atomic_load_explicit(&hit_globals.gpu, memory_order_acquire);
+    if (UNLIKELY(!reader || !(on_host || gpu)))
+        return false;
+    uint32_t selector = on_host ? hit_current_selector(0) : hit_ask_current(gpu->id);
+    struct hash128 hash = on_host ? hit_masked_hash(NULL, handle) : hit_handle_hash(gpu, handle);
+    struct lease *lease = hit_first(reader, LEASE_BY_KEY, hash.word[0]);
+    while (LIKELY(lease) &&
+           UNLIKELY(lease->key[0] != hash.word[0] || lease->rest_of_hash != hash.word[1] ||
+                    lease->selector != selector))
+        lease = lease->chain[LEASE_BY_KEY];
+    if (UNLIKELY(!lease || !hit_take(reader, lease, owed)))
+        return false;
+    *ptr = lease->base;
+    return true;
+}
+
+HIT_INLINE bool hit_close(const void *ptr)
+{
+    struct reader *reader = hit_this_reader();
+    if (UNLIKELY(!reader))
+        return false;
+    for (struct lease *lease = hit_first(reader, LEASE_BY_ADDRESS, hit_address_hash(ptr));
+         LIKELY(lease); lease = lease->chain[LEASE_BY_ADDRESS])
+        if (LIKELY(lease->base == ptr && hit_drop(lease, true)))
+            return true;
+    return false;
+}
+
+#endif

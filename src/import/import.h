@@ -1,0 +1,97 @@
+/* The holder's side: what the layers above call when a hit (hit.h) is not enough. */
+#ifndef IPCCACHE_IMPORT_H
+#define IPCCACHE_IMPORT_H
+
+#include "ipc/descriptor.h"
+#include "ipc/dir.h"
+#include "ipc/wire.h"
+
+/* Who opens a mapping, which decides whether it is kept idle and how soon it is closed. A mapping
+ * that several have opened is treated as that of the earliest here. */
+enum import_caller {
+    CALLER_API,
+    CALLER_RUNTIME, /* preloaded: an MPI runtime whose own cache this one replaces */
+    CALLER_PROGRAM, /* preloaded: any other code, which expects its close to unmap */
+};
+
+/* A descriptor or a native handle, and where to map it. */
+struct import_request {
+    const struct backend *backend;
+    struct backend_context ctx;
+    uint32_t selector; /* as the hit will compute it */
+    ipccache_kind_t kind;
+    enum import_caller caller;
+    bool native;
+    struct hash128 key; /* the descriptor's, or descriptor_handle_key() */
+    unsigned char handle[BACKEND_HANDLE_MAX];
+    size_t handle_size;
+    struct backend_traits traits;
+
+    /* From a descriptor. For a native handle the cache looks for the locator, and the rest is 0. */
+    struct locator locator;
+    bool tracked; /* the owner keeps a tag for it */
+    uint32_t dir_mark;
+    size_t size;
+    unsigned char uuid[BACKEND_UUID_SIZE];
+};
+
+void import_init(void);
+/* From now on no hit asks a driver for the current context. False if the lock is stuck. */
+bool import_begin_exit(void);
+
+/* Fills in the request's back end, context and selector. */
+ipccache_status_t import_set_context(struct import_request *request, const struct backend *backend,
+                                     int device);
+/* Gives a ref to the whole mapping, opening it if need be. For a native handle only ref->ptr
+ * counts. Unless may_wait, it gives AGAIN instead of waiting. */
+ipccache_status_t import_acquire(const struct import_request *request, bool may_wait,
+                                 ipccache_ref_t *ref);
+/* may_close: this is the program's own call, in which a pool pointer is closed, and with
+ * IPCCACHE_ENABLE=n any mapping. */
+ipccache_status_t import_release(const ipccache_ref_t *ref, bool may_close);
+ipccache_status_t import_not_held(const ipccache_ref_t *ref);
+/* False if no open gave that address. */
+bool import_close(const void *ptr);
+/* The same after the thread has waited for the mapping's device, as the vendor's close does. Closes
+ * the mapping here unless it is kept, and with it those of its context that were postponed. */
+void import_close_after_wait(const void *ptr);
+
+/* A ref that holds nothing, for the process's own memory. */
+void import_own_ref(ipccache_ref_t *ref, void *ptr, size_t size);
+
+/* What a held ref is of. Valid until it is released; all NULL for the process's own memory. */
+struct import_target {
+    const struct backend *backend;
+    const struct backend_context *ctx;
+    const struct backend_mapping *mapping;
+};
+ipccache_status_t import_target(const ipccache_ref_t *ref, struct import_target *target);
+
+/* Queues every idle mapping for closing; those in use follow at their last release. */
+void import_evict_all(void);
+/* The same, but closes them in this thread, and waits for what other threads are closing. */
+void import_trim(void);
+/* The same for the mapping that holds ptr, if there is one. */
+void import_trim_at(const void *ptr);
+/* The same for the mappings of a context, or with NULL of a device. Gives how many are in use. */
+size_t import_trim_context(const void *context, int device);
+/* Closes in this thread what is queued. */
+void import_close_queued(void);
+/* The device memory that the cache may give back with no call from the program: freed memory that
+ * is queued for closing, idle untracked ones, and helper contexts. */
+uint64_t import_returning_bytes(void);
+/* An allocation is waiting for that memory: starts giving all of it back. */
+void import_relieve_shortage(void);
+void import_settings_changed(void);
+
+ipccache_status_t import_peer(const struct backend *backend, int device, int peer, bool enable);
+
+/* For the service thread: when a link has an event, and each time round for the next deadline. */
+void import_read_owners(void);
+uint64_t import_serve(uint64_t now);
+
+/* Fill in the holder's fields. */
+void import_stats(ipccache_stats_t *stats);
+void import_report(struct wire_report *report);
+
+#endif

@@ -1,0 +1,92 @@
+/* Sealing and checking descriptors. */
+#include "ipc/descriptor.h"
+
+#include "base/error.h"
+
+#include <string.h>
+
+enum {
+    FIXED_SIZE = offsetof(struct descriptor, handle)
+};
+
+uint32_t descriptor_checksum(const struct descriptor *descriptor)
+{
+    struct descriptor copy = *descriptor;
+    copy.head.offset = copy.head.size = 0;
+    copy.head.range_check = copy.checksum = 0;
+    return (uint32_t)hash64(&copy, copy.head.length, 0);
+}
+
+void descriptor_seal(struct descriptor *descriptor)
+{
+    descriptor->head.magic = DESCRIPTOR_MAGIC;
+    descriptor->head.major = DESCRIPTOR_MAJOR;
+    descriptor->head.minor = DESCRIPTOR_MINOR;
+    descriptor->head.length = (uint16_t)(FIXED_SIZE + descriptor->head.handle_size);
+    descriptor->checksum = descriptor_checksum(descriptor);
+}
+
+size_t descriptor_length(const ipccache_desc_t *bytes)
+{
+    struct descriptor_head head;
+    memcpy(&head, bytes, offsetof(struct descriptor_head, key));
+    /* A hit reads the fixed part of this format unasked, so no less of it may travel. */
+    size_t least = head.major == DESCRIPTOR_MAJOR ? FIXED_SIZE : sizeof(head);
+    bool valid =
+        head.magic == DESCRIPTOR_MAGIC && head.length >= least && head.length <= sizeof(*bytes);
+    return valid ? head.length : 0;
+}
+
+static ipccache_status_t damaged(const char *what)
+{
+    return error_set(IPCCACHE_ERR_INVALID,
+                     "the descriptor is damaged (%s); all of its ipccache_desc_size() bytes must "
+                     "arrive unchanged",
+                     what);
+}
+
+ipccache_status_t descriptor_decode(const ipccache_desc_t *bytes, struct descriptor *descriptor)
+{
+    const struct descriptor_head *head = &descriptor->head;
+    memset(descriptor, 0, sizeof(*descriptor));
+    memcpy(descriptor, bytes, offsetof(struct descriptor_head, key));
+    if (head->magic != DESCRIPTOR_MAGIC)
+        return error_set(IPCCACHE_ERR_INVALID,
+                         "these bytes are not a descriptor from ipc_handle_export");
+    if (head->major != DESCRIPTOR_MAJOR)
+        return error_set(IPCCACHE_ERR_VERSION,
+                         "the descriptor has format %u, and this release reads format %d; use the "
+                         "same major release in both processes",
+                         head->major, DESCRIPTOR_MAJOR);
+    size_t length = descriptor_length(bytes);
+    if (length < FIXED_SIZE)
+        return damaged("length");
+    memcpy(descriptor, bytes, length);
+    if (head->length != length || descriptor->checksum != descriptor_checksum(descriptor))
+        return damaged("checksum");
+    if (head->range_check != descriptor_range_check(head->key, head->offset, head->size) ||
+        !descriptor_range_fits(head->offset, head->size, descriptor->allocation_size))
+        return damaged("range");
+    if (head->backend >= BACKEND_COUNT || head->kind > IPCCACHE_KIND_POOL)
+        return error_set(IPCCACHE_ERR_VERSION,
+                         "the descriptor is of a back end or a kind of memory that this release "
+                         "does not know; upgrade libipccache in this process");
+
+    bool on_host = head->kind == IPCCACHE_KIND_PLAIN || head->kind == IPCCACHE_KIND_HOST;
+    bool native = head->kind == IPCCACHE_KIND_DEVICE || head->kind == IPCCACHE_KIND_HOST;
+    if (head->handle_size > length - FIXED_SIZE ||
+        (native && head->handle_size != IPCCACHE_HANDLE_SIZE) ||
+        on_host != (head->backend == IPCCACHE_BACKEND_HOST) || descriptor_tag(head->key) == 0 ||
+        descriptor->owner == 0)
+        return damaged("fields");
+    return IPCCACHE_SUCCESS;
+}
+
+struct hash128 descriptor_handle_key(const struct backend *backend, const void *handle)
+{
+    uint64_t masked[BACKEND_HANDLE_WORDS];
+    memcpy(masked, handle, IPCCACHE_HANDLE_SIZE);
+    for (int i = 0; backend->handle_mask && i < BACKEND_HANDLE_WORDS; i++)
+        masked[i] &= backend->handle_mask[i];
+    return hash128(masked, IPCCACHE_HANDLE_SIZE, backend->id);
+}

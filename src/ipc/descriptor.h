@@ -1,0 +1,73 @@
+/* The descriptor's bytes: a released format, little endian. See docs/formats.md. */
+#ifndef IPCCACHE_IPC_DESCRIPTOR_H
+#define IPCCACHE_IPC_DESCRIPTOR_H
+
+#include "backend/backend.h"
+#include "base/hash.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
+               "the formats are those of a 64-bit little-endian machine");
+
+#define DESCRIPTOR_MAGIC UINT32_C(0x64435049) /* "IPCd" */
+
+enum {
+    DESCRIPTOR_MAJOR = 1, /* a reader refuses any other */
+    DESCRIPTOR_MINOR = 0, /* a later one may add flags, and bytes after the handle */
+    DESCRIPTOR_TRACKED = 1 << 0,
+    DESCRIPTOR_SELF_CONTAINED = 1 << 1,
+};
+
+/* All that a hit reads. */
+struct descriptor_head {
+    uint32_t magic;
+    uint8_t major, minor;
+    uint16_t length;
+    uint64_t key[2]; /* random: names the export, and proves that one was given a descriptor */
+    uint64_t offset, size;
+    uint32_t range_check;
+    uint8_t backend, kind, flags, handle_size;
+};
+
+struct descriptor {
+    struct descriptor_head head;
+    uint32_t checksum; /* with the range left out, so that it is the same for a whole export */
+    uint32_t slot;     /* in the owner's liveness page */
+    uint64_t owner;
+    uint64_t allocation_size;
+    uint32_t dir_mark;
+    uint32_t stamp; /* the same in every export of one allocation */
+    unsigned char uuid[BACKEND_UUID_SIZE];
+    unsigned char handle[BACKEND_HANDLE_MAX];
+};
+_Static_assert(sizeof(struct descriptor) == sizeof(ipccache_desc_t), "no padding");
+
+/* What the liveness page holds for a live export: never 0, and neither half of its key. */
+static inline uint64_t descriptor_tag(const uint64_t key[2])
+{
+    return key[0] ^ key[1];
+}
+
+static inline uint32_t descriptor_range_check(const uint64_t key[2], uint64_t offset, uint64_t size)
+{
+    uint64_t mixed = hash_mix(offset ^ key[0], size ^ key[1]);
+    return (uint32_t)(mixed ^ (mixed >> 32));
+}
+
+static inline bool descriptor_range_fits(uint64_t offset, uint64_t size, uint64_t whole)
+{
+    return offset < whole && size - 1 < whole - offset;
+}
+
+/* Of its first head.length bytes. */
+uint32_t descriptor_checksum(const struct descriptor *descriptor);
+/* Fills in the magic, the version, the length and the checksum. */
+void descriptor_seal(struct descriptor *descriptor);
+/* 0 if the bytes are no descriptor, of any version. */
+size_t descriptor_length(const ipccache_desc_t *bytes);
+/* Checks everything, reading only the bytes that have to travel. */
+ipccache_status_t descriptor_decode(const ipccache_desc_t *bytes, struct descriptor *descriptor);
+
+/* What stands for a native handle, as a key does for a descriptor. */
+struct hash128 descriptor_handle_key(const struct backend *backend, const void *handle);
+
+#endif

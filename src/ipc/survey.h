@@ -1,0 +1,23 @@
+/* Asking every process in IPCCACHE_DIR what it shares. */
+#ifndef IPCCACHE_IPC_SURVEY_H
+#define IPCCACHE_IPC_SURVEY_H
+
+#include "ipc/wire.h"
+
+struct survey_entry {
+    uint64_t id;
+    int pid; /* 0 if it cannot be seen from here */
+    bool answered;
+    struct wire_report report; /* its name ends with a NUL, but is any text */
+};
+
+/* Asks all at once, and waits for none past the timeout. The process trim_pid, unless that is 0, is
+ * also told to start closing its idle mappings. The caller frees *entries. */
+ipccache_status_t survey_run(int timeout_ms, int trim_pid, struct survey_entry **entries,
+                             size_t *count);
+/* The same from inside a program, which it leaves out, and with no sweep first. `flags` are those
+ * of WIRE_STATUS. */
+ipccache_status_t survey_others(int timeout_ms, int trim_pid, uint32_t flags,
+                                struct survey_entry **entries, size_t *count);
+
+#endif

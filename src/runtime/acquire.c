@@ -1,0 +1,154 @@
+/* Turns a descriptor or a native handle that missed into a request for the cache. */
+#include "base/error.h"
+#include "base/process.h"
+#include "export/export.h"
+#include "runtime/runtime.h"
+
+static ipccache_status_t inspect(struct import_request *request)
+{
+    if (!gate_enter())
+        return gate_closed_error();
+    ipccache_status_t status = request->backend->inspect(request->handle, &request->traits);
+    gate_leave();
+    return status;
+}
+
+static ipccache_status_t make_request(const struct descriptor *descriptor, int device,
+                                      struct import_request *request)
+{
+    const struct descriptor_head *head = &descriptor->head;
+    *request = (struct import_request){
+        .kind = (ipccache_kind_t)head->kind,
+        .key = {{head->key[0], head->key[1]}},
+        .handle_size = head->handle_size,
+        .locator = {descriptor->owner, descriptor_tag(head->key), descriptor->slot,
+                    descriptor->stamp},
+        .tracked = head->flags & DESCRIPTOR_TRACKED,
+        .dir_mark = descriptor->dir_mark,
+        .size = descriptor->allocation_size,
+    };
+    memcpy(request->handle, descriptor->handle, head->handle_size);
+    memcpy(request->uuid, descriptor->uuid, sizeof(request->uuid));
+    const struct backend *backend;
+    ipccache_status_t status = backend_get(head->backend, &backend);
+    if (status == IPCCACHE_SUCCESS && !backend_find_kind(backend, head->kind))
+        status = error_set(IPCCACHE_ERR_INVALID, "the %s back end shares no memory of kind %d",
+                           backend->name, head->kind);
+    if (status == IPCCACHE_SUCCESS)
+        status = import_set_context(request, backend, device);
+    if (status == IPCCACHE_SUCCESS && request->kind == IPCCACHE_KIND_DEVICE)
+        status = inspect(request);
+    request->traits.self_contained = head->flags & DESCRIPTOR_SELF_CONTAINED;
+    return status;
+}
+
+ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
+                                  enum acquire_mode mode)
+{
+    if (device < IPCCACHE_CURRENT_DEVICE)
+        return error_set(IPCCACHE_ERR_INVALID,
+                         "device %d is neither an ordinal nor IPCCACHE_CURRENT_DEVICE", device);
+    struct descriptor descriptor;
+    ipccache_status_t status = descriptor_decode(desc, &descriptor);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    bool plain = descriptor.head.kind == IPCCACHE_KIND_PLAIN;
+    if (plain && mode != ACQUIRE_TO_COPY)
+        return error_set(IPCCACHE_ERR_UNSUPPORTED,
+                         "plain host memory cannot be mapped; use ipccache_read and "
+                         "ipccache_write, or have the owner allocate it with ipccache_host_alloc");
+    if (descriptor.owner == process_id()) {
+        void *ptr;
+        status = export_own_descriptor(&descriptor, &ptr);
+        if (status == IPCCACHE_SUCCESS)
+            import_own_ref(ref, ptr, descriptor.head.size);
+        return status;
+    }
+
+    struct import_request request;
+    ipccache_ref_t whole;
+    status = make_request(&descriptor, device, &request);
+    if (status == IPCCACHE_SUCCESS)
+        status = runtime_start();
+    if (status == IPCCACHE_SUCCESS)
+        status = import_acquire(&request, mode != ACQUIRE_TRY, &whole);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    *ref = whole;
+    ref->ptr = plain ? NULL : (char *)whole.ptr + descriptor.head.offset;
+    ref->size = descriptor.head.size;
+    return IPCCACHE_SUCCESS;
+}
+
+static bool is_blank(const void *handle)
+{
+    static const unsigned char blank[IPCCACHE_HANDLE_SIZE];
+    return memcmp(handle, blank, sizeof(blank)) == 0;
+}
+
+ipccache_status_t runtime_open(void **ptr, const void *handle, enum import_caller caller)
+{
+    if (is_blank(handle))
+        return error_set(IPCCACHE_ERR_INVALID, "the handle is all zeros");
+    const struct backend *backend = &backend_host;
+    ipccache_status_t status =
+        host_is_handle(handle) ? IPCCACHE_SUCCESS : backend_need_gpu(&backend);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    struct import_request request = {
+        .kind = backend == &backend_host ? IPCCACHE_KIND_HOST : IPCCACHE_KIND_DEVICE,
+        .caller = caller,
+        .native = true,
+        .key = descriptor_handle_key(backend, handle),
+        .handle_size = IPCCACHE_HANDLE_SIZE,
+    };
+    memcpy(request.handle, handle, IPCCACHE_HANDLE_SIZE);
+
+    ipccache_ref_t whole;
+    status = export_own_open(request.key, &whole.ptr);
+    if (status == IPCCACHE_SUCCESS && whole.ptr && caller != CALLER_API) {
+        (void)export_own_close(whole.ptr);
+        return error_set(IPCCACHE_ERR_INVALID, "the handle is this process's own");
+    }
+    if (status == IPCCACHE_SUCCESS && !whole.ptr) {
+        status = import_set_context(&request, backend, IPCCACHE_CURRENT_DEVICE);
+        if (status == IPCCACHE_SUCCESS)
+            status = inspect(&request);
+        if (status == IPCCACHE_SUCCESS)
+            status = runtime_start();
+        if (status == IPCCACHE_SUCCESS)
+            status = import_acquire(&request, true, &whole);
+    }
+    if (status == IPCCACHE_SUCCESS)
+        *ptr = whole.ptr;
+    return status;
+}
+
+ipccache_status_t runtime_close(const void *ptr)
+{
+    if (import_close(ptr) || export_own_close(ptr))
+        return IPCCACHE_SUCCESS;
+    return error_set(IPCCACHE_ERR_INVALID,
+                     "%p is not open: close takes exactly the address that ipc_handle_open gave, "
+                     "once for each open",
+                     ptr);
+}
+
+int runtime_find_device(const struct descriptor *descriptor)
+{
+    const struct backend *gpu =
+        descriptor->head.backend == IPCCACHE_BACKEND_HOST ? NULL : backend_gpu();
+    if (!gpu || gpu->id != descriptor->head.backend || !gate_enter())
+        return -1;
+    error_mute(true);
+    int found = -1;
+    for (int device = 0, count = gpu->device_count(); device < count && found < 0; device++) {
+        unsigned char uuid[BACKEND_UUID_SIZE];
+        if (gpu->device_uuid(device, uuid) == IPCCACHE_SUCCESS &&
+            memcmp(uuid, descriptor->uuid, sizeof(uuid)) == 0)
+            found = device;
+    }
+    error_mute(false);
+    gate_leave();
+    return found;
+}

@@ -1,0 +1,137 @@
+/* The library's start on first need, and what it does at fork and at exit. */
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/fork.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "base/settings.h"
+#include "export/export.h"
+#include "ipc/poller.h"
+#include "ipc/sweep.h"
+#include "runtime/runtime.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+_Atomic uint64_t runtime_copies[COPY_ROUTES];
+
+static pthread_once_t init_once = PTHREAD_ONCE_INIT;
+/* Makes starts take turns. First in the lock order. */
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool started, listening;
+static bool forked; /* a child that never shares has no summary to print */
+
+void runtime_stats(ipccache_stats_t *stats)
+{
+    import_stats(stats);
+    export_stats(stats);
+    stats->releases_pending = pending_count();
+    stats->copies_vendor = runtime_copies[COPY_VENDOR];
+    stats->copies_memcpy = runtime_copies[COPY_MEMCPY];
+    stats->copies_cma = runtime_copies[COPY_CMA];
+    stats->copies_gdr = runtime_copies[COPY_GDR];
+}
+
+static void print_stats(void)
+{
+    ipccache_stats_t stats;
+    runtime_stats(&stats);
+    log_always(IPCCACHE_LOG_INFO,
+               "hits=%" PRIu64 " misses=%" PRIu64 " driver_opens=%" PRIu64 " driver_closes=%" PRIu64
+               " evictions=%" PRIu64 " mappings=%" PRIu64 " mapped_bytes=%" PRIu64
+               " exports=%" PRIu64,
+               stats.hits, stats.misses, stats.driver_opens, stats.driver_closes, stats.evictions,
+               stats.mappings, stats.mapped_bytes, stats.exports);
+}
+
+/* Mappings are left to the kernel: closing them could wait for the GPU. */
+static void at_exit(void)
+{
+    if (process_exiting)
+        return;
+    const struct backend *gpu = backend_chosen();
+    bool calls_remain =
+        !gate_close(gpu && gpu->exit_patience ? gpu->exit_patience() : CLOCK_SECOND);
+    if (gpu && gpu->before_exit)
+        gpu->before_exit(calls_remain);
+    bool cache_free = import_begin_exit();
+    if (!export_begin_exit() || !cache_free)
+        return;
+    sweep_at_exit();
+    if (settings_get(SETTING_STATS) && (started || !forked))
+        print_stats();
+}
+
+/* Handlers run in reverse order, so ours is registered again once the vendor has had its turn. */
+static void register_exit(void)
+{
+    if (atexit(at_exit) != 0)
+        log_warn("cannot register an exit handler; files will be left in IPCCACHE_DIR");
+}
+
+FORK_ZEROES(runtime_copies);
+FORK_ZEROES(start_lock);
+
+static void runtime_start_anew(void)
+{
+    started = listening = false;
+    forked = true;
+}
+FORK_CALLS(runtime_start_anew);
+
+static void init(void)
+{
+    process_init();
+    import_init();
+    export_init();
+    backend_on_chosen(register_exit);
+    fork_install();
+    register_exit();
+}
+
+void runtime_init(void)
+{
+    pthread_once(&init_once, init);
+}
+
+/* Without the socket a process can still hold and export what is self-contained. It tries again at
+ * each miss, since what was short may be there by then. */
+static void try_to_listen(void)
+{
+    struct error before = *error_last();
+    if (!settings_get(SETTING_TRACK)) {
+        listening = true;
+    } else if (export_listen() == IPCCACHE_SUCCESS) {
+        listening = true;
+        sweep_all_soon();
+    } else {
+        dir_warn_untracked();
+        error_restore(&before);
+    }
+}
+
+ipccache_status_t runtime_start(void)
+{
+    if (process_exiting)
+        return gate_closed_error();
+    if (listening || fd_are_lost())
+        return service_health();
+    pthread_mutex_lock(&start_lock);
+    settings_freeze();
+    ipccache_status_t status = service_start();
+    if (status == IPCCACHE_SUCCESS && !listening) {
+        started = true;
+        try_to_listen();
+    }
+    pthread_mutex_unlock(&start_lock);
+    return status;
+}
+
+ipccache_status_t runtime_settings_changed(void)
+{
+    pthread_mutex_lock(&start_lock);
+    ipccache_status_t status = started ? service_start() : IPCCACHE_SUCCESS;
+    pthread_mutex_unlock(&start_lock);
+    import_settings_changed();
+    return status;
+}

@@ -1,0 +1,128 @@
+/* The calls that give memory back, which need both the owner's and the holder's side. */
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/process.h"
+#include "base/settings.h"
+#include "export/export.h"
+#include "runtime/runtime.h"
+
+void runtime_close_due(void)
+{
+    pending_collect();
+    /* Whatever the service thread has not got round to, or all of it if there is none. */
+    import_read_owners();
+    (void)import_serve(clock_now());
+    import_close_queued();
+}
+
+void runtime_forget_unused(bool may_wait)
+{
+    const struct backend *gpu = backend_chosen();
+    if (gpu)
+        backend_forget(gpu, 0, may_wait);
+}
+
+void runtime_trim(void)
+{
+    pending_collect();
+    import_trim();
+    runtime_forget_unused(true);
+}
+
+/* With CLOSE=manual nothing else closes, and the holder that we wait for may be waiting for us. */
+static ipccache_status_t wait_for_holders(const struct export_wait *wait, uint64_t deadline,
+                                          bool may_wait)
+{
+    while (may_wait && settings_get(SETTING_CLOSE) == SETTING_CLOSE_MANUAL) {
+        import_close_queued();
+        if (clock_now() >= deadline)
+            break;
+        error_mute(true);
+        ipccache_status_t status =
+            export_wait(wait, clock_earlier(deadline, clock_after(CLOCK_MS)));
+        error_mute(false);
+        if (status == IPCCACHE_SUCCESS)
+            return status;
+    }
+    return export_wait(wait, deadline);
+}
+
+/* An exiting process closes nothing, so two that waited for each other for ever would never end. */
+static uint64_t deadline_of(int timeout_ms)
+{
+    if (timeout_ms >= 0)
+        return clock_after((uint64_t)timeout_ms * CLOCK_MS);
+    return process_exiting ? clock_after(settings_get(SETTING_TIMEOUT)) : CLOCK_NEVER;
+}
+
+ipccache_status_t runtime_revoke(const void *ptr, size_t size, int timeout_ms)
+{
+    uint64_t deadline = deadline_of(timeout_ms);
+    size = size ? size : 1; /* every export of an allocation covers all of it */
+    struct export_wait wait;
+    export_end_range(ptr, size, false);
+    export_wait_for_range(&wait, ptr, size);
+    return wait_for_holders(&wait, deadline, timeout_ms != 0);
+}
+
+ipccache_status_t runtime_reclaim(int timeout_ms)
+{
+    uint64_t deadline = deadline_of(timeout_ms);
+    bool sure = export_find_freed();
+    ipccache_status_t status =
+        wait_for_holders(&(struct export_wait){0}, deadline, timeout_ms != 0);
+    if (status == IPCCACHE_SUCCESS && !sure)
+        return error_set(IPCCACHE_ERR_DRIVER, "the driver cannot say whether every export is still "
+                                              "allocated, as after a GPU fault");
+    return status;
+}
+
+/* Its ordinal may be given to another context's device. */
+static void forget_device(const struct backend *backend, int device)
+{
+    export_end_device(device);
+    for (int other = 0; other < BACKEND_MAX_DEVICES; other++) {
+        (void)import_peer(backend, device, other, false);
+        (void)import_peer(backend, other, device, false);
+    }
+}
+
+ipccache_status_t runtime_remove_context(const struct backend *backend, void *context)
+{
+    pending_collect();
+    size_t in_use = import_trim_context(context, -1);
+    if (in_use)
+        return error_set(IPCCACHE_ERR_BUSY,
+                         "%zu mappings of that context are in use; release them first", in_use);
+    if (!gate_enter())
+        return gate_closed_error();
+    error_mute(true);
+    for (int device = 0; device < backend->device_count(); device++) {
+        struct backend_context ctx;
+        if (backend->get_context(device, &ctx) == IPCCACHE_SUCCESS && ctx.handle == context)
+            forget_device(backend, device);
+    }
+    error_mute(false);
+    ipccache_status_t status = backend->remove_context(context);
+    gate_leave();
+    return status;
+}
+
+ipccache_status_t runtime_host_alloc(void **ptr, size_t size)
+{
+    ipccache_status_t status = host_alloc(ptr, size);
+    if (status == IPCCACHE_SUCCESS) /* plain memory that was freed without a revoke */
+        export_end_range(*ptr, size, true);
+    return status;
+}
+
+ipccache_status_t runtime_host_free(void *ptr)
+{
+    size_t size;
+    ipccache_status_t status = host_withdraw(ptr, &size);
+    if (status == IPCCACHE_SUCCESS) {
+        export_end_range(ptr, size, true);
+        host_unmap(ptr, size);
+    }
+    return status;
+}

@@ -1,0 +1,64 @@
+/* What joins the holder's side, the owner's side and the service thread. */
+#ifndef IPCCACHE_RUNTIME_H
+#define IPCCACHE_RUNTIME_H
+
+#include "import/hit.h"
+#include "import/import.h"
+
+/* lifecycle.c. First in every call that gets past the hit. Starts nothing. */
+void runtime_init(void);
+/* Sharing begins: the service thread, the socket, the exit handler. Quick after the first time. */
+ipccache_status_t runtime_start(void);
+ipccache_status_t runtime_settings_changed(void);
+void runtime_stats(ipccache_stats_t *stats);
+
+/* service.c. Starts the thread unless it runs or the settings rule it out. One caller at a time. */
+ipccache_status_t service_start(void);
+bool service_is_running(void);
+/* An error if the thread has had to stop. */
+ipccache_status_t service_health(void);
+/* Has the GPU back end's short_copy_sweep() called until it has nothing left. */
+void service_sweep_short_copies(void);
+
+/* acquire.c: what follows a failed hit. */
+enum acquire_mode {
+    ACQUIRE_WAIT,
+    ACQUIRE_TRY,
+    ACQUIRE_TO_COPY, /* plain memory too: its ref->ptr is NULL, unless it is the process's own */
+};
+ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
+                                  enum acquire_mode mode);
+ipccache_status_t runtime_open(void **ptr, const void *handle, enum import_caller caller);
+ipccache_status_t runtime_close(const void *ptr);
+/* The ordinal of the descriptor's device in this process; -1 if there is none. */
+int runtime_find_device(const struct descriptor *descriptor);
+
+/* pending.c. Releases the ref after the stream's work so far. On failure the ref stays held. */
+ipccache_status_t pending_release(const ipccache_ref_t *ref, void *stream);
+/* Releases those whose work is done. */
+void pending_collect(void);
+uint64_t pending_serve(uint64_t now);
+uint64_t pending_count(void);
+
+/* reclaim.c */
+ipccache_status_t runtime_revoke(const void *ptr, size_t size, int timeout_ms);
+ipccache_status_t runtime_reclaim(int timeout_ms);
+void runtime_trim(void);
+void runtime_close_due(void);
+/* Drops what the back end caches beside mappings. */
+void runtime_forget_unused(bool may_wait);
+ipccache_status_t runtime_remove_context(const struct backend *backend, void *context);
+ipccache_status_t runtime_host_alloc(void **ptr, size_t size);
+ipccache_status_t runtime_host_free(void *ptr);
+
+/* Copies so far, counted by the copy layer. */
+enum copy_route {
+    COPY_VENDOR,
+    COPY_MEMCPY,
+    COPY_CMA,
+    COPY_GDR,
+    COPY_ROUTES
+};
+extern _Atomic uint64_t runtime_copies[COPY_ROUTES];
+
+#endif

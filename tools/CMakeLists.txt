@@ -1,0 +1,17 @@
+# What the command shares with the benchmarks.
+add_library(ipccache_measure STATIC
+  json.c options.c table.c text.c
+  measure/batch.c measure/partner.c measure/subject.c measure/system.c measure/timer.c
+  measure/vendor.c)
+target_include_directories(ipccache_measure PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(ipccache_measure PUBLIC ipccache_tools ipccache ipccache_internal)
+# Public calls must go through the shared library, as a user's do, so it has to come before
+# ipccache_internal. CMake reorders libraries, but puts options first.
+target_link_options(ipccache_measure INTERFACE
+  LINKER:--push-state,--no-as-needed $<TARGET_LINKER_FILE:ipccache> LINKER:--pop-state)
+
+add_executable(ipccache_cli bench.c info.c main.c processes.c ps.c run.c trim.c)
+target_link_libraries(ipccache_cli PRIVATE ipccache_measure ipccache_runtimes)
+set_target_properties(ipccache_cli PROPERTIES OUTPUT_NAME ipccache)
+# The build tree can be moved too.
+set_target_properties(ipccache_cli PROPERTIES BUILD_RPATH_USE_ORIGIN ON)

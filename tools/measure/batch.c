@@ -1,0 +1,200 @@
+/* Buffers that a partner owns and shares with this process, and the time it takes to reach them. */
+#include "tools/measure/batch.h"
+
+#include "base/clock.h"
+#include "tools/measure/system.h"
+#include "tools/measure/timer.h"
+#include "tools/measure/vendor.h"
+#include "tools/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    PAGE_ALIGNMENT = 4096
+};
+
+struct order {
+    const struct subject *subject;
+    size_t count, size;
+    struct {
+        void *buffer;
+        ticket_t ticket;
+    } items[];
+};
+
+static bool is_marked(size_t index, size_t count)
+{
+    return index == 0 || index == count - 1;
+}
+
+static void make_buffers(void *arg)
+{
+    struct order *order = arg;
+    for (size_t i = 0; i < order->count; i++) {
+        void *buffer = order->items[i].buffer = vendor_alloc(order->size);
+        if (is_marked(i, order->count))
+            vendor_must(vendor_tools()->copy(buffer, &buffer, sizeof(buffer)), "fill a buffer");
+        order->subject->share(&order->items[i].ticket, buffer, order->size);
+    }
+}
+
+static void free_buffers(void *arg)
+{
+    for (void **buffer = arg; *buffer; buffer++)
+        vendor_free(*buffer);
+}
+
+static void in_owner(const struct batch *batch, partner_fn *function, void *arg, size_t size)
+{
+    if (batch->owner)
+        partner_call(batch->owner, function, arg, size);
+    else
+        function(arg);
+}
+
+struct batch batch_new(struct partner *owner, const struct subject *subject, size_t count,
+                       size_t size)
+{
+    struct batch batch = {owner, subject, count, size, allocate(count + 1, sizeof(void *)), NULL};
+    if (posix_memalign((void **)&batch.tickets, PAGE_ALIGNMENT, count * sizeof(ticket_t)) != 0)
+        die("out of memory");
+    vendor_tools();
+    struct order *order;
+    size_t order_size = sizeof(*order) + count * sizeof(order->items[0]);
+    order = allocate(order_size, 1);
+    *order = (struct order){subject, count, size};
+    in_owner(&batch, make_buffers, order, order_size);
+    for (size_t i = 0; i < count; i++) {
+        batch.buffers[i] = order->items[i].buffer;
+        batch.tickets[i] = order->items[i].ticket;
+        if (owner && subject->receive)
+            subject->receive(&batch.tickets[i]);
+    }
+    free(order);
+    return batch;
+}
+
+void batch_touch(const struct batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        ipccache_ref_t ref;
+        batch->subject->take(&ref, &batch->tickets[i]);
+        if (is_marked(i, batch->count)) {
+            void *mark = NULL;
+            vendor_must(vendor_tools()->copy(&mark, ref.ptr, sizeof(mark)), "read a buffer");
+            if (mark != batch->buffers[i])
+                die("%s gave the wrong memory", batch->subject->name);
+        }
+        batch->subject->give_back(&ref, &batch->tickets[i]);
+    }
+}
+
+void batch_free_buffers(const struct batch *batch)
+{
+    in_owner(batch, free_buffers, batch->buffers, (batch->count + 1) * sizeof(void *));
+}
+
+void batch_forget(struct batch *batch)
+{
+    free(batch->buffers);
+    free(batch->tickets);
+    *batch = (struct batch){0};
+}
+
+void batch_unmap(const struct batch *batch)
+{
+    for (size_t i = 0; batch->owner && batch->subject->drop && i < batch->count; i++)
+        batch->subject->drop(&batch->tickets[i]);
+    must(ipccache_trim());
+}
+
+void batch_free(struct batch *batch)
+{
+    batch_unmap(batch);
+    batch_free_buffers(batch);
+    batch_forget(batch);
+}
+
+struct walk {
+    const struct batch *batch;
+    size_t handles;
+    size_t stride; /* from one thread's first buffer to the next thread's */
+    uint64_t pause_ns;
+    double *samples;
+};
+
+static struct walk walk_of(const struct batch *batch, unsigned threads, size_t handles,
+                           enum batch_use use)
+{
+    struct walk walk = {batch, handles, use == BATCH_APART ? handles : 0, 0, NULL};
+    if ((threads - 1) * walk.stride + handles > batch->count)
+        die("%zu buffers are too few for %u threads", batch->count, threads);
+    return walk;
+}
+
+static void walk_cycle(void *arg, unsigned thread, size_t done, size_t count)
+{
+    const struct walk *walk = arg;
+    walk->batch->subject->cycle(walk->batch->tickets + thread * walk->stride, walk->handles,
+                                done % walk->handles, count);
+}
+
+double batch_time_cycle(const struct batch *batch, unsigned threads, size_t handles,
+                        enum batch_use use)
+{
+    struct walk walk = walk_of(batch, threads, handles, use);
+    return timer_run(walk_cycle, &walk, threads, handles);
+}
+
+static void walk_share(void *arg, unsigned thread, size_t done, size_t count)
+{
+    const struct walk *walk = arg;
+    void *const *buffers = walk->batch->buffers + thread * walk->stride;
+    ticket_t ticket;
+    for (size_t at = done % walk->handles; count > 0; count--) {
+        walk->batch->subject->share(&ticket, buffers[at], walk->batch->size);
+        at = at + 1 == walk->handles ? 0 : at + 1;
+    }
+}
+
+double batch_time_share(const struct batch *batch, unsigned threads, size_t handles,
+                        enum batch_use use)
+{
+    struct walk walk = walk_of(batch, threads, handles, use);
+    return timer_run(walk_share, &walk, threads, handles);
+}
+
+/* All stay taken until the end, so that no close runs between two opens. */
+static void walk_first(void *arg, unsigned thread)
+{
+    const struct walk *walk = arg;
+    const struct subject *subject = walk->batch->subject;
+    const ticket_t *tickets = walk->batch->tickets + thread * walk->stride;
+    ipccache_ref_t *refs = allocate(walk->handles, sizeof(*refs));
+    for (size_t i = 0; i < walk->handles; i++) {
+        if (walk->pause_ns > 0)
+            system_sleep(walk->pause_ns);
+        uint64_t start = clock_now();
+        subject->take(&refs[i], &tickets[i]);
+        walk->samples[thread * walk->stride + i] = (double)(clock_now() - start);
+        /* Only now, since a thread that the library starts would inherit the pin. */
+        if (i == 0)
+            system_pin(thread);
+    }
+    for (size_t i = 0; i < walk->handles; i++)
+        subject->give_back(&refs[i], &tickets[i]);
+    free(refs);
+}
+
+double batch_time_first(const struct batch *batch, unsigned threads, size_t handles,
+                        uint64_t pause_ns)
+{
+    struct walk walk = walk_of(batch, threads, handles, BATCH_APART);
+    walk.pause_ns = pause_ns;
+    walk.samples = allocate(threads * handles, sizeof(double));
+    timer_spread(walk_first, &walk, threads);
+    double median = timer_median(walk.samples, threads * handles);
+    free(walk.samples);
+    return median;
+}

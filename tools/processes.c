@@ -1,0 +1,23 @@
+/* The processes that share this one's IPCCACHE_DIR. */
+#include "tools/processes.h"
+
+#include "base/settings.h"
+#include "tools/measure/system.h"
+#include "tools/text.h"
+
+#include <stdlib.h>
+
+static int by_pid(const void *left, const void *right)
+{
+    return ((const struct survey_entry *)left)->pid - ((const struct survey_entry *)right)->pid;
+}
+
+struct processes processes_ask(unsigned timeout_ms, int trim_pid)
+{
+    struct processes all;
+    settings_dir(all.dir);
+    system_raise_file_limit(); /* It takes a socket for each. */
+    must_inside(survey_run((int)timeout_ms, trim_pid, &all.entries, &all.count));
+    qsort(all.entries, all.count, sizeof(*all.entries), by_pid);
+    return all;
+}
