@@ -47,7 +47,7 @@ static ipccache_status_t add_context(unsigned id, void *context, void *const *de
     if (!gate_enter())
         return gate_closed_error();
     int first = 0;
-    status = backend->add_context(context, devices, count, &first);
+    status = backend->added_contexts->add(context, devices, count, &first);
     gate_leave();
     if (status == IPCCACHE_SUCCESS)
         status = backend_get(id, &backend);

@@ -28,6 +28,60 @@ struct backend_traits {
     uint64_t owner;      /* the owner's identity, in the rare handle that has it; else left 0 */
 };
 
+/* `stream` is the caller's: NULL is the default stream of the current context or, if none is
+ * current, of `ctx`, which may be NULL. Each operation gives UNSUPPORTED, having done nothing, on a
+ * stream that is being captured. */
+struct backend_streams {
+    /* Between any two pointers. With IPCCACHE_SYNC it is complete on return. */
+    ipccache_status_t (*copy)(const struct backend_context *ctx, void *dst, const void *src,
+                              size_t size, void *stream);
+    ipccache_status_t (*wait)(const struct backend_context *ctx, void *stream);
+    /* Records a new event after the stream's work so far. Blocks neither stream nor caller. */
+    ipccache_status_t (*event_record)(const struct backend_context *ctx, void *stream,
+                                      void **event);
+    /* Optional. Records the event again, if it was recorded on this very stream. Else false, having
+     * done nothing and set no error. */
+    bool (*event_move)(const struct backend_context *ctx, void *stream, void *event);
+    /* From any thread, without breaking a capture. When it gives true the event is gone. */
+    bool (*event_done)(void *event);
+};
+
+/* Synchronous copies by the CPU between host and device memory. */
+struct backend_short_copies {
+    /* False, having copied nothing and set no error, if the vendor's copy has to do it. */
+    bool (*copy)(void *dst, const void *src, size_t size);
+    /* Drops what copy() keeps for memory that has been freed. Called from the service thread every
+     * few dozen ms after a copy(), for as long as it gives true. */
+    bool (*sweep)(void);
+};
+
+/* For a vendor whose contexts cannot be found by asking, so that the program has to name them. */
+struct backend_added_contexts {
+    /* May come before probe(). There is at least one device, and no handle is NULL. */
+    ipccache_status_t (*add)(void *context, void *const *devices, unsigned count,
+                             int *first_device);
+    /* Returns once no other operation is using the context. */
+    ipccache_status_t (*remove)(void *context);
+};
+
+/* What it takes to stand in for the vendor's own get, open and close. Without it the driver must
+ * count the opens of a mapping, and is given every call. `function` is the vendor's function that
+ * the program meant to call. */
+struct backend_stand_ins {
+    /* Before probe() has succeeded: starts the runtime, as that function is about to. */
+    void (*start)(const void *function);
+    /* False if the function is of another copy of the vendor's library than probe() chose. */
+    bool (*owns)(const void *function);
+    /* Calls it, with whatever share() does to keep the memory from leaking. */
+    int (*get)(ipccache_vendor_get_fn function, void *handle, void *ptr);
+    /* False if the vendor's open would refuse the flags, or the handle as this process's own. */
+    bool (*open_allowed)(const unsigned char *handle, unsigned flags);
+    /* The mapping that the vendor's close would take ptr for; else NULL. */
+    void *(*close_base)(void *ptr);
+    /* Waits for the work that the vendor's close of a mapping on `device` would, and no more. */
+    void (*close_wait)(int device);
+};
+
 struct backend {
     ipccache_backend_t id;
     const char *name;
@@ -35,13 +89,11 @@ struct backend {
 
     /* Binds to the vendor's library if the program has loaded and started it; never does either
      * itself. Else NO_BACKEND, with the reason. Called, one thread at a time, until it succeeds,
-     * and before any other operation but add_context(). Must be quick when it fails again. */
+     * and before any other operation. Must be quick when it fails again. */
     ipccache_status_t (*probe)(void);
-    /* Optional. How long exit waits for the operations under way, in place of a second. */
-    uint64_t (*exit_patience)(void);
-    /* Optional. At exit, ahead of the vendor's own handlers. Other operations may still be under
-     * way if `calls_remain`; none starts later. */
-    void (*before_exit)(bool calls_remain);
+    /* Optional. At exit, ahead of the vendor's own handlers, once the gate has closed and the calls
+     * inside it have had a second to finish. It may give them longer, with gate_drain(). */
+    void (*at_exit)(void);
 
     /* Devices. */
     int (*device_count)(void);
@@ -54,12 +106,6 @@ struct backend {
     /* Optional. The free memory of the context's device, or with NULL of the current one. False,
      * with no error set, if the driver cannot say. */
     bool (*free_bytes)(const struct backend_context *ctx, size_t *bytes);
-    /* Optional, for a vendor whose contexts cannot be found by asking. There is at least one
-     * device, and no handle is NULL. */
-    ipccache_status_t (*add_context)(void *context, void *const *devices, unsigned count,
-                                     int *first_device);
-    /* Returns once no other operation is using the context. */
-    ipccache_status_t (*remove_context)(void *context);
 
     /* Owner. query() gives the id 0 for memory that is not this back end's, pinned host memory
      * included, and fails if the driver cannot say. It has no side effect. */
@@ -83,45 +129,11 @@ struct backend {
      * is in that state already. */
     ipccache_status_t (*peer_devices)(int device, int peer, bool enable);
 
-    /* Streams; optional for a back end without them. `stream` is the caller's: NULL is the default
-     * stream of the current context or, if none is current, of `context`, which may be NULL.
-     * Each gives UNSUPPORTED, having done nothing, on a stream that is being captured. */
-    /* Between any two pointers. With IPCCACHE_SYNC it is complete on return. */
-    ipccache_status_t (*copy)(const struct backend_context *ctx, void *dst, const void *src,
-                              size_t size, void *stream);
-    ipccache_status_t (*stream_wait)(const struct backend_context *ctx, void *stream);
-    /* Marks the stream's work so far, without blocking it or the caller. */
-    ipccache_status_t (*stream_mark)(const struct backend_context *ctx, void *stream, void **mark);
-    /* Optional. Moves a mark to the end of the stream's work, if that is the very stream that it is
-     * in. Else false, having done nothing and set no error. */
-    bool (*mark_move)(const struct backend_context *ctx, void *stream, void *mark);
-    /* From any thread, without breaking a capture. When it gives true the mark is gone. */
-    bool (*mark_reached)(void *mark);
-
-    /* Optional. A synchronous copy by the CPU between host and device memory. False, having copied
-     * nothing and set no error, if the vendor's copy has to do it. */
-    bool (*short_copy)(void *dst, const void *src, size_t size);
-    /* Optional. Drops what short_copy() keeps for memory that has been freed. Called from the
-     * service thread every few dozen ms after a short_copy(), for as long as it gives true. */
-    bool (*short_copy_sweep)(void);
-
-    /* Optional, for calls that stand in for the vendor's get, open and close. Each is given the
-     * vendor's function that the program meant to call. */
-    /* Before probe() has succeeded: starts the runtime, as that function is about to. */
-    void (*start)(const void *function);
-    /* False if the function is of another copy of the vendor's library than probe() chose. */
-    bool (*owns)(const void *function);
-    /* Calls it, with whatever share() does to keep the memory from leaking. */
-    int (*get)(ipccache_vendor_get_fn function, void *handle, void *ptr);
-
-    /* Optional, all three or none: what it takes to stand in for the vendor's own open and close.
-     * Without them the driver must count the opens of a mapping, and is given every call. */
-    /* False if the vendor's open would refuse the flags, or the handle as this process's own. */
-    bool (*open_allowed)(const unsigned char *handle, unsigned flags);
-    /* The mapping that the vendor's close would take ptr for; else NULL. */
-    void *(*close_base)(void *ptr);
-    /* Waits for the work that the vendor's close of a mapping on `device` would, and no more. */
-    void (*close_wait)(int device);
+    /* Each is optional. */
+    const struct backend_streams *streams;
+    const struct backend_short_copies *short_copies;
+    const struct backend_added_contexts *added_contexts;
+    const struct backend_stand_ins *stand_ins;
 };
 
 extern const struct backend backend_host;

@@ -34,13 +34,24 @@ ipccache_status_t gate_closed_error(void)
                      "the process is exiting, and the vendor's runtime may be gone");
 }
 
-bool gate_close(uint64_t patience)
+void gate_close(void)
 {
     atomic_store(&process_exiting, true);
-    for (uint64_t left = patience / CLOCK_MS; left > 0 && atomic_load(&driver_calls) != 0; left--)
+    (void)gate_drain(CLOCK_SECOND);
+}
+
+/* Counts pauses, since the clock runs on while a process is stopped or throttled. */
+bool gate_drain(uint64_t patience)
+{
+    static uint64_t pauses;
+    for (; pauses < patience / CLOCK_MS && atomic_load(&driver_calls) != 0; pauses++)
         (void)clock_pause(CLOCK_NEVER);
-    atomic_store(&exit_went_on, true);
     return atomic_load(&driver_calls) == 0;
+}
+
+void gate_abandon(void)
+{
+    atomic_store(&exit_went_on, true);
 }
 
 void gate_allow_halt(void)

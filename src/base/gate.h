@@ -24,8 +24,13 @@ bool gate_enter(void);
 void gate_leave(void);
 ipccache_status_t gate_closed_error(void);
 
-/* Gives the calls inside about that long to finish. False if some have not. */
-bool gate_close(uint64_t patience);
+/* Exit's three steps. Closing lets no more calls in, and gives those inside a second to finish. */
+void gate_close(void);
+/* Waits until `patience` has been spent since the closing. False if calls are still inside. */
+bool gate_drain(uint64_t patience);
+/* Says that exit has stopped waiting. */
+void gate_abandon(void);
+
 /* Says that the calling thread is the library's own, and that nobody waits for its end. */
 void gate_allow_halt(void);
 /* After a driver call that can take long, with no lock held. In such a thread it never returns if

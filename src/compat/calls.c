@@ -27,7 +27,7 @@ static const struct backend *serving(ipccache_backend_t id, const void *function
     const struct backend *backend = backend_gpu();
     if (!backend || backend->id != id)
         return NULL;
-    return !backend->owns || backend->owns(function) ? backend : NULL;
+    return !backend->stand_ins || backend->stand_ins->owns(function) ? backend : NULL;
 }
 
 /* The same for an open, which may be the program's first call to its runtime. */
@@ -35,9 +35,9 @@ static const struct backend *serving_open(ipccache_backend_t id, const void *fun
 {
     const struct backend *served = serving(id, function);
     const struct backend *listed = backend_listed(id);
-    if (backend_chosen() || !listed || !listed->start || !gate_enter())
+    if (backend_chosen() || !listed || !listed->stand_ins || !gate_enter())
         return served;
-    listed->start(function);
+    listed->stand_ins->start(function);
     gate_leave();
     return serving(id, function);
 }
@@ -49,10 +49,10 @@ int ipccache_vendor_get(ipccache_backend_t backend, ipccache_vendor_get_fn vendo
     static _Thread_local bool inside;
     const struct backend *served = inside ? NULL : serving(backend, (void *)vendor_get);
     int code;
-    if (served && served->get && gate_enter()) {
+    if (served && served->stand_ins && gate_enter()) {
         struct process_call call = process_begin_call();
         inside = true;
-        code = served->get(vendor_get, handle, ptr);
+        code = served->stand_ins->get(vendor_get, handle, ptr);
         inside = false;
         process_end_call(call);
         gate_leave();
@@ -101,7 +101,7 @@ static int device_to_open_on(const struct backend *backend, const void *handle, 
     struct backend_context ctx;
     if (!gate_enter())
         return -1;
-    bool allowed = backend->open_allowed(handle, flags) &&
+    bool allowed = backend->stand_ins->open_allowed(handle, flags) &&
                    backend->get_context(IPCCACHE_CURRENT_DEVICE, &ctx) == IPCCACHE_SUCCESS;
     gate_leave();
     return allowed ? ctx.device : -1;
@@ -114,8 +114,8 @@ static int open_for(enum import_caller caller, ipccache_backend_t backend,
     ipccache_vendor_handle_t bytes;
     memcpy(&bytes, handle, sizeof(bytes));
     const struct backend *served = serving_open(backend, (void *)vendor_open);
-    if (served && (served->open_allowed || caller == CALLER_RUNTIME)) {
-        int device = served->open_allowed ? device_to_open_on(served, handle, flags) : 0;
+    if (served && (served->stand_ins || caller == CALLER_RUNTIME)) {
+        int device = served->stand_ins ? device_to_open_on(served, handle, flags) : 0;
         enum opened_kind kind = caller == CALLER_RUNTIME ? OPENED_PROMPT : OPENED_WAITING;
         return device >= 0 && open_cached(caller, kind, ptr, handle, device)
                    ? 0
@@ -129,7 +129,7 @@ static int open_for(enum import_caller caller, ipccache_backend_t backend,
     int code = vendor_open(ptr, bytes, flags);
     /* The CUDA runtime starts the driver, and makes a context current, inside its first call. */
     if (status == IPCCACHE_ERR_NO_BACKEND && code == 0 &&
-        (served = serving(backend, (void *)vendor_open)) && !served->open_allowed)
+        (served = serving(backend, (void *)vendor_open)) && !served->stand_ins)
         status = api_open_on_gpu(&cached, handle, caller);
     if (status == IPCCACHE_SUCCESS)
         (void)hold(OPENED_WAITING, cached, code == 0 && *ptr == cached, 0);
@@ -164,9 +164,9 @@ bool ipccache_private_unmap(void *ptr)
 /* The address that open gave, for a vendor whose close takes any address in the mapping. */
 static void *base_of(const struct backend *backend, void *ptr)
 {
-    if (!backend->close_base || !gate_enter())
+    if (!backend->stand_ins || !gate_enter())
         return NULL;
-    void *base = backend->close_base(ptr);
+    void *base = backend->stand_ins->close_base(ptr);
     gate_leave();
     return base;
 }
@@ -175,10 +175,10 @@ static void *base_of(const struct backend *backend, void *ptr)
 static int wait_as_vendor(const struct backend *backend, ipccache_vendor_close_fn vendor_close,
                           void *ptr, int device)
 {
-    if (!backend->close_wait)
+    if (!backend->stand_ins)
         return vendor_close(ptr);
     if (gate_enter()) {
-        backend->close_wait(device);
+        backend->stand_ins->close_wait(device);
         gate_leave();
     }
     return 0;

@@ -43,11 +43,11 @@ static ipccache_status_t check_not_exiting(void)
 ipccache_status_t route_wait(const struct backend_context *ctx, void *stream)
 {
     const struct backend *gpu = backend_chosen();
-    if (stream == IPCCACHE_SYNC || !gpu || !gpu->stream_wait)
+    if (stream == IPCCACHE_SYNC || !gpu || !gpu->streams)
         return check_not_exiting();
     if (!gate_enter())
         return gate_closed_error();
-    ipccache_status_t status = gpu->stream_wait(ctx, stream);
+    ipccache_status_t status = gpu->streams->wait(ctx, stream);
     gate_leave();
     return status;
 }
@@ -56,11 +56,11 @@ static ipccache_status_t by_vendor(const struct backend_context *ctx, void *dst,
                                    size_t size, void *stream)
 {
     const struct backend *gpu = backend_chosen();
-    if (!gpu->copy)
+    if (!gpu->streams)
         return error_set(IPCCACHE_ERR_UNSUPPORTED, "the %s back end cannot copy", gpu->name);
     if (!gate_enter())
         return gate_closed_error();
-    ipccache_status_t status = gpu->copy(ctx, dst, src, size, stream);
+    ipccache_status_t status = gpu->streams->copy(ctx, dst, src, size, stream);
     gate_leave();
     return status;
 }
@@ -68,9 +68,9 @@ static ipccache_status_t by_vendor(const struct backend_context *ctx, void *dst,
 static bool by_short_copy(void *dst, const void *src, size_t size)
 {
     const struct backend *gpu = backend_chosen();
-    if (!gpu->short_copy || size > settings_get(SETTING_SHORT_COPY) || !gate_enter())
+    if (!gpu->short_copies || size > settings_get(SETTING_SHORT_COPY) || !gate_enter())
         return false;
-    bool copied = gpu->short_copy(dst, src, size);
+    bool copied = gpu->short_copies->copy(dst, src, size);
     gate_leave();
     /* The copy has been made, whether or not a thread can be had to sweep up after it. */
     if (copied && runtime_start() == IPCCACHE_SUCCESS)

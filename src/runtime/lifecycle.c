@@ -50,10 +50,10 @@ static void at_exit(void)
     if (process_exiting)
         return;
     const struct backend *gpu = backend_chosen();
-    bool calls_remain =
-        !gate_close(gpu && gpu->exit_patience ? gpu->exit_patience() : CLOCK_SECOND);
-    if (gpu && gpu->before_exit)
-        gpu->before_exit(calls_remain);
+    gate_close();
+    if (gpu && gpu->at_exit)
+        gpu->at_exit();
+    gate_abandon();
     bool cache_free = import_begin_exit();
     if (!export_begin_exit() || !cache_free)
         return;

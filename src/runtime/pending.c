@@ -92,10 +92,10 @@ static void enqueue(struct release *release, bool added)
 static bool join_twin(const struct backend *gpu, const struct backend_context *ctx,
                       const ipccache_ref_t *ref, void *stream)
 {
-    struct release *twin = gpu->mark_move ? take_twin(ref, stream) : NULL;
+    struct release *twin = gpu->streams->event_move ? take_twin(ref, stream) : NULL;
     if (!twin)
         return false;
-    bool moved = gpu->mark_move(ctx, stream, twin->mark);
+    bool moved = gpu->streams->event_move(ctx, stream, twin->mark);
     if (moved)
         (void)import_release(ref, false);
     enqueue(twin, moved);
@@ -111,7 +111,7 @@ static ipccache_status_t defer(const struct backend *gpu, const struct backend_c
     if (!release)
         return error_no_memory();
     *release = (struct release){.ref = *ref, .stream = stream};
-    ipccache_status_t status = gpu->stream_mark(ctx, stream, &release->mark);
+    ipccache_status_t status = gpu->streams->event_record(ctx, stream, &release->mark);
     if (status == IPCCACHE_SUCCESS)
         enqueue(release, true);
     else
@@ -126,7 +126,7 @@ ipccache_status_t pending_release(const ipccache_ref_t *ref, void *stream)
     if (status != IPCCACHE_SUCCESS)
         return status;
     const struct backend *gpu = stream == IPCCACHE_SYNC ? NULL : backend_gpu();
-    if (!gpu || !gpu->stream_mark)
+    if (!gpu || !gpu->streams)
         return import_release(ref, true);
 
     if (gate_enter()) {
@@ -157,7 +157,7 @@ static uint64_t sift(struct release **list, struct release **reached)
     DL_FOREACH_SAFE (all, release, next) {
         /* A small handle is a default stream, which is another in each thread or context. */
         bool passed_over = release->stream == behind && (uintptr_t)behind > UINT8_MAX;
-        if (passed_over || process_exiting || !gpu->mark_reached(release->mark)) {
+        if (passed_over || process_exiting || !gpu->streams->event_done(release->mark)) {
             behind = release->stream;
             DL_APPEND(*list, release);
         } else {

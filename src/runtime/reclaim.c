@@ -103,7 +103,7 @@ ipccache_status_t runtime_remove_context(const struct backend *backend, void *co
             forget_device(backend, device);
     }
     error_mute(false);
-    ipccache_status_t status = backend->remove_context(context);
+    ipccache_status_t status = backend->added_contexts->remove(context);
     gate_leave();
     return status;
 }

@@ -51,7 +51,7 @@ static uint64_t serve_short_copies(uint64_t now, uint64_t due)
     short_copies = false;
     if (!gate_enter())
         return CLOCK_NEVER;
-    if (backend_chosen()->short_copy_sweep())
+    if (backend_chosen()->short_copies->sweep())
         short_copies = true;
     gate_leave();
     return now + SHORT_COPY_PERIOD;

@@ -148,6 +148,19 @@ static const struct backend_kind cuda_pool_kind = {
     .forget = cuda_pool_forget,
 };
 
+static const struct backend_streams cuda_streams = {
+    .copy = cuda_copy,
+    .wait = cuda_stream_wait,
+    .event_record = cuda_stream_mark,
+    .event_move = cuda_mark_move,
+    .event_done = cuda_mark_reached,
+};
+
+static const struct backend_short_copies cuda_short_copies = {
+    .copy = cuda_short_copy,
+    .sweep = cuda_short_copy_sweep,
+};
+
 const struct backend backend_cuda = {
     .id = IPCCACHE_BACKEND_CUDA,
     .name = "cuda",
@@ -167,11 +180,6 @@ const struct backend backend_cuda = {
     .inspect = cuda_inspect,
     .in_callback = in_callback,
     .peer_devices = cuda_peer_devices,
-    .copy = cuda_copy,
-    .stream_wait = cuda_stream_wait,
-    .stream_mark = cuda_stream_mark,
-    .mark_move = cuda_mark_move,
-    .mark_reached = cuda_mark_reached,
-    .short_copy = cuda_short_copy,
-    .short_copy_sweep = cuda_short_copy_sweep,
+    .streams = &cuda_streams,
+    .short_copies = &cuda_short_copies,
 };

@@ -16,19 +16,15 @@
 #include "base/log.h"
 #include "base/settings.h"
 
-/* HIP's exit handler destroys what a waiting close goes on to use if the GPU finishes just then. So
- * only a kernel that seems endless is left behind. */
-static uint64_t hip_exit_patience(void)
+static void hip_at_exit(void)
 {
-    uint64_t timeout = clock_earlier(settings_get(SETTING_TIMEOUT), 10 * CLOCK_SECOND);
-    return timeout > CLOCK_SECOND ? timeout : CLOCK_SECOND;
-}
-
-/* One more reference keeps HIP's exit handler from shutting ROCr down. That would crash a thread of
- * ours that is still waiting in it, and now and then the thread that serves dma-bufs, which ROCr
- * does not wait for. */
-static void hip_before_exit(bool calls_remain)
-{
+    /* HIP's exit handler destroys what a waiting close goes on to use if the GPU finishes just
+     * then. So only a kernel that seems endless is left behind. */
+    bool calls_remain =
+        !gate_drain(clock_earlier(settings_get(SETTING_TIMEOUT), 10 * CLOCK_SECOND));
+    /* One more reference keeps HIP's exit handler from shutting ROCr down. That would crash a
+     * thread of ours that is still waiting in it, and now and then the thread that serves dma-bufs,
+     * which ROCr does not wait for. */
     uint16_t major;
     if ((calls_remain || hip.dmabuf_mode) &&
         hip.hsa_system_get_info(ROCR_INFO_VERSION_MAJOR, &major) == 0)
@@ -193,14 +189,29 @@ static const struct backend_kind hip_vmm_kind = {
     .set_peer = hip_peer_mapping,
 };
 
+static const struct backend_streams hip_streams = {
+    .copy = hip_copy,
+    .wait = hip_stream_wait,
+    .event_record = hip_stream_mark,
+    .event_done = hip_mark_reached,
+};
+
+static const struct backend_stand_ins hip_stand_ins = {
+    .start = hip_start,
+    .owns = hip_owns,
+    .get = hip_dmabuf_get,
+    .open_allowed = hip_open_allowed,
+    .close_base = hip_close_base,
+    .close_wait = hip_close_wait,
+};
+
 const struct backend backend_hip = {
     .id = IPCCACHE_BACKEND_HIP,
     .name = "hip",
     .kinds = {[IPCCACHE_KIND_DEVICE] = &hip_ipc_kind, [IPCCACHE_KIND_VMM] = &hip_vmm_kind},
     .native_kind = &hip_ipc_kind,
     .probe = hip_probe,
-    .exit_patience = hip_exit_patience,
-    .before_exit = hip_before_exit,
+    .at_exit = hip_at_exit,
     .device_count = hip_device_count,
     .device_uuid = hip_device_uuid,
     .current = hip_current,
@@ -211,14 +222,6 @@ const struct backend backend_hip = {
     .handle_mask = hip_ipc_mask,
     .inspect = hip_ipc_inspect,
     .peer_devices = hip_peer_devices,
-    .copy = hip_copy,
-    .stream_wait = hip_stream_wait,
-    .stream_mark = hip_stream_mark,
-    .mark_reached = hip_mark_reached,
-    .start = hip_start,
-    .owns = hip_owns,
-    .get = hip_dmabuf_get,
-    .open_allowed = hip_open_allowed,
-    .close_base = hip_close_base,
-    .close_wait = hip_close_wait,
+    .streams = &hip_streams,
+    .stand_ins = &hip_stand_ins,
 };

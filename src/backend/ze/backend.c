@@ -21,6 +21,18 @@ static const struct backend_kind ze_kind = {
     .set_peer = ze_peer_mapping,
 };
 
+static const struct backend_streams ze_streams = {
+    .copy = ze_copy,
+    .wait = ze_stream_wait,
+    .event_record = ze_stream_mark,
+    .event_done = ze_mark_reached,
+};
+
+static const struct backend_added_contexts ze_added_contexts = {
+    .add = ze_add_context,
+    .remove = ze_remove_context,
+};
+
 const struct backend backend_ze = {
     .id = IPCCACHE_BACKEND_ZE,
     .name = "ze",
@@ -31,15 +43,11 @@ const struct backend backend_ze = {
     .device_uuid = ze_device_uuid,
     .current = ze_current,
     .get_context = ze_get_context,
-    .add_context = ze_add_context,
-    .remove_context = ze_remove_context,
+    .added_contexts = &ze_added_contexts,
     .query = ze_query,
     .identify = ze_identify,
     .handle_mask = ze_handle_mask,
     .inspect = ze_inspect,
     .peer_devices = ze_peer_devices,
-    .copy = ze_copy,
-    .stream_wait = ze_stream_wait,
-    .stream_mark = ze_stream_mark,
-    .mark_reached = ze_mark_reached,
+    .streams = &ze_streams,
 };
