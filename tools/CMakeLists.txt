@@ -1,9 +1,14 @@
+# Each vendor as a program uses it directly. It calls only the library's public API.
+add_library(ipccache_tools STATIC EXCLUDE_FROM_ALL
+  backend/cuda.c backend/hip.c backend/host.c backend/list.c backend/ze.c)
+target_include_directories(ipccache_tools PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(ipccache_tools PUBLIC ipccache Threads::Threads ${CMAKE_DL_LIBS})
+
 # What the command shares with the benchmarks.
 add_library(ipccache_measure STATIC
   json.c options.c table.c text.c
   measure/batch.c measure/partner.c measure/subject.c measure/system.c measure/timer.c
   measure/vendor.c)
-target_include_directories(ipccache_measure PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(ipccache_measure PUBLIC ipccache_tools ipccache ipccache_internal)
 # Public calls must go through the shared library, as a user's do, so it has to come before
 # ipccache_internal. CMake reorders libraries, but puts options first.

@@ -2,8 +2,8 @@
  * loader for those calls, so that it builds without a toolkit. */
 #include "buffers.h"
 
-#include "backend/tools.h"
 #include "exchange.h"
+#include "tools/backend/tools.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* A real libamdhip64, named by the argument, has what we need; with no card we say so cleanly. */
 #include "backend/backend.h"
-#include "backend/tools.h"
 #include "doubles/hip/api.h"
+#include "tools/backend/tools.h"
 
 #include <dlfcn.h>
 #include <setjmp.h>

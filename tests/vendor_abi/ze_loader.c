@@ -1,8 +1,8 @@
 /* The real loader named on the command line loads, has what we need, and reports no device. */
 #include "backend/backend.h"
-#include "backend/tools.h"
 #include "backend/ze/api.h"
-#include "backend/ze/tools.h"
+#include "tools/backend/tools.h"
+#include "tools/backend/ze.h"
 
 #include <dlfcn.h>
 #include <setjmp.h>

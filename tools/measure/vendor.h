@@ -3,8 +3,8 @@
 #ifndef IPCCACHE_MEASURE_VENDOR_H
 #define IPCCACHE_MEASURE_VENDOR_H
 
-#include "backend/tools.h"
 #include "base/error.h"
+#include "tools/backend/tools.h"
 #include "tools/json.h"
 
 struct vendor {

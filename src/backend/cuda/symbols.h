@@ -65,7 +65,7 @@
     X(cuStreamSynchronize, , (CUstream))                                                           \
     X(cuThreadExchangeStreamCaptureMode, , (CUstreamCaptureMode *))
 
-/* What tools.c needs besides. */
+/* Called only by tools/backend/cuda.c. The library does not look for them. */
 #define CUDA_TOOLS_SYMBOLS(X)                                                                      \
     X(cuCtxSetCurrent, , (CUcontext))                                                              \
     X(cuDeviceGetName, , (char *, int, CUdevice))                                                  \

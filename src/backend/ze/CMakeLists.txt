@@ -1,3 +1,2 @@
 target_sources(ipccache_objects PRIVATE
   api.c backend.c context.c events.c habits.c handle.c holder.c imports.c owner.c stream.c)
-target_sources(ipccache_tools PRIVATE tools.c)

@@ -1,8 +1,8 @@
-/* A vendor kit: what tests do with a vendor directly, beyond backend/tools.h. */
+/* A vendor kit: what tests do with a vendor directly, beyond tools/backend/tools.h. */
 #ifndef CONFORMANCE_KIT_H
 #define CONFORMANCE_KIT_H
 
-#include "backend/tools.h"
+#include "tools/backend/tools.h"
 
 #include <stdbool.h>
 

@@ -3,9 +3,9 @@
 #define CONFORMANCE_ZE_H
 
 #include "backend/ze/functions.h"
-#include "backend/ze/tools.h"
 #include "backend/ze/types.h"
 #include "kits/ze_functions.h"
+#include "tools/backend/ze.h"
 
 enum {
     ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC = 0xf,

@@ -1,5 +1,5 @@
 /* Finds a back end's tools. */
-#include "backend/tools.h"
+#include "tools/backend/tools.h"
 
 #include "backend/backend.h"
 #include "backend/vendors.h"

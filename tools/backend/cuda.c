@@ -1,6 +1,6 @@
 /* CUDA as a program uses it directly. It binds the driver for itself, since it is linked into
  * programs beside the shared library. */
-#include "backend/tools.h"
+#include "tools/backend/tools.h"
 
 #include "backend/cuda/symbols.h"
 #include "backend/cuda/types.h"

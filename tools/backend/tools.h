@@ -1,7 +1,7 @@
 /* What a program does with a vendor directly: start it, allocate, and use its uncached IPC calls.
  * For the ipccache command, the benchmarks and the tests; no part of the library. */
-#ifndef IPCCACHE_BACKEND_TOOLS_H
-#define IPCCACHE_BACKEND_TOOLS_H
+#ifndef IPCCACHE_TOOLS_BACKEND_H
+#define IPCCACHE_TOOLS_BACKEND_H
 
 #include <ipccache.h>
 

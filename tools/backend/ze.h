@@ -1,6 +1,6 @@
 /* What the Level Zero tools have started, for tests that go on to call the vendor themselves. */
-#ifndef IPCCACHE_BACKEND_ZE_TOOLS_H
-#define IPCCACHE_BACKEND_ZE_TOOLS_H
+#ifndef IPCCACHE_TOOLS_ZE_H
+#define IPCCACHE_TOOLS_ZE_H
 
 enum {
     ZE_TOOLS_MAX_DEVICES = 32

@@ -1,5 +1,5 @@
 /* The host back end as a vendor: one device, whose allocator is the library's own. */
-#include "backend/tools.h"
+#include "tools/backend/tools.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
 /* Level Zero used directly: one context with every device of the first GPU driver. */
-#include "backend/ze/tools.h"
+#include "tools/backend/ze.h"
 
-#include "backend/tools.h"
 #include "backend/ze/functions.h"
 #include "backend/ze/types.h"
+#include "tools/backend/tools.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

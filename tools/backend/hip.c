@@ -1,5 +1,5 @@
 /* What a program does with HIP directly. */
-#include "backend/tools.h"
+#include "tools/backend/tools.h"
 
 #include "backend/hip/abi.h"
 
