@@ -27,6 +27,8 @@ grep -rnE --include='*.[ch]' '^\s*#\s*include' -- * | awk -v levels="$levels" '
             next
         else if (to[1] != from[1] && rank[to[1]] >= rank[from[1]])
             fail(from[1] " may not include " quoted[2])
+        else if (from[2] == "preload" && quoted[2] == "backend/cuda/bind.h")
+            next # It stands in front of the driver, and so calls it directly.
         else if (to[1] == "backend" && to_depth > 2 && to[2] != "host" &&
                  (from[1] != to[1] || (from[2] != to[2] && to[2] != "common")))
             fail(quoted[2] " is private to its back end")

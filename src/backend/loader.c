@@ -78,14 +78,9 @@ size_t loader_find_all(const char *prefix, void **libraries, size_t most, unsign
 ipccache_status_t loader_bind(void *library, const char *what, const struct loader_symbol *symbols,
                               size_t count, void *table)
 {
-    for (size_t i = 0; i < count; i++) {
-        void *function = dlsym(library, symbols[i].name);
-        if (!function)
-            (void)dlerror();
-        if (!function && !symbols[i].optional)
-            return error_set(IPCCACHE_ERR_NO_BACKEND, "%s has no %s; a newer one is needed", what,
-                             symbols[i].name);
-        memcpy((char *)table + symbols[i].offset, &function, sizeof(function));
-    }
+    const char *missing = symbols_bind(dlsym, library, symbols, count, table);
+    if (missing)
+        return error_set(IPCCACHE_ERR_NO_BACKEND, "%s has no %s; a newer one is needed", what,
+                         missing);
     return IPCCACHE_SUCCESS;
 }

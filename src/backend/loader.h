@@ -2,15 +2,9 @@
 #ifndef IPCCACHE_BACKEND_LOADER_H
 #define IPCCACHE_BACKEND_LOADER_H
 
-#include <ipccache.h>
-#include <stdbool.h>
+#include "backend/symbols.h"
 
-/* One function: its name, and the offset of its pointer in the back end's table of them. */
-struct loader_symbol {
-    const char *name;
-    size_t offset;
-    bool optional;
-};
+#include <ipccache.h>
 
 /* A handle for the first of the NULL-terminated sonames that the program has loaded; else NULL.
  * *seen, 0 at first, remembers a failure, so that the search is repeated only after a dlopen. */

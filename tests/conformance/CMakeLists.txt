@@ -3,7 +3,7 @@ add_library(conformance_harness STATIC EXCLUDE_FROM_ALL
   harness/driver.c harness/expect.c harness/inspect.c harness/kit.c harness/main.c harness/memory.c
   harness/peer.c harness/runner.c harness/scratch.c harness/share.c harness/spawn.c
   harness/teardown.c harness/threads.c harness/gate.c harness/filter.c
-  kits/cuda.c
+  kits/cuda.c ../driver/cu.c
   kits/hip.c
   kits/host.c
   kits/ze.c

@@ -1,26 +1,12 @@
 /* What only the CUDA driver does: resets, events, pools, and codes with two meanings. */
-#include "doubles/cuda/api.h"
+#include "driver/cu.h"
 #include "harness/test.h"
-
-// NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
-#define POINTER(name, suffix, since, parameters) int(*name##suffix) parameters;
-struct functions {
-    CU_FUNCTIONS(POINTER)
-};
-#define CU(name) ((__typeof__(((struct functions *)0)->name))find(#name))
-
-static void *find(const char *name)
-{
-    void *function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
-    expect(function);
-    return function;
-}
 
 TEST(a_context_that_was_reset_and_not_used_since_is_started_again, .needs = CAP_CUDA)
 {
     struct shared buffer = share(peer_start(), BLOCK);
     touch(NULL, &buffer);
-    expect_zero(CU(cuDevicePrimaryCtxReset_v2)(0));
+    expect_zero(cu.cuDevicePrimaryCtxReset(0));
     touch(NULL, &buffer);
     expect_eq(stats().driver_opens, 2);
     expect_zero(stats().driver_closes);
@@ -46,11 +32,11 @@ static void release_in_a_host_function(enum memory_kind kind)
     struct shared buffer = share_kind(peer_start(), BLOCK, kind);
     ipccache_ref_t ref = hold(NULL, &buffer);
     void *ptr = ref.ptr;
-    expect_zero(CU(cuLaunchHostFunc)(NULL, release, &ref));
+    expect_zero(cu.cuLaunchHostFunc(NULL, release, &ref));
     expect_zero(kit->stream_sync(NULL));
     eventually(stats().mappings == 0);
     unsigned long long id = 0;
-    expect_eq(CU(cuPointerGetAttribute)(&id, CU_POINTER_BUFFER_ID, ptr), CU_INVALID_VALUE);
+    expect_eq(cu.cuPointerGetAttribute(&id, CU_POINTER_BUFFER_ID, ptr), CU_INVALID_VALUE);
 }
 
 TEST(a_pool_pointer_that_is_released_in_a_host_function_is_unmapped, .needs = CAP_CUDA | CAP_POOLS)
@@ -176,9 +162,9 @@ TEST(peer_access_that_the_program_turned_on_stays_on, .needs = CAP_CUDA | CAP_DO
     struct shared buffer = share(peer_start(), BLOCK);
     void *own = memory_alloc(BLOCK, MEMORY_DEVICE);
     cu_context home = NULL;
-    expect_zero(CU(cuCtxGetCurrent)(&home));
+    expect_zero(cu.cuCtxGetCurrent(&home));
     expect_zero(tools->set_device(1));
-    expect_zero(CU(cuCtxEnablePeerAccess)(home, 0));
+    expect_zero(cu.cuCtxEnablePeerAccess(home, 0));
     expect_zero(tools->set_device(0));
     touch(NULL, &buffer);
     expect_ok(ipccache_peer_enable(0, 1));

@@ -16,17 +16,8 @@ enum {
     OWNERS = 40
 };
 
-struct cu_functions cu;
 static struct owner owners[OWNERS];
 static size_t taken;
-
-static void *find(void *library, const char *name, const char **missing)
-{
-    void *function = dlsym(library, name);
-    if (!function)
-        *missing = name;
-    return function;
-}
 
 void *driver_start(const char *path)
 {
@@ -35,10 +26,7 @@ void *driver_start(const char *path)
         printf("no CUDA driver: %s\n", dlerror());
         return NULL;
     }
-    const char *missing = NULL;
-#define BIND(name, suffix, since, parameters) cu.name = find(library, #name #suffix, &missing);
-    CU_FUNCTIONS(BIND)
-#undef BIND
+    const char *missing = cu_bind(library);
     if (missing) {
         printf("the CUDA driver has no %s\n", missing);
         return NULL;

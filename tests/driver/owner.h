@@ -2,16 +2,10 @@
 #ifndef DRIVER_OWNER_H
 #define DRIVER_OWNER_H
 
-#include "cuda/api.h"
+#include "driver/cu.h"
 
 #include <stdbool.h>
 #include <sys/types.h>
-
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
-#define CU_POINTER_TO(name, suffix, since, parameters) int(*name) parameters;
-extern struct cu_functions {
-    CU_FUNCTIONS(CU_POINTER_TO)
-} cu;
 
 /* Loads and starts the driver, and makes device 0 current. NULL, with the reason printed, if not.
  */

@@ -1,35 +1,11 @@
-/* CUDA as a program uses it directly. It binds the driver for itself, since it is linked into
- * programs beside the shared library. */
+/* CUDA as a program uses it directly. */
 #include "tools/backend/tools.h"
 
-#include "backend/cuda/symbols.h"
-#include "backend/cuda/types.h"
+#include "backend/cuda/bind.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
-#include <string.h>
 
-static struct driver {
-    CUDA_SYMBOLS(CUDA_POINTER)
-    CUDA_TOOLS_SYMBOLS(CUDA_POINTER)
-} driver;
-
-/* Gives the name of a function that is missing, or NULL. */
-static const char *bind_driver(void *library)
-{
-#define SYMBOL(name, version, parameters) {#name #version, offsetof(struct driver, name)},
-    static const struct {
-        const char *name;
-        size_t offset;
-    } symbols[] = {CUDA_SYMBOLS(SYMBOL) CUDA_TOOLS_SYMBOLS(SYMBOL)};
-    for (size_t i = 0; i < sizeof(symbols) / sizeof(*symbols); i++) {
-        void *function = dlsym(library, symbols[i].name);
-        if (!function)
-            return symbols[i].name;
-        memcpy((char *)&driver + symbols[i].offset, &function, sizeof(function));
-    }
-    return NULL;
-}
+static struct cuda_driver driver;
 
 static int start(char *why, size_t why_size)
 {
@@ -38,7 +14,7 @@ static int start(char *why, size_t why_size)
         snprintf(why, why_size, "%s", dlerror());
         return 0;
     }
-    const char *missing = bind_driver(library);
+    const char *missing = cuda_bind(&driver, dlsym, library, true);
     if (missing) {
         snprintf(why, why_size, CUDA_SONAME " lacks %s; CUDA 12.0 or later is needed", missing);
         return 0;

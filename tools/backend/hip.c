@@ -2,6 +2,7 @@
 #include "tools/backend/tools.h"
 
 #include "backend/hip/abi.h"
+#include "backend/symbols.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -9,7 +10,7 @@
 
 #define USED(X) HIP_FUNCTIONS(X) HIP_TOOL_FUNCTIONS(X)
 
-static struct {
+static struct hip_tools_api {
     USED(HIP_FUNCTION_POINTER)
 } hip;
 static int version;
@@ -33,12 +34,14 @@ static int start(char *why, size_t why_size)
         snprintf(why, why_size, "libamdhip64.so.5, .6 or .7 cannot be loaded");
         return 0;
     }
-#define BIND(name, parameters)                                                                     \
-    if (!(hip.name = (__typeof__(hip.name))dlsym(library, #name))) {                               \
-        snprintf(why, why_size, "libamdhip64 has no " #name);                                      \
-        return 0;                                                                                  \
+#define SYMBOL(name, parameters) {#name, offsetof(struct hip_tools_api, name), false},
+    static const struct loader_symbol symbols[] = {USED(SYMBOL)};
+    const char *missing =
+        symbols_bind(dlsym, library, symbols, sizeof(symbols) / sizeof(*symbols), &hip);
+    if (missing) {
+        snprintf(why, why_size, "libamdhip64 has no %s", missing);
+        return 0;
     }
-    USED(BIND)
 
     int count = 0;
     (void)hip.hipRuntimeGetVersion(&version);

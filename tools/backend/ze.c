@@ -1,6 +1,7 @@
 /* Level Zero used directly: one context with every device of the first GPU driver. */
 #include "tools/backend/ze.h"
 
+#include "backend/symbols.h"
 #include "backend/ze/functions.h"
 #include "backend/ze/types.h"
 #include "tools/backend/tools.h"
@@ -12,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct {
+static struct ze_tools_api {
     ZE_COMMON_FUNCTIONS(ZE_FUNCTION_POINTER)
     ZE_TOOLS_FUNCTIONS(ZE_FUNCTION_POINTER)
 } api;
@@ -30,19 +31,19 @@ void *ze_tools_device(void)
 
 static bool load(char *why, size_t why_size)
 {
-#define SYMBOL(name, ...) {#name, &api.name},
-    static const struct {
-        const char *name;
-        void *pointer;
-    } symbols[] = {ZE_COMMON_FUNCTIONS(SYMBOL) ZE_TOOLS_FUNCTIONS(SYMBOL)};
-    void *found = runtime->loader = dlopen(ZE_SONAME, RTLD_NOW);
-    for (size_t i = 0; found && i < sizeof(symbols) / sizeof(*symbols); i++) {
-        found = dlsym(runtime->loader, symbols[i].name);
-        memcpy(symbols[i].pointer, &found, sizeof(found));
-    }
-    if (!found)
+#define SYMBOL(name, ...) {#name, offsetof(struct ze_tools_api, name), false},
+    static const struct loader_symbol symbols[] = {ZE_COMMON_FUNCTIONS(SYMBOL)
+                                                       ZE_TOOLS_FUNCTIONS(SYMBOL)};
+    runtime->loader = dlopen(ZE_SONAME, RTLD_NOW);
+    if (!runtime->loader) {
         snprintf(why, why_size, "%s", dlerror());
-    return found != NULL;
+        return false;
+    }
+    const char *missing =
+        symbols_bind(dlsym, runtime->loader, symbols, sizeof(symbols) / sizeof(*symbols), &api);
+    if (missing)
+        snprintf(why, why_size, ZE_SONAME " has no %s", missing);
+    return !missing;
 }
 
 static ze_result_t create_context(uint32_t *count)

@@ -14,9 +14,6 @@ static int device_count;
 
 static ipccache_status_t bind_driver(void)
 {
-#define SYMBOL(name, version, parameters)                                                          \
-    {#name #version, offsetof(struct cuda_driver, name), false},
-    static const struct loader_symbol symbols[] = {CUDA_SYMBOLS(SYMBOL)};
     static const char *const sonames[] = {CUDA_SONAME, NULL};
     static unsigned long long seen;
     static void *library;
@@ -28,10 +25,13 @@ static ipccache_status_t bind_driver(void)
         library = loader_find(sonames, &seen);
     if (!library)
         return error_set(IPCCACHE_ERR_NO_BACKEND, "the program has not loaded " CUDA_SONAME);
-    ipccache_status_t status = loader_bind(library, CUDA_SONAME " (CUDA 12.0 or later is needed)",
-                                           symbols, sizeof(symbols) / sizeof(*symbols), &cuda);
-    bound = status == IPCCACHE_SUCCESS;
-    return status;
+    const char *missing = cuda_bind(&cuda, dlsym, library, false);
+    if (missing)
+        return error_set(IPCCACHE_ERR_NO_BACKEND,
+                         CUDA_SONAME " has no %s; a newer one is needed, CUDA 12.0 or later",
+                         missing);
+    bound = true;
+    return IPCCACHE_SUCCESS;
 }
 
 ipccache_status_t cuda_probe(void)

@@ -3,13 +3,9 @@
 #define IPCCACHE_BACKEND_CUDA_DRIVER_H
 
 #include "backend/backend.h"
-#include "backend/cuda/symbols.h"
-#include "backend/cuda/types.h"
+#include "backend/cuda/bind.h"
 
-/* Fixed once cuda_probe() has succeeded. A CUdevice is its ordinal. */
-struct cuda_driver {
-    CUDA_SYMBOLS(CUDA_POINTER)
-};
+/* Fixed once cuda_probe() has succeeded. */
 extern struct cuda_driver cuda;
 
 ipccache_status_t cuda_probe(void);

@@ -73,8 +73,4 @@
     X(cuInit, , (unsigned))                                                                        \
     X(cuMemAlloc, _v2, (CUdeviceptr *, size_t))
 
-/* An X for a table of pointers. */
-// NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
-#define CUDA_POINTER(name, version, parameters) CUresult(*name) parameters;
-
 #endif

@@ -3,6 +3,7 @@
  * Its setting for that is not enough: each message then takes a fifth longer, the first buffer
  * stays mapped for good, and VMM memory is imported anew each time. The two functions are internal
  * to UCX, so all but one known release get their calls back untouched. */
+#include "backend/cuda/bind.h"
 #include "compat/private.h"
 #include "compat/runtimes.h"
 #include "hook.h"
@@ -141,26 +142,19 @@ static bool is_for_a_copy(const void *caller)
 
 /* ---- Mapping in a device's primary context, as UCX does ---- */
 
-static struct {
-    int (*get_current)(void **context);
-    int (*push)(void *context);
-    int (*pop)(void **context);
-    int (*get_state)(int device, unsigned *flags, int *active);
-    int (*retain)(void **context, int device);
-    int (*release)(int device);
-} driver;
+static struct cuda_driver driver;
+static bool driver_is_bound;
 
-/* The known UCX is linked with all of them. */
+/* The driver's own function, not our wrapper of it. */
+static void *find_in_driver(void *unused, const char *name)
+{
+    (void)unused;
+    return hook_vendor_function(IPCCACHE_BACKEND_CUDA, name);
+}
+
 static void bind_driver(void)
 {
-#define BIND(field, name)                                                                          \
-    driver.field = (__typeof__(driver.field))hook_vendor_function(IPCCACHE_BACKEND_CUDA, name)
-    BIND(get_current, "cuCtxGetCurrent");
-    BIND(push, "cuCtxPushCurrent_v2");
-    BIND(pop, "cuCtxPopCurrent_v2");
-    BIND(get_state, "cuDevicePrimaryCtxGetState");
-    BIND(retain, "cuDevicePrimaryCtxRetain");
-    BIND(release, "cuDevicePrimaryCtxRelease_v2");
+    driver_is_bound = !cuda_bind(&driver, find_in_driver, NULL, false);
 }
 
 static bool map_on_device(int device, void **mapped, const void *handle)
@@ -168,24 +162,25 @@ static bool map_on_device(int device, void **mapped, const void *handle)
     static pthread_once_t bound = PTHREAD_ONCE_INIT;
     static void *_Atomic primaries[MOST_DEVICES];
     pthread_once(&bound, bind_driver);
-    void *context = NULL;
-    if (device < 0 || device >= MOST_DEVICES || driver.get_current(&context) != 0)
+    CUcontext context = NULL;
+    if (!driver_is_bound || device < 0 || device >= MOST_DEVICES ||
+        driver.cuCtxGetCurrent(&context) != 0)
         return false;
     if (context && context == primaries[device])
         return ipccache_private_map(mapped, handle);
 
     unsigned flags;
     int active = 0;
-    if (driver.get_state(device, &flags, &active) != 0 || !active ||
-        driver.retain(&context, device) != 0)
+    if (driver.cuDevicePrimaryCtxGetState(device, &flags, &active) != 0 || !active ||
+        driver.cuDevicePrimaryCtxRetain(&context, device) != 0)
         return false;
     primaries[device] = context;
     bool done = false;
-    if (driver.push(context) == 0) {
+    if (driver.cuCtxPushCurrent(context) == 0) {
         done = ipccache_private_map(mapped, handle);
-        (void)driver.pop(&context);
+        (void)driver.cuCtxPopCurrent(&context);
     }
-    (void)driver.release(device);
+    (void)driver.cuDevicePrimaryCtxRelease(device);
     return done;
 }
 

@@ -2,8 +2,8 @@
 #include "harness/driver.h"
 #include "harness/kit.h"
 
-#include "doubles/cuda/api.h"
 #include "doubles/cuda/kernels.h"
+#include "driver/cu.h"
 #include "harness/expect.h"
 
 #include <dlfcn.h>
@@ -15,12 +15,6 @@ enum {
     ATTACH_GLOBAL = 1,
     MAX_DEVICES = 64
 };
-
-// NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
-#define POINTER(name, suffix, since, parameters) int(*name) parameters;
-static struct {
-    CU_FUNCTIONS(POINTER)
-} cu;
 
 /* Made on first use by the main thread, and lost in a reset. */
 static struct device {
@@ -246,8 +240,9 @@ static unsigned start(void)
 {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     expect(library);
-#define BIND(name, suffix, since, parameters) *(void **)&cu.name = dlsym(library, #name #suffix);
-    CU_FUNCTIONS(BIND)
+    const char *missing = cu_bind(library);
+    if (missing)
+        fail_test("the CUDA driver has no %s", missing);
     return CAP_UNTRACKED | CAP_UNIQUE_HANDLES | CAP_EQUAL_PIDS | CAP_NO_PTRACE |
            CAP_OVERLAP_REFUSED | CAP_CONTEXTS | CAP_RESET | CAP_STREAMS | CAP_KERNELS |
            CAP_CAPTURE | CAP_PEER_CHOICE | CAP_CUDA;

@@ -1,0 +1,37 @@
+/* Filling a table of function pointers from a vendor's library. It needs nothing else of ours, so
+ * the preload library, the tools and the tests use it too. */
+#ifndef IPCCACHE_BACKEND_SYMBOLS_H
+#define IPCCACHE_BACKEND_SYMBOLS_H
+
+#include <dlfcn.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+/* One function: its name, and the offset of its pointer in the table. */
+struct loader_symbol {
+    const char *name;
+    size_t offset;
+    bool optional;
+};
+
+/* dlsym, or a function like it. */
+typedef void *symbols_find_fn(void *library, const char *name);
+
+/* Gives NULL, or the name of the first required function that is missing. */
+static inline const char *symbols_bind(symbols_find_fn *find, void *library,
+                                       const struct loader_symbol *symbols, size_t count,
+                                       void *table)
+{
+    for (size_t i = 0; i < count; i++) {
+        void *function = find(library, symbols[i].name);
+        if (!function)
+            (void)dlerror(); /* The program must not see our failure as its own. */
+        if (!function && !symbols[i].optional)
+            return symbols[i].name;
+        memcpy((char *)table + symbols[i].offset, &function, sizeof(function));
+    }
+    return NULL;
+}
+
+#endif
