@@ -38,7 +38,12 @@ choose_kit() {
     target=(--double "$1") outdated='' faults_of_release=''
     case $1 in
     host) target=(host) environment=() ;;
-    cuda) environment=("LD_LIBRARY_PATH=$doubles/double_cuda" DOUBLE_CUDA_FABRIC=1) ;;
+    cuda)
+        environment=("LD_LIBRARY_PATH=$doubles/double_cuda" DOUBLE_CUDA_FABRIC=1)
+        # It waits for cuMemFree of a pool pointer, which is not safe beside a wait for a stream.
+        # Today's library calls cuMemFreeAsync.
+        outdated='a_pool_close_that_returns_after_*'
+        ;;
     hip)
         # In dma-buf mode the release's suite would count the double's socket as a leak.
         environment=("LD_LIBRARY_PATH=$doubles/double_hip70" HSA_ENABLE_IPC_MODE_LEGACY=1)

@@ -75,7 +75,7 @@ TEST(a_vmm_close_that_returns_after_the_vendor_has_gone_calls_it_no_more,
 TEST(a_pool_close_that_returns_after_the_vendor_has_gone_calls_it_no_more,
      .needs = CAP_DOUBLE | CAP_CUDA)
 {
-    exit_during_a_close("cuMemFree_v2", MEMORY_POOL);
+    exit_during_a_close("cuMemFreeAsync", MEMORY_POOL);
 }
 
 /* The sweep takes the latest pin first, and would then ask the driver about the other. */

@@ -10,6 +10,7 @@ static struct primary {
     _Atomic(CUcontext) context; /* once it has been seen */
     atomic_bool retained;       /* by us, for good: mappings must not go with the program's hold */
 } primaries[BACKEND_MAX_DEVICES];
+FORK_ZEROES(primaries);
 
 CUresult cuda_ask_token(CUcontext context, uint64_t *token)
 {
@@ -45,7 +46,7 @@ static CUresult retain_primary(int device, bool keep)
     struct primary *primary = &primaries[device];
     struct cuda_scope scope;
     CUcontext context;
-    (void)cuda_enter(&scope, NULL);
+    cuda_relax(&scope);
     CUresult result = cuda.cuDevicePrimaryCtxRetain(&context, device);
     if (result == CUDA_SUCCESS) {
         atomic_store(&primary->context, context);
@@ -139,5 +140,3 @@ bool cuda_free_bytes(const struct backend_context *ctx, size_t *bytes)
     cuda_leave(&scope);
     return result == CUDA_SUCCESS;
 }
-
-FORK_ZEROES(primaries);

@@ -47,6 +47,17 @@ struct cuda_scope {
     bool pushed;
 };
 CUresult cuda_enter(struct cuda_scope *scope, CUcontext context);
+/* The same with no context, which cannot fail. */
+static inline void cuda_relax(struct cuda_scope *scope)
+{
+    (void)cuda_enter(scope, NULL);
+}
+/* The same with the context of a mapping. Sets the error if it fails. */
+static inline ipccache_status_t cuda_enter_context(struct cuda_scope *scope,
+                                                   const struct backend_context *ctx)
+{
+    return cuda_check(cuda_enter(scope, ctx->handle), "cuCtxPushCurrent");
+}
 void cuda_leave(struct cuda_scope *scope);
 
 static inline CUdeviceptr cuda_address(const void *ptr)

@@ -60,6 +60,7 @@ static struct {
     atomic_size_t count;
     uint64_t copies;
 } gdr = {.lock = PTHREAD_MUTEX_INITIALIZER};
+FORK_ZEROES(gdr);
 
 /* ---- Loading ---- */
 
@@ -244,5 +245,3 @@ bool cuda_short_copy(void *dst, const void *src, size_t size)
     pthread_mutex_unlock(&gdr.lock);
     return copied;
 }
-
-FORK_ZEROES(gdr);

@@ -14,6 +14,7 @@ static struct helper {
     CUcontext context;
     CUresult refusal; /* why there is none; SUCCESS if the driver was not asked */
 } helpers[BACKEND_MAX_DEVICES];
+FORK_ZEROES(helpers);
 
 /* It runs no kernel, and without these it needs half the memory. */
 static void shrink_current_context(void)
@@ -38,7 +39,7 @@ enum backend_helper cuda_helper_create(const struct backend_context *ctx)
 
     struct cuda_scope scope;
     CUcontext context;
-    (void)cuda_enter(&scope, NULL);
+    cuda_relax(&scope);
     helper->refusal = cuda.cuCtxCreate(&context, 0, ctx->device);
     gate_halt_if_outlived();
     if (helper->refusal == CUDA_SUCCESS) {
@@ -53,7 +54,7 @@ enum backend_helper cuda_helper_create(const struct backend_context *ctx)
 void cuda_helper_destroy(int device)
 {
     struct cuda_scope scope;
-    (void)cuda_enter(&scope, NULL);
+    cuda_relax(&scope);
     CUresult result = cuda.cuCtxDestroy(helpers[device].context);
     gate_halt_if_outlived();
     cuda_log_failure(result, "cuCtxDestroy");
@@ -72,5 +73,3 @@ CUcontext cuda_helper(int device)
                       helper->refusal ? cuda_result_name(helper->refusal) : "");
     return helper->context;
 }
-
-FORK_ZEROES(helpers);

@@ -5,19 +5,8 @@
 
 #include "backend/cuda/driver.h"
 
-/* The operations that differ by kind of memory. They run inside a cuda_scope, which for open()
- * has the context of the request and for the others has none. */
-struct cuda_kind {
-    ipccache_status_t (*share)(const struct backend_memory *parts, size_t count,
-                               struct backend_share *share);
-    ipccache_status_t (*share_part)(const struct backend_memory *memory, struct backend_part *part);
-    ipccache_status_t (*open)(const struct backend_request *request,
-                              struct backend_mapping *mapping, enum backend_refusal *refusal);
-    enum backend_closure (*close)(const struct backend_context *ctx,
-                                  struct backend_mapping *mapping, bool background);
-    ipccache_status_t (*peer_mapping)(const struct backend_context *ctx,
-                                      struct backend_mapping *mapping, int peer, bool enable);
-};
+extern const struct backend backend_cuda;
+extern const struct backend_kind cuda_ipc_kind, cuda_vmm_kind, cuda_pool_kind;
 
 /* context.c */
 uint64_t cuda_current(void);
@@ -60,19 +49,12 @@ CUmemAllocationHandleType cuda_part_type(const struct backend_part *part);
 CUmemAccessDesc cuda_access(int device, bool enable);
 
 /* legacy.c */
-extern const struct cuda_kind cuda_legacy;
 ipccache_status_t cuda_inspect(const unsigned char *handle, struct backend_traits *traits);
 
-/* vmm.c */
-extern const struct cuda_kind cuda_vmm;
-
-/* pool.c */
-extern const struct cuda_kind cuda_pool;
 /* pool_list.c */
 void cuda_pool_forget(uint64_t owner, bool may_wait);
 /* True for good from just before the first import of a pool. */
 bool cuda_pool_ever_imported(void);
-/* pool_import.c */
 
 /* peer.c */
 ipccache_status_t cuda_peer_devices(int device, int peer, bool enable);

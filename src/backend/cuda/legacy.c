@@ -15,7 +15,8 @@
 #include <unistd.h>
 
 enum {
-    STATE_ID,  /* the import's buffer id: while it stands, the mapping has not been lost */
+    STATE_ID, /* the import's buffer id: if the address has another, a reset has dropped the mapping
+               */
     STATE_HOME /* the device that the memory is on */
 };
 
@@ -27,6 +28,7 @@ static struct device {
     _Atomic(CUcontext) first_context;
     atomic_bool several_contexts; /* whether more than one has opened handles */
 } devices[BACKEND_MAX_DEVICES];
+FORK_ZEROES(devices);
 
 /* ---- Getting and opening ---- */
 
@@ -63,7 +65,7 @@ ipccache_status_t cuda_inspect(const unsigned char *handle, struct backend_trait
     return IPCCACHE_SUCCESS;
 }
 
-static void note_context(const struct backend_context *ctx)
+static void legacy_note_context(const struct backend_context *ctx)
 {
     struct device *device = &devices[ctx->device];
     CUcontext first = NULL;
@@ -72,8 +74,9 @@ static void note_context(const struct backend_context *ctx)
         atomic_store(&device->several_contexts, true);
 }
 
-static ipccache_status_t explain_refusal(CUresult result, const struct backend_request *request,
-                                         enum backend_refusal *refusal)
+static ipccache_status_t legacy_explain_refusal(CUresult result,
+                                                const struct backend_request *request,
+                                                enum backend_refusal *refusal)
 {
     ipccache_status_t status = cuda_check_open(result, "cuIpcOpenMemHandle", request, refusal);
     if (status == IPCCACHE_ERR_ACCESS)
@@ -100,8 +103,9 @@ static ipccache_status_t explain_refusal(CUresult result, const struct backend_r
 }
 
 /* The driver refuses a handle that holds our pid, though a process in another container may have
- * that number too. It uses the field for nothing else, so a known stranger's is changed. */
-static void disguise_pid(CUipcMemHandle *handle)
+ * that number too. It uses the field for nothing else, so we change it in a handle that is known to
+ * be another process's. */
+static void legacy_disguise_pid(CUipcMemHandle *handle)
 {
     enum {
         PID_OFFSET = 8
@@ -114,29 +118,30 @@ static void disguise_pid(CUipcMemHandle *handle)
 
 /* The driver refuses an allocation that overlaps a freed one in a shared block, and a second
  * context's open of an owner's memory. A program that makes contexts is likely to have several. */
-static enum backend_idling idling_of(const struct backend_context *ctx, size_t size)
+static enum backend_idling legacy_idling(const struct backend_context *ctx, size_t size)
 {
     bool one_context = cuda_is_primary(ctx) && !atomic_load(&devices[ctx->device].several_contexts);
     return one_context && size >= BLOCK_BYTES ? BACKEND_IDLE_PINS : BACKEND_IDLE_OBSTRUCTS;
 }
 
-static ipccache_status_t legacy_open(const struct backend_request *request,
-                                     struct backend_mapping *mapping, enum backend_refusal *refusal)
+/* With the request's context current. */
+static ipccache_status_t legacy_map(const struct backend_request *request,
+                                    struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
     CUipcMemHandle handle;
     if (request->handle_size != sizeof(handle))
         return error_set(IPCCACHE_ERR_INVALID, "a CUDA handle has %zu bytes, not %zu",
                          sizeof(handle), request->handle_size);
     memcpy(&handle, request->handle, sizeof(handle));
-    note_context(request->ctx);
+    legacy_note_context(request->ctx);
     CUdeviceptr address;
     CUresult result = cuda.cuIpcOpenMemHandle(&address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     if (result == CUDA_ERROR_INVALID_CONTEXT && request->owner && request->owner != process_id()) {
-        disguise_pid(&handle);
+        legacy_disguise_pid(&handle);
         result = cuda.cuIpcOpenMemHandle(&address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     }
     if (result != CUDA_SUCCESS)
-        return explain_refusal(result, request, refusal);
+        return legacy_explain_refusal(result, request, refusal);
 
     struct cuda_memory found;
     ipccache_status_t status = cuda_describe(cuda_pointer(address), &found);
@@ -150,21 +155,33 @@ static ipccache_status_t legacy_open(const struct backend_request *request,
     }
     mapping->base = cuda_pointer(address);
     mapping->size = found.memory.size;
-    mapping->idling = idling_of(request->ctx, mapping->size);
+    mapping->idling = legacy_idling(request->ctx, mapping->size);
     mapping->state[STATE_ID] = found.memory.id;
     mapping->state[STATE_HOME] = (uint64_t)found.memory.device;
     cuda_peer_count(request->ctx->device, found.memory.device, 1);
     return IPCCACHE_SUCCESS;
 }
 
+static ipccache_status_t legacy_open(const struct backend_request *request,
+                                     struct backend_mapping *mapping, enum backend_refusal *refusal)
+{
+    struct cuda_scope scope;
+    ipccache_status_t status = cuda_enter_context(&scope, request->ctx);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    status = legacy_map(request, mapping, refusal);
+    cuda_leave(&scope);
+    return status;
+}
+
 /* ---- Closing ---- */
 
-static bool is_mapped(const struct backend_mapping *mapping)
+static bool legacy_is_mapped(const struct backend_mapping *mapping)
 {
     return !cuda_is_gone(mapping->base, mapping->state[STATE_ID]);
 }
 
-static CUresult close_from(CUcontext context, const struct backend_mapping *mapping)
+static CUresult legacy_close_from(CUcontext context, const struct backend_mapping *mapping)
 {
     struct cuda_scope scope;
     CUresult result = cuda_enter(&scope, context);
@@ -179,12 +196,14 @@ static CUresult close_from(CUcontext context, const struct backend_mapping *mapp
 static enum backend_closure legacy_close(const struct backend_context *ctx,
                                          struct backend_mapping *mapping, bool background)
 {
+    cuda_gdr_unpin(mapping);
+    gate_halt_if_outlived();
     /* A lost mapping's address may be another's by now, so it must not be closed. */
-    bool mapped = is_mapped(mapping);
+    bool mapped = legacy_is_mapped(mapping);
     if (mapped) {
         CUcontext helper = background ? cuda_helper(ctx->device) : NULL;
-        CUresult result = close_from(helper ? helper : ctx->handle, mapping);
-        if (result != CUDA_SUCCESS && is_mapped(mapping)) {
+        CUresult result = legacy_close_from(helper ? helper : ctx->handle, mapping);
+        if (result != CUDA_SUCCESS && legacy_is_mapped(mapping)) {
             (void)cuda_check(result, "cuIpcCloseMemHandle");
             return BACKEND_CLOSE_FAILED;
         }
@@ -194,17 +213,27 @@ static enum backend_closure legacy_close(const struct backend_context *ctx,
 }
 
 /* The driver grants access between whole contexts, so it ends only when the pair is disabled. */
-static ipccache_status_t legacy_peer(const struct backend_context *ctx,
-                                     struct backend_mapping *mapping, int peer, bool enable)
+static ipccache_status_t legacy_set_peer(const struct backend_context *ctx,
+                                         struct backend_mapping *mapping, int peer, bool enable)
 {
-    return enable && is_mapped(mapping) ? cuda_peer_link(ctx, peer) : IPCCACHE_SUCCESS;
+    return enable && legacy_is_mapped(mapping) ? cuda_peer_link(ctx, peer) : IPCCACHE_SUCCESS;
 }
 
-FORK_ZEROES(devices);
+static const struct helper_context legacy_helper = {CUDA_HELPER_BYTES, cuda_helper_create,
+                                                    cuda_helper_destroy};
 
-const struct cuda_kind cuda_legacy = {
+const struct backend_kind cuda_ipc_kind = {
+    .name = "cuda_ipc",
+    .backend = &backend_cuda,
+    .id = IPCCACHE_KIND_DEVICE,
+    .maps = true,
+    .on_device = true,
+    .stays_idle = true,
+    .monitor = MONITOR_POLL,
+    .closing = CLOSE_DEVICE_THREAD,
+    .helper = &legacy_helper,
     .share = legacy_share,
     .open = legacy_open,
     .close = legacy_close,
-    .peer_mapping = legacy_peer,
+    .set_peer = legacy_set_peer,
 };

@@ -33,6 +33,7 @@ static struct {
     pthread_mutex_t lock; /* guards the shelves; never held across a driver call */
     struct shelf *shelves;
 } store = {.lock = PTHREAD_MUTEX_INITIALIZER};
+FORK_ZEROES(store);
 
 static struct shelf *shelf_find(uint64_t token)
 {
@@ -202,7 +203,7 @@ bool cuda_mark_reached(void *mark)
         return true;
     }
     struct cuda_scope scope;
-    (void)cuda_enter(&scope, NULL);
+    cuda_relax(&scope);
     /* Work that has failed is over too, but a query that has failed says nothing of the work. */
     CUresult result = cuda.cuEventQuery(asked->event);
     asked->unanswered = cuda_may_pass(result) ? asked->unanswered + 1 : 0;
@@ -227,5 +228,3 @@ bool cuda_mark_wait(CUstream stream, CUresult *result)
     put_spare(mark);
     return true;
 }
-
-FORK_ZEROES(store);

@@ -20,6 +20,7 @@ static struct {
     struct link *links;
     atomic_int crossings[BACKEND_MAX_DEVICES][BACKEND_MAX_DEVICES]; /* see cuda_peer_count() */
 } peers = {.lock = PTHREAD_MUTEX_INITIALIZER};
+FORK_ZEROES(peers);
 
 void cuda_peer_count(int device, int home, int change)
 {
@@ -98,5 +99,3 @@ ipccache_status_t cuda_peer_devices(int device, int peer, bool enable)
                      "devices have one",
                      peer, device);
 }
-
-FORK_ZEROES(peers);

@@ -1,4 +1,5 @@
-/* Exporting stream-ordered memory, from pools that were created with a handle type. */
+/* Stream-ordered memory, from pools that were created with a handle type: its table, and the
+ * owner's side. pool_import.c has the holder's. */
 #include "backend/cuda/pool.h"
 
 #include "base/error.h"
@@ -6,7 +7,7 @@
 
 #include <string.h>
 
-static CUresult export_pool(void *handle, const void *object, CUmemAllocationHandleType type)
+static CUresult pool_export_handle(void *handle, const void *object, CUmemAllocationHandleType type)
 {
     const CUmemoryPool *pool = object;
     return cuda.cuMemPoolExportToShareableHandle(handle, *pool, type, 0);
@@ -15,13 +16,13 @@ static CUresult export_pool(void *handle, const void *object, CUmemAllocationHan
 static ipccache_status_t pool_part(const struct cuda_memory *found, struct backend_part *part)
 {
     part->size = found->memory.size;
-    return cuda_export_part(export_pool, "cuMemPoolExportToShareableHandle", &found->pool,
+    return cuda_export_part(pool_export_handle, "cuMemPoolExportToShareableHandle", &found->pool,
                             found->handle_types, part);
 }
 
 /* The driver exports no pointer from a pool that has never been exported itself. */
-static ipccache_status_t export_pointer(const struct cuda_memory *found,
-                                        CUmemPoolPtrExportData *data)
+static ipccache_status_t pool_export_pointer(const struct cuda_memory *found,
+                                             CUmemPoolPtrExportData *data)
 {
     CUdeviceptr base = cuda_address(found->memory.base);
     CUresult result = cuda.cuMemPoolExportPointer(data, base);
@@ -46,17 +47,22 @@ static ipccache_status_t pool_share(const struct backend_memory *parts, size_t c
         return status;
     /* The driver leaves the last bytes unwritten. */
     struct cuda_pool_handle handle = {.pool = (uintptr_t)found.pool};
+    struct cuda_scope scope;
+    cuda_relax(&scope);
     pthread_mutex_lock(&cuda_pool_export_lock);
-    status = export_pointer(&found, &handle.pointer);
+    status = pool_export_pointer(&found, &handle.pointer);
     pthread_mutex_unlock(&cuda_pool_export_lock);
+    cuda_leave(&scope);
     memcpy(share->handle, &handle, sizeof(handle));
     share->handle_size = sizeof(handle);
     return status;
 }
 
 static ipccache_status_t pool_share_part(const struct backend_memory *memory,
+                                         const struct backend_share *share,
                                          struct backend_part *part)
 {
+    (void)share;
     struct cuda_memory found;
     ipccache_status_t status = cuda_describe_again(memory, &found);
     if (status != IPCCACHE_SUCCESS)
@@ -64,15 +70,29 @@ static ipccache_status_t pool_share_part(const struct backend_memory *memory,
     if (pthread_mutex_trylock(&cuda_pool_export_lock) != 0)
         return error_set(IPCCACHE_ERR_AGAIN, "another of its threads is in a driver call about a "
                                              "pool, where it may be stuck");
+    struct cuda_scope scope;
+    cuda_relax(&scope);
     status = pool_part(&found, part);
+    cuda_leave(&scope);
     pthread_mutex_unlock(&cuda_pool_export_lock);
     return status;
 }
 
-const struct cuda_kind cuda_pool = {
+/* The vendor forbids asking about a pool pointer that may have been freed, so its owner cannot see
+ * the free, and its holders must not keep it idle. */
+const struct backend_kind cuda_pool_kind = {
+    .name = "cuda_pool",
+    .backend = &backend_cuda,
+    .id = IPCCACHE_KIND_POOL,
+    .maps = true,
+    .on_device = true,
+    .no_native_handle = KIND_EXPORT_INSTEAD,
+    .monitor = MONITOR_NONE,
+    .closing = CLOSE_IN_RELEASE,
     .share = pool_share,
     .share_part = pool_share_part,
     .open = cuda_pool_open,
     .close = cuda_pool_close,
-    .peer_mapping = cuda_pool_peer,
+    .set_peer = cuda_pool_set_peer,
+    .forget = cuda_pool_forget,
 };

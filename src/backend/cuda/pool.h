@@ -26,13 +26,13 @@ void cuda_pool_unlock(void);
 extern pthread_mutex_t cuda_pool_export_lock;
 
 /* pool_list.c: the imported pools. Each call needs the pool lock, as does each change to a pool
- * but that of `doomed`. */
+ * but that of `unwanted`. */
 struct cuda_imported_pool {
     uint64_t owner, name;
     CUmemoryPool handle;
-    size_t handles;     /* how often the driver has given us that handle, which it counts */
-    bool replaced;      /* its name seems to be a newer pool's by now */
-    atomic_bool doomed; /* it is destroyed as soon as it has no pointers */
+    size_t handles;       /* how often the driver has given us that handle, which it counts */
+    bool replaced;        /* its name seems to be a newer pool's by now */
+    atomic_bool unwanted; /* it is destroyed as soon as it has no pointers */
     atomic_size_t pointers;
     size_t grants[BACKEND_MAX_DEVICES]; /* how many mappings each device must reach */
     struct cuda_imported_pool *prev, *next;
@@ -54,7 +54,7 @@ ipccache_status_t cuda_pool_open(const struct backend_request *request,
                                  struct backend_mapping *mapping, enum backend_refusal *refusal);
 enum backend_closure cuda_pool_close(const struct backend_context *ctx,
                                      struct backend_mapping *mapping, bool background);
-ipccache_status_t cuda_pool_peer(const struct backend_context *ctx, struct backend_mapping *mapping,
-                                 int peer, bool enable);
+ipccache_status_t cuda_pool_set_peer(const struct backend_context *ctx,
+                                     struct backend_mapping *mapping, int peer, bool enable);
 
 #endif

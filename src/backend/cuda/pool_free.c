@@ -21,6 +21,7 @@ struct free_stream {
 
 /* Under the pool lock. */
 static struct free_stream *streams;
+FORK_ZEROES(streams);
 
 void cuda_pool_complete_frees(void)
 {
@@ -40,14 +41,7 @@ void cuda_pool_complete_frees(void)
     }
 }
 
-static struct free_stream *free_stream_find(const struct backend_context *ctx)
-{
-    struct free_stream *entry;
-    LL_SEARCH_SCALAR(streams, entry, home.token, ctx->token);
-    return entry;
-}
-
-/* With the context's context current. NULL if there is no stream to be had. */
+/* With that context current. NULL if there is no stream to be had. */
 static struct free_stream *free_stream_make(const struct backend_context *ctx)
 {
     struct free_stream *entry = malloc(sizeof(*entry));
@@ -69,10 +63,11 @@ static bool free_on_stream(const struct backend_context *ctx, char *base, bool b
     struct cuda_scope scope;
     if (cuda_context_lost(ctx) || cuda_enter(&scope, ctx->handle) != CUDA_SUCCESS)
         return false;
-    struct free_stream *known = free_stream_find(ctx);
-    struct free_stream *entry = known ? known : free_stream_make(ctx);
-    /* The conformance suite of 1.0 expects cuMemFree of a first close in the background. */
-    bool asked = entry && (known || !background);
+    struct free_stream *entry;
+    LL_SEARCH_SCALAR(streams, entry, home.token, ctx->token);
+    if (!entry)
+        entry = free_stream_make(ctx);
+    bool asked = entry != NULL;
     if (asked) {
         entry->has_frees = true;
         *result = cuda.cuMemFreeAsync(cuda_address(base), entry->stream);
@@ -112,5 +107,3 @@ CUresult cuda_pool_free(const struct backend_context *ctx, char *base, bool back
         result = cuda.cuMemFree(cuda_address(base));
     return cuda_is_sticky(result) ? free_without_context(base) : result;
 }
-
-FORK_ZEROES(streams);

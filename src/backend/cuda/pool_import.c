@@ -43,6 +43,7 @@ enum {
 static struct {
     struct import *by_key, *by_base;
 } table;
+FORK_ZEROES(table);
 
 static bool import_index(struct import *import)
 {
@@ -156,7 +157,7 @@ static struct import *import_of(const struct backend_mapping *mapping)
     return (struct import *)(uintptr_t)mapping->state[STATE_IMPORT];
 }
 
-static CUresult grant(struct backend_mapping *mapping, int device, bool enable)
+static CUresult import_grant(struct backend_mapping *mapping, int device, bool enable)
 {
     const struct import *import = import_of(mapping);
     uint64_t bit = UINT64_C(1) << device;
@@ -204,7 +205,7 @@ static struct import *import_get(const struct backend_request *request, ipccache
         /* If there was a pool, its owner has destroyed it, and a new one has got its name. */
         if (pool) {
             pool->replaced = true;
-            pool->doomed = true;
+            pool->unwanted = true;
             cuda_pool_destroy_if_due(pool, false);
         }
         *status = cuda_pool_import(request, key.handle.pool, refusal);
@@ -215,8 +216,8 @@ static struct import *import_get(const struct backend_request *request, ipccache
 
 /* The pointer needs nothing from the owner, and a try that is never repeated must not leave it
  * imported, so it is left to the caller. */
-static ipccache_status_t open_ahead(const struct backend_request *request,
-                                    enum backend_refusal *refusal)
+static ipccache_status_t import_open_ahead(const struct backend_request *request,
+                                           enum backend_refusal *refusal)
 {
     struct cuda_pool_handle handle;
     memcpy(&handle, request->handle, sizeof(handle));
@@ -226,7 +227,7 @@ static ipccache_status_t open_ahead(const struct backend_request *request,
     return status == IPCCACHE_SUCCESS ? IPCCACHE_ERR_AGAIN : status;
 }
 
-static ipccache_status_t open_locked(const struct backend_request *request,
+static ipccache_status_t import_open(const struct backend_request *request,
                                      struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
     ipccache_status_t status;
@@ -236,11 +237,10 @@ static ipccache_status_t open_locked(const struct backend_request *request,
     import->mappings++;
     mapping->base = import->base;
     mapping->size = request->size;
-    /* It is quick, and the program's context is then known to be alive. */
     mapping->state[STATE_IMPORT] = (uintptr_t)import;
     if (import->size >= request->size) {
-        status = cuda_check_open(grant(mapping, request->ctx->device, true), "cuMemPoolSetAccess",
-                                 request, refusal);
+        status = cuda_check_open(import_grant(mapping, request->ctx->device, true),
+                                 "cuMemPoolSetAccess", request, refusal);
     } else {
         *refusal = BACKEND_REFUSED_OWNER;
         status = error_set(IPCCACHE_ERR_BUSY,
@@ -265,27 +265,36 @@ ipccache_status_t cuda_pool_open(const struct backend_request *request,
         return error_set(IPCCACHE_ERR_UNREACHABLE,
                          "a pool comes from its owner, which is out of reach; both processes need "
                          "the same IPCCACHE_DIR, and IPCCACHE_TRACK=y");
+    struct cuda_scope scope;
+    ipccache_status_t status = cuda_enter_context(&scope, request->ctx);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
     cuda_pool_lock();
-    ipccache_status_t status = request->stage == BACKEND_STAGE_AHEAD
-                                   ? open_ahead(request, refusal)
-                                   : open_locked(request, mapping, refusal);
+    status = request->stage == BACKEND_STAGE_AHEAD ? import_open_ahead(request, refusal)
+                                                   : import_open(request, mapping, refusal);
     cuda_pool_unlock();
+    cuda_leave(&scope);
     return status;
 }
 
-ipccache_status_t cuda_pool_peer(const struct backend_context *ctx, struct backend_mapping *mapping,
-                                 int peer, bool enable)
+ipccache_status_t cuda_pool_set_peer(const struct backend_context *ctx,
+                                     struct backend_mapping *mapping, int peer, bool enable)
 {
     (void)ctx;
+    struct cuda_scope scope;
+    cuda_relax(&scope);
     cuda_pool_lock();
-    CUresult result = grant(mapping, peer, enable);
+    CUresult result = import_grant(mapping, peer, enable);
     cuda_pool_unlock();
+    cuda_leave(&scope);
     return cuda_check_access(result, "cuMemPoolSetAccess", peer);
 }
 
 enum backend_closure cuda_pool_close(const struct backend_context *ctx,
                                      struct backend_mapping *mapping, bool background)
 {
+    cuda_gdr_unpin(mapping);
+    gate_halt_if_outlived();
     /* The closing thread has other owners waiting for it. */
     if (!background) {
         cuda_pool_lock();
@@ -293,13 +302,15 @@ enum backend_closure cuda_pool_close(const struct backend_context *ctx,
         (void)error_set(IPCCACHE_ERR_BUSY, "another thread is stuck in a driver call about a pool");
         return BACKEND_CLOSE_DEFERRED;
     }
+    struct cuda_scope scope;
+    cuda_relax(&scope);
     for (int device = 0; mapping->state[STATE_DEVICES] != 0; device++)
-        (void)grant(mapping, device, false); /* Access left over harms nothing. */
+        (void)import_grant(mapping, device, false); /* Access left over harms nothing. */
     ipccache_status_t status = import_drop(ctx, import_of(mapping), background);
     cuda_pool_unlock();
+    gate_halt_if_outlived();
+    cuda_leave(&scope);
     if (status != IPCCACHE_SUCCESS)
         return BACKEND_CLOSE_FAILED;
     return mapping->left_over ? BACKEND_LOST : BACKEND_CLOSED;
 }
-
-FORK_ZEROES(table);

@@ -20,6 +20,7 @@ static struct {
     atomic_bool ever_imported;
     atomic_bool destroyer_coming; /* a thread has been started, and has yet to look at the list */
 } pools = {.lock = PTHREAD_MUTEX_INITIALIZER};
+FORK_ZEROES(pools);
 
 struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t name)
 {
@@ -37,9 +38,9 @@ bool cuda_pool_ever_imported(void)
     return pools.ever_imported;
 }
 
-/* The driver keeps a copy of the pool's descriptor and leaves it open across exec, where it would
+/* The driver keeps a copy of the pool's fd and leaves it open across exec, where it would
  * pin the pool for as long as that program runs. It is the one that was not there before. */
-static CUresult import_part(const struct backend_part *part, CUmemoryPool *handle)
+static CUresult pool_import_part(const struct backend_part *part, CUmemoryPool *handle)
 {
     struct fd_copies before;
     fd_bar_forks();
@@ -62,7 +63,7 @@ static void pool_add(struct cuda_imported_pool *made)
         known->owner = made->owner;
         known->name = made->name;
         known->replaced = false;
-        known->doomed = false;
+        known->unwanted = false;
         known->handles++;
     } else {
         DL_APPEND(pools.list, made);
@@ -87,7 +88,7 @@ ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64
     if (!pool)
         return error_no_memory();
     *pool = (struct cuda_imported_pool){.owner = request->owner, .name = name, .handles = 1};
-    CUresult result = import_part(&part, &pool->handle);
+    CUresult result = pool_import_part(&part, &pool->handle);
     if (result == CUDA_SUCCESS)
         pool_add(pool);
     else
@@ -99,8 +100,9 @@ ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64
 
 static bool pool_is_due(const struct cuda_imported_pool *pool)
 {
-    /* In this order, so that either its doom or the free of its last pointer finds it due. */
-    return pool->doomed && pool->pointers == 0;
+    /* In this order, so that the thread that sets `unwanted` or the one that frees the last pointer
+     * sees both. */
+    return pool->unwanted && pool->pointers == 0;
 }
 
 static void pool_destroy(struct cuda_imported_pool *pool)
@@ -129,7 +131,7 @@ static void pools_destroy_due(void)
     struct cuda_scope scope;
     struct cuda_imported_pool *pool;
     struct cuda_imported_pool *next;
-    (void)cuda_enter(&scope, NULL);
+    cuda_relax(&scope);
     cuda_pool_lock();
     pools.destroyer_coming = false;
     DL_FOREACH_SAFE (pools.list, pool, next)
@@ -171,15 +173,15 @@ void cuda_pool_destroy_if_due(struct cuda_imported_pool *pool, bool background)
         pool_destroy(pool);
 }
 
-/* Gives whether any pool can be destroyed now. */
-static bool pools_doom(uint64_t owner)
+/* Sets `unwanted` as forget() asks. Gives whether any pool can be destroyed now. */
+static bool pools_disown(uint64_t owner)
 {
     bool due = false;
     struct cuda_imported_pool *pool;
     pthread_mutex_lock(&pools.lock);
     DL_FOREACH (pools.list, pool) {
         if (owner ? pool->owner == owner : pool->pointers == 0)
-            pool->doomed = true;
+            pool->unwanted = true;
         due |= pool_is_due(pool);
     }
     pthread_mutex_unlock(&pools.lock);
@@ -188,12 +190,10 @@ static bool pools_doom(uint64_t owner)
 
 void cuda_pool_forget(uint64_t owner, bool may_wait)
 {
-    if (!pools_doom(owner))
+    if (!pools_disown(owner))
         return;
     if (may_wait)
         pools_destroy_due();
     else
         pools_destroy_due_soon();
 }
-
-FORK_ZEROES(pools);

@@ -9,12 +9,14 @@
 #define STUCK_AFTER (100 * CLOCK_MS)
 
 pthread_mutex_t cuda_pool_export_lock = PTHREAD_MUTEX_INITIALIZER;
+FORK_ZEROES(cuda_pool_export_lock);
 
 static struct {
     pthread_mutex_t lock;
     _Atomic uint64_t taken_at;     /* 0 while it is free */
     _Atomic uint64_t wanted_until; /* by a thread that only tries it */
 } turns = {.lock = PTHREAD_MUTEX_INITIALIZER};
+FORK_ZEROES(turns);
 
 void cuda_pool_lock(void)
 {
@@ -51,6 +53,3 @@ void cuda_pool_unlock(void)
     turns.taken_at = 0;
     pthread_mutex_unlock(&turns.lock);
 }
-
-FORK_ZEROES(cuda_pool_export_lock);
-FORK_ZEROES(turns);

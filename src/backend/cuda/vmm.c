@@ -19,14 +19,15 @@ enum {
 
 /* ---- The owner's side ---- */
 
-static CUresult export_allocation(void *handle, const void *object, CUmemAllocationHandleType type)
+static CUresult vmm_export_allocation(void *handle, const void *object,
+                                      CUmemAllocationHandleType type)
 {
     const CUmemGenericAllocationHandle *allocation = object;
     return cuda.cuMemExportToShareableHandle(handle, *allocation, type, 0);
 }
 
-static ipccache_status_t export_chunk(const struct backend_memory *memory, uint64_t handle_types,
-                                      struct backend_part *part)
+static ipccache_status_t vmm_export_chunk(const struct backend_memory *memory,
+                                          uint64_t handle_types, struct backend_part *part)
 {
     CUmemGenericAllocationHandle allocation;
     CUresult result = cuda.cuMemRetainAllocationHandle(&allocation, memory->base);
@@ -38,13 +39,13 @@ static ipccache_status_t export_chunk(const struct backend_memory *memory, uint6
                                           : cuda_check(result, "cuMemRetainAllocationHandle");
     part->size = memory->size;
     if (status == IPCCACHE_SUCCESS)
-        status = cuda_export_part(export_allocation, "cuMemExportToShareableHandle", &allocation,
-                                  found.handle_types & handle_types, part);
+        status = cuda_export_part(vmm_export_allocation, "cuMemExportToShareableHandle",
+                                  &allocation, found.handle_types & handle_types, part);
     cuda_log_failure(cuda.cuMemRelease(allocation), "cuMemRelease");
     return status;
 }
 
-static bool fits_as_fabric(const struct backend_memory *parts, size_t count)
+static bool vmm_fits_as_fabric(const struct backend_memory *parts, size_t count)
 {
     if (count > FABRIC_CHUNKS_MAX)
         return false;
@@ -60,26 +61,34 @@ static bool fits_as_fabric(const struct backend_memory *parts, size_t count)
 static ipccache_status_t vmm_share(const struct backend_memory *parts, size_t count,
                                    struct backend_share *share)
 {
-    if (!fits_as_fabric(parts, count))
+    if (!vmm_fits_as_fabric(parts, count))
         return IPCCACHE_SUCCESS;
-    for (size_t i = 0; i < count; i++) {
+    ipccache_status_t status = IPCCACHE_SUCCESS;
+    struct cuda_scope scope;
+    cuda_relax(&scope);
+    for (size_t i = 0; i < count && status == IPCCACHE_SUCCESS; i++) {
         struct backend_part part = {0};
-        ipccache_status_t status = export_chunk(&parts[i], CU_MEM_HANDLE_TYPE_FABRIC, &part);
-        if (status != IPCCACHE_SUCCESS)
-            return status;
+        status = vmm_export_chunk(&parts[i], CU_MEM_HANDLE_TYPE_FABRIC, &part);
         struct fabric_chunk chunk = {.size = part.size};
         memcpy(&chunk.handle, part.data, sizeof(chunk.handle));
         memcpy(share->handle + i * sizeof(chunk), &chunk, sizeof(chunk));
     }
+    cuda_leave(&scope);
     share->handle_size = count * sizeof(struct fabric_chunk);
     share->self_contained = true;
-    return IPCCACHE_SUCCESS;
+    return status;
 }
 
 static ipccache_status_t vmm_share_part(const struct backend_memory *memory,
+                                        const struct backend_share *share,
                                         struct backend_part *part)
 {
-    return export_chunk(memory, UINT64_MAX, part);
+    (void)share;
+    struct cuda_scope scope;
+    cuda_relax(&scope);
+    ipccache_status_t status = vmm_export_chunk(memory, UINT64_MAX, part);
+    cuda_leave(&scope);
+    return status;
 }
 
 /* ---- The holder's side ---- */
@@ -91,8 +100,8 @@ enum {
     STATE_HANDLE,   /* an imported chunk that the driver would not release */
 };
 
-static ipccache_status_t reserve(const struct backend_request *request,
-                                 struct backend_mapping *mapping, enum backend_refusal *refusal)
+static ipccache_status_t vmm_reserve(const struct backend_request *request,
+                                     struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
     CUdeviceptr address = 0;
     CUresult result = cuda.cuMemAddressReserve(&address, request->size, 0, 0, 0);
@@ -107,7 +116,7 @@ static ipccache_status_t reserve(const struct backend_request *request,
 
 /* A second release could hit another chunk's handle, so the handle is kept only if the driver is
  * known to have done nothing. */
-static ipccache_status_t release_handle(struct backend_mapping *mapping)
+static ipccache_status_t vmm_release_handle(struct backend_mapping *mapping)
 {
     CUresult result = cuda.cuMemRelease(mapping->state[STATE_HANDLE]);
     if (cuda_is_sticky(result))
@@ -117,9 +126,9 @@ static ipccache_status_t release_handle(struct backend_mapping *mapping)
     return IPCCACHE_SUCCESS;
 }
 
-static ipccache_status_t map(const struct backend_request *request, struct backend_mapping *mapping,
-                             const struct backend_part *part, char *at,
-                             enum backend_refusal *refusal)
+static ipccache_status_t vmm_map(const struct backend_request *request,
+                                 struct backend_mapping *mapping, const struct backend_part *part,
+                                 char *at, enum backend_refusal *refusal)
 {
     CUmemGenericAllocationHandle allocation;
     CUresult result = cuda.cuMemImportFromShareableHandle(&allocation, cuda_part_handle(part),
@@ -131,24 +140,24 @@ static ipccache_status_t map(const struct backend_request *request, struct backe
     result = cuda.cuMemMap(cuda_address(at), part->size, 0, allocation, 0);
     if (result == CUDA_SUCCESS)
         mapping->state[STATE_MAPPED] += part->size;
-    ipccache_status_t status = release_handle(mapping);
+    ipccache_status_t status = vmm_release_handle(mapping);
     return result == CUDA_SUCCESS ? status : cuda_check_open(result, "cuMemMap", request, refusal);
 }
 
-static CUresult set_access(char *base, size_t size, int device, bool enable)
+static CUresult vmm_set_access(char *base, size_t size, int device, bool enable)
 {
     CUmemAccessDesc access = cuda_access(device, enable);
     return cuda.cuMemSetAccess(cuda_address(base), size, &access, 1);
 }
 
-static ipccache_status_t finish(const struct backend_request *request, char *base,
-                                enum backend_refusal *refusal)
+static ipccache_status_t vmm_finish(const struct backend_request *request, char *base,
+                                    enum backend_refusal *refusal)
 {
-    return cuda_check_open(set_access(base, request->size, request->ctx->device, true),
+    return cuda_check_open(vmm_set_access(base, request->size, request->ctx->device, true),
                            "cuMemSetAccess", request, refusal);
 }
 
-static ipccache_status_t unmap(struct backend_mapping *mapping)
+static ipccache_status_t vmm_unmap(struct backend_mapping *mapping)
 {
     size_t size = mapping->state[STATE_MAPPED];
     CUresult result = cuda.cuMemUnmap(cuda_address(mapping->base), size);
@@ -164,11 +173,11 @@ static ipccache_status_t unmap(struct backend_mapping *mapping)
 }
 
 /* False, with the error set, if memory is still pinned. It can then be called again. */
-static bool give_back(struct backend_mapping *mapping)
+static bool vmm_give_back(struct backend_mapping *mapping)
 {
     uint64_t *state = mapping->state;
-    if ((state[STATE_MAPPED] && unmap(mapping) != IPCCACHE_SUCCESS) ||
-        (state[STATE_HANDLE] && release_handle(mapping) != IPCCACHE_SUCCESS))
+    if ((state[STATE_MAPPED] && vmm_unmap(mapping) != IPCCACHE_SUCCESS) ||
+        (state[STATE_HANDLE] && vmm_release_handle(mapping) != IPCCACHE_SUCCESS))
         return false;
     if (state[STATE_RESERVED])
         cuda_log_failure(cuda.cuMemAddressFree(cuda_address(mapping->base), state[STATE_RESERVED]),
@@ -183,7 +192,8 @@ struct fabric_source {
     const unsigned char *next, *end;
 };
 
-static ipccache_status_t next_fabric_chunk(struct backend_source *source, struct backend_part *part)
+static ipccache_status_t vmm_next_fabric_chunk(struct backend_source *source,
+                                               struct backend_part *part)
 {
     struct fabric_source *fabric = (struct fabric_source *)source;
     /* Past the end the size stays 0, which is refused. */
@@ -200,16 +210,21 @@ static ipccache_status_t next_fabric_chunk(struct backend_source *source, struct
 static ipccache_status_t vmm_open(const struct backend_request *request,
                                   struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
-    static const struct chunks_driver driver = {reserve, map, finish};
+    static const struct chunks_driver driver = {vmm_reserve, vmm_map, vmm_finish};
     struct fabric_source fabric = {
-        {next_fabric_chunk}, request->handle, request->handle + request->handle_size};
+        {vmm_next_fabric_chunk}, request->handle, request->handle + request->handle_size};
     struct backend_source *source = request->handle_size ? &fabric.source : request->source;
-    ipccache_status_t status = chunks_open(&driver, request, source, mapping, refusal);
+    struct cuda_scope scope;
+    ipccache_status_t status = cuda_enter_context(&scope, request->ctx);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    status = chunks_open(&driver, request, source, mapping, refusal);
     if (status != IPCCACHE_SUCCESS) {
         struct error cause = *error_last();
-        mapping->left_over = !give_back(mapping);
+        mapping->left_over = !vmm_give_back(mapping);
         error_restore(&cause);
     }
+    cuda_leave(&scope);
     return status;
 }
 
@@ -218,23 +233,44 @@ static enum backend_closure vmm_close(const struct backend_context *ctx,
 {
     (void)ctx;
     (void)background;
-    if (!give_back(mapping))
+    struct cuda_scope scope;
+    cuda_relax(&scope);
+    cuda_gdr_unpin(mapping);
+    gate_halt_if_outlived();
+    bool closed = vmm_give_back(mapping);
+    gate_halt_if_outlived();
+    cuda_leave(&scope);
+    if (!closed)
         return BACKEND_CLOSE_FAILED;
     return mapping->left_over ? BACKEND_LOST : BACKEND_CLOSED;
 }
 
-static ipccache_status_t vmm_peer(const struct backend_context *ctx,
-                                  struct backend_mapping *mapping, int peer, bool enable)
+static ipccache_status_t vmm_set_peer(const struct backend_context *ctx,
+                                      struct backend_mapping *mapping, int peer, bool enable)
 {
     (void)ctx;
-    return cuda_check_access(set_access(mapping->base, mapping->size, peer, enable),
-                             "cuMemSetAccess", peer);
+    struct cuda_scope scope;
+    cuda_relax(&scope);
+    CUresult result = vmm_set_access(mapping->base, mapping->size, peer, enable);
+    cuda_leave(&scope);
+    return cuda_check_access(result, "cuMemSetAccess", peer);
 }
 
-const struct cuda_kind cuda_vmm = {
+const struct backend_kind cuda_vmm_kind = {
+    .name = "cuda_vmm",
+    .backend = &backend_cuda,
+    .id = IPCCACHE_KIND_VMM,
+    .maps = true,
+    .on_device = true,
+    .chunked = true,
+    .stays_idle = true,
+    .no_native_handle = KIND_EXPORT_INSTEAD,
+    .monitor = MONITOR_POLL,
+    .closing = CLOSE_SHARED_THREAD,
     .share = vmm_share,
     .share_part = vmm_share_part,
     .open = vmm_open,
     .close = vmm_close,
-    .peer_mapping = vmm_peer,
+    .set_peer = vmm_set_peer,
+    .identify_chunks = cuda_identify_chunks,
 };

@@ -22,6 +22,7 @@ static struct {
         void *stream;
     } device[BACKEND_MAX_DEVICES];
 } devices = {.lock = PTHREAD_MUTEX_INITIALIZER};
+FORK_ZEROES(devices);
 
 int hip_device_count(void)
 {
@@ -43,7 +44,7 @@ ipccache_status_t hip_device_uuid(int device, unsigned char uuid[BACKEND_UUID_SI
     struct hip_visit visit = hip_enter();
     int code = read_uuid(device, uuid);
     hip_leave(&visit);
-    return code == HIP_OK ? IPCCACHE_SUCCESS : hip_failed("hipDeviceGetUuid", code);
+    return hip_check("hipDeviceGetUuid", code);
 }
 
 int hip_device_find(const unsigned char *uuid)
@@ -129,7 +130,7 @@ ipccache_status_t hip_get_context(int device, struct backend_context *ctx)
     if (status != IPCCACHE_SUCCESS)
         return status;
     if (code != HIP_OK)
-        return hip_failed("hipGetDevice", code);
+        return hip_check("hipGetDevice", code);
     return is_device(current) ? IPCCACHE_SUCCESS : no_such_device(current);
 }
 
@@ -138,7 +139,7 @@ ipccache_status_t hip_device_stream(void **stream)
     int ordinal = -1;
     int code = hip.hipGetDevice(&ordinal);
     if (code != HIP_OK)
-        return hip_failed("hipGetDevice", code);
+        return hip_check("hipGetDevice", code);
     if (!is_device(ordinal))
         return no_such_device(ordinal);
 
@@ -148,7 +149,7 @@ ipccache_status_t hip_device_stream(void **stream)
                           : hip.hipStreamCreateWithFlags(&device->stream, HIP_STREAM_NON_BLOCKING);
     *stream = device->stream;
     pthread_mutex_unlock(&devices.lock);
-    return code == HIP_OK ? IPCCACHE_SUCCESS : hip_failed("hipStreamCreateWithFlags", code);
+    return hip_check("hipStreamCreateWithFlags", code);
 }
 
 static bool can_reach(int device, int other)
@@ -193,10 +194,8 @@ ipccache_status_t hip_peer_devices(int device, int peer, bool enable)
     int code = enable ? hip.hipDeviceCanAccessPeer(&possible, peer, device) : HIP_OK;
     hip_leave(&visit);
     if (code != HIP_OK)
-        return hip_failed("hipDeviceCanAccessPeer", code);
+        return hip_check("hipDeviceCanAccessPeer", code);
     return possible
                ? IPCCACHE_SUCCESS
                : error_set(IPCCACHE_ERR_ACCESS, "device %d has no path to device %d", peer, device);
 }
-
-FORK_ZEROES(devices);

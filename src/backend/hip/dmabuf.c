@@ -25,6 +25,7 @@
  * libdrm's counts still, and our imports off an address that is being exported: ROCr would crash.
  */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+FORK_ZEROES(lock);
 
 /* ---- The owner's side ---- */
 
@@ -166,7 +167,7 @@ static ipccache_status_t open_undoing_leak(const struct backend_request *request
     if (!hip_drm_begin(&buffer, dmabuf)) {
         if (errno == EMFILE)
             return error_system(EMFILE, "cannot hand a dma-buf to ROCr");
-        hip_import_mark_leaked(mapping);
+        hip_import_set_leaked(mapping);
         return open_relayed(handle, dmabuf, mapping, code);
     }
     bool replaced = is_replaced(request, &handle, buffer.token);
@@ -189,5 +190,3 @@ ipccache_status_t hip_dmabuf_open(const struct backend_request *request, struct 
     pthread_mutex_unlock(&lock);
     return status;
 }
-
-FORK_ZEROES(lock);

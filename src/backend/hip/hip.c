@@ -1,19 +1,15 @@
-/* The HIP back end's table, and the calls that go one way or another by kind of memory. */
-#include "backend/hip/addresses.h"
+/* The HIP back end's table, and its queries. Its kinds of memory are in ipc.c and vmm.c. */
 #include "backend/hip/bind.h"
 #include "backend/hip/device.h"
 #include "backend/hip/dmabuf.h"
 #include "backend/hip/imitate.h"
-#include "backend/hip/import.h"
 #include "backend/hip/ipc.h"
 #include "backend/hip/mark.h"
 #include "backend/hip/runtime.h"
 #include "backend/hip/stream.h"
 #include "backend/hip/vmm.h"
-#include "backend/hip/vmm_import.h"
 #include "base/clock.h"
 #include "base/gate.h"
-#include "base/log.h"
 #include "base/settings.h"
 
 static void hip_at_exit(void)
@@ -31,7 +27,7 @@ static void hip_at_exit(void)
         (void)hip.hsa_init();
 }
 
-static ipccache_status_t describe(void *ptr, struct backend_memory *memory)
+static ipccache_status_t hip_describe(void *ptr, struct backend_memory *memory)
 {
     /* The id comes first: it is the one query that raises no error on the host's memory. */
     uint32_t id;
@@ -64,7 +60,7 @@ static ipccache_status_t describe(void *ptr, struct backend_memory *memory)
 static ipccache_status_t hip_query(const void *ptr, struct backend_memory *memory)
 {
     struct hip_visit visit = hip_enter();
-    ipccache_status_t status = describe((void *)ptr, memory);
+    ipccache_status_t status = hip_describe((void *)ptr, memory);
     hip_leave(&visit);
     return status;
 }
@@ -77,71 +73,6 @@ static uint64_t hip_identify(const void *ptr)
     return id;
 }
 
-static ipccache_status_t hip_share(const struct backend_memory *parts, size_t count,
-                                   struct backend_share *share)
-{
-    if (parts->kind == IPCCACHE_KIND_VMM) {
-        hip_vmm_share(parts, count, share);
-        return IPCCACHE_SUCCESS;
-    }
-    struct hip_visit visit = hip_enter_device(parts->device);
-    ipccache_status_t status = hip_ipc_share(parts, share);
-    hip_leave(&visit);
-    return status;
-}
-
-static ipccache_status_t hip_share_part(const struct backend_memory *memory,
-                                        const struct backend_share *share,
-                                        struct backend_part *part)
-{
-    struct hip_visit visit = hip_enter();
-    ipccache_status_t status = memory->kind == IPCCACHE_KIND_VMM
-                                   ? hip_vmm_share_part(memory, share, part)
-                                   : hip_ipc_share_part(memory, share, part);
-    hip_leave(&visit);
-    return status;
-}
-
-static ipccache_status_t hip_open(const struct backend_request *request,
-                                  struct backend_mapping *mapping, enum backend_refusal *refusal)
-{
-    struct hip_visit visit = hip_enter_device(request->ctx->device);
-    ipccache_status_t status = hip_arrived(&visit);
-    if (status == IPCCACHE_SUCCESS)
-        status = mapping->kind->id == IPCCACHE_KIND_VMM ? hip_vmm_open(request, mapping, refusal)
-                                                        : hip_ipc_open(request, mapping, refusal);
-    hip_leave(&visit);
-    return status;
-}
-
-/* Both kinds wait for the device's streams, which HIP does before it unlists any memory. */
-static enum backend_closure hip_close(const struct backend_context *ctx,
-                                      struct backend_mapping *mapping, bool background)
-{
-    uint64_t slow = clock_after(CLOCK_SECOND);
-    struct hip_visit visit = hip_enter_device(ctx->device);
-    enum backend_closure closure =
-        mapping->kind->id == IPCCACHE_KIND_VMM ? hip_vmm_close(mapping) : hip_import_close(mapping);
-    gate_halt_if_outlived();
-    hip_leave(&visit);
-    if (background && hip.waits_hold_launches && clock_now() > slow)
-        log_warn_once("a close has waited over a second for the GPU, and HIP 7.2 holds up launches "
-                      "into a stream meanwhile; set " HIP_WAIT_VARIABLE "=0");
-    return closure;
-}
-
-static ipccache_status_t hip_peer_mapping(const struct backend_context *ctx,
-                                          struct backend_mapping *mapping, int peer, bool enable)
-{
-    /* An IPC mapping is open to all of its device's peers, and no call takes that back. */
-    if (mapping->kind->id != IPCCACHE_KIND_VMM)
-        return IPCCACHE_SUCCESS;
-    struct hip_visit visit = hip_enter_device(ctx->device);
-    ipccache_status_t status = hip_vmm_set_access(mapping, peer, enable);
-    hip_leave(&visit);
-    return status;
-}
-
 static bool hip_free_bytes(const struct backend_context *ctx, size_t *bytes)
 {
     struct hip_visit visit = hip_enter_device(ctx ? ctx->device : IPCCACHE_CURRENT_DEVICE);
@@ -150,44 +81,6 @@ static bool hip_free_bytes(const struct backend_context *ctx, size_t *bytes)
     hip_leave(&visit);
     return known;
 }
-
-extern const struct backend backend_hip;
-
-static const struct backend_kind hip_ipc_kind = {
-    .name = "hip_ipc",
-    .backend = &backend_hip,
-    .id = IPCCACHE_KIND_DEVICE,
-    .maps = true,
-    .on_device = true,
-    .stays_idle = true,
-    .monitor = MONITOR_POLL,
-    .closing = CLOSE_DEVICE_THREAD,
-    .share = hip_share,
-    .unshare = hip_vmm_unshare,
-    .share_part = hip_share_part,
-    .open = hip_open,
-    .close = hip_close,
-    .set_peer = hip_peer_mapping,
-};
-
-static const struct backend_kind hip_vmm_kind = {
-    .name = "hip_vmm",
-    .backend = &backend_hip,
-    .id = IPCCACHE_KIND_VMM,
-    .maps = true,
-    .on_device = true,
-    .chunked = true,
-    .no_native_handle = KIND_EXPORT_INSTEAD,
-    .stays_idle = true,
-    .monitor = MONITOR_POLL,
-    .closing = CLOSE_DEVICE_THREAD,
-    .share = hip_share,
-    .unshare = hip_vmm_unshare,
-    .share_part = hip_share_part,
-    .open = hip_open,
-    .close = hip_close,
-    .set_peer = hip_peer_mapping,
-};
 
 static const struct backend_streams hip_streams = {
     .copy = hip_copy,

@@ -10,9 +10,9 @@
 #include "base/gate.h"
 
 enum {
-    STATE_ID,    /* HIP's buffer id; 0 once HIP no longer lists the mapping */
-    STATE_MARK,  /* in ROCr's user data, to tell our import from a later one at its address */
-    STATE_GUARD, /* what a second open gave, or 0 */
+    STATE_ID,     /* HIP's buffer id; 0 once HIP no longer lists the mapping */
+    STATE_SERIAL, /* in ROCr's user data, to tell our import from a later one at its address */
+    STATE_GUARD,  /* what a second open gave, or 0 */
     STATE_FLAGS,
 };
 
@@ -21,11 +21,11 @@ enum {
     FLAG_LEAKED = 1 << 1,
 };
 
-#define FIRST_MARK (UINT64_C(1) << 62)
+#define FIRST_SERIAL (UINT64_C(1) << 62)
 
 /* From 7.0, hipDeviceReset deadlocks when it drops an import's last reference. A second open adds
  * one, so that an idle mapping cannot hang a program that has closed all of its own. */
-static void *open_guard(const struct hip_handle *handle, const void *base)
+static void *import_open_guard(const struct hip_handle *handle, const void *base)
 {
     static atomic_bool maps_anew;
     void *guard = NULL;
@@ -39,11 +39,11 @@ static void *open_guard(const struct hip_handle *handle, const void *base)
 
 int hip_import_open(struct hip_handle handle, struct backend_mapping *mapping)
 {
-    static _Atomic uint64_t next_mark = FIRST_MARK;
-    uint64_t mark = atomic_fetch_add(&next_mark, 1);
+    static _Atomic uint64_t next_serial = FIRST_SERIAL;
+    uint64_t serial = atomic_fetch_add(&next_serial, 1);
     /* Open never adds the offset. But 7.x answers a repeat of ROCr's bytes and the offset with the
      * mapping it has, whatever its device, and whatever the bytes have come to mean since. */
-    handle.offset = hip_at_least(7, 0) ? mark : 0;
+    handle.offset = hip_at_least(7, 0) ? serial : 0;
     void *base = NULL;
     int code = hip.hipIpcOpenMemHandle(&base, handle, HIP_OPEN_FLAGS(hip.version));
     if (code != HIP_OK)
@@ -52,28 +52,28 @@ int hip_import_open(struct hip_handle handle, struct backend_mapping *mapping)
     mapping->state[STATE_ID] = hip_buffer_id_or_unknown(base);
     if (!mapping->state[STATE_ID])
         return HIP_NOT_SUPPORTED;
-    (void)hip.hsa_amd_pointer_info_set_userdata(base, (void *)(uintptr_t)mark);
+    (void)hip.hsa_amd_pointer_info_set_userdata(base, (void *)(uintptr_t)serial);
     mapping->base = base;
     mapping->size = handle.size;
-    mapping->state[STATE_MARK] = mark;
-    mapping->state[STATE_GUARD] = (uintptr_t)open_guard(&handle, base);
+    mapping->state[STATE_SERIAL] = serial;
+    mapping->state[STATE_GUARD] = (uintptr_t)import_open_guard(&handle, base);
     return HIP_OK;
 }
 
-void hip_import_mark_leaked(struct backend_mapping *mapping)
+void hip_import_set_leaked(struct backend_mapping *mapping)
 {
     mapping->state[STATE_FLAGS] |= FLAG_LEAKED;
 }
 
-static bool is_attached(const struct backend_mapping *mapping)
+static bool import_is_attached(const struct backend_mapping *mapping)
 {
     struct rocr_pointer_info info = hip_rocr_info(mapping->base);
-    return info.type != 0 && (uintptr_t)info.user_data == mapping->state[STATE_MARK];
+    return info.type != 0 && (uintptr_t)info.user_data == mapping->state[STATE_SERIAL];
 }
 
 /* Only hipIpcCloseMemHandle drops a reference without unlisting. Waiting first leaves its barrier
  * nothing to stand behind but what is launched in between. */
-static int close_with_hip(void *ptr)
+static int import_close_with_hip(void *ptr)
 {
     if (hip_at_least(6, 2))
         (void)hip_wait_quietly();
@@ -81,22 +81,17 @@ static int close_with_hip(void *ptr)
     return hip.hipIpcCloseMemHandle(ptr);
 }
 
-static bool succeeded(const char *call, int code)
+static ipccache_status_t import_unlist(struct backend_mapping *mapping)
 {
-    gate_halt_if_outlived();
-    return code == HIP_OK || hip_failed(call, code) == IPCCACHE_SUCCESS;
-}
-
-static bool unlist(struct backend_mapping *mapping)
-{
-    uint64_t *state = mapping->state;
-    if (state[STATE_GUARD] &&
-        !succeeded("hipIpcCloseMemHandle", close_with_hip((void *)(uintptr_t)state[STATE_GUARD])))
-        return false;
-    state[STATE_GUARD] = 0;
+    void *guard = (void *)(uintptr_t)mapping->state[STATE_GUARD];
+    ipccache_status_t status =
+        hip_check_wait("hipIpcCloseMemHandle", guard ? import_close_with_hip(guard) : HIP_OK);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    mapping->state[STATE_GUARD] = 0;
     return hip_at_least(5, 7) && hip_is_known()
-               ? succeeded("hipFree", hip.hipFree(mapping->base))
-               : succeeded("hipIpcCloseMemHandle", close_with_hip(mapping->base));
+               ? hip_check_wait("hipFree", hip.hipFree(mapping->base))
+               : hip_check_wait("hipIpcCloseMemHandle", import_close_with_hip(mapping->base));
 }
 
 enum backend_closure hip_import_close(struct backend_mapping *mapping)
@@ -105,11 +100,12 @@ enum backend_closure hip_import_close(struct backend_mapping *mapping)
     if (state[STATE_ID]) {
         /* After a reset the address may hold the program's own memory, which must not be freed. */
         uint32_t id;
-        if (!succeeded("hipDrvPointerGetAttributes", hip_ask_buffer_id(mapping->base, &id)))
+        if (hip_check_wait("hipDrvPointerGetAttributes", hip_ask_buffer_id(mapping->base, &id)) !=
+            IPCCACHE_SUCCESS)
             return BACKEND_CLOSE_FAILED;
-        bool listed = state[STATE_ID] == BACKEND_ID_UNKNOWN ? id && is_attached(mapping)
+        bool listed = state[STATE_ID] == BACKEND_ID_UNKNOWN ? id && import_is_attached(mapping)
                                                             : id == state[STATE_ID];
-        if (listed && !unlist(mapping))
+        if (listed && import_unlist(mapping) != IPCCACHE_SUCCESS)
             return BACKEND_CLOSE_FAILED;
         state[STATE_FLAGS] |= listed ? 0 : FLAG_LOST;
         state[STATE_ID] = 0;
@@ -117,7 +113,7 @@ enum backend_closure hip_import_close(struct backend_mapping *mapping)
 
     /* Up to 6.1 HIP detaches the wrong pointer or none. Nor does a reset detach what is guarded. */
     bool lost = state[STATE_FLAGS] & FLAG_LOST;
-    if (is_attached(mapping)) {
+    if (import_is_attached(mapping)) {
         if (hip_at_least(6, 2) && !(lost && state[STATE_GUARD]))
             return BACKEND_CLOSE_DEFERRED;
         int code = hip.hsa_amd_ipc_memory_detach(mapping->base);

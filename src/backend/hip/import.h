@@ -9,6 +9,6 @@
 int hip_import_open(struct hip_handle handle, struct backend_mapping *mapping);
 enum backend_closure hip_import_close(struct backend_mapping *mapping);
 /* Has the close report that ROCr keeps the memory. */
-void hip_import_mark_leaked(struct backend_mapping *mapping);
+void hip_import_set_leaked(struct backend_mapping *mapping);
 
 #endif

@@ -7,6 +7,7 @@
 #include "backend/hip/handle.h"
 #include "backend/hip/import.h"
 #include "backend/hip/runtime.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -19,31 +20,31 @@
 const uint64_t hip_ipc_mask[BACKEND_HANDLE_WORDS] = {UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX,
                                                      UINT64_MAX};
 
-static enum hip_mode own_mode(void)
+static enum hip_mode ipc_own_mode(void)
 {
     return hip.dmabuf_mode ? HIP_MODE_DMABUF : HIP_MODE_LEGACY;
 }
 
-static const char *mode_name(enum hip_mode mode)
+static const char *ipc_mode_name(enum hip_mode mode)
 {
     return mode == HIP_MODE_DMABUF ? "dma-buf" : "legacy";
 }
 
 /* From 5.7 to 6.1 HIP's own close detaches the wrong pointer. */
-static enum backend_idling idling_of(enum hip_mode mode)
+static enum backend_idling ipc_idling(enum hip_mode mode)
 {
     if (hip_at_least(5, 7) && !hip_at_least(6, 2))
         return BACKEND_IDLE_FREE;
     return mode == HIP_MODE_LEGACY || hip_is_known() ? BACKEND_IDLE_PINS : BACKEND_IDLE_OBSTRUCTS;
 }
 
-static ipccache_status_t wrong_mode(enum hip_mode mode, int code)
+static ipccache_status_t ipc_wrong_mode(enum hip_mode mode, int code)
 {
     return error_driver(IPCCACHE_ERR_UNSUPPORTED, code,
                         "the handle was made in ROCm's %s IPC mode, and this process runs in %s "
                         "mode; give both processes the same " HIP_MODE_VARIABLE
                         " (1 if either has HIP before 6.3)",
-                        mode_name(mode), mode_name(own_mode()));
+                        ipc_mode_name(mode), ipc_mode_name(ipc_own_mode()));
 }
 
 static ipccache_status_t handle_read(struct hip_handle *handle, const unsigned char *bytes)
@@ -55,7 +56,7 @@ static ipccache_status_t handle_read(struct hip_handle *handle, const unsigned c
     if (handle->offset >= handle->size || memcmp(handle->rocr, blank, sizeof(blank)) == 0)
         return error_set(IPCCACHE_ERR_INVALID, "these bytes are not a HIP IPC handle");
     if (hip_mode_of(handle) == HIP_MODE_DMABUF && !hip_at_least(6, 3))
-        return wrong_mode(HIP_MODE_DMABUF, 0);
+        return ipc_wrong_mode(HIP_MODE_DMABUF, 0);
     return IPCCACHE_SUCCESS;
 }
 
@@ -70,38 +71,47 @@ ipccache_status_t hip_ipc_inspect(const unsigned char *bytes, struct backend_tra
     return status;
 }
 
-static int get_handle(void *handle, void *ptr)
+static int ipc_get_handle(void *handle, void *ptr)
 {
     return hip.hipIpcGetMemHandle(handle, ptr);
 }
 
-ipccache_status_t hip_ipc_share(const struct backend_memory *memory, struct backend_share *share)
+static ipccache_status_t ipc_share(const struct backend_memory *memory, size_t count,
+                                   struct backend_share *share)
 {
+    (void)count;
     struct hip_handle handle = {0};
-    int code = hip_dmabuf_get(get_handle, &handle, memory->base);
-    if ((code == HIP_INVALID_VALUE || code == HIP_INVALID_POINTER) && own_mode() == HIP_MODE_LEGACY)
+    struct hip_visit visit = hip_enter_device(memory->device);
+    int code = hip_dmabuf_get(ipc_get_handle, &handle, memory->base);
+    hip_leave(&visit);
+    if ((code == HIP_INVALID_VALUE || code == HIP_INVALID_POINTER) &&
+        ipc_own_mode() == HIP_MODE_LEGACY)
         return error_driver(IPCCACHE_ERR_UNSUPPORTED, code,
                             "hipIpcGetMemHandle failed with %s: the memory is imported, or the "
                             "kernel lacks AMD's own module, which legacy IPC needs; from ROCm "
                             "6.3, " HIP_MODE_VARIABLE "=0 does without it",
                             hip.hipGetErrorName(code));
     if (code != HIP_OK)
-        return hip_failed("hipIpcGetMemHandle", code);
+        return hip_check("hipIpcGetMemHandle", code);
     memcpy(share->handle, &handle, sizeof(handle));
     share->handle_size = sizeof(handle);
     share->self_contained = true;
     return IPCCACHE_SUCCESS;
 }
 
-ipccache_status_t hip_ipc_share_part(const struct backend_memory *memory,
-                                     const struct backend_share *share, struct backend_part *part)
+static ipccache_status_t ipc_share_part(const struct backend_memory *memory,
+                                        const struct backend_share *share,
+                                        struct backend_part *part)
 {
     struct hip_handle handle;
     memcpy(&handle, share->handle, sizeof(handle));
-    return hip_dmabuf_share_part(memory, &handle, part);
+    struct hip_visit visit = hip_enter();
+    ipccache_status_t status = hip_dmabuf_share_part(memory, &handle, part);
+    hip_leave(&visit);
+    return status;
 }
 
-static bool owned_elsewhere(const struct backend_request *request)
+static bool ipc_owned_elsewhere(const struct backend_request *request)
 {
     return request->owner && request->owner != process_id();
 }
@@ -119,13 +129,13 @@ static void handle_localize(struct hip_handle *handle, const struct backend_requ
 
     /* HIP takes an owner in another container for this process if their pids are equal. In dma-buf
      * mode that refusal is needed: ROCr would ask this process for the memory. */
-    if (owned_elsewhere(request) && hip_mode_of(handle) == HIP_MODE_LEGACY)
+    if (ipc_owned_elsewhere(request) && hip_mode_of(handle) == HIP_MODE_LEGACY)
         handle->pid = 0;
 }
 
-static ipccache_status_t explain_own_pid(const struct backend_request *request)
+static ipccache_status_t ipc_explain_own_pid(const struct backend_request *request)
 {
-    if (owned_elsewhere(request))
+    if (ipc_owned_elsewhere(request))
         return error_driver(IPCCACHE_ERR_UNREACHABLE, HIP_INVALID_CONTEXT,
                             "the owner has this process's pid in another container, and ROCm's "
                             "dma-buf IPC mode finds owners by pid; share the pid namespace, or "
@@ -136,7 +146,7 @@ static ipccache_status_t explain_own_pid(const struct backend_request *request)
 }
 
 /* The owner may have freed it too lately for its page to show that. */
-static ipccache_status_t ask_if_freed(const struct backend_request *request)
+static ipccache_status_t ipc_ask_if_freed(const struct backend_request *request)
 {
     if (!(request->owner_features & OWNER_SENDS_DEVICE_PARTS) || hip.dmabuf_mode)
         return IPCCACHE_SUCCESS; /* In dma-buf mode it has been asked already. */
@@ -147,14 +157,15 @@ static ipccache_status_t ask_if_freed(const struct backend_request *request)
 }
 
 /* Every failure to attach has one code, so the cause has to be found elsewhere. */
-static ipccache_status_t explain_refusal(const struct backend_request *request, enum hip_mode mode,
-                                         pid_t pid, enum backend_refusal *refusal)
+static ipccache_status_t ipc_explain_refusal(const struct backend_request *request,
+                                             enum hip_mode mode, pid_t pid,
+                                             enum backend_refusal *refusal)
 {
     const int code = HIP_INVALID_POINTER;
 
-    if (mode != HIP_MODE_UNKNOWN && mode != own_mode())
-        return wrong_mode(mode, code);
-    ipccache_status_t status = ask_if_freed(request);
+    if (mode != HIP_MODE_UNKNOWN && mode != ipc_own_mode())
+        return ipc_wrong_mode(mode, code);
+    ipccache_status_t status = ipc_ask_if_freed(request);
     if (status == IPCCACHE_SUCCESS)
         status = hip_device_blame(request, code);
     if (status != IPCCACHE_SUCCESS)
@@ -177,9 +188,9 @@ static ipccache_status_t explain_refusal(const struct backend_request *request, 
 }
 
 /* SUCCESS if it came as far as HIP's open, which gave *code. */
-static ipccache_status_t attach(const struct backend_request *request,
-                                const struct hip_handle *handle, enum hip_mode mode,
-                                struct backend_mapping *mapping, int *code)
+static ipccache_status_t ipc_attach(const struct backend_request *request,
+                                    const struct hip_handle *handle, enum hip_mode mode,
+                                    struct backend_mapping *mapping, int *code)
 {
     int dmabuf = -1;
     ipccache_status_t status = IPCCACHE_SUCCESS;
@@ -194,13 +205,14 @@ static ipccache_status_t attach(const struct backend_request *request,
         return status;
     }
     if (by_dmabuf && hip_drm_leaks())
-        hip_import_mark_leaked(mapping);
+        hip_import_set_leaked(mapping);
     *code = hip_import_open(*handle, mapping);
     return IPCCACHE_SUCCESS;
 }
 
-ipccache_status_t hip_ipc_open(const struct backend_request *request,
-                               struct backend_mapping *mapping, enum backend_refusal *refusal)
+/* With the request's device current. */
+static ipccache_status_t ipc_map(const struct backend_request *request,
+                                 struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
     struct hip_handle handle;
     if (request->handle_size != sizeof(handle))
@@ -213,21 +225,59 @@ ipccache_status_t hip_ipc_open(const struct backend_request *request,
     enum hip_mode mode = hip_mode_of(&handle);
     /* ROCr would take the name's bytes for a pid, and try that for 10 s. */
     if (mode == HIP_MODE_LEGACY && hip.dmabuf_mode)
-        return wrong_mode(mode, 0);
+        return ipc_wrong_mode(mode, 0);
     handle_localize(&handle, request);
-    mapping->idling = idling_of(mode);
+    mapping->idling = ipc_idling(mode);
 
     int code = HIP_OK;
-    status = attach(request, &handle, mode, mapping, &code);
+    status = ipc_attach(request, &handle, mode, mapping, &code);
     if (status == IPCCACHE_ERR_NO_RESOURCES && error_last()->code == EMFILE)
         *refusal = BACKEND_REFUSED_FULL;
     if (status != IPCCACHE_SUCCESS || code == HIP_OK)
         return status;
     if (code == HIP_INVALID_POINTER)
-        return explain_refusal(request, mode, handle.pid, refusal);
+        return ipc_explain_refusal(request, mode, handle.pid, refusal);
     if (code == HIP_INVALID_CONTEXT)
-        return explain_own_pid(request);
+        return ipc_explain_own_pid(request);
     if (code == HIP_OUT_OF_MEMORY)
         *refusal = BACKEND_REFUSED_FULL;
-    return hip_failed("hipIpcOpenMemHandle", code);
+    return hip_check("hipIpcOpenMemHandle", code);
 }
+
+static ipccache_status_t ipc_open(const struct backend_request *request,
+                                  struct backend_mapping *mapping, enum backend_refusal *refusal)
+{
+    struct hip_visit visit = hip_enter_device(request->ctx->device);
+    ipccache_status_t status = hip_arrived(&visit);
+    if (status == IPCCACHE_SUCCESS)
+        status = ipc_map(request, mapping, refusal);
+    hip_leave(&visit);
+    return status;
+}
+
+static enum backend_closure ipc_close(const struct backend_context *ctx,
+                                      struct backend_mapping *mapping, bool background)
+{
+    uint64_t start = clock_now();
+    struct hip_visit visit = hip_enter_device(ctx->device);
+    enum backend_closure closure = hip_import_close(mapping);
+    hip_leave_close(&visit, start, background);
+    return closure;
+}
+
+/* It has no set_peer(): a mapping is open to all of its device's peers, and no call takes that
+ * back. */
+const struct backend_kind hip_ipc_kind = {
+    .name = "hip_ipc",
+    .backend = &backend_hip,
+    .id = IPCCACHE_KIND_DEVICE,
+    .maps = true,
+    .on_device = true,
+    .stays_idle = true,
+    .monitor = MONITOR_POLL,
+    .closing = CLOSE_DEVICE_THREAD,
+    .share = ipc_share,
+    .share_part = ipc_share_part,
+    .open = ipc_open,
+    .close = ipc_close,
+};

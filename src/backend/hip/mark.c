@@ -70,7 +70,7 @@ ipccache_status_t hip_mark_place(void *stream, void **mark)
     if (code == HIP_OK)
         return IPCCACHE_SUCCESS;
     free(*mark);
-    return hip_failed("hipStreamAddCallback", code);
+    return hip_check("hipStreamAddCallback", code);
 }
 
 bool hip_mark_reached(void *mark)

@@ -30,7 +30,7 @@ struct hip_visit hip_enter_device(int device)
 }
 
 /* HIP has no call that sets the last error, but some codes can be had from a harmless mistake. */
-static bool raise_again(int code)
+static bool hip_raise_again(int code)
 {
     void *base = NULL;
     size_t size = 0;
@@ -57,12 +57,21 @@ void hip_leave(const struct hip_visit *visit)
     if (visit->device >= 0 && hip.hipSetDevice(visit->device) != HIP_OK)
         log_error("hipSetDevice failed, so this thread is no longer on device %d", visit->device);
 
-    if (hip.hipPeekAtLastError() == visit->last_error || raise_again(visit->last_error))
+    if (hip.hipPeekAtLastError() == visit->last_error || hip_raise_again(visit->last_error))
         return;
     /* Up to 6.x every call replaces the last error, so the program's is gone as after any call of
      * its own. From 7.0 it counts on a failure staying, and ours is better than none. */
     if (visit->last_error == HIP_OK || !hip_at_least(7, 0))
         (void)hip.hipGetLastError();
+}
+
+void hip_leave_close(const struct hip_visit *visit, uint64_t start, bool background)
+{
+    gate_halt_if_outlived();
+    hip_leave(visit);
+    if (background && hip.waits_hold_launches && clock_now() - start > CLOCK_SECOND)
+        log_warn_once("a close has waited over a second for the GPU, and HIP 7.2 holds up launches "
+                      "into a stream meanwhile; set " HIP_WAIT_VARIABLE "=0");
 }
 
 int hip_ask_buffer_id(const void *ptr, uint32_t *id)
@@ -97,7 +106,7 @@ ipccache_status_t hip_check_allocated(const struct backend_memory *memory)
     uint32_t id;
     int code = hip_ask_buffer_id(memory->base, &id);
     if (hip_cannot_say(code))
-        return hip_failed("hipDrvPointerGetAttributes", code);
+        return hip_check("hipDrvPointerGetAttributes", code);
     return id == memory->id ? IPCCACHE_SUCCESS
                             : error_set(IPCCACHE_ERR_STALE, "this memory has been freed");
 }
@@ -123,7 +132,7 @@ int hip_current_device(void)
     return hip.hipGetDevice(&device) == HIP_OK ? device : -1;
 }
 
-static ipccache_status_t status_of(int code)
+static ipccache_status_t hip_status_of(int code)
 {
     switch (code) {
     case HIP_OUT_OF_MEMORY:
@@ -142,18 +151,19 @@ static ipccache_status_t status_of(int code)
 
 ipccache_status_t hip_check_query(const char *call, int code)
 {
-    return hip_cannot_say(code) ? hip_failed(call, code) : IPCCACHE_SUCCESS;
+    return hip_cannot_say(code) ? hip_check(call, code) : IPCCACHE_SUCCESS;
 }
 
 ipccache_status_t hip_arrived(const struct hip_visit *visit)
 {
-    return visit->code == HIP_OK ? IPCCACHE_SUCCESS
-                                 : hip_failed("hipGetDevice or hipSetDevice", visit->code);
+    return hip_check("hipGetDevice or hipSetDevice", visit->code);
 }
 
-ipccache_status_t hip_failed(const char *call, int code)
+ipccache_status_t hip_check(const char *call, int code)
 {
-    return error_driver(status_of(code), code, "%s failed with %s (%d)", call,
+    if (code == HIP_OK)
+        return IPCCACHE_SUCCESS;
+    return error_driver(hip_status_of(code), code, "%s failed with %s (%d)", call,
                         hip.hipGetErrorName(code), code);
 }
 

@@ -7,6 +7,8 @@
 
 #include <pthread.h>
 
+extern const struct backend backend_hip;
+
 /* Fixed once hip_probe() has succeeded. */
 extern struct hip_runtime {
     HIP_FUNCTIONS(HIP_FUNCTION_POINTER)
@@ -50,6 +52,8 @@ struct hip_visit hip_enter(void);
 struct hip_visit hip_enter_device(int device);
 ipccache_status_t hip_arrived(const struct hip_visit *visit);
 void hip_leave(const struct hip_visit *visit);
+/* The same after a close that began at `start`, and may have waited for the GPU. */
+void hip_leave_close(const struct hip_visit *visit, uint64_t start, bool background);
 
 /* The id of the allocation or chunk at ptr, or 0. */
 uint32_t hip_buffer_id(const void *ptr);
@@ -81,9 +85,15 @@ bool hip_wait_quietly(void);
  * a moment it gives AGAIN, on which the holder asks again. */
 ipccache_status_t hip_lock_briefly(pthread_mutex_t *lock);
 
-/* Sets the error for a failed call, and picks the status. */
-ipccache_status_t hip_failed(const char *call, int code);
-/* The same when FD_NEW gave no descriptor for `what`: the vendor's code, and the errno. */
+/* SUCCESS for HIP_OK; else sets the error, and picks the status. */
+ipccache_status_t hip_check(const char *call, int code);
+/* The same after a call that may have waited for the GPU, with no lock held. */
+static inline ipccache_status_t hip_check_wait(const char *call, int code)
+{
+    gate_halt_if_outlived();
+    return hip_check(call, code);
+}
+/* The same when FD_NEW gave no fd for `what`: the vendor's code, and the errno. */
 ipccache_status_t hip_export_failed(const char *what, int code, int cause);
 
 #endif

@@ -9,12 +9,7 @@
 
 #include <semaphore.h>
 
-static ipccache_status_t checked(const char *call, int code)
-{
-    return code == HIP_OK ? IPCCACHE_SUCCESS : hip_failed(call, code);
-}
-
-static ipccache_status_t refuse_capture(void *stream)
+static ipccache_status_t stream_refuse_capture(void *stream)
 {
     int state = HIP_CAPTURE_NONE;
     int code = hip.hipStreamIsCapturing(stream, &state);
@@ -22,15 +17,16 @@ static ipccache_status_t refuse_capture(void *stream)
         return error_set(IPCCACHE_ERR_UNSUPPORTED,
                          "the stream is being captured, and a graph would outlive the mapping; "
                          "hold a ref for as long as the graph");
-    return checked("hipStreamIsCapturing", code);
+    return hip_check("hipStreamIsCapturing", code);
 }
 
-static ipccache_status_t enqueue_copy(void *dst, const void *src, size_t size, void *stream)
+static ipccache_status_t stream_enqueue_copy(void *dst, const void *src, size_t size, void *stream)
 {
-    return checked("hipMemcpyAsync", hip.hipMemcpyAsync(dst, src, size, HIP_COPY_DEFAULT, stream));
+    return hip_check("hipMemcpyAsync",
+                     hip.hipMemcpyAsync(dst, src, size, HIP_COPY_DEFAULT, stream));
 }
 
-static void wake(void *stream, int status, void *reached)
+static void stream_wake(void *stream, int status, void *reached)
 {
     (void)stream;
     (void)status;
@@ -38,30 +34,30 @@ static void wake(void *stream, int status, void *reached)
 }
 
 /* While any stream is captured, 6.0 refuses to wait for another, even in a relaxed thread. */
-static ipccache_status_t synchronize(void *stream)
+static ipccache_status_t stream_synchronize(void *stream)
 {
     int code = hip.hipStreamSynchronize(stream);
     if (code != HIP_CAPTURE_UNSUPPORTED)
-        return checked("hipStreamSynchronize", code);
+        return hip_check("hipStreamSynchronize", code);
     sem_t reached;
     sem_init(&reached, 0, 0);
-    code = hip.hipStreamAddCallback(stream, wake, &reached, 0);
+    code = hip.hipStreamAddCallback(stream, stream_wake, &reached, 0);
     while (code == HIP_OK && sem_wait(&reached) != 0)
         continue;
     sem_destroy(&reached);
-    return checked("hipStreamAddCallback", code);
+    return hip_check("hipStreamAddCallback", code);
 }
 
 /* Not hipMemcpy, which breaks every capture and returns early between device buffers. */
-static ipccache_status_t copy_now(int device, void *dst, const void *src, size_t size)
+static ipccache_status_t stream_copy_now(int device, void *dst, const void *src, size_t size)
 {
     struct hip_visit visit = hip_enter_device(device);
     void *stream = NULL;
     ipccache_status_t status = hip_device_stream(&stream);
     if (status == IPCCACHE_SUCCESS)
-        status = enqueue_copy(dst, src, size, stream);
+        status = stream_enqueue_copy(dst, src, size, stream);
     if (status == IPCCACHE_SUCCESS)
-        status = synchronize(stream);
+        status = stream_synchronize(stream);
     hip_leave(&visit);
     return status;
 }
@@ -70,12 +66,12 @@ ipccache_status_t hip_copy(const struct backend_context *ctx, void *dst, const v
                            size_t size, void *stream)
 {
     if (stream == IPCCACHE_SYNC)
-        return copy_now(ctx ? ctx->device : IPCCACHE_CURRENT_DEVICE, dst, src, size);
+        return stream_copy_now(ctx ? ctx->device : IPCCACHE_CURRENT_DEVICE, dst, src, size);
 
     struct hip_visit visit = hip_enter();
-    ipccache_status_t status = refuse_capture(stream);
+    ipccache_status_t status = stream_refuse_capture(stream);
     if (status == IPCCACHE_SUCCESS)
-        status = enqueue_copy(dst, src, size, stream);
+        status = stream_enqueue_copy(dst, src, size, stream);
     hip_leave(&visit);
     return status;
 }
@@ -84,9 +80,9 @@ ipccache_status_t hip_stream_wait(const struct backend_context *ctx, void *strea
 {
     (void)ctx;
     struct hip_visit visit = hip_enter_device(IPCCACHE_CURRENT_DEVICE);
-    ipccache_status_t status = refuse_capture(stream);
+    ipccache_status_t status = stream_refuse_capture(stream);
     if (status == IPCCACHE_SUCCESS)
-        status = synchronize(stream);
+        status = stream_synchronize(stream);
     hip_leave(&visit);
     return status;
 }
@@ -95,7 +91,7 @@ ipccache_status_t hip_stream_mark(const struct backend_context *ctx, void *strea
 {
     (void)ctx;
     struct hip_visit visit = hip_enter();
-    ipccache_status_t status = refuse_capture(stream);
+    ipccache_status_t status = stream_refuse_capture(stream);
     if (status == IPCCACHE_SUCCESS)
         status = hip_mark_place(stream, mark);
     hip_leave(&visit);

@@ -1,4 +1,4 @@
-/* The owner's side of hipMemCreate memory, which is shared chunk by chunk as file descriptors.
+/* hipMemCreate memory, which is shared chunk by chunk as fds: its table, and the owner's side.
  *
  * hipMemRetainAllocationHandle is the way from an address to its chunk, and is safe only in 6.x. It
  * crashes on memory that is no chunk, which from 7.0 includes pool memory that looks like one; and
@@ -7,6 +7,7 @@
 #include "backend/hip/vmm.h"
 
 #include "backend/hip/runtime.h"
+#include "backend/hip/vmm_import.h"
 #include "base/error.h"
 #include "base/fd.h"
 
@@ -14,23 +15,21 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-/* Descriptors that were made at the export; see hip_vmm_share(). */
+/* The fds that were made at the export; see vmm_share(). */
 struct early_fds {
     const struct backend_memory *parts;
     size_t count;
     int fds[];
 };
 
-pthread_mutex_t hip_vmm_lookup_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static bool has_rocr_vmm(void)
+static bool vmm_is_in_rocr(void)
 {
     return hip.hsa_amd_vmem_retain_alloc_handle && hip.hsa_amd_vmem_export_shareable_handle &&
            hip.hsa_amd_vmem_handle_release;
 }
 
 /* HIP_OK if it is. */
-static int check_virtual(const struct backend_memory *memory)
+static int vmm_check_virtual(const struct backend_memory *memory)
 {
     /* HIP can only say no by failing, which would replace the program's last error. */
     int type = hip_rocr_info(memory->base).type;
@@ -46,7 +45,7 @@ static int check_virtual(const struct backend_memory *memory)
 }
 
 /* 0 if a chunk starts there. */
-static int check_chunk(void *base)
+static int vmm_check_chunk(void *base)
 {
     uint64_t chunk = 0;
     pthread_mutex_lock(&hip_vmm_lookup_lock);
@@ -57,7 +56,7 @@ static int check_chunk(void *base)
     return code;
 }
 
-static bool has_fd_type(void *base)
+static bool vmm_has_fd_type(void *base)
 {
     void *chunk = NULL;
     /* With room for fields that a later release may add. */
@@ -69,19 +68,19 @@ static bool has_fd_type(void *base)
 
 ipccache_status_t hip_vmm_classify(struct backend_memory *memory)
 {
-    int code = check_virtual(memory);
+    int code = vmm_check_virtual(memory);
     if (code != HIP_OK)
         return hip_check_query("hipMemGetAccess", code);
     memory->kind = IPCCACHE_KIND_VMM;
     if (!hip_at_least(6, 2)) {
         memory->remedy = "HIP shares VMM memory only from 6.2; use hipMalloc";
     } else if (!hip_at_least(7, 0)) {
-        if (!has_fd_type(memory->base))
+        if (!vmm_has_fd_type(memory->base))
             memory->remedy = "this VMM chunk has no shareable handle type; give hipMemCreate "
                              "requestedHandleType = hipMemHandleTypePosixFileDescriptor";
-    } else if (!has_rocr_vmm()) {
+    } else if (!vmm_is_in_rocr()) {
         memory->remedy = "this libhsa-runtime64 cannot export VMM memory; use hipMalloc";
-    } else if ((code = check_chunk(memory->base)) == ROCR_OUT_OF_RESOURCES) {
+    } else if ((code = vmm_check_chunk(memory->base)) == ROCR_OUT_OF_RESOURCES) {
         return error_driver(IPCCACHE_ERR_NO_RESOURCES, code,
                             "ROCr has no resources to look a VMM chunk up");
     } else if (code != 0) {
@@ -92,8 +91,8 @@ ipccache_status_t hip_vmm_classify(struct backend_memory *memory)
     return IPCCACHE_SUCCESS;
 }
 
-/* With the lookup lock. Gives the descriptor, or -1 with the vendor's code. */
-static int export_chunk(void *base, int *code)
+/* With the lookup lock. Gives the fd, or -1 with the vendor's code. */
+static int vmm_export_chunk(void *base, int *code)
 {
     int fd = -1;
     if (hip_at_least(7, 0)) {
@@ -116,25 +115,27 @@ static int export_chunk(void *base, int *code)
 }
 
 /* The ROCr of 7.0 looks a chunk up without its lock, so our thread must not ask it while the
- * program maps another. The descriptors are made now, unless they would take half of the room. */
-void hip_vmm_share(const struct backend_memory *parts, size_t count, struct backend_share *share)
+ * program maps another. The fds are made now, unless they would take half of the room. */
+static ipccache_status_t vmm_share(const struct backend_memory *parts, size_t count,
+                                   struct backend_share *share)
 {
     if (!hip_at_least(7, 0) || hip_at_least(7, 2) || fd_room(2 * (int)count) < 2 * (int)count)
-        return;
+        return IPCCACHE_SUCCESS;
     struct early_fds *early = malloc(sizeof(*early) + count * sizeof(int));
     if (!early)
-        return;
+        return IPCCACHE_SUCCESS;
     *early = (struct early_fds){parts, count};
     int code;
     for (size_t i = 0; i < count; i++) {
         pthread_mutex_lock(&hip_vmm_lookup_lock);
-        early->fds[i] = FD_NEW_FROM_DRIVER(export_chunk(parts[i].base, &code));
+        early->fds[i] = FD_NEW_FROM_DRIVER(vmm_export_chunk(parts[i].base, &code));
         pthread_mutex_unlock(&hip_vmm_lookup_lock);
     }
     share->state = early;
+    return IPCCACHE_SUCCESS;
 }
 
-void hip_vmm_unshare(const struct backend_memory *memory, struct backend_share *share)
+static void vmm_unshare(const struct backend_memory *memory, struct backend_share *share)
 {
     (void)memory;
     struct early_fds *early = share->state;
@@ -143,15 +144,17 @@ void hip_vmm_unshare(const struct backend_memory *memory, struct backend_share *
     free(early);
 }
 
-static int chunk_fd(const struct backend_memory *memory, const struct early_fds *early, int *code)
+static int vmm_chunk_fd(const struct backend_memory *memory, const struct early_fds *early,
+                        int *code)
 {
     int fd = early ? early->fds[memory - early->parts] : -1;
     return fd >= 0 ? FD_NEW(fcntl(fd, F_DUPFD_CLOEXEC, 0))
-                   : FD_NEW_FROM_DRIVER(export_chunk(memory->base, code));
+                   : FD_NEW_FROM_DRIVER(vmm_export_chunk(memory->base, code));
 }
 
-ipccache_status_t hip_vmm_share_part(const struct backend_memory *memory,
-                                     const struct backend_share *share, struct backend_part *part)
+/* Inside a scope. */
+static ipccache_status_t vmm_make_part(const struct backend_memory *memory,
+                                       const struct backend_share *share, struct backend_part *part)
 {
     /* Before, because HIP crashes on what may have replaced it; after, to be sure what we got. */
     ipccache_status_t status = hip_check_allocated(memory);
@@ -160,7 +163,7 @@ ipccache_status_t hip_vmm_share_part(const struct backend_memory *memory,
     if (status != IPCCACHE_SUCCESS)
         return status;
     int code = 0;
-    int fd = chunk_fd(memory, share->state, &code);
+    int fd = vmm_chunk_fd(memory, share->state, &code);
     int cause = errno;
     pthread_mutex_unlock(&hip_vmm_lookup_lock);
     status = hip_check_allocated(memory);
@@ -174,3 +177,32 @@ ipccache_status_t hip_vmm_share_part(const struct backend_memory *memory,
     part->fd = fd;
     return IPCCACHE_SUCCESS;
 }
+
+static ipccache_status_t vmm_share_part(const struct backend_memory *memory,
+                                        const struct backend_share *share,
+                                        struct backend_part *part)
+{
+    struct hip_visit visit = hip_enter();
+    ipccache_status_t status = vmm_make_part(memory, share, part);
+    hip_leave(&visit);
+    return status;
+}
+
+const struct backend_kind hip_vmm_kind = {
+    .name = "hip_vmm",
+    .backend = &backend_hip,
+    .id = IPCCACHE_KIND_VMM,
+    .maps = true,
+    .on_device = true,
+    .chunked = true,
+    .no_native_handle = KIND_EXPORT_INSTEAD,
+    .stays_idle = true,
+    .monitor = MONITOR_POLL,
+    .closing = CLOSE_DEVICE_THREAD,
+    .share = vmm_share,
+    .unshare = vmm_unshare,
+    .share_part = vmm_share_part,
+    .open = hip_vmm_open,
+    .close = hip_vmm_close,
+    .set_peer = hip_vmm_set_peer,
+};

@@ -5,7 +5,7 @@
 #include "backend/hip/addresses.h"
 #include "backend/hip/device.h"
 #include "backend/hip/runtime.h"
-#include "backend/hip/vmm.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/fork.h"
 #include "base/gate.h"
@@ -31,24 +31,29 @@ struct chunk {
     bool referenced; /* HIP may still have its reference to ROCr's handle, and never drop it */
 };
 
+pthread_mutex_t hip_vmm_lookup_lock = PTHREAD_MUTEX_INITIALIZER;
+FORK_ZEROES(hip_vmm_lookup_lock);
+
 /* Before 7.2, keeps one thread's hipMemMap from another's lookup. Taken before hip_vmm_lookup_lock,
  * and held while hipMemMap waits for the null stream. */
 static pthread_mutex_t mapping_lock = PTHREAD_MUTEX_INITIALIZER;
+FORK_ZEROES(mapping_lock);
 
 static struct chunk *chunk_in(const struct backend_mapping *mapping, int word)
 {
     return (struct chunk *)(uintptr_t)mapping->state[word];
 }
 
-static ipccache_status_t refused(const char *call, int code, const struct backend_request *request,
-                                 enum backend_refusal *refusal)
+static ipccache_status_t vmm_check_open(const char *call, int code,
+                                        const struct backend_request *request,
+                                        enum backend_refusal *refusal)
 {
     if (code == HIP_OK)
         return IPCCACHE_SUCCESS;
     if (code == HIP_OUT_OF_MEMORY)
         *refusal = BACKEND_REFUSED_FULL;
     if (code != HIP_INVALID_VALUE)
-        return hip_failed(call, code);
+        return hip_check(call, code);
 
     /* HIP has this one code for whatever ROCr refuses. */
     ipccache_status_t status = hip_device_blame(request, code);
@@ -62,7 +67,7 @@ static ipccache_status_t refused(const char *call, int code, const struct backen
                         call, hint.text);
 }
 
-static int reserve_for(struct backend_mapping *mapping, size_t size)
+static int vmm_reserve_for(struct backend_mapping *mapping, size_t size)
 {
     void *base = NULL;
     int code = hip.hipMemAddressReserve(&base, size, 0, NULL, 0);
@@ -71,7 +76,7 @@ static int reserve_for(struct backend_mapping *mapping, size_t size)
     return code;
 }
 
-static void unreserve(struct backend_mapping *mapping)
+static void vmm_unreserve(struct backend_mapping *mapping)
 {
     size_t size = mapping->state[STATE_RESERVED];
     int code = size ? hip.hipMemAddressFree(mapping->base, size) : HIP_OK;
@@ -81,14 +86,14 @@ static void unreserve(struct backend_mapping *mapping)
     mapping->state[STATE_RESERVED] = 0;
 }
 
-static ipccache_status_t reserve(const struct backend_request *request,
-                                 struct backend_mapping *mapping, enum backend_refusal *refusal)
+static ipccache_status_t vmm_reserve(const struct backend_request *request,
+                                     struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
-    int code = reserve_for(mapping, request->size);
-    return refused("hipMemAddressReserve", code, request, refusal);
+    int code = vmm_reserve_for(mapping, request->size);
+    return vmm_check_open("hipMemAddressReserve", code, request, refusal);
 }
 
-static int set_access(char *base, size_t size, int device, bool enable)
+static int vmm_set_access(char *base, size_t size, int device, bool enable)
 {
     const struct hip_access access = {{HIP_LOCATION_DEVICE, device},
                                       enable ? HIP_ACCESS_READ_WRITE : HIP_ACCESS_NONE};
@@ -97,7 +102,7 @@ static int set_access(char *base, size_t size, int device, bool enable)
 
 /* Before 7.2, HIP may never drop its reference to ROCr's handle. We drop it now: the handle lives
  * on while it is mapped, and ROCr refuses a release too many. */
-static bool drop_rocr_references(struct chunk *chunk)
+static bool chunk_drop_rocr_references(struct chunk *chunk)
 {
     uint64_t handle;
     pthread_mutex_lock(&hip_vmm_lookup_lock);
@@ -112,7 +117,7 @@ static bool drop_rocr_references(struct chunk *chunk)
 
 /* Gives HIP's code. On success the chunk is in the list, and has the only reference to its handle.
  */
-static int map_chunk(struct backend_mapping *mapping, struct chunk *chunk)
+static int vmm_map_chunk(struct backend_mapping *mapping, struct chunk *chunk)
 {
     bool leaks = !hip_at_least(7, 2);
     if (leaks)
@@ -124,7 +129,7 @@ static int map_chunk(struct backend_mapping *mapping, struct chunk *chunk)
     if (code == HIP_OK) {
         (void)hip.hipMemRelease(chunk->handle);
         chunk->referenced = leaks;
-        (void)drop_rocr_references(chunk); /* or else before it is unmapped */
+        (void)chunk_drop_rocr_references(chunk); /* or else before it is unmapped */
         chunk->next = chunk_in(mapping, STATE_CHUNKS);
         mapping->state[STATE_CHUNKS] = (uintptr_t)chunk;
     }
@@ -133,9 +138,9 @@ static int map_chunk(struct backend_mapping *mapping, struct chunk *chunk)
     return code;
 }
 
-static ipccache_status_t map_fd(const struct backend_request *request,
-                                struct backend_mapping *mapping, int fd, size_t size, char *at,
-                                enum backend_refusal *refusal)
+static ipccache_status_t vmm_map_fd(const struct backend_request *request,
+                                    struct backend_mapping *mapping, int fd, size_t size, char *at,
+                                    enum backend_refusal *refusal)
 {
     struct chunk *chunk = malloc(sizeof(*chunk));
     if (!chunk)
@@ -146,48 +151,50 @@ static ipccache_status_t map_fd(const struct backend_request *request,
     int code = hip.hipMemImportFromShareableHandle(&chunk->handle, os_handle, HIP_HANDLE_TYPE_FD);
     if (code != HIP_OK) {
         free(chunk);
-        return refused("hipMemImportFromShareableHandle", code, request, refusal);
+        return vmm_check_open("hipMemImportFromShareableHandle", code, request, refusal);
     }
-    code = map_chunk(mapping, chunk);
+    code = vmm_map_chunk(mapping, chunk);
     if (code != HIP_OK && hip_at_least(7, 2)) {
         (void)hip.hipMemRelease(chunk->handle);
         free(chunk);
     } else if (code != HIP_OK) {
         mapping->state[STATE_STRAY] = (uintptr_t)chunk;
     }
-    /* Late 7.x needs the descriptor open for this. Early 7.x may refuse a range that does not
-     * start the reservation, and is served by finish(). */
+    /* Late 7.x needs the fd open for this. Early 7.x may refuse a range that does not
+     * start the reservation, and is served by vmm_finish(). */
     if (code == HIP_OK && hip_at_least(7, 0))
-        (void)set_access(at, size, request->ctx->device, true);
-    return refused("hipMemMap", code, request, refusal);
+        (void)vmm_set_access(at, size, request->ctx->device, true);
+    return vmm_check_open("hipMemMap", code, request, refusal);
 }
 
-static ipccache_status_t map(const struct backend_request *request, struct backend_mapping *mapping,
-                             const struct backend_part *part, char *at,
-                             enum backend_refusal *refusal)
+static ipccache_status_t vmm_map(const struct backend_request *request,
+                                 struct backend_mapping *mapping, const struct backend_part *part,
+                                 char *at, enum backend_refusal *refusal)
 {
     if (part->fd < 0)
-        return error_set(IPCCACHE_ERR_INVALID, "the owner sent a VMM chunk without its descriptor");
+        return error_set(IPCCACHE_ERR_INVALID,
+                         "the owner sent a VMM chunk without its file descriptor");
     if (part->fd > 0)
-        return map_fd(request, mapping, part->fd, part->size, at, refusal);
+        return vmm_map_fd(request, mapping, part->fd, part->size, at, refusal);
 
     /* With stdin closed it can be 0, which as a pointer is NULL. */
     int fd = FD_NEW(fcntl(part->fd, F_DUPFD_CLOEXEC, 1));
     if (fd < 0)
-        return error_system(errno, "cannot duplicate a VMM chunk's descriptor");
-    ipccache_status_t status = map_fd(request, mapping, fd, part->size, at, refusal);
+        return error_system(errno, "cannot duplicate a VMM chunk's file descriptor");
+    ipccache_status_t status = vmm_map_fd(request, mapping, fd, part->size, at, refusal);
     fd_close(fd);
     return status;
 }
 
-static ipccache_status_t finish(const struct backend_request *request, char *base,
-                                enum backend_refusal *refusal)
+static ipccache_status_t vmm_finish(const struct backend_request *request, char *base,
+                                    enum backend_refusal *refusal)
 {
-    return refused("hipMemSetAccess", set_access(base, request->size, request->ctx->device, true),
-                   request, refusal);
+    return vmm_check_open("hipMemSetAccess",
+                          vmm_set_access(base, request->size, request->ctx->device, true), request,
+                          refusal);
 }
 
-static void forget_first(struct backend_mapping *mapping)
+static void chunk_forget_first(struct backend_mapping *mapping)
 {
     struct chunk *first = chunk_in(mapping, STATE_CHUNKS);
     mapping->state[STATE_CHUNKS] = (uintptr_t)first->next;
@@ -195,11 +202,11 @@ static void forget_first(struct backend_mapping *mapping)
 }
 
 /* After a failed open, which has waited for the null stream already, but must not wait for all. */
-static void undo(struct backend_mapping *mapping)
+static void vmm_undo(struct backend_mapping *mapping)
 {
     for (struct chunk *chunk; (chunk = chunk_in(mapping, STATE_CHUNKS)) != NULL;
-         forget_first(mapping)) {
-        if (!drop_rocr_references(chunk))
+         chunk_forget_first(mapping)) {
+        if (!chunk_drop_rocr_references(chunk))
             break;
         pthread_mutex_lock(&mapping_lock);
         int code = hip.hipMemUnmap(chunk->base, chunk->size);
@@ -209,7 +216,7 @@ static void undo(struct backend_mapping *mapping)
             break;
     }
     if (!chunk_in(mapping, STATE_CHUNKS))
-        unreserve(mapping);
+        vmm_unreserve(mapping);
 
     const struct chunk *stray = chunk_in(mapping, STATE_STRAY);
     mapping->size = stray ? stray->size : 0;
@@ -221,38 +228,36 @@ static void undo(struct backend_mapping *mapping)
 ipccache_status_t hip_vmm_open(const struct backend_request *request,
                                struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
-    static const struct chunks_driver driver = {reserve, map, finish};
+    static const struct chunks_driver driver = {vmm_reserve, vmm_map, vmm_finish};
     if (!hip_at_least(6, 2) || !hip.hsa_amd_vmem_unmap || !hip.hsa_amd_vmem_address_free)
         return error_set(IPCCACHE_ERR_UNSUPPORTED,
                          "HIP imports VMM memory only from 6.2; have the owner use hipMalloc");
-    ipccache_status_t status = chunks_open(&driver, request, request->source, mapping, refusal);
+    struct hip_visit visit = hip_enter_device(request->ctx->device);
+    ipccache_status_t status = hip_arrived(&visit);
+    if (status == IPCCACHE_SUCCESS)
+        status = chunks_open(&driver, request, request->source, mapping, refusal);
     if (status != IPCCACHE_SUCCESS)
-        undo(mapping);
+        vmm_undo(mapping);
+    hip_leave(&visit);
     return status;
-}
-
-static ipccache_status_t checked(const char *call, int code)
-{
-    gate_halt_if_outlived();
-    return code == HIP_OK ? IPCCACHE_SUCCESS : hip_failed(call, code);
 }
 
 /* hipMemUnmap waits for the GPU under a lock that launches need. So its steps are taken one by one:
  * hipFree waits and unlists, then the handle goes. ROCr's mapping is left. */
-static ipccache_status_t unlist(struct chunk *chunk)
+static ipccache_status_t chunk_unlist(struct chunk *chunk)
 {
     /* A reset may have unlisted it. Nothing else can be at an address that we have reserved. */
     bool listed =
         chunk->id == BACKEND_ID_UNKNOWN || (chunk->id && !hip_is_gone(chunk->base, chunk->id));
     ipccache_status_t status =
-        listed ? checked("hipFree", hip.hipFree(chunk->base)) : IPCCACHE_SUCCESS;
+        listed ? hip_check_wait("hipFree", hip.hipFree(chunk->base)) : IPCCACHE_SUCCESS;
     if (status != IPCCACHE_SUCCESS)
         return status;
     chunk->id = 0;
     /* A release must not be repeated, unless HIP turned it away as it now does every call. */
     int code = chunk->handle ? hip.hipMemRelease(chunk->handle) : HIP_OK;
     if (code != HIP_OK && hip_current_device() < 0)
-        return hip_failed("hipMemRelease", code);
+        return hip_check("hipMemRelease", code);
     chunk->handle = NULL;
     return IPCCACHE_SUCCESS;
 }
@@ -260,12 +265,12 @@ static ipccache_status_t unlist(struct chunk *chunk)
 /* hipMemAddressFree gives the addresses up, and then unlists whatever another thread has been given
  * there meanwhile. While a chunk is still mapped, ROCr refuses the first step and HIP only forgets
  * the reservation. So it is called before the last unmap, and fails. */
-static ipccache_status_t unmap_in_steps(struct backend_mapping *mapping, struct chunk *chunk)
+static ipccache_status_t vmm_unmap_in_steps(struct backend_mapping *mapping, struct chunk *chunk)
 {
-    if (!drop_rocr_references(chunk))
+    if (!chunk_drop_rocr_references(chunk))
         return error_set(IPCCACHE_ERR_DRIVER, "ROCr does not find the VMM chunk at %p",
                          (void *)chunk->base);
-    ipccache_status_t status = unlist(chunk);
+    ipccache_status_t status = chunk_unlist(chunk);
     if (status != IPCCACHE_SUCCESS)
         return status;
     size_t reserved = mapping->state[STATE_RESERVED];
@@ -285,56 +290,67 @@ static ipccache_status_t unmap_in_steps(struct backend_mapping *mapping, struct 
     return IPCCACHE_SUCCESS;
 }
 
-static bool unmap_all(struct backend_mapping *mapping)
+static bool vmm_unmap_all(struct backend_mapping *mapping)
 {
     for (struct chunk *chunk; (chunk = chunk_in(mapping, STATE_CHUNKS)) != NULL;
-         forget_first(mapping)) {
+         chunk_forget_first(mapping)) {
         ipccache_status_t status =
-            hip_is_known() ? unmap_in_steps(mapping, chunk)
-                           : checked("hipMemUnmap", hip.hipMemUnmap(chunk->base, chunk->size));
+            hip_is_known()
+                ? vmm_unmap_in_steps(mapping, chunk)
+                : hip_check_wait("hipMemUnmap", hip.hipMemUnmap(chunk->base, chunk->size));
         if (status != IPCCACHE_SUCCESS && (hip_is_known() || !hip_is_gone(chunk->base, chunk->id)))
             return false;
     }
-    unreserve(mapping);
+    vmm_unreserve(mapping);
     return true;
 }
 
 /* ROCr's handle can be reached only through a mapping, so a stray needs one before it can go. */
-static bool map_stray(struct backend_mapping *mapping, struct chunk *stray)
+static bool vmm_map_stray(struct backend_mapping *mapping, struct chunk *stray)
 {
-    if (reserve_for(mapping, stray->size) != HIP_OK)
+    if (vmm_reserve_for(mapping, stray->size) != HIP_OK)
         return false;
     stray->base = mapping->base;
-    bool mapped = map_chunk(mapping, stray) == HIP_OK;
+    bool mapped = vmm_map_chunk(mapping, stray) == HIP_OK;
     gate_halt_if_outlived();
     if (mapped)
         mapping->state[STATE_STRAY] = 0;
     else
-        unreserve(mapping);
+        vmm_unreserve(mapping);
     return mapped;
 }
 
-enum backend_closure hip_vmm_close(struct backend_mapping *mapping)
+static enum backend_closure vmm_give_back(struct backend_mapping *mapping)
 {
-    if (!unmap_all(mapping))
+    if (!vmm_unmap_all(mapping))
         return BACKEND_CLOSE_FAILED;
     struct chunk *stray = chunk_in(mapping, STATE_STRAY);
-    if (stray && !map_stray(mapping, stray))
+    if (stray && !vmm_map_stray(mapping, stray))
         return BACKEND_CLOSE_DEFERRED;
-    if (!unmap_all(mapping))
+    if (!vmm_unmap_all(mapping))
         return BACKEND_CLOSE_FAILED;
     return mapping->left_over ? BACKEND_LOST : BACKEND_CLOSED;
 }
 
-ipccache_status_t hip_vmm_set_access(const struct backend_mapping *mapping, int device, bool enable)
+enum backend_closure hip_vmm_close(const struct backend_context *ctx,
+                                   struct backend_mapping *mapping, bool background)
 {
-    int code = set_access(mapping->base, mapping->size, device, enable);
+    uint64_t start = clock_now();
+    struct hip_visit visit = hip_enter_device(ctx->device);
+    enum backend_closure closure = vmm_give_back(mapping);
+    hip_leave_close(&visit, start, background);
+    return closure;
+}
+
+ipccache_status_t hip_vmm_set_peer(const struct backend_context *ctx,
+                                   struct backend_mapping *mapping, int peer, bool enable)
+{
+    struct hip_visit visit = hip_enter_device(ctx->device);
+    int code = vmm_set_access(mapping->base, mapping->size, peer, enable);
+    hip_leave(&visit);
     if (code == HIP_INVALID_VALUE && enable)
         return error_driver(IPCCACHE_ERR_ACCESS, code,
                             "device %d has no path to the device that holds the VMM memory at %p",
-                            device, (void *)mapping->base);
-    return code == HIP_OK ? IPCCACHE_SUCCESS : hip_failed("hipMemSetAccess", code);
+                            peer, (void *)mapping->base);
+    return hip_check("hipMemSetAccess", code);
 }
-
-FORK_ZEROES(mapping_lock);
-FORK_ZEROES(hip_vmm_lookup_lock);

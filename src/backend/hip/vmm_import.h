@@ -4,11 +4,18 @@
 
 #include "backend/backend.h"
 
-/* These three are called inside a visit, with the mapping's device current. */
+#include <pthread.h>
+
+/* Up to 7.0, ROCr looks chunks up without its own lock. This one keeps the library's lookups and
+ * its closes apart, and is held over no wait. */
+extern pthread_mutex_t hip_vmm_lookup_lock;
+
+/* Operations of hip_vmm_kind. */
 ipccache_status_t hip_vmm_open(const struct backend_request *request,
                                struct backend_mapping *mapping, enum backend_refusal *refusal);
-enum backend_closure hip_vmm_close(struct backend_mapping *mapping);
-ipccache_status_t hip_vmm_set_access(const struct backend_mapping *mapping, int device,
-                                     bool enable);
+enum backend_closure hip_vmm_close(const struct backend_context *ctx,
+                                   struct backend_mapping *mapping, bool background);
+ipccache_status_t hip_vmm_set_peer(const struct backend_context *ctx,
+                                   struct backend_mapping *mapping, int peer, bool enable);
 
 #endif

@@ -14,6 +14,13 @@ static inline bool host_is_handle(const void *handle)
     return memcmp(handle, HOST_HANDLE_MAGIC, sizeof(HOST_HANDLE_MAGIC) - 1) == 0;
 }
 
+extern const struct backend_kind host_memfd_kind, host_cma_kind;
+
+/* Operations of backend_host. */
+ipccache_status_t host_query(const void *ptr, struct backend_memory *memory);
+uint64_t host_identify(const void *ptr);
+ipccache_status_t host_inspect(const unsigned char *bytes, struct backend_traits *traits);
+
 ipccache_status_t host_alloc(void **ptr, size_t size);
 /* Freeing has two steps, so that the allocation's exports can be ended after it has stopped being
  * exportable and before its address can be used again. */
@@ -22,10 +29,6 @@ void host_unmap(void *ptr, size_t size);
 
 /* Describes a range that no back end claims. INVALID if it is not readable memory. */
 ipccache_status_t plain_describe(const void *ptr, size_t size, struct backend_memory *memory);
-void plain_share(const struct backend_memory *memory, struct backend_share *share);
-ipccache_status_t plain_open(const struct backend_request *request,
-                             struct backend_mapping *mapping);
-void plain_close(struct backend_mapping *mapping);
 /* Copies between local host memory and the owner's, `offset` bytes into what the owner exported. */
 ipccache_status_t plain_transfer(const struct backend_mapping *mapping, size_t offset, void *local,
                                  size_t size, bool write);

@@ -33,7 +33,7 @@ static struct iovec remote_bytes(uint64_t address, size_t size)
 }
 
 /* A freed device pointer looks like host memory to the vendor, so try its two ends. */
-static bool is_readable(const char *ptr, size_t size)
+static bool plain_is_readable(const char *ptr, size_t size)
 {
     char bytes[2];
     struct iovec local = {bytes, sizeof(bytes)};
@@ -47,7 +47,7 @@ static bool is_readable(const char *ptr, size_t size)
 
 ipccache_status_t plain_describe(const void *ptr, size_t size, struct backend_memory *memory)
 {
-    if (!is_readable(ptr, size))
+    if (!plain_is_readable(ptr, size))
         return error_set(IPCCACHE_ERR_INVALID,
                          "%zu bytes at %p are neither a live allocation nor readable host memory",
                          size, ptr);
@@ -56,14 +56,17 @@ ipccache_status_t plain_describe(const void *ptr, size_t size, struct backend_me
     return IPCCACHE_SUCCESS;
 }
 
-void plain_share(const struct backend_memory *memory, struct backend_share *share)
+static ipccache_status_t plain_share(const struct backend_memory *memory, size_t count,
+                                     struct backend_share *share)
 {
+    (void)count;
     struct handle handle = {(uintptr_t)memory->base, (uintptr_t)&process_identity};
     memcpy(share->handle, &handle, sizeof(handle));
     share->handle_size = sizeof(handle);
+    return IPCCACHE_SUCCESS;
 }
 
-static ipccache_status_t explain(const struct remote *remote, int failure)
+static ipccache_status_t remote_explain(const struct remote *remote, int failure)
 {
     switch (failure) {
     case EPERM:
@@ -93,14 +96,14 @@ static ipccache_status_t explain(const struct remote *remote, int failure)
     }
 }
 
-static ipccache_status_t prove(struct remote *remote)
+static ipccache_status_t remote_prove(struct remote *remote)
 {
     uint64_t identity = 0;
     struct iovec local = {&identity, sizeof(identity)};
     struct iovec there = remote_bytes(remote->handle.identity_at, sizeof(identity));
     uint64_t until = clock_after(PROOF_LIFE);
     if (process_vm_readv(remote->pid, &local, 1, &there, 1, 0) < 0 && errno != EFAULT)
-        return explain(remote, errno);
+        return remote_explain(remote, errno);
     if (identity != remote->owner)
         return error_set(IPCCACHE_ERR_UNREACHABLE,
                          "the owner is gone; process %d is now another program", remote->pid);
@@ -115,8 +118,10 @@ static struct remote *remote_of(const struct backend_mapping *mapping)
     return remote;
 }
 
-ipccache_status_t plain_open(const struct backend_request *request, struct backend_mapping *mapping)
+static ipccache_status_t plain_open(const struct backend_request *request,
+                                    struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
+    (void)refusal;
     if (request->handle_size < sizeof(struct handle))
         return error_set(IPCCACHE_ERR_INVALID, "the descriptor of plain memory is damaged");
     if (request->owner_pid <= 0)
@@ -134,9 +139,13 @@ ipccache_status_t plain_open(const struct backend_request *request, struct backe
     return IPCCACHE_SUCCESS;
 }
 
-void plain_close(struct backend_mapping *mapping)
+static enum backend_closure plain_close(const struct backend_context *ctx,
+                                        struct backend_mapping *mapping, bool background)
 {
+    (void)ctx;
+    (void)background;
     free(remote_of(mapping));
+    return BACKEND_CLOSED;
 }
 
 ipccache_status_t plain_transfer(const struct backend_mapping *mapping, size_t offset, void *local,
@@ -147,7 +156,7 @@ ipccache_status_t plain_transfer(const struct backend_mapping *mapping, size_t o
     for (size_t done = 0; done < size;) {
         if (write ||
             clock_now() >= atomic_load_explicit(&remote->proved_until, memory_order_relaxed)) {
-            ipccache_status_t status = prove(remote);
+            ipccache_status_t status = remote_prove(remote);
             if (status != IPCCACHE_SUCCESS)
                 return status;
         }
@@ -156,8 +165,22 @@ ipccache_status_t plain_transfer(const struct backend_mapping *mapping, size_t o
         ssize_t moved = write ? process_vm_writev(remote->pid, &here, 1, &there, 1, 0)
                               : process_vm_readv(remote->pid, &here, 1, &there, 1, 0);
         if (moved <= 0 && !(moved < 0 && errno == EINTR))
-            return explain(remote, moved < 0 ? errno : EFAULT);
+            return remote_explain(remote, moved < 0 ? errno : EFAULT);
         done += moved > 0 ? (size_t)moved : 0;
     }
     return IPCCACHE_SUCCESS;
 }
+
+const struct backend_kind host_cma_kind = {
+    .name = "cma",
+    .backend = &backend_host,
+    .id = IPCCACHE_KIND_PLAIN,
+    .stays_idle = true,
+    .no_native_handle = "plain host memory has no native handle; use ipc_handle_export, or "
+                        "allocate it with ipccache_host_alloc",
+    .monitor = MONITOR_NONE,
+    .closing = CLOSE_SHARED_THREAD,
+    .share = plain_share,
+    .open = plain_open,
+    .close = plain_close,
+};

@@ -12,15 +12,19 @@
 /* Guards the table. Readers hold it across driver calls, which is what lets a removal wait for
  * them. It prefers readers, so a removal that waits for a long copy holds up nobody else. */
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
+FORK_ZEROES(lock);
 /* Guards the binding to the loader. No other lock of ours is held with it. */
 static pthread_mutex_t bind_lock = PTHREAD_MUTEX_INITIALIZER;
+FORK_ZEROES(bind_lock);
 
 static struct {
     struct ze_context *contexts;
     struct ze_device *devices[BACKEND_MAX_DEVICES];
 } table;
+FORK_ZEROES(table);
 static uint64_t last_token;
 static _Atomic uint64_t current_token; /* read without the lock */
+FORK_ZEROES(current_token);
 
 void ze_contexts_enter(void)
 {
@@ -91,11 +95,6 @@ ipccache_status_t ze_probe(void)
     ipccache_status_t status = bind_loader();
     return status == IPCCACHE_SUCCESS && ze_current() == 0 ? no_context() : status;
 }
-
-FORK_ZEROES(lock);
-FORK_ZEROES(bind_lock);
-FORK_ZEROES(table);
-FORK_ZEROES(current_token);
 
 int ze_device_count(void)
 {

@@ -15,9 +15,13 @@ struct turn {
 
 /* Guards the two below. Comes after the lock of the contexts, and is not held in the driver. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+FORK_ZEROES(lock);
 static struct tally *imports;
+FORK_ZEROES(imports);
 static struct turn *turns;
+FORK_ZEROES(turns);
 static pthread_cond_t turn_ended = PTHREAD_COND_INITIALIZER;
+FORK_ZEROES(turn_ended);
 
 static void turn_begin(struct turn *turn)
 {
@@ -89,8 +93,3 @@ ze_result_t ze_unimport(const struct ze_device *device, void *buffer, ino_t inod
     turn_end(&turn);
     return result;
 }
-
-FORK_ZEROES(lock);
-FORK_ZEROES(turn_ended);
-FORK_ZEROES(imports);
-FORK_ZEROES(turns);

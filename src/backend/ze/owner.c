@@ -47,7 +47,9 @@ struct standing {
 
 /* Guards the table and the counts. Comes after the lock of the contexts. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+FORK_ZEROES(lock);
 static struct standing *standings;
+FORK_ZEROES(standings);
 
 static bool answered(ze_result_t result, const char *call, struct allocation *found)
 {
@@ -283,9 +285,6 @@ void ze_unshare(const struct backend_memory *memory, struct backend_share *share
     standing_leave(memory, share->state);
     ze_contexts_leave();
 }
-
-FORK_ZEROES(lock);
-FORK_ZEROES(standings);
 
 /* -1 with EBADF if the driver has closed it. */
 static int grant_duplicate(const struct grant *grant)
