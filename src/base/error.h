@@ -25,6 +25,8 @@ ipccache_status_t error_driver(ipccache_status_t status, int code, const char *f
 /* For a failed system call. Appends the errno's text and any limit behind it, and picks the status:
  * NO_RESOURCES, ACCESS or DRIVER. */
 PRINTF_LIKE(2) ipccache_status_t error_system(int code, const char *format, ...);
+/* The same for a failed mmap, which has limits of its own. */
+PRINTF_LIKE(2) ipccache_status_t error_map(int code, const char *format, ...);
 ipccache_status_t error_no_memory(void);
 
 /* On the way out of a public call: puts its name before the text of a failure. */
@@ -32,7 +34,7 @@ ipccache_status_t error_finish(const char *call, ipccache_status_t status);
 /* Never NULL. A caller that tries something and ignores its failure copies and restores this. */
 const struct error *error_last(void);
 void error_restore(const struct error *saved);
-/* While muted, the thread's failures are neither formatted nor kept. Does not nest. */
+/* While muted, the thread's failures are neither formatted nor kept. Calls nest. */
 void error_mute(bool muted);
 
 #endif

@@ -2,7 +2,6 @@
 #include "base/fd.h"
 
 #include "base/error.h"
-#include "base/fork.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,22 +16,20 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Read-locked across a driver call that makes a descriptor, and write-locked across a fork. A fork
- * that is waiting keeps no reader out. Comes before `lock`. */
-static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_INITIALIZER;
-/* Guards the bits, and keeps a fork from falling between a descriptor's birth and its bit. The
- * service thread needs it, so it is never held across a driver call. Only the log's lock comes
- * after it. */
+/* Guards the bits. Never held across a call that can block, which includes the close of any fd but
+ * the witness: a driver's can wait for its device. No lock is taken under it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+FORK_ZEROES(lock);
 static uint64_t *bits;
 static size_t words;
-/* One end of a pipe, made with the first of our descriptors and kept only for its inode. */
+/* One end of a pipe, made with the first of our fds. If its number no longer names that
+ * inode, the program has closed our fds. */
 static _Atomic int witness = -1;
 static struct stat witness_file;
 static atomic_bool lost;
 
 /* The first of the spare numbers. The program may change its limit at any time. */
-static int ceiling(void)
+static int fd_ceiling(void)
 {
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur > INT_MAX)
@@ -40,12 +37,12 @@ static int ceiling(void)
     return (int)files.rlim_cur - FD_SPARE;
 }
 
-static bool is_registered(int fd)
+static bool fd_is_registered(int fd)
 {
     return (size_t)fd / 64 < words && (bits[fd / 64] >> (fd % 64) & 1);
 }
 
-static bool cover(int fd)
+static bool fd_grow_bits(int fd)
 {
     size_t needed = (size_t)fd / 64 + 1;
     if (needed <= words)
@@ -60,7 +57,7 @@ static bool cover(int fd)
 }
 
 /* A daemon has closed its standard streams, and will dup2() over them or print to them. */
-static int above_standard_streams(int fd)
+static int fd_above_standard_streams(int fd)
 {
     int moved = fd >= 0 && fd <= STDERR_FILENO ? fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
     if (moved < 0)
@@ -91,73 +88,71 @@ ipccache_status_t fd_lost_error(void)
         "over all); it may do so only before its first call, or in a forked child");
 }
 
-/* If it cannot be made now, it is tried again with the next descriptor. */
-static void make_witness(void)
+/* With the lock held. */
+static bool fd_set_bit(int fd)
 {
-    int ends[2];
-    if (witness >= 0 || pipe2(ends, O_CLOEXEC) != 0)
-        return;
-    close(ends[1]);
-    int fd = above_standard_streams(ends[0]);
-    if (fstat(fd, &witness_file) != 0)
-        close(fd);
-    else if (fd_register(fd))
-        witness = fd;
-}
-
-void fd_begin(void)
-{
-    pthread_mutex_lock(&lock);
-    make_witness();
-}
-
-bool fd_register(int fd)
-{
-    int failure = fd >= ceiling() ? EMFILE : 0;
-    if (!failure && !cover(fd))
-        failure = ENOMEM;
-    if (failure) {
-        close(fd);
-        errno = failure;
+    if (!fd_grow_bits(fd))
         return false;
-    }
     bits[fd / 64] |= UINT64_C(1) << (fd % 64);
     return true;
 }
 
+/* If it cannot be made now, it is tried again with the next fd. */
+static void fd_make_witness(void)
+{
+    int ends[2];
+    fork_lock(&lock);
+    if (witness < 0 && pipe2(ends, O_CLOEXEC) == 0) {
+        close(ends[1]);
+        int fd = fd_above_standard_streams(ends[0]);
+        if (fd < fd_ceiling() && fstat(fd, &witness_file) == 0 && fd_set_bit(fd))
+            witness = fd;
+        else
+            close(fd);
+    }
+    fork_unlock(&lock);
+}
+
+void fd_begin(enum fork_section section)
+{
+    fork_bar(section);
+    if (witness < 0)
+        fd_make_witness();
+}
+
+static bool fd_add(int fd)
+{
+    fork_lock(&lock);
+    bool added = fd_set_bit(fd);
+    fork_unlock(&lock);
+    return added;
+}
+
+bool fd_register(int fd)
+{
+    int failure = fd >= fd_ceiling() ? EMFILE : fd_add(fd) ? 0 : ENOMEM;
+    if (failure) {
+        close(fd);
+        errno = failure;
+    }
+    return !failure;
+}
+
 int fd_end_keeping(int fd)
 {
-    fd = above_standard_streams(fd);
-    if (fd >= 0 && cover(fd))
-        bits[fd / 64] |= UINT64_C(1) << (fd % 64);
-    pthread_mutex_unlock(&lock);
+    fd = fd_above_standard_streams(fd);
+    if (fd >= 0)
+        (void)fd_add(fd);
+    fork_unbar();
     return fd;
 }
 
 int fd_end(int fd)
 {
-    fd = above_standard_streams(fd);
+    fd = fd_above_standard_streams(fd);
     if (fd >= 0 && !fd_register(fd))
         fd = -1;
-    pthread_mutex_unlock(&lock);
-    return fd;
-}
-
-void fd_bar_forks(void)
-{
-    pthread_rwlock_rdlock(&fork_lock);
-}
-
-void fd_allow_forks(void)
-{
-    pthread_rwlock_unlock(&fork_lock);
-}
-
-int fd_end_from_driver(int fd, bool keep)
-{
-    if (fd >= 0)
-        fd = keep ? FD_KEEP(fd) : FD_NEW(fd);
-    fd_allow_forks();
+    fork_unbar();
     return fd;
 }
 
@@ -166,54 +161,56 @@ void fd_close(int fd)
     if (fd < 0)
         return;
     int saved_errno = errno;
+    fork_bar(FORK_SLOW);
     pthread_mutex_lock(&lock);
-    bool registered = is_registered(fd);
+    bool registered = fd_is_registered(fd);
     if (registered)
         bits[fd / 64] &= ~(UINT64_C(1) << (fd % 64));
+    pthread_mutex_unlock(&lock);
     if (!registered || !fd_are_lost())
         close(fd);
-    pthread_mutex_unlock(&lock);
+    fork_unbar();
     errno = saved_errno;
+}
+
+/* Has the kernel find the free numbers below `end`: two calls for each, however many are taken. */
+static int fd_count_gaps(int end, int wanted)
+{
+    int room = 0;
+    fd_begin(FORK_BRIEF);
+    bool usable = !fd_are_lost();
+    for (int from = STDERR_FILENO + 1; usable && room < wanted; room++) {
+        int fd = fcntl(witness, F_DUPFD_CLOEXEC, from);
+        if (fd >= 0)
+            close(fd);
+        if (fd < 0 || fd >= end)
+            break;
+        from = fd + 1;
+    }
+    fork_unbar();
+    return room;
 }
 
 int fd_room(int wanted)
 {
-    /* From the top, where the free numbers are. */
+    enum {
+        MOST_TAKEN = 16
+    };
+    /* Unless the table is nearly full, its highest numbers are free. */
     int room = 0;
-    pthread_mutex_lock(&lock);
-    for (int fd = ceiling() - 1; fd > STDERR_FILENO && room < wanted; fd--)
-        room += !is_registered(fd) && fcntl(fd, F_GETFD) < 0;
-    pthread_mutex_unlock(&lock);
-    return room;
+    int end = fd_ceiling();
+    for (int taken = 0; end > STDERR_FILENO + 1 && room < wanted && taken < MOST_TAKEN;) {
+        bool vacant = fcntl(--end, F_GETFD) < 0;
+        room += vacant;
+        taken += !vacant;
+    }
+    return room < wanted ? room + fd_count_gaps(end, wanted - room) : room;
 }
 
 bool fd_size_allowed(size_t size)
 {
     struct rlimit largest;
     return getrlimit(RLIMIT_FSIZE, &largest) != 0 || size <= largest.rlim_cur;
-}
-
-static void fd_await_drivers(void)
-{
-    pthread_rwlock_wrlock(&fork_lock);
-}
-
-/* The C library knows the writer by its thread id, which is another in the child. */
-static void fd_reset_fork_lock(void)
-{
-    fork_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
-}
-
-FORK_LOCKS(FORK_DRIVER_FDS, fd_await_drivers, fd_allow_forks, fd_reset_fork_lock);
-
-static void fd_lock(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
-static void fd_unlock(void)
-{
-    pthread_mutex_unlock(&lock);
 }
 
 static void fd_close_all_in_child(void)
@@ -225,12 +222,10 @@ static void fd_close_all_in_child(void)
                 close((int)word * 64 + __builtin_ctzll(bits[word]));
     witness = -1;
     lost = false;
-    fd_unlock();
 }
+FORK_CALLS(fd_close_all_in_child);
 
-FORK_LOCKS(FORK_FD_REGISTRY, fd_lock, fd_unlock, fd_close_all_in_child);
-
-static bool is_same_file(int fd, const struct stat *file)
+static bool fd_is_same_file(int fd, const struct stat *file)
 {
     struct stat other;
     return fd_examine(fd, &other) && other.st_dev == file->st_dev && other.st_ino == file->st_ino;
@@ -238,7 +233,7 @@ static bool is_same_file(int fd, const struct stat *file)
 
 void fd_list_copies(int original, struct fd_copies *copies)
 {
-    /* A new descriptor gets the lowest free number, unless other threads take this many first. */
+    /* A new fd gets the lowest free number, unless other threads take this many first. */
     enum {
         FREE_NUMBERS = 128
     };
@@ -250,7 +245,7 @@ void fd_list_copies(int original, struct fd_copies *copies)
     for (int unused = 0; unused < FREE_NUMBERS && copies->count < FD_COPIES_MAX; copies->end++) {
         int flags = fcntl(copies->end, F_GETFD);
         unused += flags < 0;
-        if (flags == 0 && is_same_file(copies->end, &file))
+        if (flags == 0 && fd_is_same_file(copies->end, &file))
             copies->fds[copies->count++] = copies->end;
     }
 }
@@ -264,7 +259,7 @@ void fd_close_new_copy_on_exec(int original, const struct fd_copies *before)
     for (int fd = 0; fd < before->end; fd++) {
         if (old < before->count && before->fds[old] == fd) {
             old++;
-        } else if (fcntl(fd, F_GETFD) == 0 && is_same_file(fd, &file)) {
+        } else if (fcntl(fd, F_GETFD) == 0 && fd_is_same_file(fd, &file)) {
             (void)fcntl(fd, F_SETFD, FD_CLOEXEC);
             return;
         }

@@ -1,24 +1,18 @@
 /* What the library does at a fork. Each module registers its part beside its own state, with one of
- * these macros at file scope; the linker collects them, so there is no list to keep. */
+ * these macros at file scope; the linker collects them, so there is no list to keep.
+ *
+ * No lock is held across a fork. State that the child throws away needs none. Code that changes
+ * what the child keeps runs between fork_bar() and fork_unbar(), and a fork waits for it. */
 #ifndef IPCCACHE_BASE_FORK_H
 #define IPCCACHE_BASE_FORK_H
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
 
-/* Locks are taken in this order before a fork, and released in the opposite order after it. */
-enum fork_rank {
-    FORK_DRIVER_FDS,
-    FORK_HOST_ALLOCATOR,
-    FORK_SETTINGS,
-    FORK_FD_REGISTRY,
-    FORK_UNLOCKED,
-    FORK_RANKS
-};
-
 struct fork_entry {
-    enum fork_rank rank;
     void (*prepare)(void), (*parent)(void), (*child)(void);
-    void *state; /* zeroed before child() runs */
+    void *state; /* zeroed before any child() runs */
     size_t size;
 };
 
@@ -37,17 +31,32 @@ struct fork_entry {
 /* The child starts with `variable` zeroed, however half-changed another thread left it. A zeroed
  * mutex or rwlock is an unlocked one. */
 #define FORK_ZEROES(variable)                                                                      \
-    FORK_ENTRY(variable, .rank = FORK_UNLOCKED, .state = (void *)&(variable),                      \
-               .size = sizeof(__typeof__(variable)))
-/* The child calls `function`, which must not use the heap: not every allocator survives a fork. */
-#define FORK_CALLS(function) FORK_ENTRY(function, .rank = FORK_UNLOCKED, .child = (function))
-/* For state that the child keeps, and so has to be locked across the fork. */
-#define FORK_LOCKS(order, before, in_parent, in_child)                                             \
-    FORK_ENTRY(before, .rank = (order), .prepare = (before), .parent = (in_parent),                \
-               .child = (in_child))
+    FORK_ENTRY(variable, .state = (void *)&(variable), .size = sizeof(__typeof__(variable)))
+/* The child calls `function`, also if the parent never used the library. It must not use the heap,
+ * since not every allocator survives a fork, nor fork_bar(). */
+#define FORK_CALLS(function) FORK_ENTRY(function, .child = (function))
+/* The forking thread calls `before`, and in the parent then `after`. The same rules hold. */
+#define FORK_BRACKETS(before, after) FORK_ENTRY(before, .prepare = (before), .parent = (after))
 
-/* Installs the handlers. Call it once. */
-void fork_install(void);
+enum fork_section {
+    FORK_BRIEF, /* it waits for nothing, and a fork that is waiting keeps new sections out */
+    FORK_SLOW,  /* it may block, so a fork lets other sections begin until it has ended */
+};
+/* Any number of threads may be in a section, and sections nest. Both keep errno. */
+void fork_bar(enum fork_section section);
+void fork_unbar(void);
+/* A brief section with a lock, for state that the child keeps. Register the lock in FORK_ZEROES. */
+void fork_lock(pthread_mutex_t *lock);
+void fork_unlock(pthread_mutex_t *lock);
+
+/* A program's fork handlers run between ours if they were registered first, and may call the
+ * library. Such a call starts with fork_suspend(), which runs our parent or child handler early. If
+ * that gives true, the call ends with fork_resume(). */
+bool fork_suspend(void);
+void fork_resume(void);
+
+/* Installs the handlers, unless loading the library has done so. False if there is no memory. */
+bool fork_install(void);
 /* Zeroes state in the child, and keeps what it pointed to reachable, for leak checkers. */
 void fork_abandon(void *state, size_t size);
 

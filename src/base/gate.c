@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 static atomic_uint driver_calls;
+FORK_ZEROES(driver_calls);
 static atomic_bool exit_went_on;
 static _Thread_local bool may_halt;
-FORK_ZEROES(driver_calls);
 
 bool gate_enter(void)
 {

@@ -15,8 +15,10 @@ enum {
     LINE_SIZE = 1024
 };
 
-/* Guards the callback and is held while it runs. Comes last in the lock order. */
+/* Guards the callback, and the buffers, which are static to spare the caller's stack. Held while
+ * the callback runs. Comes last in the lock order. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+FORK_ZEROES(lock);
 static ipccache_log_fn log_callback;
 static void *log_arg;
 
@@ -30,37 +32,42 @@ void log_sanitize(char *text)
     }
 }
 
-/* One write, so that the lines of many ranks do not mix. A closed pipe must not kill the program,
- * so a SIGPIPE that the write raises is taken back. */
-static void write_stderr(ipccache_log_level_t level, const char *message)
+/* One write, so that the lines of many ranks do not mix. A closed pipe or a full file must not
+ * kill the program, so a SIGPIPE or SIGXFSZ that the write raises is taken back. */
+static void log_write_stderr(ipccache_log_level_t level, const char *message)
 {
     static const char *const names[] = {"", "error", "warning", "info", "debug"};
-    char line[LINE_SIZE + 48];
+    static char line[LINE_SIZE + 48];
     int length =
         snprintf(line, sizeof(line), "ipccache[%d] %s: %s\n", (int)getpid(), names[level], message);
-    sigset_t pipe_signal;
+    sigset_t signals;
     sigset_t before;
-    sigemptyset(&pipe_signal);
-    sigaddset(&pipe_signal, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
-    if (write(STDERR_FILENO, line, (size_t)length) < 0 && errno == EPIPE &&
-        !sigismember(&before, SIGPIPE))
-        (void)sigtimedwait(&pipe_signal, NULL, &(struct timespec){0});
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGPIPE);
+    sigaddset(&signals, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &signals, &before);
+    if (write(STDERR_FILENO, line, (size_t)length) < 0 && (errno == EPIPE || errno == EFBIG)) {
+        int raised = errno == EPIPE ? SIGPIPE : SIGXFSZ;
+        sigemptyset(&signals);
+        sigaddset(&signals, raised);
+        if (!sigismember(&before, raised))
+            (void)sigtimedwait(&signals, NULL, &(struct timespec){0});
+    }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-__attribute__((format(printf, 2, 0))) static void emit(ipccache_log_level_t level,
-                                                       const char *format, va_list args)
+__attribute__((format(printf, 2, 0))) static void log_emit(ipccache_log_level_t level,
+                                                           const char *format, va_list args)
 {
     int saved_errno = errno;
-    char message[LINE_SIZE];
+    static char message[LINE_SIZE];
+    pthread_mutex_lock(&lock);
     (void)vsnprintf(message, sizeof(message), format, args);
     log_sanitize(message);
-    pthread_mutex_lock(&lock);
     if (log_callback)
         log_callback(level, message, log_arg);
     else
-        write_stderr(level, message);
+        log_write_stderr(level, message);
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
 }
@@ -71,7 +78,7 @@ void log_line(ipccache_log_level_t level, const char *format, ...)
         return;
     va_list args;
     va_start(args, format);
-    emit(level, format, args);
+    log_emit(level, format, args);
     va_end(args);
 }
 
@@ -79,7 +86,7 @@ void log_always(ipccache_log_level_t level, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    emit(level, format, args);
+    log_emit(level, format, args);
     va_end(args);
 }
 
@@ -90,5 +97,3 @@ void log_set_callback(ipccache_log_fn callback, void *arg)
     log_arg = arg;
     pthread_mutex_unlock(&lock);
 }
-
-FORK_ZEROES(lock);

@@ -113,7 +113,7 @@ static const char *read_number(const char *text, struct number *number)
         any = true;
         number->digits = number->digits * 10 + (unsigned)(*text - '0');
         number->scale *= number->has_point ? 10 : 1;
-        if (number->digits >= PARSE_INF || number->scale >= PARSE_INF)
+        if (number->digits > PARSE_INF || number->scale >= PARSE_INF)
             return "too many digits";
     }
     if (*text == ',')
@@ -133,8 +133,9 @@ static const char *parse_scaled(const char *text, const struct parse_word *units
     if (wrong)
         return wrong;
     uint64_t unit = 1;
-    if (!*number.rest && number.digits == 0)
-        number.has_point = false; /* zero is zero in any unit */
+    /* Zero is zero in any unit, and ULONG_MAX is how many programs spell "no limit". */
+    if (!*number.rest && (number.digits == 0 || (number.digits == PARSE_INF && number.scale == 1)))
+        number.has_point = false;
     else if (parse_choice(number.rest, units, &unit))
         return *number.rest ? "unknown unit" : "ambiguous: it has no unit";
     /* Scripts print 4096 as 4096.0; but in 4.000 the point may mark thousands. */
@@ -142,7 +143,7 @@ static const char *parse_scaled(const char *text, const struct parse_word *units
     if (number.has_point && unit == 1 && !whole)
         return "ambiguous: a fraction needs a larger unit";
     wide_t product = (number.digits * unit + number.scale / 2) / number.scale;
-    if (product >= PARSE_INF)
+    if (product > PARSE_INF)
         return "too large";
     *value = (uint64_t)product;
     return NULL;

@@ -10,12 +10,12 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <unistd.h>
 
-/* A close that waits for a kernel which never ends must not keep the program from exiting. The
- * patience is counted in pauses, since the clock runs on while a process is stopped or throttled.
- */
+/* How long exit waits for a lock. Pauses are counted, since the clock runs on while a process is
+ * stopped or throttled. */
 enum {
     EXIT_PAUSES = 1000
 };
@@ -25,7 +25,7 @@ atomic_bool process_exiting;
 
 /* Where getrandom is filtered out: the kernel's 16 random bytes for this program, stirred with what
  * tells a forked child from its parent and one call from the next. */
-static uint64_t stirred_random(void)
+static uint64_t process_fallback_random(void)
 {
     static _Atomic uint64_t calls;
     uint64_t state[5] = {atomic_fetch_add(&calls, 1), clock_now(), (uint64_t)getpid()};
@@ -40,7 +40,7 @@ void process_random(void *bytes, size_t size)
     if (getrandom(bytes, size, GRND_NONBLOCK) == (ssize_t)size)
         return;
     for (size_t i = 0; i < size; i++)
-        ((unsigned char *)bytes)[i] = (unsigned char)stirred_random();
+        ((unsigned char *)bytes)[i] = (unsigned char)process_fallback_random();
 }
 
 void process_init(void)
@@ -50,18 +50,41 @@ void process_init(void)
         process_random(&identity, sizeof(identity));
     atomic_store(&process_identity, identity);
 }
+FORK_CALLS(process_init);
 
 struct process_call process_begin_call(void)
 {
     struct process_call call = {.saved_errno = errno};
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call.cancel_state);
+    call.in_fork_handler = fork_suspend();
     return call;
 }
 
 void process_end_call(struct process_call call)
 {
+    if (call.in_fork_handler)
+        fork_resume();
     pthread_setcancelstate(call.cancel_state, NULL);
     errno = call.saved_errno;
+}
+
+/* pthread_create gives EAGAIN for want of a task, and also for want of room for the stack. */
+static ipccache_status_t process_thread_error(const char *name, int failure)
+{
+    pthread_attr_t defaults;
+    size_t size = 0;
+    pthread_attr_init(&defaults);
+    pthread_attr_getstacksize(&defaults, &size);
+    pthread_attr_destroy(&defaults);
+    void *stack =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    if (stack == MAP_FAILED)
+        return error_map(errno,
+                         "cannot start the thread %s: no room for its stack of %zu KiB "
+                         "(ulimit -s)",
+                         name, size >> 10);
+    munmap(stack, size);
+    return error_system(failure, "cannot start the thread %s (see ulimit -u and pids.max)", name);
 }
 
 ipccache_status_t process_thread(const char *name, void *(*run)(void *), void *arg)
@@ -75,8 +98,7 @@ ipccache_status_t process_thread(const char *name, void *(*run)(void *), void *a
     int failure = pthread_create(&thread, NULL, run, arg);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (failure)
-        return error_system(failure, "cannot start the thread %s (see ulimit -u and pids.max)",
-                            name);
+        return process_thread_error(name, failure);
     (void)pthread_setname_np(thread, name);
     pthread_detach(thread);
     return IPCCACHE_SUCCESS;
@@ -91,5 +113,3 @@ bool process_lock_for_exit(pthread_mutex_t *lock)
     }
     return false;
 }
-
-FORK_CALLS(process_init);

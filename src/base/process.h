@@ -18,10 +18,11 @@ static inline uint64_t process_id(void)
     return atomic_load_explicit(&process_identity, memory_order_relaxed);
 }
 
-/* What a call of ours keeps for the program: its errno, and its cancel state, since a cancellation
- * would strike with a lock held. */
+/* The frame round a call from the program. It keeps errno, and holds off cancellation, which would
+ * strike with a lock held. */
 struct process_call {
     int saved_errno, cancel_state;
+    bool in_fork_handler;
 };
 struct process_call process_begin_call(void);
 void process_end_call(struct process_call call);

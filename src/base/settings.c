@@ -67,7 +67,7 @@ static const struct row {
     [SETTING_ENABLE] = {"ENABLE", &switch_type, "y", false,
         "n: the last release closes the mapping, in its caller; concurrent users still share it"},
     [SETTING_BACKEND] = {"BACKEND", &backend_type, "auto", true,
-        "The GPU runtime to use; auto takes the one the program has started. Host memory works "
+        "The GPU runtime to use; auto takes each that the program has started. Host memory works "
         "beside any"},
     [SETTING_MAX_MAPPINGS] = {"MAX_MAPPINGS", &count_type, "half of vm.max_map_count", false,
         "Idle mappings are evicted to stay within it; those in use may exceed it"},
@@ -104,21 +104,28 @@ enum origin {
     FROM_ENVIRONMENT
 };
 
-struct value {
-    uint64_t number;
-    char path[PATH_MAX];
-};
+/* Guards `settings` but for reads of `values`, and the scratch buffers. Taken with fork_lock().
+ * No lock is taken under it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+FORK_ZEROES(lock);
+static bool frozen;
+FORK_ZEROES(frozen);
 
 static struct {
-    pthread_mutex_t lock; /* Guards every write, and `dir`. Only the log's lock comes after it. */
     atomic_bool loaded;
-    bool frozen;
     _Atomic uint64_t values[SETTING_COUNT];
     enum origin origins[SETTING_COUNT];
     char dir[PATH_MAX];
-} settings = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} settings;
 
-static uint64_t max_map_count(void)
+/* The value that was read last. Static, since a path is too large for a small thread's stack. */
+static struct {
+    char trimmed[PATH_MAX];
+    uint64_t number;
+    char path[PATH_MAX];
+} scratch;
+
+static uint64_t settings_max_map_count(void)
 {
     char text[32] = "";
     char trimmed[sizeof(text)];
@@ -133,64 +140,68 @@ static uint64_t max_map_count(void)
 }
 
 /* Made absolute now, since the program may change its directory later. */
-static const char *parse_path(const char *text, char path[PATH_MAX])
+static const char *settings_parse_path(const char *text)
 {
-    char start[PATH_MAX] = "";
     const char *home = secure_getenv("HOME");
+    const char *separator = "";
+    scratch.path[0] = '\0';
     if (text[0] == '~' && (text[1] == '/' || !text[1]) && home) {
-        (void)snprintf(start, sizeof(start), "%s", home);
+        (void)snprintf(scratch.path, PATH_MAX, "%s", home);
         text++;
     } else if (text[0] == '~' || text[0] == '$') {
         return "no shell has expanded its start; write the path out";
     } else if (text[0] != '/') {
-        if (!getcwd(start, sizeof(start) - 1))
+        if (!getcwd(scratch.path, PATH_MAX))
             return "relative, and the current directory is gone";
-        strncat(start, "/", 2);
+        separator = "/";
     }
-    return snprintf(path, PATH_MAX, "%s%s", start, text) < PATH_MAX ? NULL : "too long";
+    size_t used = strlen(scratch.path);
+    int added = snprintf(scratch.path + used, PATH_MAX - used, "%s%s", separator, text);
+    return used + (size_t)added < PATH_MAX ? NULL : "too long";
 }
 
-static const char *parse_value(const struct type *type, const char *text, struct value *value)
+static const char *settings_parse(const struct type *type, const char *text)
 {
     if (type->words)
-        return parse_choice(text, type->words, &value->number);
-    return type->parse ? type->parse(text, &value->number) : parse_path(text, value->path);
+        return parse_choice(text, type->words, &scratch.number);
+    return type->parse ? type->parse(text, &scratch.number) : settings_parse_path(text);
 }
 
-static void default_value(enum setting setting, struct value *value)
+static void settings_read_default(enum setting setting)
 {
+    scratch.number = 0;
     if (setting == SETTING_MAX_MAPPINGS)
-        value->number = max_map_count() / 2;
+        scratch.number = settings_max_map_count() / 2;
     else if (setting == SETTING_DIR)
-        (void)snprintf(value->path, PATH_MAX, "/dev/shm/ipccache-%u", (unsigned)geteuid());
+        (void)snprintf(scratch.path, PATH_MAX, "/dev/shm/ipccache-%u", (unsigned)geteuid());
     else
-        (void)parse_value(table[setting].type, table[setting].default_text, value);
+        (void)settings_parse(table[setting].type, table[setting].default_text);
 }
 
-/* Gives what is wrong with the text, or NULL. Empty text stands for the default. */
-static const char *read_value(enum setting setting, const char *text, struct value *value,
-                              bool *empty)
+/* Reads into `scratch`, and gives what is wrong with the text, or NULL. Empty text stands for the
+ * default. */
+static const char *settings_read(enum setting setting, const char *text, bool *empty)
 {
-    char trimmed[PATH_MAX];
-    value->number = 0;
-    if (!parse_trim(text, trimmed, sizeof(trimmed)))
+    scratch.number = 0;
+    if (!parse_trim(text, scratch.trimmed, sizeof(scratch.trimmed)))
         return "too long";
-    *empty = !*trimmed;
+    *empty = !*scratch.trimmed;
     if (!*empty)
-        return parse_value(table[setting].type, trimmed, value);
-    default_value(setting, value);
+        return settings_parse(table[setting].type, scratch.trimmed);
+    settings_read_default(setting);
     return NULL;
 }
 
-static void store(enum setting setting, const struct value *value, enum origin origin)
+/* Makes `scratch` the setting's value. */
+static void settings_store(enum setting setting, enum origin origin)
 {
-    atomic_store_explicit(&settings.values[setting], value->number, memory_order_relaxed);
+    atomic_store_explicit(&settings.values[setting], scratch.number, memory_order_relaxed);
     settings.origins[setting] = origin;
     if (setting == SETTING_DIR)
-        memcpy(settings.dir, value->path, strlen(value->path) + 1);
+        memcpy(settings.dir, scratch.path, strlen(scratch.path) + 1);
 }
 
-static enum setting nearest_setting(const char *name, unsigned *distance)
+static enum setting settings_nearest(const char *name, unsigned *distance)
 {
     enum setting nearest = 0;
     *distance = UINT_MAX;
@@ -204,86 +215,89 @@ static enum setting nearest_setting(const char *name, unsigned *distance)
     return nearest;
 }
 
-static bool has_prefix(const char *name)
+static bool settings_has_prefix(const char *name)
 {
     char start[PREFIX_LENGTH + 1] = "";
     memcpy(start, name, strnlen(name, PREFIX_LENGTH));
     return parse_distance(start, PREFIX) == 0;
 }
 
-static void warn_of_unknown_names(void)
+static void settings_warn_of_unknown(void)
 {
     for (char **entry = environ; entry && *entry; entry++) {
-        if (!has_prefix(*entry))
+        if (!settings_has_prefix(*entry))
             continue;
         char name[NAME_SIZE];
         (void)snprintf(name, sizeof(name), "%.*s", (int)strcspn(*entry, "="), *entry);
         unsigned distance;
-        const char *nearest = table[nearest_setting(name + PREFIX_LENGTH, &distance)].name;
+        const char *nearest = table[settings_nearest(name + PREFIX_LENGTH, &distance)].name;
         if (strncmp(name, PREFIX, PREFIX_LENGTH) != 0 || strcmp(name + PREFIX_LENGTH, nearest) != 0)
             log_warn("%s is not a setting; did you mean " PREFIX "%s?", name, nearest);
     }
 }
 
-static void load(void)
+static void settings_load(void)
 {
     const char *texts[SETTING_COUNT];
     const char *wrong[SETTING_COUNT];
+    fork_lock(&lock);
+    if (settings.loaded) {
+        fork_unlock(&lock);
+        return;
+    }
     for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
         char name[NAME_SIZE];
         (void)snprintf(name, sizeof(name), PREFIX "%s", table[setting].name);
         const char *text = texts[setting] = secure_getenv(name);
-        struct value value;
         bool empty = true;
-        wrong[setting] = read_value(setting, text ? text : "", &value, &empty);
+        wrong[setting] = settings_read(setting, text ? text : "", &empty);
         if (wrong[setting])
-            (void)read_value(setting, "", &value, &empty);
-        store(setting, &value, empty ? FROM_DEFAULT : FROM_ENVIRONMENT);
+            settings_read_default(setting);
+        settings_store(setting, empty || wrong[setting] ? FROM_DEFAULT : FROM_ENVIRONMENT);
     }
-    atomic_store_explicit(&settings.loaded, true, memory_order_release);
+    settings.loaded = true;
+    fork_unlock(&lock);
 
-    /* Only now, because the log asks for its level. */
+    /* Only now, because the log asks for its level, and runs the program's callback. */
     for (enum setting setting = 0; setting < SETTING_COUNT; setting++)
         if (wrong[setting])
             log_warn(PREFIX "%s=\"%.80s\" is ignored (%s); it takes %s. Using the default, %s",
                      table[setting].name, texts[setting], wrong[setting],
                      table[setting].type->forms, table[setting].default_text);
     if (!getauxval(AT_SECURE))
-        warn_of_unknown_names();
+        settings_warn_of_unknown();
 }
 
-static void lock_loaded(void)
+static void settings_lock(void)
 {
-    pthread_mutex_lock(&settings.lock);
-    if (!atomic_load_explicit(&settings.loaded, memory_order_relaxed))
-        load();
+    if (!settings.loaded)
+        settings_load();
+    fork_lock(&lock);
 }
 
 uint64_t settings_get(enum setting setting)
 {
-    if (!atomic_load_explicit(&settings.loaded, memory_order_acquire)) {
-        lock_loaded();
-        pthread_mutex_unlock(&settings.lock);
-    }
+    if (!atomic_load_explicit(&settings.loaded, memory_order_acquire))
+        settings_load();
     return atomic_load_explicit(&settings.values[setting], memory_order_relaxed);
 }
 
 void settings_dir(char path[PATH_MAX])
 {
-    lock_loaded();
+    settings_lock();
     if (settings.origins[SETTING_DIR] == FROM_DEFAULT) { /* a daemon may have changed its user */
-        struct value value;
-        default_value(SETTING_DIR, &value);
-        memcpy(settings.dir, value.path, strlen(value.path) + 1);
+        settings_read_default(SETTING_DIR);
+        settings_store(SETTING_DIR, FROM_DEFAULT);
     }
     memcpy(path, settings.dir, strlen(settings.dir) + 1);
-    pthread_mutex_unlock(&settings.lock);
+    fork_unlock(&lock);
 }
 
-static bool differs(enum setting setting, const struct value *value)
+/* Whether `scratch` is another value than the setting has. */
+static bool settings_would_change(enum setting setting)
 {
-    return setting == SETTING_DIR ? strcmp(value->path, settings.dir) != 0
-                                  : value->number != settings_get(setting);
+    return setting == SETTING_DIR ? strcmp(scratch.path, settings.dir) != 0
+                                  : scratch.number != settings_get(setting);
 }
 
 ipccache_status_t settings_configure(const char *name, const char *text)
@@ -293,24 +307,22 @@ ipccache_status_t settings_configure(const char *name, const char *text)
         return error_set(IPCCACHE_ERR_INVALID, "\"%.80s\" is too long for a setting's name", name);
     unsigned distance;
     enum setting setting =
-        nearest_setting(trimmed + (has_prefix(trimmed) ? PREFIX_LENGTH : 0), &distance);
+        settings_nearest(trimmed + (settings_has_prefix(trimmed) ? PREFIX_LENGTH : 0), &distance);
     const struct row *row = &table[setting];
     if (distance != 0)
         return error_set(IPCCACHE_ERR_INVALID, "%s is not a setting; did you mean %s?", trimmed,
                          row->name);
-    struct value value;
-    bool empty;
-    const char *wrong = read_value(setting, text, &value, &empty);
+    settings_lock();
+    bool empty = false;
+    const char *wrong = settings_read(setting, text, &empty);
+    bool applies = !wrong && settings.origins[setting] != FROM_ENVIRONMENT;
+    bool too_late = applies && row->fixed && frozen && settings_would_change(setting);
+    if (applies && !too_late)
+        settings_store(setting, empty ? FROM_DEFAULT : FROM_CALL);
+    fork_unlock(&lock);
     if (wrong)
         return error_set(IPCCACHE_ERR_INVALID, "%s=\"%.80s\" is refused (%s); it takes %s",
                          row->name, text, wrong, row->type->forms);
-
-    lock_loaded();
-    bool overruled = settings.origins[setting] == FROM_ENVIRONMENT;
-    bool too_late = !overruled && row->fixed && settings.frozen && differs(setting, &value);
-    if (!overruled && !too_late)
-        store(setting, &value, empty ? FROM_DEFAULT : FROM_CALL);
-    pthread_mutex_unlock(&settings.lock);
     if (too_late)
         return error_set(IPCCACHE_ERR_INVALID,
                          "%s cannot change after sharing has begun; set it before the first "
@@ -328,7 +340,7 @@ void settings_describe(enum setting setting, struct setting_info *info)
     info->forms = row->type->forms;
     info->help = row->help;
 
-    lock_loaded();
+    settings_lock();
     info->origin = origins[settings.origins[setting]];
     uint64_t number = settings_get(setting);
     const struct parse_word *word = row->type->words;
@@ -338,30 +350,12 @@ void settings_describe(enum setting setting, struct setting_info *info)
         row->type->print(number, info->value, sizeof(info->value));
     else
         (void)snprintf(info->value, sizeof(info->value), "%s", word ? word->word : settings.dir);
-    pthread_mutex_unlock(&settings.lock);
+    fork_unlock(&lock);
 }
 
 void settings_freeze(void)
 {
-    lock_loaded();
-    settings.frozen = true;
-    pthread_mutex_unlock(&settings.lock);
+    settings_lock();
+    frozen = true;
+    fork_unlock(&lock);
 }
-
-static void settings_lock(void)
-{
-    pthread_mutex_lock(&settings.lock);
-}
-
-static void settings_unlock(void)
-{
-    pthread_mutex_unlock(&settings.lock);
-}
-
-static void settings_unfreeze_in_child(void)
-{
-    settings.frozen = false;
-    settings_unlock();
-}
-
-FORK_LOCKS(FORK_SETTINGS, settings_lock, settings_unlock, settings_unfreeze_in_child);

@@ -58,7 +58,7 @@ ssize_t packet_receive(int fd, void *bytes, size_t size, struct packet_fds *fds)
     message.msg_control = &control;
     message.msg_controllen = sizeof(control);
     fds->count = 0;
-    fd_begin();
+    fd_begin(FORK_BRIEF);
     ssize_t received = receive(fd, &message);
     int failure = received < 0 ? errno : 0;
     if (!failure && (message.msg_flags & MSG_CTRUNC))

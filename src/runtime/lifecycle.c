@@ -14,10 +14,12 @@
 #include <stdlib.h>
 
 _Atomic uint64_t runtime_copies[COPY_ROUTES];
+FORK_ZEROES(runtime_copies);
 
 static pthread_once_t init_once = PTHREAD_ONCE_INIT;
 /* Makes starts take turns. First in the lock order. */
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+FORK_ZEROES(start_lock);
 static atomic_bool started, listening;
 static bool forked; /* a child that never shares has no summary to print */
 
@@ -65,12 +67,12 @@ static void at_exit(void)
 /* Handlers run in reverse order, so ours is registered again once the vendor has had its turn. */
 static void register_exit(void)
 {
-    if (atexit(at_exit) != 0)
+    fork_bar(FORK_BRIEF); /* or the child could find the C library's list of handlers locked */
+    int failure = atexit(at_exit);
+    fork_unbar();
+    if (failure)
         log_warn("cannot register an exit handler; files will be left in IPCCACHE_DIR");
 }
-
-FORK_ZEROES(runtime_copies);
-FORK_ZEROES(start_lock);
 
 static void runtime_start_anew(void)
 {
@@ -85,7 +87,8 @@ static void init(void)
     import_init();
     export_init();
     backend_on_chosen(register_exit);
-    fork_install();
+    if (!fork_install())
+        log_warn("cannot register a fork handler; a forked child must not use the library");
     register_exit();
 }
 

@@ -27,6 +27,8 @@ static void test_each_form_gives_its_value(void **state)
         {parse_bytes, "\u201c4G\u201d", 4 * GIB}, {parse_bytes, "\ufeff4\u00a0G\u00a0", 4 * GIB},
         {parse_bytes, "INF", PARSE_INF}, {parse_bytes, "Unlimited", PARSE_INF},
         {parse_bytes, "18446744073709551614", UINT64_MAX - 1},
+        {parse_bytes, "18446744073709551615", PARSE_INF}, {parse_count, "18446744073709551615", PARSE_INF},
+        {parse_time, "18446744073709551615", PARSE_INF}, {parse_count, "+18446744073709551615", PARSE_INF},
         {parse_time, "250ms", 250 * MS}, {parse_time, "2S", 2000 * MS}, {parse_time, "0", 0},
         {parse_time, "0.25 s", 250 * MS}, {parse_time, "1.5 min", 90000 * MS},
         {parse_time, "10 seconds", 10000 * MS}, {parse_time, "500\u00b5s", MS / 2},

@@ -43,13 +43,13 @@ bool cuda_pool_ever_imported(void)
 static CUresult pool_import_part(const struct backend_part *part, CUmemoryPool *handle)
 {
     struct fd_copies before;
-    fd_bar_forks();
+    fork_bar(FORK_SLOW);
     fd_list_copies(part->fd, &before);
     CUresult result = cuda.cuMemPoolImportFromShareableHandle(handle, cuda_part_handle(part),
                                                               cuda_part_type(part), 0);
     if (result == CUDA_SUCCESS)
         fd_close_new_copy_on_exec(part->fd, &before);
-    fd_allow_forks();
+    fork_unbar();
     return result;
 }
 

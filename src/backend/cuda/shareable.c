@@ -17,12 +17,12 @@ ipccache_status_t cuda_export_part(cuda_export_fn *exporter, const char *call, c
         return cuda_check(exporter(part->data, object, CU_MEM_HANDLE_TYPE_FABRIC), call);
 
     int fd = -1;
-    fd_bar_forks();
+    fd_begin(FORK_SLOW);
     CUresult result = exporter(&fd, object, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     /* The driver leaves a pool's descriptor open across exec. */
     if (result == CUDA_SUCCESS)
         (void)fcntl(fd, F_SETFD, FD_CLOEXEC);
-    part->fd = fd_end_from_driver(result == CUDA_SUCCESS ? fd : -1, false);
+    part->fd = fd_end(result == CUDA_SUCCESS ? fd : -1);
     if (part->fd >= 0)
         return IPCCACHE_SUCCESS;
     if (result == CUDA_SUCCESS)

@@ -97,7 +97,7 @@ static ipccache_status_t receive_dmabuf(int fd, uint32_t pid, int *dmabuf)
 {
     struct envelope envelope;
     struct msghdr *message = envelope_init(&envelope);
-    fd_begin();
+    fd_begin(FORK_BRIEF);
     ssize_t size = recvmsg(fd, message, MSG_CMSG_CLOEXEC);
     bool refused = size == 0 || (size < 0 && errno == ECONNRESET);
     *dmabuf = -1;

@@ -37,6 +37,7 @@ struct allocation {
 
 /* Guards the tree. Comes before the fd registry's lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+FORK_ZEROES(lock);
 static struct range *allocations;
 
 static struct allocation *allocation_find(const void *ptr)
@@ -57,7 +58,7 @@ static ipccache_status_t memfd_map(int fd, size_t size, char **base)
     *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (*base != MAP_FAILED)
         return IPCCACHE_SUCCESS;
-    return error_system(errno, "cannot map %zu bytes (see vm.max_map_count and ulimit -v)", size);
+    return error_map(errno, "cannot map %zu bytes", size);
 }
 
 static ipccache_status_t memfd_make(size_t size, int *fd)
@@ -98,9 +99,9 @@ ipccache_status_t host_alloc(void **ptr, size_t size)
         .id = random[0] ? random[0] : 1, .secret = random[1], .size = size, .owner = process_id()};
     memcpy(allocation->handle.magic, HOST_HANDLE_MAGIC, sizeof(allocation->handle.magic));
     allocation->range = (struct range){.start = (uintptr_t)base, .end = (uintptr_t)base + size};
-    pthread_mutex_lock(&lock);
+    fork_lock(&lock);
     range_insert(&allocations, &allocation->range);
-    pthread_mutex_unlock(&lock);
+    fork_unlock(&lock);
     *ptr = base;
     return IPCCACHE_SUCCESS;
 
@@ -113,12 +114,12 @@ free_allocation:
 
 ipccache_status_t host_withdraw(void *ptr, size_t *size)
 {
-    pthread_mutex_lock(&lock);
+    fork_lock(&lock);
     struct allocation *allocation = allocation_find(ptr);
     bool found = allocation && allocation->range.start == (uintptr_t)ptr;
     if (found)
         range_remove(&allocations, &allocation->range);
-    pthread_mutex_unlock(&lock);
+    fork_unlock(&lock);
     if (!found)
         return error_set(IPCCACHE_ERR_INVALID,
                          "%p is not from ipccache_host_alloc, or has been freed already", ptr);
@@ -134,21 +135,9 @@ void host_unmap(void *ptr, size_t size)
     munmap(ptr, size);
 }
 
-static void memfd_lock(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
-static void memfd_unlock(void)
-{
-    pthread_mutex_unlock(&lock);
-}
-
-FORK_LOCKS(FORK_HOST_ALLOCATOR, memfd_lock, memfd_unlock, memfd_unlock);
-
 ipccache_status_t host_query(const void *ptr, struct backend_memory *memory)
 {
-    pthread_mutex_lock(&lock);
+    fork_lock(&lock);
     const struct allocation *allocation = allocation_find(ptr);
     memory->id = 0;
     if (allocation_is_ours(allocation))
@@ -158,7 +147,7 @@ ipccache_status_t host_query(const void *ptr, struct backend_memory *memory)
                                           .id = allocation->handle.id,
                                           .device = -1,
                                           .kind = IPCCACHE_KIND_HOST};
-    pthread_mutex_unlock(&lock);
+    fork_unlock(&lock);
     return IPCCACHE_SUCCESS;
 }
 
@@ -172,11 +161,11 @@ uint64_t host_identify(const void *ptr)
 /* Gives the allocation with the lock held; or NULL, with the lock released and the error set. */
 static const struct allocation *allocation_lock(const struct backend_memory *memory)
 {
-    pthread_mutex_lock(&lock);
+    fork_lock(&lock);
     const struct allocation *allocation = allocation_find(memory->base);
     if (allocation_is_ours(allocation) && allocation->handle.id == memory->id)
         return allocation;
-    pthread_mutex_unlock(&lock);
+    fork_unlock(&lock);
     (void)error_set(IPCCACHE_ERR_STALE, "the host allocation has been freed");
     return NULL;
 }
@@ -189,7 +178,7 @@ static ipccache_status_t memfd_share(const struct backend_memory *parts, size_t 
     if (!allocation)
         return IPCCACHE_ERR_STALE;
     memcpy(share->handle, &allocation->handle, sizeof(allocation->handle));
-    pthread_mutex_unlock(&lock);
+    fork_unlock(&lock);
     share->handle_size = IPCCACHE_HANDLE_SIZE;
     return IPCCACHE_SUCCESS;
 }
@@ -205,7 +194,7 @@ static ipccache_status_t memfd_share_part(const struct backend_memory *memory,
     /* Not FD_NEW: it lives for one send, and a process at its limit should still serve. */
     part->fd = fcntl(allocation->fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     int failure = errno;
-    pthread_mutex_unlock(&lock);
+    fork_unlock(&lock);
     part->size = memory->size;
     return part->fd >= 0 ? IPCCACHE_SUCCESS : error_system(failure, "cannot pass the allocation");
 }
