@@ -1,8 +1,8 @@
 /* Sharing 1 GiB of VMM memory again, beside importing and mapping its chunks again. */
 #include "backend/backend.h"
+#include "base/packet.h"
 #include "bench.h"
 #include "gpu.h"
-#include "ipc/packet.h"
 
 #include <string.h>
 #include <sys/socket.h>

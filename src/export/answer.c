@@ -1,8 +1,8 @@
 /* The service thread's work for the owner: answering questions, and its timers. */
 #include "base/fd.h"
+#include "base/packet.h"
 #include "base/process.h"
 #include "export/internal.h"
-#include "ipc/packet.h"
 
 #include <errno.h>
 

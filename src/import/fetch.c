@@ -1,10 +1,10 @@
 /* The driver's open, and the parts that it asks the owner for. They come over a connection of this
  * miss's own, so no other thread is involved, and closing it drops whatever is still in flight. */
 #include "base/fd.h"
+#include "base/packet.h"
 #include "base/process.h"
 #include "base/settings.h"
 #include "import/internal.h"
-#include "ipc/packet.h"
 
 #include <errno.h>
 #include <poll.h>

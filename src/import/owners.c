@@ -2,10 +2,10 @@
  * that an export has ended or its owner has died. */
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/packet.h"
 #include "base/process.h"
 #include "base/settings.h"
 #include "import/internal.h"
-#include "ipc/packet.h"
 #include "ipc/sweep.h"
 
 #include <errno.h>

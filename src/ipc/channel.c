@@ -4,7 +4,7 @@
 #include "base/fd.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "ipc/packet.h"
+#include "base/packet.h"
 
 #include <errno.h>
 #include <stdlib.h>

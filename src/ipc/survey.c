@@ -4,9 +4,9 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/packet.h"
 #include "base/process.h"
 #include "ipc/dir.h"
-#include "ipc/packet.h"
 #include "ipc/sweep.h"
 
 #include <errno.h>

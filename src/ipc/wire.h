@@ -4,10 +4,11 @@
 #define IPCCACHE_IPC_WIRE_H
 
 #include "backend/backend.h"
+#include "base/packet.h"
 
 enum {
     WIRE_MAJOR = 1,
-    WIRE_MAX_PARTS = 32, /* in one answer */
+    WIRE_MAX_PARTS = PACKET_MAX_FDS, /* in one answer */
     WIRE_MAX_ROWS = 256,
     WIRE_TEXT_SIZE = 256,
     WIRE_NAME_SIZE = 16,

@@ -2,9 +2,10 @@
 #include "fake_owner.h"
 
 #include "backend/host/host.h"
+#include "base/packet.h"
 #include "base/process.h"
-#include "ipc/packet.h"
 #include "ipc/page.h"
+#include "ipc/wire.h"
 
 #include <fcntl.h>
 #include <stdio.h>

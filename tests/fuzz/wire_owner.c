@@ -2,8 +2,9 @@
 #include "backend/host/host.h"
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/packet.h"
 #include "export/export.h"
-#include "ipc/packet.h"
+#include "ipc/wire.h"
 #include "wire.h"
 
 #include <errno.h>

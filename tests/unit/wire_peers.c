@@ -2,9 +2,10 @@
  * holder cannot be made to produce on demand. */
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/packet.h"
 #include "ipc/descriptor.h"
 #include "ipc/dir.h"
-#include "ipc/packet.h"
+#include "ipc/wire.h"
 #include "scratch.h"
 #include "unit.h"
 

@@ -18,7 +18,7 @@ struct chunks_driver {
                                 enum backend_refusal *refusal);
 };
 
-/* Takes one part at a time from `source`, so that any number of chunks needs few descriptors. After
+/* Takes one part at a time from `source`, so that any number of chunks needs few fds. After
  * a failure the caller undoes what its `driver` has done. */
 ipccache_status_t chunks_open(const struct chunks_driver *driver,
                               const struct backend_request *request, struct backend_source *source,

@@ -1,5 +1,5 @@
-/* CUDA contexts as contexts. A reset keeps a context's address and changes its id, so the id is the
- * token. */
+/* The current and the primary contexts. A reset keeps a context's address and changes its id, so
+ * the id is the token. */
 #include "backend/cuda/internal.h"
 #include "base/error.h"
 #include "base/fork.h"
@@ -8,7 +8,8 @@
 
 static struct primary {
     _Atomic(CUcontext) context; /* once it has been seen */
-    atomic_bool retained;       /* by us, for good: mappings must not go with the program's hold */
+    atomic_bool
+        retained; /* by us, until exit: else the program's release would unmap memory in use */
 } primaries[BACKEND_MAX_DEVICES];
 FORK_ZEROES(primaries);
 
@@ -21,7 +22,7 @@ CUresult cuda_ask_token(CUcontext context, uint64_t *token)
     return result;
 }
 
-static uint64_t token_of(CUcontext context)
+static uint64_t context_token(CUcontext context)
 {
     uint64_t token;
     (void)cuda_ask_token(context, &token);
@@ -30,7 +31,7 @@ static uint64_t token_of(CUcontext context)
 
 uint64_t cuda_current(void)
 {
-    return token_of(NULL);
+    return context_token(NULL);
 }
 
 bool cuda_context_lost(const struct backend_context *ctx)
@@ -41,7 +42,7 @@ bool cuda_context_lost(const struct backend_context *ctx)
 }
 
 /* Retaining also starts the context, or starts it again after a reset. */
-static CUresult retain_primary(int device, bool keep)
+static CUresult primary_retain(int device, bool keep)
 {
     struct primary *primary = &primaries[device];
     struct cuda_scope scope;
@@ -60,9 +61,10 @@ static CUresult retain_primary(int device, bool keep)
 static ipccache_status_t primary_context(int device, struct backend_context *ctx)
 {
     struct primary *primary = &primaries[device];
-    uint64_t token = atomic_load(&primary->retained) ? token_of(atomic_load(&primary->context)) : 0;
+    uint64_t token =
+        atomic_load(&primary->retained) ? context_token(atomic_load(&primary->context)) : 0;
     if (token == 0) {
-        CUresult result = retain_primary(device, true);
+        CUresult result = primary_retain(device, true);
         if (result != CUDA_SUCCESS)
             return cuda_check(result, "cuDevicePrimaryCtxRetain");
         result = cuda_ask_token(atomic_load(&primary->context), &token);
@@ -74,13 +76,13 @@ static ipccache_status_t primary_context(int device, struct backend_context *ctx
 }
 
 /* A context that has been reset no longer says which device it is for, so learn that in time. */
-static void learn_primary(int device)
+static void primary_learn(int device)
 {
     unsigned flags;
     int active = 0;
     if (!atomic_load(&primaries[device].context) &&
         cuda.cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active)
-        (void)retain_primary(device, false);
+        (void)primary_retain(device, false);
 }
 
 static ipccache_status_t current_context(struct backend_context *ctx)
@@ -110,7 +112,7 @@ static ipccache_status_t current_context(struct backend_context *ctx)
     if (device >= cuda_device_count())
         return error_set(IPCCACHE_ERR_UNSUPPORTED, "only the first %d devices can be used",
                          BACKEND_MAX_DEVICES);
-    learn_primary(device);
+    primary_learn(device);
     *ctx = (struct backend_context){device, context, token};
     return IPCCACHE_SUCCESS;
 }

@@ -10,9 +10,9 @@ static bool cuda_in_callback(void)
 static const struct backend_streams cuda_streams = {
     .copy = cuda_copy,
     .wait = cuda_stream_wait,
-    .event_record = cuda_stream_mark,
-    .event_move = cuda_mark_move,
-    .event_done = cuda_mark_reached,
+    .event_record = cuda_event_record,
+    .event_move = cuda_event_move,
+    .event_done = cuda_event_done,
 };
 
 static const struct backend_short_copies cuda_short_copies = {

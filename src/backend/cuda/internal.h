@@ -71,13 +71,13 @@ ipccache_status_t cuda_copy(const struct backend_context *ctx, void *dst, const 
                             size_t size, void *stream);
 ipccache_status_t cuda_stream_wait(const struct backend_context *ctx, void *stream);
 
-/* marks.c */
-ipccache_status_t cuda_stream_mark(const struct backend_context *ctx, void *stream, void **mark);
-bool cuda_mark_move(const struct backend_context *ctx, void *stream, void *mark);
-bool cuda_mark_reached(void *mark);
-/* Inside the stream's scope: waits for its work by a mark. False, having set no error, if there is
- * no mark to be had; else *result is that of the wait. */
-bool cuda_mark_wait(CUstream stream, CUresult *result);
+/* events.c */
+ipccache_status_t cuda_event_record(const struct backend_context *ctx, void *stream, void **event);
+bool cuda_event_move(const struct backend_context *ctx, void *stream, void *event);
+bool cuda_event_done(void *event);
+/* Inside the stream's scope: waits for its work by an event. False, having set no error, if there
+ * is no event to be had; else *result is that of the wait. */
+bool cuda_event_wait(CUstream stream, CUresult *result);
 
 /* gdr.c */
 bool cuda_short_copy(void *dst, const void *src, size_t size);

@@ -28,7 +28,7 @@ void cuda_peer_count(int device, int home, int change)
         atomic_fetch_add(&peers.crossings[device][home], change);
 }
 
-static CUresult turn(const struct link *link, bool on)
+static CUresult link_set(const struct link *link, bool on)
 {
     struct cuda_scope scope;
     CUresult result = cuda_enter(&scope, link->from.handle);
@@ -38,6 +38,28 @@ static CUresult turn(const struct link *link, bool on)
                 : cuda.cuCtxDisablePeerAccess(link->to.handle);
     cuda_leave(&scope);
     return result;
+}
+
+static bool link_is_lost(const struct link *link)
+{
+    return cuda_context_lost(&link->from) || cuda_context_lost(&link->to);
+}
+
+/* With the lock. Frees the links that `made` may replace: those of contexts that have been
+ * destroyed or reset, and one of the same pair, which the program has turned off. */
+static void links_add(struct link *made)
+{
+    for (struct link **at = &peers.links; *at;) {
+        struct link *link = *at;
+        if (link_is_lost(link) ||
+            (link->from.token == made->from.token && link->to.token == made->to.token)) {
+            *at = link->next;
+            free(link);
+        } else {
+            at = &link->next;
+        }
+    }
+    LL_PREPEND(peers.links, made);
 }
 
 ipccache_status_t cuda_peer_link(const struct backend_context *ctx, int peer)
@@ -52,9 +74,9 @@ ipccache_status_t cuda_peer_link(const struct backend_context *ctx, int peer)
     *link = (struct link){.from = from, .to = *ctx};
 
     pthread_mutex_lock(&peers.lock);
-    CUresult result = turn(link, true);
+    CUresult result = link_set(link, true);
     if (result == CUDA_SUCCESS)
-        LL_PREPEND(peers.links, link);
+        links_add(link);
     else
         free(link);
     pthread_mutex_unlock(&peers.lock);
@@ -63,7 +85,7 @@ ipccache_status_t cuda_peer_link(const struct backend_context *ctx, int peer)
     return cuda_check_access(result, "cuCtxEnablePeerAccess", peer);
 }
 
-static void unlink_pair(int device, int peer)
+static void links_disable(int device, int peer)
 {
     /* Mappings that the peer acquired itself rest on the same access, and must keep working. */
     if (atomic_load(&peers.crossings[peer][device]) > 0)
@@ -76,8 +98,8 @@ static void unlink_pair(int device, int peer)
             continue;
         }
         /* It fails if the program has turned it off already, which is as good. */
-        if (!cuda_context_lost(&link->from) && !cuda_context_lost(&link->to))
-            (void)turn(link, false);
+        if (!link_is_lost(link))
+            (void)link_set(link, false);
         *at = link->next;
         free(link);
     }
@@ -87,7 +109,7 @@ static void unlink_pair(int device, int peer)
 ipccache_status_t cuda_peer_devices(int device, int peer, bool enable)
 {
     if (!enable) {
-        unlink_pair(device, peer);
+        links_disable(device, peer);
         return IPCCACHE_SUCCESS;
     }
     int path = 0;

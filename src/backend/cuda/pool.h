@@ -28,18 +28,18 @@ extern pthread_mutex_t cuda_pool_export_lock;
 /* pool_list.c: the imported pools. Each call needs the pool lock, as does each change to a pool
  * but that of `unwanted`. */
 struct cuda_imported_pool {
-    uint64_t owner, name;
+    uint64_t owner, id; /* id: the owner's handle for it */
     CUmemoryPool handle;
     size_t handles;       /* how often the driver has given us that handle, which it counts */
-    bool replaced;        /* its name seems to be a newer pool's by now */
+    bool replaced;        /* its id seems to be a newer pool's by now */
     atomic_bool unwanted; /* it is destroyed as soon as it has no pointers */
     atomic_size_t pointers;
     size_t grants[BACKEND_MAX_DEVICES]; /* how many mappings each device must reach */
     struct cuda_imported_pool *prev, *next;
 };
-struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t name);
+struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t id);
 /* After it succeeds, cuda_pool_find() does. Releases the pool lock while it waits for the owner. */
-ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64_t name,
+ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64_t id,
                                    enum backend_refusal *refusal);
 /* In the background it is left to a thread of its own. */
 void cuda_pool_destroy_if_due(struct cuda_imported_pool *pool, bool background);

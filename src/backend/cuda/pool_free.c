@@ -13,7 +13,7 @@
 
 /* One for each context, with which it is lost. */
 struct free_stream {
-    struct backend_context home;
+    struct backend_context ctx;
     CUstream stream;
     bool has_frees; /* that have not been completed */
     struct free_stream *next;
@@ -27,7 +27,7 @@ void cuda_pool_complete_frees(void)
 {
     for (struct free_stream **link = &streams; *link && !process_exiting;) {
         struct free_stream *entry = *link;
-        if (cuda_context_lost(&entry->home)) {
+        if (cuda_context_lost(&entry->ctx)) {
             *link = entry->next;
             free(entry);
             continue;
@@ -47,7 +47,7 @@ static struct free_stream *free_stream_make(const struct backend_context *ctx)
     struct free_stream *entry = malloc(sizeof(*entry));
     if (!entry)
         return NULL;
-    *entry = (struct free_stream){.home = *ctx};
+    *entry = (struct free_stream){.ctx = *ctx};
     if (cuda.cuStreamCreate(&entry->stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS) {
         free(entry);
         return NULL;
@@ -64,7 +64,7 @@ static bool free_on_stream(const struct backend_context *ctx, char *base, bool b
     if (cuda_context_lost(ctx) || cuda_enter(&scope, ctx->handle) != CUDA_SUCCESS)
         return false;
     struct free_stream *entry;
-    LL_SEARCH_SCALAR(streams, entry, home.token, ctx->token);
+    LL_SEARCH_SCALAR(streams, entry, ctx.token, ctx->token);
     if (!entry)
         entry = free_stream_make(ctx);
     bool asked = entry != NULL;

@@ -202,7 +202,7 @@ static struct import *import_get(const struct backend_request *request, ipccache
             *status = cuda_check_open(result, "cuMemPoolImportPointer", request, refusal);
             return NULL;
         }
-        /* If there was a pool, its owner has destroyed it, and a new one has got its name. */
+        /* If there was a pool, its owner has destroyed it, and a new one has the same handle. */
         if (pool) {
             pool->replaced = true;
             pool->unwanted = true;

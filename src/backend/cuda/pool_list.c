@@ -1,5 +1,5 @@
-/* Other processes' pools. Each is imported once, and kept until its owner is forgotten or the
- * cache is trimmed. */
+/* Other processes' pools. Each is imported once, and kept until its owner is forgotten, the cache
+ * is trimmed, or its owner has many newer ones. */
 #include "backend/cuda/pool.h"
 #include "base/error.h"
 #include "base/fd.h"
@@ -12,6 +12,11 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+/* Nothing says when an owner destroys a pool, and our import pins it. */
+enum {
+    UNUSED_PER_OWNER = 16
+};
+
 static struct {
     /* Never held across a driver call. A change to the list takes the pool lock and then this one,
      * so either is enough to read it. */
@@ -22,11 +27,11 @@ static struct {
 } pools = {.lock = PTHREAD_MUTEX_INITIALIZER};
 FORK_ZEROES(pools);
 
-struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t name)
+struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t id)
 {
     struct cuda_imported_pool *pool;
     DL_FOREACH (pools.list, pool)
-        if (pool->owner == owner && pool->name == name && !pool->replaced)
+        if (pool->owner == owner && pool->id == id && !pool->replaced)
             break;
     return pool;
 }
@@ -61,7 +66,7 @@ static void pool_add(struct cuda_imported_pool *made)
     pthread_mutex_lock(&pools.lock);
     if (known) {
         known->owner = made->owner;
-        known->name = made->name;
+        known->id = made->id;
         known->replaced = false;
         known->unwanted = false;
         known->handles++;
@@ -73,7 +78,22 @@ static void pool_add(struct cuda_imported_pool *made)
         free(made);
 }
 
-ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64_t name,
+/* Before another of this owner's pools is imported. The list has the oldest first. */
+static void pools_limit_unused(uint64_t owner)
+{
+    struct cuda_imported_pool *oldest = NULL;
+    struct cuda_imported_pool *pool;
+    size_t unused = 0;
+    DL_FOREACH (pools.list, pool)
+        if (pool->owner == owner && pool->pointers == 0 && unused++ == 0)
+            oldest = pool;
+    if (unused >= UNUSED_PER_OWNER) {
+        oldest->unwanted = true;
+        cuda_pool_destroy_if_due(oldest, false);
+    }
+}
+
+ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64_t id,
                                    enum backend_refusal *refusal)
 {
     struct backend_part part;
@@ -81,13 +101,14 @@ ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64
     cuda_pool_unlock();
     ipccache_status_t status = request->source->next(request->source, &part);
     cuda_pool_lock();
-    if (status != IPCCACHE_SUCCESS || cuda_pool_find(request->owner, name))
+    if (status != IPCCACHE_SUCCESS || cuda_pool_find(request->owner, id))
         return status;
 
+    pools_limit_unused(request->owner);
     struct cuda_imported_pool *pool = malloc(sizeof(*pool));
     if (!pool)
         return error_no_memory();
-    *pool = (struct cuda_imported_pool){.owner = request->owner, .name = name, .handles = 1};
+    *pool = (struct cuda_imported_pool){.owner = request->owner, .id = id, .handles = 1};
     CUresult result = pool_import_part(&part, &pool->handle);
     if (result == CUDA_SUCCESS)
         pool_add(pool);

@@ -19,7 +19,7 @@ ipccache_status_t cuda_export_part(cuda_export_fn *exporter, const char *call, c
     int fd = -1;
     fd_begin(FORK_SLOW);
     CUresult result = exporter(&fd, object, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    /* The driver leaves a pool's descriptor open across exec. */
+    /* The driver leaves a pool's fd open across exec. */
     if (result == CUDA_SUCCESS)
         (void)fcntl(fd, F_SETFD, FD_CLOEXEC);
     part->fd = fd_end(result == CUDA_SUCCESS ? fd : -1);

@@ -3,7 +3,7 @@
 #include "base/error.h"
 
 /* The default streams are small numbers, and mean those of the current context. */
-static bool needs_context(CUstream stream)
+static bool stream_needs_context(CUstream stream)
 {
     CUcontext current = NULL;
     return (uintptr_t)stream <= (uintptr_t)CU_STREAM_PER_THREAD &&
@@ -13,7 +13,7 @@ static bool needs_context(CUstream stream)
 ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backend_context *ctx,
                                     CUstream stream)
 {
-    CUresult result = cuda_enter(scope, ctx && needs_context(stream) ? ctx->handle : NULL);
+    CUresult result = cuda_enter(scope, ctx && stream_needs_context(stream) ? ctx->handle : NULL);
     if (result != CUDA_SUCCESS)
         return cuda_check(result, "cuCtxPushCurrent");
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -35,14 +35,14 @@ ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backe
 static ipccache_status_t stream_finish(CUstream stream)
 {
     CUresult result;
-    if (cuda_pool_ever_imported() && cuda_mark_wait(stream, &result))
+    if (cuda_pool_ever_imported() && cuda_event_wait(stream, &result))
         return cuda_check(result, "cuEventSynchronize");
     return cuda_check(cuda.cuStreamSynchronize(stream), "cuStreamSynchronize");
 }
 
-/* A context for a copy that has none: the device of one of its ends. */
-static const struct backend_context *place_of(const void *dst, const void *src,
-                                              struct backend_context *ctx)
+/* For a copy that names no context: the primary context of the device at one of its ends. */
+static const struct backend_context *copy_find_context(const void *dst, const void *src,
+                                                       struct backend_context *ctx)
 {
     struct backend_memory memory;
     (void)cuda_query(dst, &memory);
@@ -61,8 +61,8 @@ ipccache_status_t cuda_copy(const struct backend_context *ctx, void *dst, const 
     bool sync = stream == IPCCACHE_SYNC;
     CUstream chosen = sync ? CU_STREAM_PER_THREAD : stream;
     struct backend_context found;
-    if (!ctx && needs_context(chosen))
-        ctx = place_of(dst, src, &found);
+    if (!ctx && stream_needs_context(chosen))
+        ctx = copy_find_context(dst, src, &found);
 
     struct cuda_scope scope;
     ipccache_status_t status = cuda_enter_stream(&scope, ctx, chosen);
@@ -79,7 +79,7 @@ ipccache_status_t cuda_copy(const struct backend_context *ctx, void *dst, const 
 ipccache_status_t cuda_stream_wait(const struct backend_context *ctx, void *stream)
 {
     /* With no context anywhere there is no default stream, and so no work on it. */
-    if (!ctx && needs_context(stream))
+    if (!ctx && stream_needs_context(stream))
         return IPCCACHE_SUCCESS;
     struct cuda_scope scope;
     ipccache_status_t status = cuda_enter_stream(&scope, ctx, stream);

@@ -23,7 +23,7 @@ static struct {
     uint64_t bytes;
 } retired = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void give_back(struct reservation reservation)
+static void reservation_free(struct reservation reservation)
 {
     int code = hip.hsa_amd_vmem_address_free(reservation.base, reservation.size);
     if (code != 0)
@@ -35,13 +35,13 @@ void hip_addresses_retire(void *base, size_t size)
     /* 7.2 leaves the CPU's mapping of a chunk in place, and that pins it. */
     if (mmap(base, size, PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
              0) == MAP_FAILED) {
-        give_back((struct reservation){base, size});
+        reservation_free((struct reservation){base, size});
         return;
     }
     pthread_mutex_lock(&retired.lock);
     for (; retired.count == MOST_KEPT || retired.bytes > MOST_BYTES; retired.count--) {
         retired.bytes -= retired.kept[retired.oldest].size;
-        give_back(retired.kept[retired.oldest]);
+        reservation_free(retired.kept[retired.oldest]);
         retired.oldest = (retired.oldest + 1) % MOST_KEPT;
     }
     retired.kept[(retired.oldest + retired.count++) % MOST_KEPT] = (struct reservation){base, size};

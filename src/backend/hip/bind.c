@@ -145,14 +145,14 @@ static bool is_dmabuf_mode(void)
 static ipccache_status_t read_facts(void)
 {
     ipccache_status_t status = IPCCACHE_SUCCESS;
-    struct hip_visit visit = hip_enter();
+    struct hip_scope scope = hip_enter();
     int code = hip.hipRuntimeGetVersion(&hip.version);
     if (code == HIP_OK)
         code = hip.hipGetDeviceCount(&hip.device_count);
     if (code != HIP_OK)
         status = error_driver(IPCCACHE_ERR_NO_BACKEND, code, "HIP has no device (%s)",
                               hip.hipGetErrorName(code));
-    hip_leave(&visit);
+    hip_leave(&scope);
     if (hip.device_count > BACKEND_MAX_DEVICES)
         hip.device_count = BACKEND_MAX_DEVICES;
     hip.dmabuf_mode = is_dmabuf_mode();

@@ -29,7 +29,7 @@ int hip_device_count(void)
     return hip.device_count;
 }
 
-static int read_uuid(int device, unsigned char uuid[BACKEND_UUID_SIZE])
+static int device_read_uuid(int device, unsigned char uuid[BACKEND_UUID_SIZE])
 {
     int code = hip.hipDeviceGetUuid(uuid, device);
     if (code != HIP_OK || memcmp(uuid, "XX", 2) != 0)
@@ -41,9 +41,9 @@ static int read_uuid(int device, unsigned char uuid[BACKEND_UUID_SIZE])
 
 ipccache_status_t hip_device_uuid(int device, unsigned char uuid[BACKEND_UUID_SIZE])
 {
-    struct hip_visit visit = hip_enter();
-    int code = read_uuid(device, uuid);
-    hip_leave(&visit);
+    struct hip_scope scope = hip_enter();
+    int code = device_read_uuid(device, uuid);
+    hip_leave(&scope);
     return hip_check("hipDeviceGetUuid", code);
 }
 
@@ -51,18 +51,18 @@ int hip_device_find(const unsigned char *uuid)
 {
     for (int device = 0; uuid && device < hip.device_count; device++) {
         unsigned char own[BACKEND_UUID_SIZE];
-        if (read_uuid(device, own) == HIP_OK && memcmp(own, uuid, sizeof(own)) == 0)
+        if (device_read_uuid(device, own) == HIP_OK && memcmp(own, uuid, sizeof(own)) == 0)
             return device;
     }
     return -1;
 }
 
-static bool is_device(int device)
+static bool device_exists(int device)
 {
     return device >= 0 && device < hip.device_count;
 }
 
-static ipccache_status_t no_such_device(int device)
+static ipccache_status_t device_missing(int device)
 {
     return error_set(IPCCACHE_ERR_INVALID, "there is no device %d; HIP shows this process %d",
                      device, hip.device_count);
@@ -75,22 +75,22 @@ static uint32_t canary_id_now(int device)
 }
 
 /* A hit compares only the low 31 bits. */
-static uint64_t token_of(int device, uint32_t canary_id)
+static uint64_t device_token(int device, uint32_t canary_id)
 {
     return (uint64_t)canary_id * (BACKEND_MAX_DEVICES + 1) + (uint64_t)device + 1;
 }
 
-/* On every hit, so it makes a visit only if there is a last error that the queries would clear.
+/* On every hit, so it enters a scope only if there is a last error that the queries would clear.
  * They do not clear it from 7.0, and raise none unless the GPU has faulted. */
 uint64_t hip_current(void)
 {
-    struct hip_visit visit = {HIP_OK, -1, -1, HIP_OK};
+    struct hip_scope scope = {HIP_OK, -1, -1, HIP_OK};
     if (!hip_at_least(7, 0))
-        visit = hip_enter();
+        scope = hip_enter();
     int device = hip_current_device();
-    uint64_t token = is_device(device) ? token_of(device, canary_id_now(device)) : 0;
-    if (visit.last_error != HIP_OK)
-        hip_leave(&visit);
+    uint64_t token = device_exists(device) ? device_token(device, canary_id_now(device)) : 0;
+    if (scope.last_error != HIP_OK)
+        hip_leave(&scope);
     return token;
 }
 
@@ -113,25 +113,25 @@ static struct device *device_refresh(int ordinal)
 
 ipccache_status_t hip_get_context(int device, struct backend_context *ctx)
 {
-    if (device != IPCCACHE_CURRENT_DEVICE && !is_device(device))
-        return no_such_device(device);
+    if (device != IPCCACHE_CURRENT_DEVICE && !device_exists(device))
+        return device_missing(device);
 
-    struct hip_visit visit = hip_enter_device(device);
+    struct hip_scope scope = hip_enter_device(device);
     int current = -1;
-    ipccache_status_t status = hip_arrived(&visit);
+    ipccache_status_t status = hip_check_scope(&scope);
     int code = hip.hipGetDevice(&current);
-    if (status == IPCCACHE_SUCCESS && code == HIP_OK && is_device(current)) {
+    if (status == IPCCACHE_SUCCESS && code == HIP_OK && device_exists(current)) {
         pthread_mutex_lock(&devices.lock);
         *ctx = (struct backend_context){
-            .device = current, .token = token_of(current, device_refresh(current)->canary_id)};
+            .device = current, .token = device_token(current, device_refresh(current)->canary_id)};
         pthread_mutex_unlock(&devices.lock);
     }
-    hip_leave(&visit);
+    hip_leave(&scope);
     if (status != IPCCACHE_SUCCESS)
         return status;
     if (code != HIP_OK)
         return hip_check("hipGetDevice", code);
-    return is_device(current) ? IPCCACHE_SUCCESS : no_such_device(current);
+    return device_exists(current) ? IPCCACHE_SUCCESS : device_missing(current);
 }
 
 ipccache_status_t hip_device_stream(void **stream)
@@ -140,8 +140,8 @@ ipccache_status_t hip_device_stream(void **stream)
     int code = hip.hipGetDevice(&ordinal);
     if (code != HIP_OK)
         return hip_check("hipGetDevice", code);
-    if (!is_device(ordinal))
-        return no_such_device(ordinal);
+    if (!device_exists(ordinal))
+        return device_missing(ordinal);
 
     pthread_mutex_lock(&devices.lock);
     struct device *device = device_refresh(ordinal);
@@ -152,7 +152,7 @@ ipccache_status_t hip_device_stream(void **stream)
     return hip_check("hipStreamCreateWithFlags", code);
 }
 
-static bool can_reach(int device, int other)
+static bool device_reaches(int device, int other)
 {
     int can = 0;
     return device == other || (hip.hipDeviceCanAccessPeer(&can, device, other) == HIP_OK && can);
@@ -161,7 +161,7 @@ static bool can_reach(int device, int other)
 ipccache_status_t hip_device_blame(const struct backend_request *request, int code)
 {
     int owner = hip_device_find(request->uuid);
-    if (owner >= 0 && !can_reach(request->ctx->device, owner))
+    if (owner >= 0 && !device_reaches(request->ctx->device, owner))
         return error_driver(IPCCACHE_ERR_ACCESS, code,
                             "the memory is on device %d, to which device %d has no path", owner,
                             request->ctx->device);
@@ -189,10 +189,10 @@ struct hip_hint hip_device_hint(const struct backend_request *request)
  * hipDeviceEnablePeerAccess is not needed, and stays the program's own switch. */
 ipccache_status_t hip_peer_devices(int device, int peer, bool enable)
 {
-    struct hip_visit visit = hip_enter();
+    struct hip_scope scope = hip_enter();
     int possible = 1;
     int code = enable ? hip.hipDeviceCanAccessPeer(&possible, peer, device) : HIP_OK;
-    hip_leave(&visit);
+    hip_leave(&scope);
     if (code != HIP_OK)
         return hip_check("hipDeviceCanAccessPeer", code);
     return possible

@@ -10,7 +10,7 @@ uint64_t hip_current(void);
 ipccache_status_t hip_get_context(int device, struct backend_context *ctx);
 ipccache_status_t hip_peer_devices(int device, int peer, bool enable);
 
-/* The rest are called inside a visit. */
+/* The rest are called inside a scope. */
 
 /* This process's ordinal for it; -1 if uuid is NULL or no visible device's. */
 int hip_device_find(const unsigned char *uuid);

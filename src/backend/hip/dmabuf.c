@@ -29,8 +29,8 @@ FORK_ZEROES(lock);
 
 /* ---- The owner's side ---- */
 
-/* With the lock. Gives the descriptor, or -1 with ROCr's code. */
-static int export_block(const void *ptr, int *code)
+/* With the lock. Gives the fd, or -1 with ROCr's code. */
+static int dmabuf_export(const void *ptr, int *code)
 {
     int fd = -1;
     uint64_t offset;
@@ -41,14 +41,14 @@ static int export_block(const void *ptr, int *code)
     return fd;
 }
 
-static bool is_exportable(const void *ptr)
+static bool dmabuf_can_export(const void *ptr)
 {
     return hip.hsa_amd_portable_export_dmabuf && hip_rocr_info(ptr).type == ROCR_POINTER_ALLOCATED;
 }
 
 /* The first handle starts ROCr's thread, which inherits this mask. Else its answer to a holder that
  * has died or given up would kill the process. */
-static int get_without_sigpipe(ipccache_vendor_get_fn get, void *handle, void *ptr)
+static int dmabuf_get_without_sigpipe(ipccache_vendor_get_fn get, void *handle, void *ptr)
 {
     sigset_t sigpipe;
     sigset_t before;
@@ -67,15 +67,15 @@ int hip_dmabuf_get(ipccache_vendor_get_fn get, void *handle, void *ptr)
     if (!hip.dmabuf_mode)
         return get(handle, ptr);
     if (!hip_drm_leaks())
-        return get_without_sigpipe(get, handle, ptr);
+        return dmabuf_get_without_sigpipe(get, handle, ptr);
     pthread_mutex_lock(&lock);
     int refusal = -1;
-    int fd = is_exportable(ptr) ? FD_KEEP_FROM_DRIVER(export_block(ptr, &refusal)) : -1;
+    int fd = dmabuf_can_export(ptr) ? FD_KEEP_FROM_DRIVER(dmabuf_export(ptr, &refusal)) : -1;
     struct hip_drm_buffer buffer;
     bool begun = fd >= 0 && hip_drm_begin(&buffer, fd);
     bool has_token = begun && (buffer.token || hip_drm_set_token(&buffer));
     fd_close(fd);
-    int code = get_without_sigpipe(get, handle, ptr);
+    int code = dmabuf_get_without_sigpipe(get, handle, ptr);
     if (begun)
         hip_drm_end(&buffer, has_token);
     pthread_mutex_unlock(&lock);
@@ -94,8 +94,8 @@ ipccache_status_t hip_dmabuf_share_part(const struct backend_memory *memory,
     if (status != IPCCACHE_SUCCESS)
         return status;
     bool wanted =
-        hip_mode_of(handle) == HIP_MODE_DMABUF && hip_is_known() && is_exportable(memory->base);
-    int fd = wanted ? FD_NEW_FROM_DRIVER(export_block(memory->base, &code)) : -1;
+        hip_mode_of(handle) == HIP_MODE_DMABUF && hip_is_known() && dmabuf_can_export(memory->base);
+    int fd = wanted ? FD_NEW_FROM_DRIVER(dmabuf_export(memory->base, &code)) : -1;
     int cause = errno;
     pthread_mutex_unlock(&lock);
 
@@ -138,15 +138,15 @@ ipccache_status_t hip_dmabuf_fetch(const struct backend_request *request,
 
 /* Another token means another buffer at that address. But the owner's ROCr may clear the token of a
  * live one, which for tracked memory we know better. */
-static bool is_replaced(const struct backend_request *request, const struct hip_handle *handle,
-                        uint32_t token)
+static bool dmabuf_is_replaced(const struct backend_request *request,
+                               const struct hip_handle *handle, uint32_t token)
 {
     return !(request->owner_features & OWNER_SENDS_DEVICE_PARTS) &&
            token != handle->rocr[HIP_WORD_TOKEN] && (token || !request->source);
 }
 
-static ipccache_status_t open_relayed(struct hip_handle handle, int dmabuf,
-                                      struct backend_mapping *mapping, int *code)
+static ipccache_status_t dmabuf_open_relayed(struct hip_handle handle, int dmabuf,
+                                             struct backend_mapping *mapping, int *code)
 {
     struct hip_relay relay;
     ipccache_status_t status = hip_relay_start(&relay, dmabuf);
@@ -159,22 +159,22 @@ static ipccache_status_t open_relayed(struct hip_handle handle, int dmabuf,
     return IPCCACHE_SUCCESS;
 }
 
-static ipccache_status_t open_undoing_leak(const struct backend_request *request,
-                                           struct hip_handle handle, int dmabuf,
-                                           struct backend_mapping *mapping, int *code)
+static ipccache_status_t dmabuf_open_undoing_leak(const struct backend_request *request,
+                                                  struct hip_handle handle, int dmabuf,
+                                                  struct backend_mapping *mapping, int *code)
 {
     struct hip_drm_buffer buffer;
     if (!hip_drm_begin(&buffer, dmabuf)) {
         if (errno == EMFILE)
             return error_system(EMFILE, "cannot hand a dma-buf to ROCr");
         hip_import_set_leaked(mapping);
-        return open_relayed(handle, dmabuf, mapping, code);
+        return dmabuf_open_relayed(handle, dmabuf, mapping, code);
     }
-    bool replaced = is_replaced(request, &handle, buffer.token);
+    bool replaced = dmabuf_is_replaced(request, &handle, buffer.token);
     handle.rocr[HIP_WORD_TOKEN] = buffer.token;
     ipccache_status_t status =
         replaced ? error_set(IPCCACHE_ERR_STALE, "the handle's memory has been freed")
-                 : open_relayed(handle, dmabuf, mapping, code);
+                 : dmabuf_open_relayed(handle, dmabuf, mapping, code);
     hip_drm_end(&buffer, true);
     return status;
 }
@@ -184,9 +184,9 @@ ipccache_status_t hip_dmabuf_open(const struct backend_request *request, struct 
 {
     pthread_mutex_lock(&lock);
     errno = 0;
-    ipccache_status_t status = hip_drm_leaks()
-                                   ? open_undoing_leak(request, handle, dmabuf, mapping, code)
-                                   : open_relayed(handle, dmabuf, mapping, code);
+    ipccache_status_t status =
+        hip_drm_leaks() ? dmabuf_open_undoing_leak(request, handle, dmabuf, mapping, code)
+                        : dmabuf_open_relayed(handle, dmabuf, mapping, code);
     pthread_mutex_unlock(&lock);
     return status;
 }

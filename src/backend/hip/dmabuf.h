@@ -9,7 +9,7 @@
 
 /* Makes a handle with `get`, which is or wraps hipIpcGetMemHandle, and gives its code. */
 int hip_dmabuf_get(ipccache_vendor_get_fn get, void *handle, void *ptr);
-/* In either mode. The part has no descriptor unless the holder can use one. */
+/* In either mode. The part has no fd unless the holder can use one. */
 ipccache_status_t hip_dmabuf_share_part(const struct backend_memory *memory,
                                         const struct hip_handle *handle, struct backend_part *part);
 

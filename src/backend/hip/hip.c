@@ -2,9 +2,9 @@
 #include "backend/hip/bind.h"
 #include "backend/hip/device.h"
 #include "backend/hip/dmabuf.h"
+#include "backend/hip/event.h"
 #include "backend/hip/imitate.h"
 #include "backend/hip/ipc.h"
-#include "backend/hip/mark.h"
 #include "backend/hip/runtime.h"
 #include "backend/hip/stream.h"
 #include "backend/hip/vmm.h"
@@ -59,34 +59,34 @@ static ipccache_status_t hip_describe(void *ptr, struct backend_memory *memory)
 
 static ipccache_status_t hip_query(const void *ptr, struct backend_memory *memory)
 {
-    struct hip_visit visit = hip_enter();
+    struct hip_scope scope = hip_enter();
     ipccache_status_t status = hip_describe((void *)ptr, memory);
-    hip_leave(&visit);
+    hip_leave(&scope);
     return status;
 }
 
 static uint64_t hip_identify(const void *ptr)
 {
-    struct hip_visit visit = hip_enter();
+    struct hip_scope scope = hip_enter();
     uint64_t id = hip_buffer_id_or_unknown(ptr);
-    hip_leave(&visit);
+    hip_leave(&scope);
     return id;
 }
 
 static bool hip_free_bytes(const struct backend_context *ctx, size_t *bytes)
 {
-    struct hip_visit visit = hip_enter_device(ctx ? ctx->device : IPCCACHE_CURRENT_DEVICE);
+    struct hip_scope scope = hip_enter_device(ctx ? ctx->device : IPCCACHE_CURRENT_DEVICE);
     size_t total;
-    bool known = visit.code == HIP_OK && hip.hipMemGetInfo(bytes, &total) == HIP_OK;
-    hip_leave(&visit);
+    bool known = scope.code == HIP_OK && hip.hipMemGetInfo(bytes, &total) == HIP_OK;
+    hip_leave(&scope);
     return known;
 }
 
 static const struct backend_streams hip_streams = {
     .copy = hip_copy,
     .wait = hip_stream_wait,
-    .event_record = hip_stream_mark,
-    .event_done = hip_mark_reached,
+    .event_record = hip_event_record,
+    .event_done = hip_event_done,
 };
 
 static const struct backend_stand_ins hip_stand_ins = {

@@ -15,24 +15,24 @@ bool hip_open_allowed(const unsigned char *bytes, unsigned flags)
 
 void *hip_close_base(void *ptr)
 {
-    struct hip_visit visit = hip_enter();
+    struct hip_scope scope = hip_enter();
     void *base = NULL;
     size_t size;
     bool found = hip_buffer_id(ptr) && hip.hipMemGetAddressRange(&base, &size, ptr) == HIP_OK;
-    hip_leave(&visit);
+    hip_leave(&scope);
     return found ? base : NULL;
 }
 
 void hip_close_wait(int device)
 {
-    struct hip_visit visit = hip_enter_device(IPCCACHE_CURRENT_DEVICE);
+    struct hip_scope scope = hip_enter_device(IPCCACHE_CURRENT_DEVICE);
     (void)hip.hipStreamSynchronize(NULL);
-    hip_leave(&visit);
+    hip_leave(&scope);
     if (!hip_at_least(6, 2))
         return;
 
-    visit = hip_enter_device(device);
+    scope = hip_enter_device(device);
     if (!hip_wait_quietly())
         (void)hip.hipDeviceSynchronize();
-    hip_leave(&visit);
+    hip_leave(&scope);
 }

@@ -5,7 +5,7 @@
 #include "backend/backend.h"
 #include "backend/hip/abi.h"
 
-/* These two are called inside a visit, with the mapping's device current. Gives HIP's code. */
+/* These two are called inside a scope, with the mapping's device current. Gives HIP's code. */
 int hip_import_open(struct hip_handle handle, struct backend_mapping *mapping);
 enum backend_closure hip_import_close(struct backend_mapping *mapping);
 /* Has the close report that ROCr keeps the memory. */

@@ -81,9 +81,9 @@ static ipccache_status_t ipc_share(const struct backend_memory *memory, size_t c
 {
     (void)count;
     struct hip_handle handle = {0};
-    struct hip_visit visit = hip_enter_device(memory->device);
+    struct hip_scope scope = hip_enter_device(memory->device);
     int code = hip_dmabuf_get(ipc_get_handle, &handle, memory->base);
-    hip_leave(&visit);
+    hip_leave(&scope);
     if ((code == HIP_INVALID_VALUE || code == HIP_INVALID_POINTER) &&
         ipc_own_mode() == HIP_MODE_LEGACY)
         return error_driver(IPCCACHE_ERR_UNSUPPORTED, code,
@@ -105,9 +105,9 @@ static ipccache_status_t ipc_share_part(const struct backend_memory *memory,
 {
     struct hip_handle handle;
     memcpy(&handle, share->handle, sizeof(handle));
-    struct hip_visit visit = hip_enter();
+    struct hip_scope scope = hip_enter();
     ipccache_status_t status = hip_dmabuf_share_part(memory, &handle, part);
-    hip_leave(&visit);
+    hip_leave(&scope);
     return status;
 }
 
@@ -247,11 +247,11 @@ static ipccache_status_t ipc_map(const struct backend_request *request,
 static ipccache_status_t ipc_open(const struct backend_request *request,
                                   struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
-    struct hip_visit visit = hip_enter_device(request->ctx->device);
-    ipccache_status_t status = hip_arrived(&visit);
+    struct hip_scope scope = hip_enter_device(request->ctx->device);
+    ipccache_status_t status = hip_check_scope(&scope);
     if (status == IPCCACHE_SUCCESS)
         status = ipc_map(request, mapping, refusal);
-    hip_leave(&visit);
+    hip_leave(&scope);
     return status;
 }
 
@@ -259,9 +259,9 @@ static enum backend_closure ipc_close(const struct backend_context *ctx,
                                       struct backend_mapping *mapping, bool background)
 {
     uint64_t start = clock_now();
-    struct hip_visit visit = hip_enter_device(ctx->device);
+    struct hip_scope scope = hip_enter_device(ctx->device);
     enum backend_closure closure = hip_import_close(mapping);
-    hip_leave_close(&visit, start, background);
+    hip_leave_close(&scope, start, background);
     return closure;
 }
 

@@ -9,24 +9,24 @@
 
 struct hip_runtime hip;
 
-struct hip_visit hip_enter(void)
+struct hip_scope hip_enter(void)
 {
-    return (struct hip_visit){hip.hipPeekAtLastError(), -1, -1, HIP_OK};
+    return (struct hip_scope){hip.hipPeekAtLastError(), -1, -1, HIP_OK};
 }
 
-struct hip_visit hip_enter_device(int device)
+struct hip_scope hip_enter_device(int device)
 {
-    struct hip_visit visit = hip_enter();
+    struct hip_scope scope = hip_enter();
     int current = device;
     if (device != IPCCACHE_CURRENT_DEVICE)
-        visit.code = hip.hipGetDevice(&current);
-    if (visit.code == HIP_OK && device != current &&
-        (visit.code = hip.hipSetDevice(device)) == HIP_OK)
-        visit.device = current;
+        scope.code = hip.hipGetDevice(&current);
+    if (scope.code == HIP_OK && device != current &&
+        (scope.code = hip.hipSetDevice(device)) == HIP_OK)
+        scope.device = current;
     int mode = HIP_CAPTURE_MODE_RELAXED;
     if (hip.hipThreadExchangeStreamCaptureMode(&mode) == HIP_OK)
-        visit.capture_mode = mode;
-    return visit;
+        scope.capture_mode = mode;
+    return scope;
 }
 
 /* HIP has no call that sets the last error, but some codes can be had from a harmless mistake. */
@@ -49,26 +49,26 @@ static bool hip_raise_again(int code)
     }
 }
 
-void hip_leave(const struct hip_visit *visit)
+void hip_leave(const struct hip_scope *scope)
 {
-    int mode = visit->capture_mode;
+    int mode = scope->capture_mode;
     if (mode >= 0 && mode != HIP_CAPTURE_MODE_RELAXED)
         (void)hip.hipThreadExchangeStreamCaptureMode(&mode);
-    if (visit->device >= 0 && hip.hipSetDevice(visit->device) != HIP_OK)
-        log_error("hipSetDevice failed, so this thread is no longer on device %d", visit->device);
+    if (scope->device >= 0 && hip.hipSetDevice(scope->device) != HIP_OK)
+        log_error("hipSetDevice failed, so this thread is no longer on device %d", scope->device);
 
-    if (hip.hipPeekAtLastError() == visit->last_error || hip_raise_again(visit->last_error))
+    if (hip.hipPeekAtLastError() == scope->last_error || hip_raise_again(scope->last_error))
         return;
     /* Up to 6.x every call replaces the last error, so the program's is gone as after any call of
      * its own. From 7.0 it counts on a failure staying, and ours is better than none. */
-    if (visit->last_error == HIP_OK || !hip_at_least(7, 0))
+    if (scope->last_error == HIP_OK || !hip_at_least(7, 0))
         (void)hip.hipGetLastError();
 }
 
-void hip_leave_close(const struct hip_visit *visit, uint64_t start, bool background)
+void hip_leave_close(const struct hip_scope *scope, uint64_t start, bool background)
 {
     gate_halt_if_outlived();
-    hip_leave(visit);
+    hip_leave(scope);
     if (background && hip.waits_hold_launches && clock_now() - start > CLOCK_SECOND)
         log_warn_once("a close has waited over a second for the GPU, and HIP 7.2 holds up launches "
                       "into a stream meanwhile; set " HIP_WAIT_VARIABLE "=0");
@@ -154,9 +154,9 @@ ipccache_status_t hip_check_query(const char *call, int code)
     return hip_cannot_say(code) ? hip_check(call, code) : IPCCACHE_SUCCESS;
 }
 
-ipccache_status_t hip_arrived(const struct hip_visit *visit)
+ipccache_status_t hip_check_scope(const struct hip_scope *scope)
 {
-    return hip_check("hipGetDevice or hipSetDevice", visit->code);
+    return hip_check("hipGetDevice or hipSetDevice", scope->code);
 }
 
 ipccache_status_t hip_check(const char *call, int code)

@@ -32,14 +32,16 @@ static inline bool hip_at_least(int major, int minor)
     return hip.version >= HIP_RELEASE(major, minor);
 }
 
-/* The releases whose undocumented ways have been tried. Later ones get only documented calls. */
+/* The releases whose undocumented behaviour has been tested. Later ones get only documented calls.
+ */
 static inline bool hip_is_known(void)
 {
     return !hip_at_least(7, 3);
 }
 
-/* Every call into HIP lies between one of the two ways in, and hip_leave(). They nest. */
-struct hip_visit {
+/* Every call into HIP lies between hip_enter() or hip_enter_device(), and hip_leave(), which
+ * restores the thread's state. Scopes nest. */
+struct hip_scope {
     int last_error;
     int device;       /* to go back to, or -1 */
     int capture_mode; /* likewise */
@@ -47,13 +49,13 @@ struct hip_visit {
 };
 
 /* Enough for queries. */
-struct hip_visit hip_enter(void);
+struct hip_scope hip_enter(void);
 /* Also makes `device` current, and relaxes the thread so that no call breaks a graph capture. */
-struct hip_visit hip_enter_device(int device);
-ipccache_status_t hip_arrived(const struct hip_visit *visit);
-void hip_leave(const struct hip_visit *visit);
+struct hip_scope hip_enter_device(int device);
+ipccache_status_t hip_check_scope(const struct hip_scope *scope);
+void hip_leave(const struct hip_scope *scope);
 /* The same after a close that began at `start`, and may have waited for the GPU. */
-void hip_leave_close(const struct hip_visit *visit, uint64_t start, bool background);
+void hip_leave_close(const struct hip_scope *scope, uint64_t start, bool background);
 
 /* The id of the allocation or chunk at ptr, or 0. */
 uint32_t hip_buffer_id(const void *ptr);
@@ -76,7 +78,7 @@ bool hip_is_gone(const void *ptr, uint64_t id);
 
 /* STALE if its address no longer holds it. */
 ipccache_status_t hip_check_allocated(const struct backend_memory *memory);
-/* What ROCr knows of ptr; the type is 0 if nothing. Needs no visit. */
+/* What ROCr knows of ptr; the type is 0 if nothing. Needs no scope. */
 struct rocr_pointer_info hip_rocr_info(const void *ptr);
 /* Waits for all streams of the current device, and holds up none. False if the device is full. */
 bool hip_wait_quietly(void);

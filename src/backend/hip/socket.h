@@ -6,6 +6,7 @@
 
 #include <ipccache.h>
 #include <semaphore.h>
+#include <stdatomic.h>
 
 /* Asks the ROCr of process `pid` for the memory at its `address`. STALE if it has none. */
 ipccache_status_t hip_socket_ask(uint32_t pid, uint64_t address, int *dmabuf);
@@ -14,6 +15,7 @@ ipccache_status_t hip_socket_ask(uint32_t pid, uint64_t address, int *dmabuf);
 struct hip_relay {
     uint32_t id; /* what a handle has in place of the owner's pid */
     int listener, dmabuf;
+    atomic_bool stopping;
     sem_t done;
 };
 

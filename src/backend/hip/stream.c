@@ -3,7 +3,7 @@
 #include "backend/hip/stream.h"
 
 #include "backend/hip/device.h"
-#include "backend/hip/mark.h"
+#include "backend/hip/event.h"
 #include "backend/hip/runtime.h"
 #include "base/error.h"
 
@@ -51,14 +51,14 @@ static ipccache_status_t stream_synchronize(void *stream)
 /* Not hipMemcpy, which breaks every capture and returns early between device buffers. */
 static ipccache_status_t stream_copy_now(int device, void *dst, const void *src, size_t size)
 {
-    struct hip_visit visit = hip_enter_device(device);
+    struct hip_scope scope = hip_enter_device(device);
     void *stream = NULL;
     ipccache_status_t status = hip_device_stream(&stream);
     if (status == IPCCACHE_SUCCESS)
         status = stream_enqueue_copy(dst, src, size, stream);
     if (status == IPCCACHE_SUCCESS)
         status = stream_synchronize(stream);
-    hip_leave(&visit);
+    hip_leave(&scope);
     return status;
 }
 
@@ -68,32 +68,32 @@ ipccache_status_t hip_copy(const struct backend_context *ctx, void *dst, const v
     if (stream == IPCCACHE_SYNC)
         return stream_copy_now(ctx ? ctx->device : IPCCACHE_CURRENT_DEVICE, dst, src, size);
 
-    struct hip_visit visit = hip_enter();
+    struct hip_scope scope = hip_enter();
     ipccache_status_t status = stream_refuse_capture(stream);
     if (status == IPCCACHE_SUCCESS)
         status = stream_enqueue_copy(dst, src, size, stream);
-    hip_leave(&visit);
+    hip_leave(&scope);
     return status;
 }
 
 ipccache_status_t hip_stream_wait(const struct backend_context *ctx, void *stream)
 {
     (void)ctx;
-    struct hip_visit visit = hip_enter_device(IPCCACHE_CURRENT_DEVICE);
+    struct hip_scope scope = hip_enter_device(IPCCACHE_CURRENT_DEVICE);
     ipccache_status_t status = stream_refuse_capture(stream);
     if (status == IPCCACHE_SUCCESS)
         status = stream_synchronize(stream);
-    hip_leave(&visit);
+    hip_leave(&scope);
     return status;
 }
 
-ipccache_status_t hip_stream_mark(const struct backend_context *ctx, void *stream, void **mark)
+ipccache_status_t hip_event_record(const struct backend_context *ctx, void *stream, void **event)
 {
     (void)ctx;
-    struct hip_visit visit = hip_enter();
+    struct hip_scope scope = hip_enter();
     ipccache_status_t status = stream_refuse_capture(stream);
     if (status == IPCCACHE_SUCCESS)
-        status = hip_mark_place(stream, mark);
-    hip_leave(&visit);
+        status = hip_event_enqueue(stream, event);
+    hip_leave(&scope);
     return status;
 }

@@ -1,4 +1,4 @@
-/* Copies on HIP streams, and marks in them. */
+/* Copies on HIP streams, and events in them. */
 #ifndef IPCCACHE_BACKEND_HIP_STREAM_H
 #define IPCCACHE_BACKEND_HIP_STREAM_H
 
@@ -7,6 +7,6 @@
 ipccache_status_t hip_copy(const struct backend_context *ctx, void *dst, const void *src,
                            size_t size, void *stream);
 ipccache_status_t hip_stream_wait(const struct backend_context *ctx, void *stream);
-ipccache_status_t hip_stream_mark(const struct backend_context *ctx, void *stream, void **mark);
+ipccache_status_t hip_event_record(const struct backend_context *ctx, void *stream, void **event);
 
 #endif

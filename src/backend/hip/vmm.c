@@ -182,9 +182,9 @@ static ipccache_status_t vmm_share_part(const struct backend_memory *memory,
                                         const struct backend_share *share,
                                         struct backend_part *part)
 {
-    struct hip_visit visit = hip_enter();
+    struct hip_scope scope = hip_enter();
     ipccache_status_t status = vmm_make_part(memory, share, part);
-    hip_leave(&visit);
+    hip_leave(&scope);
     return status;
 }
 

@@ -232,13 +232,13 @@ ipccache_status_t hip_vmm_open(const struct backend_request *request,
     if (!hip_at_least(6, 2) || !hip.hsa_amd_vmem_unmap || !hip.hsa_amd_vmem_address_free)
         return error_set(IPCCACHE_ERR_UNSUPPORTED,
                          "HIP imports VMM memory only from 6.2; have the owner use hipMalloc");
-    struct hip_visit visit = hip_enter_device(request->ctx->device);
-    ipccache_status_t status = hip_arrived(&visit);
+    struct hip_scope scope = hip_enter_device(request->ctx->device);
+    ipccache_status_t status = hip_check_scope(&scope);
     if (status == IPCCACHE_SUCCESS)
         status = chunks_open(&driver, request, request->source, mapping, refusal);
     if (status != IPCCACHE_SUCCESS)
         vmm_undo(mapping);
-    hip_leave(&visit);
+    hip_leave(&scope);
     return status;
 }
 
@@ -336,18 +336,18 @@ enum backend_closure hip_vmm_close(const struct backend_context *ctx,
                                    struct backend_mapping *mapping, bool background)
 {
     uint64_t start = clock_now();
-    struct hip_visit visit = hip_enter_device(ctx->device);
+    struct hip_scope scope = hip_enter_device(ctx->device);
     enum backend_closure closure = vmm_give_back(mapping);
-    hip_leave_close(&visit, start, background);
+    hip_leave_close(&scope, start, background);
     return closure;
 }
 
 ipccache_status_t hip_vmm_set_peer(const struct backend_context *ctx,
                                    struct backend_mapping *mapping, int peer, bool enable)
 {
-    struct hip_visit visit = hip_enter_device(ctx->device);
+    struct hip_scope scope = hip_enter_device(ctx->device);
     int code = vmm_set_access(mapping->base, mapping->size, peer, enable);
-    hip_leave(&visit);
+    hip_leave(&scope);
     if (code == HIP_INVALID_VALUE && enable)
         return error_driver(IPCCACHE_ERR_ACCESS, code,
                             "device %d has no path to the device that holds the VMM memory at %p",

@@ -18,14 +18,14 @@ static const struct backend_kind ze_kind = {
     .share_part = ze_share_part,
     .open = ze_open,
     .close = ze_close,
-    .set_peer = ze_peer_mapping,
+    .set_peer = ze_set_peer,
 };
 
 static const struct backend_streams ze_streams = {
     .copy = ze_copy,
     .wait = ze_stream_wait,
-    .event_record = ze_stream_mark,
-    .event_done = ze_mark_reached,
+    .event_record = ze_event_record,
+    .event_done = ze_event_done,
 };
 
 static const struct backend_added_contexts ze_added_contexts = {

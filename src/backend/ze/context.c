@@ -231,7 +231,7 @@ ipccache_status_t ze_add_context(void *handle, void *const *devices, unsigned co
     for (unsigned i = 0; i < count && status == IPCCACHE_SUCCESS; i++)
         status = add_device(context, devices[i]);
     if (status == IPCCACHE_SUCCESS)
-        status = ze_habits_learn(handle, devices[0], &context->habits);
+        status = ze_quirks_learn(handle, devices[0], &context->quirks);
     if (status == IPCCACHE_SUCCESS) {
         pthread_rwlock_wrlock(&lock);
         status = enter_context(context, first_device);

@@ -3,7 +3,7 @@
 #define IPCCACHE_BACKEND_ZE_CONTEXT_H
 
 #include "backend/ze/events.h"
-#include "backend/ze/habits.h"
+#include "backend/ze/quirks.h"
 
 /* A device within one context. In two contexts it has two ordinals. */
 struct ze_device {
@@ -20,7 +20,7 @@ struct ze_device {
 struct ze_context {
     ze_context_handle_t handle;
     struct ze_context *next;
-    struct ze_habits habits;
+    struct ze_quirks quirks;
     struct ze_events events;
     unsigned count;
     struct ze_device devices[];

@@ -1,4 +1,4 @@
-/* Pools of events. A pool costs a GPU allocation, so one serves many marks. */
+/* Pools of events. A pool costs a GPU allocation, so each has many. */
 #include "backend/ze/events.h"
 
 #include "base/error.h"
@@ -16,7 +16,7 @@ struct ze_event_pool {
     struct ze_event events[POOL_EVENTS];
 };
 
-static ipccache_status_t add_pool(struct ze_events *events, ze_context_handle_t context)
+static ipccache_status_t events_add_pool(struct ze_events *events, ze_context_handle_t context)
 {
     struct ze_event_pool *pool = calloc(1, sizeof(*pool));
     if (!pool)
@@ -34,11 +34,11 @@ static ipccache_status_t add_pool(struct ze_events *events, ze_context_handle_t 
     return IPCCACHE_SUCCESS;
 }
 
-static ipccache_status_t add_event(struct ze_events *events, ze_context_handle_t context)
+static ipccache_status_t events_add(struct ze_events *events, ze_context_handle_t context)
 {
     ipccache_status_t status = IPCCACHE_SUCCESS;
     if (!events->pools || events->pools->made == POOL_EVENTS)
-        status = add_pool(events, context);
+        status = events_add_pool(events, context);
     struct ze_event_pool *pool = events->pools;
     if (!pool || pool->made == POOL_EVENTS)
         return status;
@@ -59,8 +59,8 @@ ipccache_status_t ze_event_take(struct ze_events *events, ze_context_handle_t co
                                 struct ze_event **event)
 {
     pthread_mutex_lock(&events->lock);
-    ipccache_status_t status =
-        events->free ? ZE_CALL(zeEventHostReset, events->free->handle) : add_event(events, context);
+    ipccache_status_t status = events->free ? ZE_CALL(zeEventHostReset, events->free->handle)
+                                            : events_add(events, context);
     if (status == IPCCACHE_SUCCESS && events->free) {
         *event = events->free;
         events->free = (*event)->next_free;

@@ -1,4 +1,4 @@
-/* A context's events, which mark points in command lists. They are made in pools and reused. */
+/* A context's events, which are made in pools and reused. */
 #ifndef IPCCACHE_BACKEND_ZE_EVENTS_H
 #define IPCCACHE_BACKEND_ZE_EVENTS_H
 

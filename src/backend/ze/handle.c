@@ -7,21 +7,21 @@
 
 enum {
     AT_FD = 0,
-    AT_OPAQUE_STAMP = 4, /* an opaque handle's fd uses half of its slot */
+    AT_OPAQUE_SIGNATURE = 4, /* an opaque handle's fd uses half of its slot */
     AT_OFFSET = 8,
     AT_PID = 16,  /* in a plain handle the memory type, 0 for a device */
     AT_KIND = 20, /* two bytes, both 0 for an fd of device memory */
     AT_FD_COPY = 22,
-    AT_PLAIN_STAMP = 32,
+    AT_PLAIN_SIGNATURE = 32,
     AT_COMPRESSED = 54,
-    AT_COMPRESSED_TWICE = 62, /* its place in ZE_FORMAT_OPAQUE_TWICE */
-    AT_MARK = 63,             /* the one byte that no driver writes */
-    MARK = 0xc5,
+    AT_COMPRESSED_TWICE = 62, /* its offset in ZE_FORMAT_OPAQUE_TWICE */
+    AT_MAGIC = 63,            /* the one byte that no driver writes */
+    MAGIC = 0xc5,
 };
 
-/* Bytes 0 to 21 and the plain stamp. */
+/* Bytes 0 to 21 and the plain signature. */
 const uint64_t ze_handle_mask[BACKEND_HANDLE_WORDS] = {UINT64_MAX, UINT64_MAX, UINT64_MAX >> 16,
-                                                       [AT_PLAIN_STAMP / 8] = UINT64_MAX};
+                                                       [AT_PLAIN_SIGNATURE / 8] = UINT64_MAX};
 
 static uint64_t field(const void *handle, size_t at, size_t size)
 {
@@ -57,7 +57,7 @@ static bool has_fd_twice(const void *handle)
 
 enum ze_format ze_handle_format(const ze_ipc_mem_handle_t *handle)
 {
-    /* Nothing marks the format, but each has a length of its own. */
+    /* No field names the format, but each has a length of its own. */
     size_t written = sizeof(handle->data);
     while (written > 0 && (unsigned char)handle->data[written - 1] == ZE_HANDLE_POISON)
         written--;
@@ -81,23 +81,23 @@ enum ze_format ze_handle_format(const ze_ipc_mem_handle_t *handle)
     }
 }
 
-ipccache_status_t ze_handle_stamp(unsigned char *handle, enum ze_format format, uint64_t stamp)
+ipccache_status_t ze_handle_sign(unsigned char *handle, enum ze_format format, uint64_t signature)
 {
     bool plain = format == ZE_FORMAT_PLAIN;
     if (plain ? ze_handle_pid(handle) != 0 : !is_opaque_device_memory(handle))
         return error_set(IPCCACHE_ERR_UNSUPPORTED,
                          "the driver's handle for this memory is of a kind that this release does "
                          "not know; allocate it with zeMemAllocDevice");
-    stamp |= 1;
-    memcpy(handle + (plain ? AT_PLAIN_STAMP : AT_OPAQUE_STAMP), &stamp, plain ? 8 : 4);
-    handle[AT_MARK] = MARK;
+    signature |= 1;
+    memcpy(handle + (plain ? AT_PLAIN_SIGNATURE : AT_OPAQUE_SIGNATURE), &signature, plain ? 8 : 4);
+    handle[AT_MAGIC] = MAGIC;
     return IPCCACHE_SUCCESS;
 }
 
-bool ze_handle_is_stamped(const unsigned char *handle)
+bool ze_handle_is_signed(const unsigned char *handle)
 {
-    size_t at = ze_handle_pid(handle) == 0 ? AT_PLAIN_STAMP : AT_OPAQUE_STAMP;
-    return handle[AT_MARK] == MARK && (handle[at] & 1);
+    size_t at = ze_handle_pid(handle) == 0 ? AT_PLAIN_SIGNATURE : AT_OPAQUE_SIGNATURE;
+    return handle[AT_MAGIC] == MAGIC && (handle[at] & 1);
 }
 
 ipccache_status_t ze_handle_check_foreign(const unsigned char *handle, enum ze_format format)

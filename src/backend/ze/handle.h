@@ -1,7 +1,8 @@
-/* The 64 bytes of a Level Zero handle: reading them, stamping ours, and aiming one at a local fd.
+/* The 64 bytes of a Level Zero handle: reading them, signing ours, and aiming one at a local fd.
  *
  * Intel's driver puts a dma-buf's number in the exporter there. Those bytes recur for other memory
- * and in other processes, so ours also carry a stamp, in bytes that the driver does not read. */
+ * and in other processes, so ours also carry a signature that names the allocation, in bytes that
+ * the driver does not read. */
 #ifndef IPCCACHE_BACKEND_ZE_HANDLE_H
 #define IPCCACHE_BACKEND_ZE_HANDLE_H
 
@@ -30,9 +31,9 @@ int ze_handle_pid(const void *handle);
 uint64_t ze_handle_offset(const void *handle);
 
 /* UNSUPPORTED unless the driver's handle, written over zeros, is one of ordinary device memory. */
-ipccache_status_t ze_handle_stamp(unsigned char *handle, enum ze_format format, uint64_t stamp);
-bool ze_handle_is_stamped(const unsigned char *handle);
-/* Whether an unstamped handle can be opened by a driver whose own handles have this format. */
+ipccache_status_t ze_handle_sign(unsigned char *handle, enum ze_format format, uint64_t signature);
+bool ze_handle_is_signed(const unsigned char *handle);
+/* Whether an unsigned handle can be opened by a driver whose own handles have this format. */
 ipccache_status_t ze_handle_check_foreign(const unsigned char *handle, enum ze_format format);
 
 /* A handle that makes a driver of any format map the whole buffer behind the local `fd`. */

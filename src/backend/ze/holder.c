@@ -29,26 +29,26 @@ enum {
     STATE_PEERS,  /* one bit for each ordinal that has made it resident */
 };
 
-static ipccache_status_t check_foreign(const unsigned char *handle, int ordinal)
+static ipccache_status_t holder_check_foreign(const unsigned char *handle, int ordinal)
 {
     struct ze_device *device;
     ze_contexts_enter();
     ipccache_status_t status = ze_device_need(ordinal, &device);
     if (device)
-        status = ze_handle_check_foreign(handle, device->context->habits.format);
+        status = ze_handle_check_foreign(handle, device->context->quirks.format);
     ze_contexts_leave();
     return status;
 }
 
 ipccache_status_t ze_inspect(const unsigned char *handle, struct backend_traits *traits)
 {
-    bool foreign = !ze_handle_is_stamped(handle);
+    bool foreign = !ze_handle_is_signed(handle);
     *traits = (struct backend_traits){.self_contained = foreign, .may_repeat = true};
-    return foreign ? check_foreign(handle, IPCCACHE_CURRENT_DEVICE) : IPCCACHE_SUCCESS;
+    return foreign ? holder_check_foreign(handle, IPCCACHE_CURRENT_DEVICE) : IPCCACHE_SUCCESS;
 }
 
 /* Takes the fd of an opaque handle out of an owner that does not use this library. */
-static ipccache_status_t fetch_foreign(const unsigned char *handle, int *fd)
+static ipccache_status_t holder_fetch_foreign(const unsigned char *handle, int *fd)
 {
     int pid = ze_handle_pid(handle);
     int owner = FD_NEW((int)syscall(SYS_pidfd_open, pid, 0));
@@ -77,7 +77,7 @@ static ipccache_status_t fetch_foreign(const unsigned char *handle, int *fd)
     }
 }
 
-static ipccache_status_t need_path(const struct ze_device *from, const struct ze_device *to)
+static ipccache_status_t holder_need_path(const struct ze_device *from, const struct ze_device *to)
 {
     ze_bool_t path = from->handle == to->handle;
     ipccache_status_t status =
@@ -88,7 +88,7 @@ static ipccache_status_t need_path(const struct ze_device *from, const struct ze
                      from->ordinal, to->ordinal);
 }
 
-static const struct ze_device *find_uuid(const unsigned char *uuid)
+static const struct ze_device *holder_find_uuid(const unsigned char *uuid)
 {
     for (const struct ze_context *context = ze_contexts(); uuid && context; context = context->next)
         for (unsigned i = 0; i < context->count; i++)
@@ -98,8 +98,9 @@ static const struct ze_device *find_uuid(const unsigned char *uuid)
 }
 
 /* The driver has one code for every failed import, so the cause is what we cannot rule out. */
-static ipccache_status_t refused(ze_result_t result, const struct ze_device *device,
-                                 const unsigned char *uuid, enum backend_refusal *refusal)
+static ipccache_status_t holder_explain_refusal(ze_result_t result, const struct ze_device *device,
+                                                const unsigned char *uuid,
+                                                enum backend_refusal *refusal)
 {
     if (result != ZE_RESULT_ERROR_INVALID_ARGUMENT) {
         ipccache_status_t status = ze_check(result, "zeMemOpenIpcHandle");
@@ -107,7 +108,7 @@ static ipccache_status_t refused(ze_result_t result, const struct ze_device *dev
             status == IPCCACHE_ERR_NO_RESOURCES ? BACKEND_REFUSED_FULL : BACKEND_REFUSED_FINAL;
         return status;
     }
-    if (find_uuid(uuid)) {
+    if (holder_find_uuid(uuid)) {
         *refusal = BACKEND_REFUSED_FULL;
         return error_driver(IPCCACHE_ERR_NO_RESOURCES, (int)result,
                             "zeMemOpenIpcHandle refused live memory: the driver is out of memory "
@@ -128,7 +129,7 @@ static ipccache_status_t refused(ze_result_t result, const struct ze_device *dev
                         device->ordinal, text);
 }
 
-static void unimport(const struct ze_device *device, const struct backend_mapping *mapping)
+static void holder_unimport(const struct ze_device *device, const struct backend_mapping *mapping)
 {
     void *buffer = (void *)(uintptr_t)mapping->state[STATE_BUFFER];
     ze_result_t result = ze_unimport(device, buffer, mapping->state[STATE_INODE]);
@@ -137,8 +138,9 @@ static void unimport(const struct ze_device *device, const struct backend_mappin
 }
 
 /* Finds the allocation in its buffer. size 0: the rest of the buffer. */
-static ipccache_status_t settle(const struct ze_device *device, char *buffer, uint64_t offset,
-                                size_t size, struct backend_mapping *mapping)
+static ipccache_status_t holder_locate(const struct ze_device *device, char *buffer,
+                                       uint64_t offset, size_t size,
+                                       struct backend_mapping *mapping)
 {
     ze_context_handle_t context = device->context->handle;
     size_t whole;
@@ -155,21 +157,21 @@ static ipccache_status_t settle(const struct ze_device *device, char *buffer, ui
                    mapping->size);
 }
 
-static ipccache_status_t removed(void)
+static ipccache_status_t holder_context_removed(void)
 {
     return error_set(IPCCACHE_ERR_NO_BACKEND, "the device's context has been removed");
 }
 
 /* uuid is the owner's device, or NULL. */
-static ipccache_status_t map(const struct backend_request *request, const struct backend_part *part,
-                             const unsigned char *uuid, struct backend_mapping *mapping,
-                             enum backend_refusal *refusal)
+static ipccache_status_t holder_map(const struct backend_request *request,
+                                    const struct backend_part *part, const unsigned char *uuid,
+                                    struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
     const struct ze_device *device = ze_device_of(request->ctx);
     if (!device)
-        return removed();
-    const struct ze_device *home = find_uuid(uuid);
-    ipccache_status_t status = home ? need_path(device, home) : IPCCACHE_SUCCESS;
+        return holder_context_removed();
+    const struct ze_device *home = holder_find_uuid(uuid);
+    ipccache_status_t status = home ? holder_need_path(device, home) : IPCCACHE_SUCCESS;
     if (status != IPCCACHE_SUCCESS)
         return status;
     struct stat file;
@@ -179,19 +181,19 @@ static ipccache_status_t map(const struct backend_request *request, const struct
     ze_result_t result =
         ze_import(device, ze_handle_for_fd(request->handle, part->fd), file.st_ino, &buffer);
     if (result != ZE_RESULT_SUCCESS)
-        return refused(result, device, uuid, refusal);
+        return holder_explain_refusal(result, device, uuid, refusal);
     mapping->state[STATE_BUFFER] = (uintptr_t)buffer;
     mapping->state[STATE_INODE] = file.st_ino;
-    status = settle(device, buffer, ze_handle_offset(request->handle), part->size, mapping);
+    status = holder_locate(device, buffer, ze_handle_offset(request->handle), part->size, mapping);
     if (status != IPCCACHE_SUCCESS)
-        unimport(device, mapping);
+        holder_unimport(device, mapping);
     if (status == IPCCACHE_ERR_NO_RESOURCES)
         *refusal = BACKEND_REFUSED_FULL;
     return status;
 }
 
-static ipccache_status_t fetch_part(const struct backend_request *request,
-                                    struct backend_part *part)
+static ipccache_status_t holder_fetch_part(const struct backend_request *request,
+                                           struct backend_part *part)
 {
     if (!request->source)
         return error_set(
@@ -210,16 +212,16 @@ ipccache_status_t ze_open(const struct backend_request *request, struct backend_
 {
     if (request->handle_size != IPCCACHE_HANDLE_SIZE)
         return error_set(IPCCACHE_ERR_INVALID, "this is no handle of Level Zero device memory");
-    bool foreign = !ze_handle_is_stamped(request->handle);
+    bool foreign = !ze_handle_is_signed(request->handle);
     struct backend_part part = {.size = request->size, .fd = -1};
-    ipccache_status_t status =
-        foreign ? check_foreign(request->handle, request->ctx->device) : fetch_part(request, &part);
+    ipccache_status_t status = foreign ? holder_check_foreign(request->handle, request->ctx->device)
+                                       : holder_fetch_part(request, &part);
     if (status == IPCCACHE_SUCCESS && foreign)
-        status = fetch_foreign(request->handle, &part.fd);
+        status = holder_fetch_foreign(request->handle, &part.fd);
     if (status != IPCCACHE_SUCCESS)
         return status;
     ze_contexts_enter();
-    status = map(request, &part, foreign ? NULL : part.data, mapping, refusal);
+    status = holder_map(request, &part, foreign ? NULL : part.data, mapping, refusal);
     ze_contexts_leave();
     if (foreign)
         fd_close(part.fd);
@@ -233,7 +235,7 @@ enum backend_closure ze_close(const struct backend_context *ctx, struct backend_
     ze_contexts_enter();
     const struct ze_device *device = ze_device_of(ctx);
     if (device) /* Closing evicts it from every device. */
-        unimport(device, mapping);
+        holder_unimport(device, mapping);
     ze_contexts_leave();
     return device ? BACKEND_CLOSED : BACKEND_LOST;
 }
@@ -249,13 +251,14 @@ ipccache_status_t ze_peer_devices(int ordinal, int peer_ordinal, bool enable)
     if (device)
         status = ze_device_need(peer_ordinal, &peer);
     if (peer)
-        status = need_path(peer, device);
+        status = holder_need_path(peer, device);
     ze_contexts_leave();
     return status;
 }
 
 /* A device that is in several contexts has several ordinals, and any of them may want it there. */
-static bool is_wanted_on(const struct ze_device *device, uint64_t peers, ze_device_handle_t handle)
+static bool mapping_is_wanted_on(const struct ze_device *device, uint64_t peers,
+                                 ze_device_handle_t handle)
 {
     for (; peers; peers &= peers - 1) {
         const struct ze_device *peer = ze_device_at(__builtin_ctzll(peers));
@@ -265,8 +268,8 @@ static bool is_wanted_on(const struct ze_device *device, uint64_t peers, ze_devi
     return device->handle == handle;
 }
 
-ipccache_status_t ze_peer_mapping(const struct backend_context *ctx,
-                                  struct backend_mapping *mapping, int peer_ordinal, bool enable)
+ipccache_status_t ze_set_peer(const struct backend_context *ctx, struct backend_mapping *mapping,
+                              int peer_ordinal, bool enable)
 {
     ipccache_status_t status = IPCCACHE_SUCCESS;
     ze_contexts_enter();
@@ -277,7 +280,7 @@ ipccache_status_t ze_peer_mapping(const struct backend_context *ctx,
         uint64_t bit = UINT64_C(1) << peer->ordinal;
         uint64_t others = mapping->state[STATE_PEERS] & ~bit;
         bool was_enabled = others != mapping->state[STATE_PEERS];
-        if ((enable || was_enabled) && !is_wanted_on(device, others, peer->handle))
+        if ((enable || was_enabled) && !mapping_is_wanted_on(device, others, peer->handle))
             status = enable ? ZE_CALL(zeContextMakeMemoryResident, context, peer->handle,
                                       mapping->base, mapping->size)
                             : ZE_CALL(zeContextEvictMemory, context, peer->handle, mapping->base,

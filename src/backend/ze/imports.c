@@ -67,7 +67,7 @@ ze_result_t ze_import(const struct ze_device *device, ze_ipc_mem_handle_t handle
                       void **buffer)
 {
     const struct ze_context *context = device->context;
-    if (!context->habits.fd_per_get)
+    if (!context->quirks.fd_per_get)
         return ze_api.zeMemOpenIpcHandle(context->handle, device->handle, handle, 0, buffer);
     struct turn turn = {.inode = inode};
     turn_begin(&turn);
@@ -84,7 +84,7 @@ ze_result_t ze_import(const struct ze_device *device, ze_ipc_mem_handle_t handle
 ze_result_t ze_unimport(const struct ze_device *device, void *buffer, ino_t inode)
 {
     const struct ze_context *context = device->context;
-    if (!context->habits.fd_per_get)
+    if (!context->quirks.fd_per_get)
         return ze_api.zeMemCloseIpcHandle(context->handle, buffer);
     struct turn turn = {.inode = inode};
     turn_begin(&turn);

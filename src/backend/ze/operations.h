@@ -20,14 +20,14 @@ ipccache_status_t ze_open(const struct backend_request *request, struct backend_
 enum backend_closure ze_close(const struct backend_context *ctx, struct backend_mapping *mapping,
                               bool background);
 ipccache_status_t ze_peer_devices(int ordinal, int peer_ordinal, bool enable);
-ipccache_status_t ze_peer_mapping(const struct backend_context *ctx,
-                                  struct backend_mapping *mapping, int peer_ordinal, bool enable);
+ipccache_status_t ze_set_peer(const struct backend_context *ctx, struct backend_mapping *mapping,
+                              int peer_ordinal, bool enable);
 
 /* stream.c */
 ipccache_status_t ze_copy(const struct backend_context *ctx, void *dst, const void *src,
                           size_t size, void *stream);
 ipccache_status_t ze_stream_wait(const struct backend_context *ctx, void *stream);
-ipccache_status_t ze_stream_mark(const struct backend_context *ctx, void *stream, void **mark);
-bool ze_mark_reached(void *mark);
+ipccache_status_t ze_event_record(const struct backend_context *ctx, void *stream, void **event);
+bool ze_event_done(void *event);
 
 #endif

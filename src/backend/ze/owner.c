@@ -28,9 +28,10 @@ struct allocation {
     ze_result_t failure;
 };
 
-/* One get. The driver may close its fd at any time: at the free, at a put by the program, and in a
- * pool at the free of a neighbour. So the number counts only while it leads to the same buffer. */
-struct grant {
+/* One zeMemGetIpcHandle. The driver may close its fd at any time: at the free, at a put by the
+ * program, and in a pool at the free of a neighbour. So the number counts only while it leads to
+ * the same buffer. */
+struct get {
     ze_ipc_mem_handle_t handle;
     struct stat buffer;
     bool fd_is_ours;
@@ -38,20 +39,20 @@ struct grant {
 
 /* A revoked export lasts while a holder has it mapped. A new export of that allocation shares its
  * get, so that the handle is the same, and with it the holder's mapping. */
-struct standing {
+struct shared_get {
     uint64_t id;
     size_t exports;
-    struct grant grant;
+    struct get get;
     UT_hash_handle hh;
 };
 
 /* Guards the table and the counts. Comes after the lock of the contexts. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 FORK_ZEROES(lock);
-static struct standing *standings;
-FORK_ZEROES(standings);
+static struct shared_get *shared_gets;
+FORK_ZEROES(shared_gets);
 
-static bool answered(ze_result_t result, const char *call, struct allocation *found)
+static bool query_answered(ze_result_t result, const char *call, struct allocation *found)
 {
     if (result != ZE_RESULT_SUCCESS && result != ZE_RESULT_ERROR_INVALID_ARGUMENT &&
         result != ZE_RESULT_ERROR_UNINITIALIZED && result != ZE_RESULT_ERROR_DEVICE_LOST) {
@@ -61,10 +62,10 @@ static bool answered(ze_result_t result, const char *call, struct allocation *fo
     return result == ZE_RESULT_SUCCESS;
 }
 
-#define ASK(found, name, ...) answered(ze_api.name(__VA_ARGS__), #name, found)
+#define ASK(found, name, ...) query_answered(ze_api.name(__VA_ARGS__), #name, found)
 
 /* Intel's driver answers for every context, so we prefer one that has the allocation's device. */
-static bool find(const void *ptr, struct allocation *found)
+static bool allocation_find(const void *ptr, struct allocation *found)
 {
     *found = (struct allocation){0};
     for (struct ze_context *context = ze_contexts(); context && !found->device;
@@ -91,7 +92,7 @@ static bool find(const void *ptr, struct allocation *found)
     return found->context != NULL;
 }
 
-static ipccache_kind_t kind_of(const struct allocation *allocation)
+static ipccache_kind_t allocation_kind(const struct allocation *allocation)
 {
     ze_memory_access_attribute_t access;
     size_t size;
@@ -104,7 +105,7 @@ static ipccache_kind_t kind_of(const struct allocation *allocation)
     return reserved ? IPCCACHE_KIND_VMM : IPCCACHE_KIND_DEVICE;
 }
 
-static const char *remedy(const struct allocation *allocation, ipccache_kind_t kind)
+static const char *allocation_remedy(const struct allocation *allocation, ipccache_kind_t kind)
 {
     if (kind == IPCCACHE_KIND_MANAGED)
         return "managed memory (zeMemAllocShared) cannot be shared; allocate it with "
@@ -118,22 +119,22 @@ static const char *remedy(const struct allocation *allocation, ipccache_kind_t k
     if (allocation->device->tiled)
         return "the memory is spread over several tiles, and a handle covers only one; allocate it "
                "on a sub-device, or set ZE_FLAT_DEVICE_HIERARCHY=FLAT";
-    return allocation->context->habits.remedy;
+    return allocation->context->quirks.remedy;
 }
 
 ipccache_status_t ze_query(const void *ptr, struct backend_memory *memory)
 {
     struct allocation found;
     ze_contexts_enter();
-    bool ours = find(ptr, &found);
+    bool ours = allocation_find(ptr, &found);
     memory->id = 0;
     if (ours) {
-        ipccache_kind_t kind = kind_of(&found);
+        ipccache_kind_t kind = allocation_kind(&found);
         *memory = (struct backend_memory){
             .base = found.base,
             .size = found.size,
             .id = found.id,
-            .remedy = remedy(&found, kind),
+            .remedy = allocation_remedy(&found, kind),
             .device = (found.device ? found.device : found.context->devices)->ordinal,
             .kind = kind};
     }
@@ -145,127 +146,129 @@ uint64_t ze_identify(const void *ptr)
 {
     struct allocation found;
     ze_contexts_enter();
-    (void)find(ptr, &found);
+    (void)allocation_find(ptr, &found);
     ze_contexts_leave();
     return found.id;
 }
 
 /* The memory's device, if the address still holds that allocation. */
-static struct ze_device *still_on(const struct backend_memory *memory)
+static struct ze_device *memory_device(const struct backend_memory *memory)
 {
     struct allocation found;
-    return find(memory->base, &found) && found.id == memory->id ? found.device : NULL;
+    return allocation_find(memory->base, &found) && found.id == memory->id ? found.device : NULL;
 }
 
-static ipccache_status_t freed(void)
+static ipccache_status_t memory_freed_error(void)
 {
     return error_set(IPCCACHE_ERR_STALE, "the memory has been freed, or its context removed");
 }
 
-static void grant_end(const struct backend_memory *memory, const struct grant *grant)
+static void get_end(const struct backend_memory *memory, const struct get *get)
 {
-    int fd = ze_handle_fd(&grant->handle);
-    if (!ze_fd_is(fd, &grant->buffer))
+    int fd = ze_handle_fd(&get->handle);
+    if (!ze_fd_is(fd, &get->buffer))
         return;
-    if (grant->fd_is_ours) {
+    if (get->fd_is_ours) {
         fd_close(fd);
         return;
     }
     /* A free counts as the put, and a second one would hit whoever has the number now. Without
      * put, the driver keeps its one fd until the free. */
-    const struct ze_device *device = still_on(memory);
+    const struct ze_device *device = memory_device(memory);
     if (device && ze_api.zeMemPutIpcHandle)
-        (void)ze_api.zeMemPutIpcHandle(device->context->handle, grant->handle);
+        (void)ze_api.zeMemPutIpcHandle(device->context->handle, get->handle);
 }
 
-static ipccache_status_t grant_begin(const struct ze_context *context, const void *base,
-                                     struct grant *grant)
+static ipccache_status_t get_begin(const struct ze_context *context, const void *base,
+                                   struct get *get)
 {
-    *grant = (struct grant){.fd_is_ours = context->habits.fd_per_get};
-    ipccache_status_t status = ZE_CALL(zeMemGetIpcHandle, context->handle, base, &grant->handle);
+    *get = (struct get){.fd_is_ours = context->quirks.fd_per_get};
+    ipccache_status_t status = ZE_CALL(zeMemGetIpcHandle, context->handle, base, &get->handle);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    int fd = ze_handle_fd(&grant->handle);
-    if (grant->fd_is_ours) {
+    int fd = ze_handle_fd(&get->handle);
+    if (get->fd_is_ours) {
         fd = FD_NEW(fd);
-        memcpy(grant->handle.data, &fd, sizeof(fd));
+        memcpy(get->handle.data, &fd, sizeof(fd));
         if (fd < 0)
             return error_system(errno, "cannot keep the memory's file descriptor");
     }
     /* A pool's fd may be gone already, and then nothing matches the zeros. */
-    (void)fd_examine(fd, &grant->buffer);
+    (void)fd_examine(fd, &get->buffer);
     return IPCCACHE_SUCCESS;
 }
 
-static struct standing *standing_join(uint64_t id)
+static struct shared_get *shared_get_join(uint64_t id)
 {
-    struct standing *standing;
+    struct shared_get *shared;
     pthread_mutex_lock(&lock);
-    HASH_FIND(hh, standings, &id, sizeof(id), standing);
-    if (standing && !ze_fd_is(ze_handle_fd(&standing->grant.handle), &standing->grant.buffer))
-        standing = NULL;
-    if (standing)
-        standing->exports++;
+    HASH_FIND(hh, shared_gets, &id, sizeof(id), shared);
+    if (shared && !ze_fd_is(ze_handle_fd(&shared->get.handle), &shared->get.buffer))
+        shared = NULL;
+    if (shared)
+        shared->exports++;
     pthread_mutex_unlock(&lock);
-    return standing;
+    return shared;
 }
 
-static void standing_leave(const struct backend_memory *memory, struct standing *standing)
+static void shared_get_leave(const struct backend_memory *memory, struct shared_get *shared)
 {
     pthread_mutex_lock(&lock);
-    bool last = --standing->exports == 0;
-    if (last && HASH_ADDED(hh, standing))
-        HASH_DEL(standings, standing);
+    bool last = --shared->exports == 0;
+    if (last && HASH_ADDED(hh, shared))
+        HASH_DEL(shared_gets, shared);
     pthread_mutex_unlock(&lock);
     if (last) {
-        grant_end(memory, &standing->grant);
-        free(standing);
+        get_end(memory, &shared->get);
+        free(shared);
     }
 }
 
 /* NULL on failure. */
-static struct standing *standing_new(const struct ze_context *context,
-                                     const struct backend_memory *memory, ipccache_status_t *status)
+static struct shared_get *shared_get_new(const struct ze_context *context,
+                                         const struct backend_memory *memory,
+                                         ipccache_status_t *status)
 {
     if (fd_room(SERVING_FDS) < SERVING_FDS) {
         *status =
             error_system(EMFILE, "each exported Level Zero allocation takes a file descriptor");
         return NULL;
     }
-    struct standing *standing = calloc(1, sizeof(*standing));
-    *status = standing ? grant_begin(context, memory->base, &standing->grant) : error_no_memory();
-    if (!standing || *status != IPCCACHE_SUCCESS) {
-        free(standing);
+    struct shared_get *shared = calloc(1, sizeof(*shared));
+    *status = shared ? get_begin(context, memory->base, &shared->get) : error_no_memory();
+    if (!shared || *status != IPCCACHE_SUCCESS) {
+        free(shared);
         return NULL;
     }
-    standing->id = memory->id;
-    standing->exports = 1;
+    shared->id = memory->id;
+    shared->exports = 1;
     /* If there is no memory for this, it is merely not shared. */
     pthread_mutex_lock(&lock);
-    HASH_ADD(hh, standings, id, sizeof(standing->id), standing);
+    HASH_ADD(hh, shared_gets, id, sizeof(shared->id), shared);
     pthread_mutex_unlock(&lock);
-    return standing;
+    return shared;
 }
 
-static ipccache_status_t publish(const struct backend_memory *memory, struct backend_share *share)
+static ipccache_status_t owner_share(const struct backend_memory *memory,
+                                     struct backend_share *share)
 {
-    const struct ze_device *device = still_on(memory);
+    const struct ze_device *device = memory_device(memory);
     if (!device)
-        return freed();
+        return memory_freed_error();
     ipccache_status_t status = IPCCACHE_SUCCESS;
-    struct standing *standing = standing_join(memory->id);
-    if (!standing)
-        standing = standing_new(device->context, memory, &status);
-    if (!standing)
+    struct shared_get *shared = shared_get_join(memory->id);
+    if (!shared)
+        shared = shared_get_new(device->context, memory, &status);
+    if (!shared)
         return status;
-    memcpy(share->handle, &standing->grant.handle, IPCCACHE_HANDLE_SIZE);
+    memcpy(share->handle, &shared->get.handle, IPCCACHE_HANDLE_SIZE);
     share->handle_size = IPCCACHE_HANDLE_SIZE;
-    uint64_t stamp = hash64(&memory->id, sizeof(memory->id), process_id());
-    status = ze_handle_stamp(share->handle, device->context->habits.format, stamp);
+    uint64_t signature = hash64(&memory->id, sizeof(memory->id), process_id());
+    status = ze_handle_sign(share->handle, device->context->quirks.format, signature);
     if (status == IPCCACHE_SUCCESS)
-        share->state = standing;
+        share->state = shared;
     else
-        standing_leave(memory, standing);
+        shared_get_leave(memory, shared);
     return status;
 }
 
@@ -274,7 +277,7 @@ ipccache_status_t ze_share(const struct backend_memory *memory, size_t count,
 {
     (void)count;
     ze_contexts_enter();
-    ipccache_status_t status = publish(memory, share);
+    ipccache_status_t status = owner_share(memory, share);
     ze_contexts_leave();
     return status;
 }
@@ -282,19 +285,19 @@ ipccache_status_t ze_share(const struct backend_memory *memory, size_t count,
 void ze_unshare(const struct backend_memory *memory, struct backend_share *share)
 {
     ze_contexts_enter();
-    standing_leave(memory, share->state);
+    shared_get_leave(memory, share->state);
     ze_contexts_leave();
 }
 
 /* -1 with EBADF if the driver has closed it. */
-static int grant_duplicate(const struct grant *grant)
+static int get_duplicate_fd(const struct get *get)
 {
-    int original = ze_handle_fd(&grant->handle);
+    int original = ze_handle_fd(&get->handle);
     int fd = -1;
     /* Checked before, since closing a copy of one of the program's files would drop its locks. */
-    if (ze_fd_is(original, &grant->buffer)) {
+    if (ze_fd_is(original, &get->buffer)) {
         fd = FD_NEW(fcntl(original, F_DUPFD_CLOEXEC, 0));
-        if (fd < 0 || ze_fd_is(fd, &grant->buffer))
+        if (fd < 0 || ze_fd_is(fd, &get->buffer))
             return fd;
     }
     fd_close(fd);
@@ -302,40 +305,40 @@ static int grant_duplicate(const struct grant *grant)
     return -1;
 }
 
-static ipccache_status_t make_part(const struct backend_memory *memory, const struct grant *grant,
-                                   struct backend_part *part)
+static ipccache_status_t owner_make_part(const struct backend_memory *memory, const struct get *get,
+                                         struct backend_part *part)
 {
-    const struct ze_device *device = still_on(memory);
+    const struct ze_device *device = memory_device(memory);
     if (!device)
-        return freed();
-    *part = (struct backend_part){.size = memory->size, .fd = grant_duplicate(grant)};
+        return memory_freed_error();
+    *part = (struct backend_part){.size = memory->size, .fd = get_duplicate_fd(get)};
     memcpy(part->data, device->uuid, BACKEND_UUID_SIZE);
     int failure = errno;
     /* Each further round needs a neighbour to be freed between the get and the copy. */
     for (int round = 0; part->fd < 0 && failure == EBADF && round < 8; round++) {
-        struct grant again;
-        ipccache_status_t status = grant_begin(device->context, memory->base, &again);
+        struct get again;
+        ipccache_status_t status = get_begin(device->context, memory->base, &again);
         if (status != IPCCACHE_SUCCESS)
-            return still_on(memory) ? status : freed();
-        part->fd = grant_duplicate(&again);
+            return memory_device(memory) ? status : memory_freed_error();
+        part->fd = get_duplicate_fd(&again);
         failure = errno;
-        grant_end(memory, &again);
+        get_end(memory, &again);
     }
     if (part->fd < 0)
         return error_system(failure, "cannot copy the memory's file descriptor");
-    if (still_on(memory))
+    if (memory_device(memory))
         return IPCCACHE_SUCCESS;
     fd_close(part->fd);
     part->fd = -1;
-    return freed();
+    return memory_freed_error();
 }
 
 ipccache_status_t ze_share_part(const struct backend_memory *memory,
                                 const struct backend_share *share, struct backend_part *part)
 {
-    const struct standing *standing = share->state;
+    const struct shared_get *shared = share->state;
     ze_contexts_enter();
-    ipccache_status_t status = make_part(memory, &standing->grant, part);
+    ipccache_status_t status = owner_make_part(memory, &shared->get, part);
     ze_contexts_leave();
     return status;
 }

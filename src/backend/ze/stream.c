@@ -1,4 +1,4 @@
-/* Copies and marks. A stream is an immediate command list of the program's. Level Zero has no
+/* Copies and events. A stream is an immediate command list of the program's. Level Zero has no
  * default one, so NULL stands for a synchronous list of ours, whose work is always done. */
 #include "backend/ze/context.h"
 #include "backend/ze/operations.h"
@@ -6,18 +6,19 @@
 
 #include <stdlib.h>
 
-/* It outlives its event if the context is removed, so it names the context by a context. */
-struct mark {
+/* A barrier in a command list. It can outlive its context, so it holds a token and no pointer to
+ * it. */
+struct barrier {
     struct backend_context ctx;
     struct ze_event *event; /* NULL on our own list */
 };
 
-static bool is_own_list(const void *stream)
+static bool list_is_ours(const void *stream)
 {
     return !stream || stream == IPCCACHE_SYNC;
 }
 
-static ipccache_status_t check_list(ze_command_list_handle_t list)
+static ipccache_status_t list_check(ze_command_list_handle_t list)
 {
     ze_bool_t immediate = 1;
     if (ze_api.zeCommandListIsImmediate &&
@@ -33,7 +34,8 @@ static int ordinal_of(const struct backend_context *ctx)
     return ctx ? ctx->device : IPCCACHE_CURRENT_DEVICE;
 }
 
-static ipccache_status_t copy_now(struct ze_device *device, void *dst, const void *src, size_t size)
+static ipccache_status_t list_copy_now(struct ze_device *device, void *dst, const void *src,
+                                       size_t size)
 {
     ze_command_queue_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
                                     .mode = ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS};
@@ -53,8 +55,8 @@ ipccache_status_t ze_copy(const struct backend_context *ctx, void *dst, const vo
                           size_t size, void *stream)
 {
     ipccache_status_t status;
-    if (!is_own_list(stream)) {
-        status = check_list(stream);
+    if (!list_is_ours(stream)) {
+        status = list_check(stream);
         return status == IPCCACHE_SUCCESS
                    ? ZE_CALL(zeCommandListAppendMemoryCopy, stream, dst, src, size, NULL, 0, NULL)
                    : status;
@@ -68,7 +70,7 @@ ipccache_status_t ze_copy(const struct backend_context *ctx, void *dst, const vo
     ze_contexts_enter();
     status = ze_device_need(ordinal, &device);
     if (device)
-        status = copy_now(device, dst, src, size);
+        status = list_copy_now(device, dst, src, size);
     ze_contexts_leave();
     return status;
 }
@@ -85,69 +87,69 @@ static int ordinal_of_list(ze_command_list_handle_t list, const struct backend_c
 }
 
 /* A barrier, since a list need not run its commands in order. */
-static ipccache_status_t append_mark(const struct backend_context *ctx,
-                                     ze_command_list_handle_t list, struct mark *mark)
+static ipccache_status_t barrier_append(const struct backend_context *ctx,
+                                        ze_command_list_handle_t list, struct barrier *barrier)
 {
     struct ze_device *device;
     ipccache_status_t status = ze_device_need(ordinal_of_list(list, ctx), &device);
     if (!device)
         return status;
     struct ze_context *context = device->context;
-    mark->ctx = (struct backend_context){.device = device->ordinal, .token = device->token};
-    status = check_list(list);
+    barrier->ctx = (struct backend_context){.device = device->ordinal, .token = device->token};
+    status = list_check(list);
     if (status == IPCCACHE_SUCCESS)
-        status = ze_event_take(&context->events, context->handle, &mark->event);
+        status = ze_event_take(&context->events, context->handle, &barrier->event);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    status = ZE_CALL(zeCommandListAppendBarrier, list, mark->event->handle, 0, NULL);
+    status = ZE_CALL(zeCommandListAppendBarrier, list, barrier->event->handle, 0, NULL);
     if (status != IPCCACHE_SUCCESS)
-        ze_event_give_back(&context->events, mark->event);
+        ze_event_give_back(&context->events, barrier->event);
     return status;
 }
 
 ipccache_status_t ze_stream_wait(const struct backend_context *ctx, void *stream)
 {
-    if (is_own_list(stream))
+    if (list_is_ours(stream))
         return IPCCACHE_SUCCESS;
-    struct mark mark = {0};
+    struct barrier barrier = {0};
     ze_contexts_enter();
-    ipccache_status_t status = append_mark(ctx, stream, &mark);
-    if (status == IPCCACHE_SUCCESS && mark.event)
-        status = ZE_CALL(zeEventHostSynchronize, mark.event->handle, UINT64_MAX);
+    ipccache_status_t status = barrier_append(ctx, stream, &barrier);
+    if (status == IPCCACHE_SUCCESS && barrier.event)
+        status = ZE_CALL(zeEventHostSynchronize, barrier.event->handle, UINT64_MAX);
     /* After a failed wait the list may still signal it, so it is not reused. */
     if (status == IPCCACHE_SUCCESS)
-        ze_event_give_back(&ze_device_of(&mark.ctx)->context->events, mark.event);
+        ze_event_give_back(&ze_device_of(&barrier.ctx)->context->events, barrier.event);
     ze_contexts_leave();
     return status;
 }
 
-ipccache_status_t ze_stream_mark(const struct backend_context *ctx, void *stream, void **mark)
+ipccache_status_t ze_event_record(const struct backend_context *ctx, void *stream, void **event)
 {
-    struct mark *made = calloc(1, sizeof(*made));
+    struct barrier *made = calloc(1, sizeof(*made));
     if (!made)
         return error_no_memory();
     ze_contexts_enter();
     ipccache_status_t status =
-        is_own_list(stream) ? IPCCACHE_SUCCESS : append_mark(ctx, stream, made);
+        list_is_ours(stream) ? IPCCACHE_SUCCESS : barrier_append(ctx, stream, made);
     ze_contexts_leave();
     if (status == IPCCACHE_SUCCESS)
-        *mark = made;
+        *event = made;
     else
         free(made);
     return status;
 }
 
-bool ze_mark_reached(void *mark)
+bool ze_event_done(void *event)
 {
-    const struct mark *made = mark;
+    const struct barrier *made = event;
     ze_contexts_enter();
-    /* A context is only removed once all its marks are reached. */
+    /* A context is only removed once all its events are signalled. */
     struct ze_device *device = made->event ? ze_device_of(&made->ctx) : NULL;
     bool reached = !device || !ze_event_is_pending(made->event);
     if (device && reached)
         ze_event_give_back(&device->context->events, made->event);
     ze_contexts_leave();
     if (reached)
-        free(mark);
+        free(event);
     return reached;
 }

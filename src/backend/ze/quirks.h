@@ -1,22 +1,22 @@
 /* What a driver does with the file descriptors of its handles. Its version would not tell: some of
  * this also depends on the GPU and on the environment. */
-#ifndef IPCCACHE_BACKEND_ZE_HABITS_H
-#define IPCCACHE_BACKEND_ZE_HABITS_H
+#ifndef IPCCACHE_BACKEND_ZE_QUIRKS_H
+#define IPCCACHE_BACKEND_ZE_QUIRKS_H
 
 #include "backend/ze/handle.h"
 #include "base/fd.h"
 
 #include <sys/stat.h>
 
-struct ze_habits {
+struct ze_quirks {
     enum ze_format format;
     bool fd_per_get;    /* each get makes an fd that is the caller's; else the driver owns one */
     const char *remedy; /* why memory of this driver cannot be shared; else NULL */
 };
 
 /* Finds out on a scratch allocation. */
-ipccache_status_t ze_habits_learn(ze_context_handle_t context, ze_device_handle_t device,
-                                  struct ze_habits *habits);
+ipccache_status_t ze_quirks_learn(ze_context_handle_t context, ze_device_handle_t device,
+                                  struct ze_quirks *quirks);
 
 /* Whether fd is open, and still the buffer that was examined. */
 static inline bool ze_fd_is(int fd, const struct stat *buffer)

@@ -1,5 +1,5 @@
 /* sendmsg and recvmsg, never blocking. */
-#include "ipc/packet.h"
+#include "base/packet.h"
 
 #include "base/clock.h"
 #include "base/fd.h"
@@ -12,7 +12,7 @@
 
 union control {
     struct cmsghdr header;
-    char bytes[CMSG_SPACE(WIRE_MAX_PARTS * sizeof(int))];
+    char bytes[CMSG_SPACE(PACKET_MAX_FDS * sizeof(int))];
 };
 
 int packet_send(int fd, const void *bytes, size_t size, const struct packet_fds *fds)

@@ -1,5 +1,5 @@
-/* Learns a driver's habits: two gets of a scratch allocation, and its free. */
-#include "backend/ze/habits.h"
+/* Learns a driver's quirks: two gets of a scratch allocation, and its free. */
+#include "backend/ze/quirks.h"
 
 #include "backend/ze/api.h"
 
@@ -17,14 +17,15 @@ static const char never_closes[] =
     "this Level Zero driver never closes a shared allocation's file descriptor, so freed memory "
     "would not come back; use Intel's driver 23.22 or later";
 
-static ze_result_t get(ze_context_handle_t context, void *scratch, ze_ipc_mem_handle_t *handle)
+static ze_result_t scratch_get_handle(ze_context_handle_t context, void *scratch,
+                                      ze_ipc_mem_handle_t *handle)
 {
     memset(handle, ZE_HANDLE_POISON, sizeof(*handle));
     return ze_api.zeMemGetIpcHandle(context, scratch, handle);
 }
 
-ipccache_status_t ze_habits_learn(ze_context_handle_t context, ze_device_handle_t device,
-                                  struct ze_habits *habits)
+ipccache_status_t ze_quirks_learn(ze_context_handle_t context, ze_device_handle_t device,
+                                  struct ze_quirks *quirks)
 {
     ze_device_mem_alloc_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC};
     void *scratch;
@@ -33,26 +34,26 @@ ipccache_status_t ze_habits_learn(ze_context_handle_t context, ze_device_handle_
     if (status != IPCCACHE_SUCCESS)
         return status;
 
-    *habits = (struct ze_habits){.remedy = unknown_format};
+    *quirks = (struct ze_quirks){.remedy = unknown_format};
     ze_ipc_mem_handle_t first;
     ze_ipc_mem_handle_t second;
     struct stat buffer = {0};
-    ze_result_t result = get(context, scratch, &first);
+    ze_result_t result = scratch_get_handle(context, scratch, &first);
     if (result == ZE_RESULT_SUCCESS && fd_examine(ze_handle_fd(&first), &buffer))
-        habits->format = ze_handle_format(&first);
-    if (habits->format != ZE_FORMAT_UNKNOWN) {
-        result = get(context, scratch, &second);
-        habits->fd_per_get =
+        quirks->format = ze_handle_format(&first);
+    if (quirks->format != ZE_FORMAT_UNKNOWN) {
+        result = scratch_get_handle(context, scratch, &second);
+        quirks->fd_per_get =
             result == ZE_RESULT_SUCCESS && ze_handle_fd(&second) != ze_handle_fd(&first);
-        if (habits->fd_per_get)
+        if (quirks->fd_per_get)
             close(ze_handle_fd(&second));
     }
     ze_result_t freed = ze_api.zeMemFree(context, scratch);
-    if (habits->format != ZE_FORMAT_UNKNOWN) {
+    if (quirks->format != ZE_FORMAT_UNKNOWN) {
         bool left_open = ze_fd_is(ze_handle_fd(&first), &buffer);
         if (left_open && freed == ZE_RESULT_SUCCESS)
             close(ze_handle_fd(&first));
-        habits->remedy = left_open && !habits->fd_per_get ? never_closes : NULL;
+        quirks->remedy = left_open && !quirks->fd_per_get ? never_closes : NULL;
     }
     /* A driver with no IPC can still copy. */
     if (result != ZE_RESULT_SUCCESS && result != ZE_RESULT_ERROR_UNSUPPORTED_FEATURE)

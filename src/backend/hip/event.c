@@ -1,10 +1,10 @@
-/* A mark is a word that the stream sets, not an event. Querying an event looks at the stream it was
- * recorded in, which breaks a capture begun there since, and reads freed memory if it has been
- * destroyed.
+/* Our event is a word that the stream sets, not a hipEvent_t. Querying one of those looks at the
+ * stream it was recorded in, which breaks a capture begun there since, and reads freed memory if it
+ * has been destroyed.
  *
  * A callback sets the word. But HIP 5 blocks the caller once a few callbacks wait in a stream, so
  * there the GPU writes it, into a page of ours. */
-#include "backend/hip/mark.h"
+#include "backend/hip/event.h"
 
 #include "backend/hip/runtime.h"
 #include "base/error.h"
@@ -48,44 +48,44 @@ static void word_give_back(atomic_uint *word)
 }
 
 /* Work that failed is over too. */
-static void on_reached(void *stream, int status, void *word)
+static void event_set(void *stream, int status, void *word)
 {
     (void)stream;
     (void)status;
     atomic_store_explicit((atomic_uint *)word, 1, memory_order_release);
 }
 
-ipccache_status_t hip_mark_place(void *stream, void **mark)
+ipccache_status_t hip_event_enqueue(void *stream, void **event)
 {
-    *mark = hip_at_least(6, 0) ? NULL : word_take();
-    if (*mark && hip.hipStreamWriteValue32(stream, *mark, 1, 0) == HIP_OK)
+    *event = hip_at_least(6, 0) ? NULL : word_take();
+    if (*event && hip.hipStreamWriteValue32(stream, *event, 1, 0) == HIP_OK)
         return IPCCACHE_SUCCESS;
-    if (*mark)
-        word_give_back(*mark);
+    if (*event)
+        word_give_back(*event);
 
-    *mark = calloc(1, sizeof(atomic_uint));
-    if (!*mark)
+    *event = calloc(1, sizeof(atomic_uint));
+    if (!*event)
         return error_no_memory();
-    int code = hip.hipStreamAddCallback(stream, on_reached, *mark, 0);
+    int code = hip.hipStreamAddCallback(stream, event_set, *event, 0);
     if (code == HIP_OK)
         return IPCCACHE_SUCCESS;
-    free(*mark);
+    free(*event);
     return hip_check("hipStreamAddCallback", code);
 }
 
-bool hip_mark_reached(void *mark)
+bool hip_event_done(void *event)
 {
-    if (!atomic_load_explicit((atomic_uint *)mark, memory_order_acquire))
+    if (!atomic_load_explicit((atomic_uint *)event, memory_order_acquire))
         return false;
-    if ((uintptr_t)mark - (uintptr_t)words < sizeof(words))
-        word_give_back(mark);
+    if ((uintptr_t)event - (uintptr_t)words < sizeof(words))
+        word_give_back(event);
     else
-        free(mark);
+        free(event);
     return true;
 }
 
-static void hip_mark_after_fork(void)
+static void hip_event_after_fork(void)
 {
     pthread_mutex_init(&page.lock, NULL);
 }
-FORK_CALLS(hip_mark_after_fork);
+FORK_CALLS(hip_event_after_fork);

@@ -1,14 +1,18 @@
 /* One packet, with its file descriptors, on a connected socket. None of these raises SIGPIPE. */
-#ifndef IPCCACHE_IPC_PACKET_H
-#define IPCCACHE_IPC_PACKET_H
+#ifndef IPCCACHE_BASE_PACKET_H
+#define IPCCACHE_BASE_PACKET_H
 
-#include "ipc/wire.h"
-
+#include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
+
+enum {
+    PACKET_MAX_FDS = 32
+};
 
 struct packet_fds {
     int count;
-    int fds[WIRE_MAX_PARTS];
+    int fds[PACKET_MAX_FDS];
 };
 
 /* Gives 0 or an errno, EAGAIN for a full socket. fds may be NULL. */
