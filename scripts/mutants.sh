@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# mutants.sh DEPS JOBS  Plants one fault at a time in a copy of the tree. Fails unless each still
-# applies, and its test passes without it and fails with it.
+# mutants.sh DEPS JOBS [PATTERN]  Plants one fault at a time in a copy of the tree. Fails unless each
+# still applies, and its test passes without it and fails with it. PATTERN picks faults by name.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-deps=$1 jobs=$2 copy=$PWD/build/mutants
+deps=$1 jobs=$2 pattern=${3:-*} copy=$PWD/build/mutants
 
 # Five fields each: the fault, a file under src/, a text that occurs once in it, what takes its
-# place, and the conformance test that must catch that, on the host back end or the CUDA double.
+# place, and the test that must catch that. That is a conformance test, on the host back end (host:)
+# or the CUDA double (cuda:), or a test of tests/interleavings (race:).
 mutants=(
     "a lease with one user counts as idle" import/lease.c
     'word >= 0 && word < LEASE_ONE' 'word >= 0 && word < 2 * LEASE_ONE'
@@ -63,22 +64,55 @@ mutants=(
     "a dead owner's mappings stay" import/owners.c
     'mapping_end_names(name->mapping);' ''
     host:a_killed_owners_idle_mappings_go_and_the_one_in_use_stays
+
+    "a repeated export reads the tag only once" export/repeat.c
+    'return READ(record->tag) == tag;' 'return true;'
+    race:a_repeated_export_beside_a_revoke_never_describes_other_memory
+
+    "a failed hit does not make up for a count that a close took" import/lease.c
+    '(void)import_close(lease->base);' ''
+    race:a_failed_hit_whose_count_a_close_has_taken_leaves_nothing_in_use
+
+    "another thread's close reads the leases only once" import/lease.c
+    'return drop_any(ptr, may_close);' 'return NULL;'
+    race:a_close_succeeds_though_the_open_moves_between_other_threads
+
+    "a mapping without peer access is reused" import/miss.c
+    'mapping->unfit = status != IPCCACHE_SUCCESS;' ''
+    cuda:a_mapping_whose_peer_access_failed_serves_no_later_acquire
+
+    "a dead owner's mapping is reused" import/owners.c
+    'name->mapping->orphaned = true;' ''
+    cuda:a_dead_owners_mapping_does_not_serve_an_untracked_handle_with_the_same_bytes
+
+    "an ended alias stays attached beside a current one" import/table.c
+    '(vouched || !name->owner)' '!name->owner'
+    cuda:a_reclaim_does_not_wait_for_a_mapping_that_a_live_allocation_has_taken_over
+
+    "untracked aliases outlive a tracked one" import/table.c
+    'name_unlist(other);' ';'
+    cuda:a_revoke_closes_a_mapping_that_was_also_opened_untracked
+
+    "a miss waits for the close of the same memory" import/miss.c
+    'if (same && !miss->request.traits.may_repeat)' 'if (false)'
+    cuda:an_acquire_does_not_wait_for_the_close_of_the_same_memory
+
+    "a freed small allocation starts no scan of the others" export/watch.c
+    'slab_due ? SIZE_MAX : SMALL_PER_ROUND' 'SMALL_PER_ROUND'
+    cuda:thousands_of_freed_small_allocations_are_found_in_one_round_of_polling
+
+    "the idle timer does not advance the clock" import/idle.c
+    '(void)evict_tick();' ''
+    cuda:hits_keep_an_untracked_mapping_past_the_idle_timeout
+
+    "all devices share one closing thread" import/closer.c
+    '? mapping->key.place->where.device + 1' '? 1'
+    cuda:a_close_that_waits_for_one_device_holds_up_none_on_another
+
+    "each release on a stream takes an event" runtime/pending.c
+    'if (join_twin(gpu, ctx, ref, stream))' 'if (false)'
+    cuda:releases_of_one_buffer_on_one_stream_share_an_event
 )
-
-quietly() {
-    "$@" >"$copy/log" 2>&1
-}
-
-build() {
-    quietly cmake --build "$copy/build" --parallel "$jobs" --target conformance double_cuda
-}
-
-passes() {
-    local target=(host)
-    [[ $1 == host:* ]] || target=(--double cuda)
-    LD_LIBRARY_PATH=$copy/build/tests/doubles/double_cuda \
-        quietly "$copy/build/tests/conformance/conformance" "${target[@]}" "${1#*:}"
-}
 
 stop() {
     cat "$copy/log"
@@ -86,41 +120,76 @@ stop() {
     exit 1
 }
 
-# Prints the verdict on the fault whose fields are given.
-try() {
-    local file=src/$2 text rest
-    text=$(<"$file")
-    rest=${text#*"$3"}
-    if [[ $rest == "$text" || $rest == *"$3"* ]]; then
+build() {
+    cmake --build "$copy/build" --parallel "$jobs" --target "$@" >"$copy/log" 2>&1
+}
+
+# passes TEST LIBRARY_FOLDER
+passes() {
+    local tests=$copy/build/tests command
+    case $1 in
+    host:*) command=("$tests/conformance/conformance" host) ;;
+    cuda:*) command=("$tests/conformance/conformance" --double cuda) ;;
+    race:*) command=("$tests/interleavings/interleavings" host) ;;
+    esac
+    LD_LIBRARY_PATH=$2:$tests/doubles/double_cuda "${command[@]}" "${1#*:}"
+}
+
+# plant FILE TEXT REPLACEMENT FOLDER  Builds the faulty library into FOLDER, or prints why not.
+plant() {
+    local file=src/$1 text='' rest
+    [[ ! -f $file ]] || text=$(<"$file")
+    rest=${text#*"$2"}
+    if [[ $rest == "$text" || $rest == *"$2"* ]]; then
         echo "NO LONGER APPLIES"
         return
     fi
-    printf '%s\n' "${text%%"$3"*}$4$rest" >"$copy/tree/$file"
-    if ! build; then
-        echo "DOES NOT BUILD"
-    elif passes "$5"; then
-        echo SURVIVED
+    printf '%s\n' "${text%%"$2"*}$3$rest" >"$copy/tree/$file"
+    if build ipccache; then
+        cp -L "$copy/build/lib/libipccache.so.1" "$4"
     else
-        echo caught
+        echo "DOES NOT BUILD"
     fi
     cp "$file" "$copy/tree/$file"
 }
 
-rm -rf "$copy"
+# The build folder stays between runs, so the copy keeps each file's time.
+rm -rf "$copy/tree" "$copy/faults"
 mkdir -p "$copy/tree"
 for entry in *; do
-    [[ $entry == build ]] || cp -R "$entry" "$copy/tree"
+    [[ $entry == build ]] || cp -Rp "$entry" "$copy/tree"
 done
-quietly cmake -S "$copy/tree" -B "$copy/build" -G Ninja -DCMAKE_BUILD_TYPE=Debug \
-    -DBUILD_TESTING=ON -DIPCCACHE_DEPS="$deps" || stop "configuring failed"
-build || stop "the build failed with no fault planted"
+cmake -S "$copy/tree" -B "$copy/build" -G Ninja -DCMAKE_BUILD_TYPE=Debug -DBUILD_TESTING=ON \
+    -DCMAKE_INSTALL_LIBDIR=lib -DIPCCACHE_DEPS="$deps" >"$copy/log" 2>&1 || stop "configuring failed"
+find "$copy/tree/src" -type f -exec touch {} + # an object may still hold the last run's fault
+build conformance interleavings double_cuda || stop "the build failed with no fault planted"
+
+chosen=()
 for ((i = 0; i < ${#mutants[@]}; i += 5)); do
-    passes "${mutants[i + 4]}" || stop "${mutants[i + 4]} fails with no fault planted"
+    # shellcheck disable=SC2053 # it is a pattern
+    [[ ${mutants[i]} == $pattern ]] || continue
+    chosen+=("$i")
+    passes "${mutants[i + 4]}" "$copy/build/lib" >"$copy/log" 2>&1 ||
+        stop "${mutants[i + 4]} fails with no fault planted"
 done
 
+# A failing test mostly waits for its deadline, so each runs while the next faults are built.
+for i in "${chosen[@]}"; do
+    folder=$copy/faults/$i
+    mkdir -p "$folder"
+    plant "${mutants[@]:i+1:3}" "$folder" >"$folder/verdict"
+    [[ ! -s $folder/verdict ]] || continue
+    if passes "${mutants[i + 4]}" "$folder" >"$folder/log" 2>&1; then
+        echo SURVIVED
+    else
+        echo caught
+    fi >"$folder/verdict" &
+done
+wait
+
 status=0
-for ((i = 0; i < ${#mutants[@]}; i += 5)); do
-    verdict=$(try "${mutants[@]:i:5}")
+for i in "${chosen[@]}"; do
+    verdict=$(<"$copy/faults/$i/verdict")
     echo "$verdict: ${mutants[i]} (src/${mutants[i + 1]})"
     [[ $verdict == caught ]] || status=1
 done
