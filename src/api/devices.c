@@ -17,7 +17,7 @@ static ipccache_status_t set_peer(int device, int peer, bool enable)
                          device < 0 || device >= count ? device : peer, count);
     if (device == peer)
         return error_set(IPCCACHE_ERR_INVALID, "device %d cannot be its own peer", device);
-    return import_peer(gpu, device, peer, enable);
+    return runtime_set_peer(gpu, device, peer, enable);
 }
 
 ipccache_status_t ipccache_peer_enable(int device, int peer)

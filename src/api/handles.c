@@ -58,7 +58,7 @@ HIT_INLINE ipccache_status_t open_handle(void **ptr, const void *handle, bool on
                                          enum import_caller caller)
 {
     struct lease *owed = NULL;
-    if (LIKELY(hit_open(ptr, handle, on_host, &owed)))
+    if (LIKELY(hit_open(ptr, handle, on_host ? NULL : backend_chosen(), &owed)))
         return IPCCACHE_SUCCESS;
     return open_slowly(ptr, handle, caller, owed);
 }

@@ -225,7 +225,7 @@ static int close_for(enum import_caller caller, ipccache_backend_t backend,
         (void)ipc_handle_close(base);
     } else {
         struct process_call call = process_begin_call();
-        import_close_after_wait(base);
+        keep_close(base);
         process_end_call(call);
     }
     return code;

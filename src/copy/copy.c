@@ -8,7 +8,9 @@
 static ipccache_status_t acquire_on(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device)
 {
     struct lease *owed = NULL;
-    if (hit_descriptor(ref, desc, device, true, &owed))
+    bool plain = hit_is_descriptor(desc) &&
+                 desc->bytes[offsetof(struct descriptor_head, kind)] == IPCCACHE_KIND_PLAIN;
+    if (hit_descriptor(ref, desc, device, plain, &owed))
         return IPCCACHE_SUCCESS;
     hit_undo(owed);
     return runtime_acquire(ref, desc, device, ACQUIRE_TO_COPY);

@@ -1,2 +1,3 @@
-target_sources(ipccache_objects PRIVATE cache.c close.c closer.c keep.c trim.c evict.c fetch.c idle.c jobs.c lease.c miss.c
-                                        owners.c peers.c pinned.c place.c reader.c room.c table.c)
+target_sources(ipccache_objects PRIVATE
+  alias.c attach.c cache.c closer.c context.c entry.c evict.c idle.c lease.c miss.c notice.c owner.c
+  peers.c release.c report.c request.c room.c thread.c trim.c)

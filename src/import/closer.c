@@ -1,280 +1,229 @@
 /* The threads that close in the background, and when a helper context is worth its memory.
  *
- * The API promises that freed memory comes back, so its mappings are closed at once. A preloaded
- * program was promised no harm instead: its mappings are postponed while the helper context would
+ * The API promises that freed memory comes back, so its entries are closed at once. A preloaded
+ * program was promised no harm instead: its entries are postponed while the helper context would
  * cost more than they do, or would leave the device nearly full, unless somebody waits for them. */
+#include "base/fork.h"
 #include "base/log.h"
-#include "base/process.h"
 #include "import/internal.h"
 
 /* How long a closing thread, and its helper context, waits for more work. */
 #define LINGER (3 * CLOCK_SECOND)
-#define ROOM_RETRY CLOCK_SECOND
+#define HELPER_RETRY CLOCK_SECOND
 #define THREAD_RETRY (100 * CLOCK_MS)
 /* A close that takes longer than this is waiting for the GPU. */
 #define PROMPT_CLOSE CLOCK_MS
 
-void closer_init(void)
+static bool thread_failed; /* a queue has work, and its thread could not be started */
+FORK_ZEROES(thread_failed);
+
+static struct close_queue *queue_of(const struct entry *entry)
 {
-    for (int i = 0; i < LANES; i++)
-        clock_init_condition(&cache.lanes[i].work);
+    return entry->mapping.kind->closing == CLOSE_DEVICE_THREAD ? &entry->context->device->queue
+                                                               : &cache.queues;
 }
 
-static struct lane *lane_of(const struct mapping *mapping)
+static bool closer_needs_helper(const struct entry *entry)
 {
-    return &cache.lanes[mapping->mapped.kind->closing == CLOSE_DEVICE_THREAD
-                            ? mapping->key.place->where.device + 1
-                            : 0];
+    return entry->mapping.kind->helper && !entry->context->lost;
 }
 
-static bool needs_helper(const struct mapping *mapping)
-{
-    const struct place *place = mapping->key.place;
-    return mapping->mapped.kind->closing == CLOSE_DEVICE_THREAD && mapping->mapped.kind->helper &&
-           !place->lost;
-}
-
-/* When the postponed mappings are worth a helper. That is at once if they pin as many bytes as it
+/* When the postponed entries are worth a helper. That is at once if they pin as many bytes as it
  * takes. Else it is when their bytes times their wait equal its bytes times LINGER. */
-static uint64_t postponed_due(const struct lane *lane)
+static uint64_t queue_postponed_due(const struct close_queue *queue)
 {
-    if (!lane->postponed)
+    if (!queue->postponed)
         return CLOCK_NEVER;
-    uint64_t cost = lane->postponed->key.place->backend->native_kind->helper->bytes;
-    uint64_t due = lane->postponed_bytes >= cost
+    uint64_t cost = queue->postponed->mapping.kind->helper->bytes;
+    uint64_t due = queue->postponed_bytes >= cost
                        ? 0
-                       : lane->postponed_since + LINGER * cost / (lane->postponed_bytes + 1);
-    return due > lane->retry_due ? due : lane->retry_due;
+                       : queue->postponed_since + LINGER * cost / (queue->postponed_bytes + 1);
+    return due > queue->helper_retry ? due : queue->helper_retry;
 }
 
-/* The mapping that the lane's thread should close next, if any. */
-static struct mapping *lane_pick(const struct lane *lane)
+static struct entry *queue_skip_held(struct entry *entry)
 {
-    if (close_is_manual() || process_exiting)
+    while (entry && entry->holds > 0)
+        entry = entry->next;
+    return entry;
+}
+
+/* The entry that the queue's thread should close next, if any. */
+static struct entry *queue_pick(const struct close_queue *queue)
+{
+    if (closing_is_manual() || process_exiting)
         return NULL;
-    struct mapping *mapping = lane->queue;
-    while (mapping && mapping->pins > 0)
-        mapping = mapping->lane_next;
-    if (mapping || !lane->postponed || (!lane->has_helper && clock_now() < postponed_due(lane)))
-        return mapping;
-    for (mapping = lane->postponed; mapping && mapping->pins > 0;)
-        mapping = mapping->lane_next;
-    return mapping;
+    struct entry *entry = queue_skip_held(queue->queued);
+    if (!entry && queue->postponed && (queue->helper || clock_now() >= queue_postponed_due(queue)))
+        entry = queue_skip_held(queue->postponed);
+    return entry;
 }
 
-/* ---- The lane's thread. Each step releases the lock meanwhile ---- */
+/* ---- The queue's thread. Each step releases the lock meanwhile ---- */
 
-static void lane_create_helper(struct lane *lane, struct place *place)
+static void queue_destroy_helper(struct close_queue *queue)
 {
-    if (!gate_enter())
-        return;
+    queue->busy_since = clock_now();
     cache_unlock();
-    enum backend_helper outcome = place->backend->native_kind->helper->create(&place->where);
-    gate_leave();
+    GATED_VOID(queue->helper->destroy(queue->device));
     cache_lock();
-    lane->has_helper = outcome == BACKEND_HELPER_MADE;
-    if (outcome == BACKEND_HELPER_NO_ROOM)
-        lane->retry_due = clock_after(ROOM_RETRY);
-    if (outcome == BACKEND_HELPER_NEEDLESS && !place->lost)
-        place_lose(place);
+    queue->busy_since = 0;
+    queue->helper = NULL;
 }
 
-static void lane_destroy_helper(struct lane *lane)
+/* Gives the entry to close, which may be another by now, or NULL. */
+static struct entry *queue_create_helper(struct close_queue *queue, const struct entry *wanted)
 {
-    if (gate_enter()) {
-        lane->busy_since = clock_now();
-        cache_unlock();
-        backend_chosen()->native_kind->helper->destroy((int)(lane - cache.lanes) - 1);
-        gate_leave();
-        cache_lock();
-        lane->busy_since = 0;
-    }
-    lane->has_helper = false;
+    const struct helper_context *helper = wanted->mapping.kind->helper;
+    struct context *context = wanted->context;
+    context->users++;
+    cache_unlock();
+    enum backend_helper outcome = GATED_OR(helper->create(&context->ctx), BACKEND_HELPER_NO_ROOM);
+    cache_lock();
+    context->users--;
+    if (outcome == BACKEND_HELPER_MADE)
+        queue->helper = helper;
+    else if (outcome == BACKEND_HELPER_NO_ROOM)
+        queue->helper_retry = clock_after(HELPER_RETRY);
+    else if (!context->lost)
+        entries_lose_context(context);
+    /* With no room for a helper, only what cannot wait is closed. */
+    struct entry *entry = queue_pick(queue);
+    return entry && entry->context == context && (queue->helper || entry->state == ENTRY_QUEUED)
+               ? entry
+               : NULL;
 }
 
-static void lane_close(struct lane *lane, struct mapping *mapping)
+static void queue_close(struct close_queue *queue, struct entry *entry)
 {
-    if (needs_helper(mapping) && !lane->has_helper) {
-        struct place *place = mapping->key.place;
-        lane_create_helper(lane, place);
-        /* With no room for one, only what cannot wait is closed; the queue may have changed. */
-        mapping = lane_pick(lane);
-        if (!mapping || mapping->key.place != place || (mapping->postponed && !lane->has_helper))
-            return;
-    }
-    lane->busy_since = clock_now();
-    (void)close_now(mapping, true);
-    lane->busy_since = 0;
+    if (closer_needs_helper(entry) && !queue->helper)
+        entry = queue_create_helper(queue, entry);
+    if (!entry)
+        return;
+    queue->busy_since = clock_now();
+    (void)entry_close(entry, true);
+    queue->busy_since = 0;
 }
 
-static void *lane_run(void *arg)
+static void *queue_run(void *arg)
 {
     gate_allow_halt();
-    struct lane *lane = arg;
+    struct close_queue *queue = arg;
     cache_lock();
     for (uint64_t deadline = clock_after(LINGER);;) {
-        struct mapping *mapping = lane_pick(lane);
+        struct entry *entry = queue_pick(queue);
         bool lingered = clock_now() >= deadline;
-        if (mapping) {
-            lane_close(lane, mapping);
+        if (entry) {
+            queue_close(queue, entry);
             deadline = clock_after(LINGER);
-        } else if (lane->has_helper && (lingered || lane->shortage)) {
-            lane_destroy_helper(lane);
+        } else if (queue->helper && (lingered || queue->shortage)) {
+            queue_destroy_helper(queue);
         } else {
-            lane->shortage = false;
+            queue->shortage = false;
             if (lingered)
                 break;
-            (void)clock_wait(&lane->work, &cache.lock, deadline);
+            (void)clock_wait(&queue->work, &cache.lock, deadline);
         }
     }
-    lane->running = false;
+    queue->running = false;
     cache_unlock();
     return NULL;
 }
 
 /* ---- The other threads ---- */
 
-/* False if it has work, and its thread cannot be started. */
-static bool lane_wake(struct lane *lane)
+static void queue_wake(struct close_queue *queue)
 {
-    if (!lane_pick(lane))
-        return true;
-    if (lane->running) {
-        pthread_cond_signal(&lane->work);
-        return true;
+    if (!queue_pick(queue))
+        return;
+    if (queue->running) {
+        pthread_cond_signal(&queue->work);
+        return;
     }
     struct error before = *error_last();
-    lane->running = process_thread("ipccache-close", lane_run, lane) == IPCCACHE_SUCCESS;
-    if (lane->running)
-        return true;
+    queue->running = process_thread("ipccache-close", queue_run, queue) == IPCCACHE_SUCCESS;
+    if (queue->running)
+        return;
     log_warn_once("%s; mappings wait to be closed until it starts", error_last()->text);
     error_restore(&before);
-    if (!cache.lanes_wanted)
+    if (!thread_failed)
         poller_ring();
-    cache.lanes_wanted = true;
-    return false;
-}
-
-static void wake_lanes(void)
-{
-    bool started = true;
-    for (int i = 0; i < LANES; i++)
-        if (cache.lanes[i].queue || cache.lanes[i].postponed)
-            started &= lane_wake(&cache.lanes[i]);
-    cache.lanes_wanted = !started;
+    thread_failed = true;
 }
 
 void closer_wake(void)
 {
-    wake_lanes();
-    if (cache.postponed)
-        poller_ring();
+    for (struct close_queue *queue = &cache.queues; queue; queue = queue->next) {
+        queue_wake(queue);
+        if (queue->postponed)
+            poller_ring();
+    }
 }
 
 uint64_t closer_serve(uint64_t now)
 {
-    if ((!cache.lanes_wanted && !cache.postponed) || close_is_manual() || process_exiting)
-        return CLOCK_NEVER;
-    wake_lanes();
-    uint64_t due = cache.lanes_wanted ? now : CLOCK_NEVER;
-    for (int i = 0; i < LANES; i++)
-        due = clock_earlier(due, postponed_due(&cache.lanes[i]));
+    uint64_t due = CLOCK_NEVER;
+    if (closing_is_manual() || process_exiting)
+        return due;
+    for (struct close_queue *queue = &cache.queues; queue; queue = queue->next) {
+        if (!thread_failed && !queue->postponed)
+            continue;
+        queue_wake(queue);
+        due =
+            clock_earlier(due, queue->queued && !queue->running ? now : queue_postponed_due(queue));
+    }
+    thread_failed &= due <= now;
     return due > now ? due : now + THREAD_RETRY;
 }
 
-static bool may_postpone(const struct mapping *mapping)
+bool closer_may_postpone(const struct entry *entry)
 {
-    for (const struct name *name = mapping->names; name; name = name->next)
-        if (name->urgent)
+    for (const struct alias *alias = entry->aliases; alias; alias = alias->next)
+        if (alias->urgent)
             return false;
-    return mapping->caller != CALLER_API && needs_helper(mapping);
+    return entry->caller != CALLER_API && closer_needs_helper(entry);
 }
 
-void closer_add(struct mapping *mapping)
+void closer_add(struct entry *entry)
 {
-    struct lane *lane = lane_of(mapping);
-    mapping->postponed = may_postpone(mapping);
-    if (mapping->postponed) {
-        if (!lane->postponed)
-            lane->postponed_since = clock_now();
-        DL_APPEND2(lane->postponed, mapping, lane_prev, lane_next);
-        lane->postponed_bytes += mapping->mapped.size;
-        cache.postponed++;
+    struct close_queue *queue = queue_of(entry);
+    if (entry->state == ENTRY_QUEUED) {
+        DL_APPEND(queue->queued, entry);
     } else {
-        DL_APPEND2(lane->queue, mapping, lane_prev, lane_next);
+        if (!queue->postponed)
+            queue->postponed_since = clock_now();
+        DL_APPEND(queue->postponed, entry);
+        queue->postponed_bytes += entry->mapping.size;
     }
     if (cache.closing_in_caller)
         return;
-    (void)lane_wake(lane);
-    if (mapping->postponed)
-        poller_ring(); /* the lane is due sooner now */
+    queue_wake(queue);
+    if (entry->state == ENTRY_POSTPONED)
+        poller_ring(); /* the queue is due sooner now */
 }
 
-static void lane_unpostpone(struct lane *lane, struct mapping *mapping)
+void closer_remove(struct entry *entry)
 {
-    DL_DELETE2(lane->postponed, mapping, lane_prev, lane_next);
-    lane->postponed_bytes -= mapping->mapped.size;
-    cache.postponed--;
-    mapping->postponed = false;
-}
-
-void closer_remove(struct mapping *mapping)
-{
-    struct lane *lane = lane_of(mapping);
-    if (mapping->postponed)
-        lane_unpostpone(lane, mapping);
-    else
-        DL_DELETE2(lane->queue, mapping, lane_prev, lane_next);
-}
-
-static void lane_hurry(struct lane *lane, struct mapping *mapping)
-{
-    lane_unpostpone(lane, mapping);
-    DL_APPEND2(lane->queue, mapping, lane_prev, lane_next);
-    (void)lane_wake(lane);
-}
-
-void closer_hurry(struct mapping *mapping)
-{
-    if (mapping->postponed)
-        lane_hurry(lane_of(mapping), mapping);
+    struct close_queue *queue = queue_of(entry);
+    if (entry->state == ENTRY_QUEUED) {
+        DL_DELETE(queue->queued, entry);
+    } else {
+        DL_DELETE(queue->postponed, entry);
+        queue->postponed_bytes -= entry->mapping.size;
+    }
 }
 
 void closer_hurry_all(void)
 {
-    for (struct lane *lane = cache.lanes; lane < cache.lanes + LANES; lane++)
-        while (lane->postponed)
-            lane_hurry(lane, lane->postponed);
+    for (struct close_queue *queue = &cache.queues; queue; queue = queue->next)
+        while (queue->postponed)
+            entry_hurry(queue->postponed);
 }
 
-bool closer_is_late(const struct mapping *mapping)
+bool closer_is_late(const struct entry *entry)
 {
-    const struct lane *lane = lane_of(mapping);
-    return close_is_manual() || process_exiting || (needs_helper(mapping) && !lane->has_helper) ||
-           (lane->busy_since && clock_now() - lane->busy_since > PROMPT_CLOSE);
-}
-
-void closer_close_postponed(const struct place *place)
-{
-    struct lane *lane = &cache.lanes[place->where.device + 1];
-    uint64_t ticket = cache.last_ticket;
-    for (struct mapping *mapping = lane->postponed; mapping && mapping->ticket <= ticket;)
-        mapping = mapping->key.place == place && close_now(mapping, false) ? lane->postponed
-                                                                           : mapping->lane_next;
-}
-
-uint64_t closer_helper_bytes(void)
-{
-    uint64_t bytes = 0;
-    for (int i = 0; i < LANES; i++)
-        bytes += cache.lanes[i].has_helper ? backend_chosen()->native_kind->helper->bytes : 0;
-    return bytes;
-}
-
-void closer_yield_helpers(void)
-{
-    for (struct lane *lane = cache.lanes; lane < cache.lanes + LANES; lane++) {
-        lane->shortage = lane->running;
-        pthread_cond_signal(&lane->work);
-    }
+    const struct close_queue *queue = queue_of(entry);
+    return closing_is_manual() || process_exiting ||
+           (closer_needs_helper(entry) && !queue->helper) ||
+           (queue->busy_since && clock_now() - queue->busy_since > PROMPT_CLOSE);
 }

@@ -1,25 +1,35 @@
-/* Which mapping goes when the cache is full: the newest that has not been used again, unless the
+/* Which entry goes when the cache is full: the newest that has not been used again, unless the
  * one that comes in was here before; then one that has not been used since that one last was.
  *
  * The first rule keeps most of a loop that is larger than the cache, and a hot set through a scan.
- * The second lets a new working set in. Hits only stamp their own lease, so both lists are put in
- * order lazily, as their ends are looked at. */
-#include "base/settings.h"
+ * The second lets a new working set in. A hit only writes the time into its own lease, so both
+ * lists are put in order lazily, as their ends are looked at. */
+#include "base/fork.h"
 #include "import/internal.h"
 
 #include <stdlib.h>
 
-/* When an evicted mapping was last used. Each key has a set of cells, and takes the oldest: two
+/* When an evicted entry was last used. Each key has a set of cells, and takes the oldest: two
  * keys with one cell between them would wipe each other out, and neither would ever be let in. */
 struct ghost {
     uint32_t check, last_use;
 };
 
 enum {
-    GHOSTS_PER_MAPPING = 8,
+    GHOSTS_PER_ENTRY = 8,
     GHOSTS_PER_SET = 8,
     FEWEST_GHOSTS = 4096
 };
+
+static struct {
+    /* The candidates: `aged` has all, the least recently used first; `fresh` has those that have
+     * not been used again, the newest first. */
+    struct entry *aged, *fresh;
+    uint64_t count, bytes; /* of the open entries */
+    struct ghost *ghosts;
+    size_t ghost_count;
+} eviction;
+FORK_ZEROES(eviction);
 
 uint32_t evict_tick(void)
 {
@@ -28,161 +38,159 @@ uint32_t evict_tick(void)
     return now;
 }
 
-/* The mapping's own cell, if that has *check; else the one that it would take. */
-static struct ghost *ghost_of(const struct mapping *mapping, uint32_t *check)
+/* The entry's own cell, if that has *check; else the one that it would take. */
+static struct ghost *evict_find_ghost(const struct entry *entry, uint32_t *check)
 {
-    uint64_t hash = hash64(&mapping->key, sizeof(mapping->key), 0);
+    uint64_t hash = hash64(&entry->key, sizeof(entry->key), 0);
     *check = (uint32_t)(hash >> 32) | 1;
-    if (!cache.ghosts)
+    if (!eviction.ghosts)
         return NULL;
-    struct ghost *set = &cache.ghosts[hash % (cache.ghost_count / GHOSTS_PER_SET) * GHOSTS_PER_SET];
+    struct ghost *set =
+        &eviction.ghosts[hash % (eviction.ghost_count / GHOSTS_PER_SET) * GHOSTS_PER_SET];
     struct ghost *taken = set;
     for (struct ghost *ghost = set; ghost < set + GHOSTS_PER_SET; ghost++) {
         if (ghost->check == *check || !ghost->check) /* a set fills from its start */
             return ghost;
-        if (is_earlier(ghost->last_use, taken->last_use))
+        if (tick_is_earlier(ghost->last_use, taken->last_use))
             taken = ghost;
     }
     return taken;
 }
 
-static void leave_ghost(struct mapping *mapping)
+static void evict_leave_ghost(struct entry *entry)
 {
-    size_t wanted = FEWEST_GHOSTS + cache.resident_count * GHOSTS_PER_MAPPING;
-    struct ghost *ghosts = wanted > 2 * cache.ghost_count ? calloc(wanted, sizeof(*ghosts)) : NULL;
+    size_t wanted = FEWEST_GHOSTS + eviction.count * GHOSTS_PER_ENTRY;
+    struct ghost *ghosts =
+        wanted > 2 * eviction.ghost_count ? calloc(wanted, sizeof(*ghosts)) : NULL;
     if (ghosts) {
-        free(cache.ghosts);
-        cache.ghosts = ghosts;
-        cache.ghost_count = wanted;
+        free(eviction.ghosts);
+        eviction.ghosts = ghosts;
+        eviction.ghost_count = wanted;
     }
     uint32_t check;
-    struct ghost *ghost = ghost_of(mapping, &check);
+    struct ghost *ghost = evict_find_ghost(entry, &check);
     if (ghost)
-        *ghost = (struct ghost){check, mapping_last_use(mapping)};
+        *ghost = (struct ghost){check, aliases_last_use(entry)};
 }
 
-static void promote(struct mapping *mapping)
+static void evict_promote(struct entry *entry)
 {
-    if (mapping->fresh)
-        DL_DELETE2(cache.fresh, mapping, fresh_prev, fresh_next);
-    mapping->fresh = false;
+    if (entry->fresh_prev)
+        DL_DELETE2(eviction.fresh, entry, fresh_prev, fresh_next);
+    entry->fresh_prev = NULL;
 }
 
-static void unlist(struct mapping *mapping)
+static void evict_unlist(struct entry *entry)
 {
-    promote(mapping);
-    if (mapping->listed)
-        DL_DELETE2(cache.aged, mapping, aged_prev, aged_next);
-    mapping->listed = false;
+    evict_promote(entry);
+    if (entry->aged_prev)
+        DL_DELETE2(eviction.aged, entry, aged_prev, aged_next);
+    entry->aged_prev = NULL;
 }
 
-static void place_last(struct mapping *mapping)
+static void evict_append(struct entry *entry)
 {
-    mapping->placed = hit_globals.clock;
-    DL_APPEND2(cache.aged, mapping, aged_prev, aged_next);
+    entry->moved = hit_globals.clock;
+    DL_APPEND2(eviction.aged, entry, aged_prev, aged_next);
 }
 
-void evict_list(struct mapping *mapping)
+void evict_list(struct entry *entry)
 {
-    if (mapping->listed || !mapping->resident)
+    ASSERT(entry->state == ENTRY_OPEN);
+    if (entry->aged_prev || !entry->mapping.kind->maps)
         return;
-    mapping->listed = mapping->fresh = true;
-    place_last(mapping);
-    DL_PREPEND2(cache.fresh, mapping, fresh_prev, fresh_next);
+    evict_append(entry);
+    DL_PREPEND2(eviction.fresh, entry, fresh_prev, fresh_next);
 }
 
-void evict_forget(struct mapping *mapping)
+void evict_remove(struct entry *entry)
 {
-    unlist(mapping);
-    if (mapping->resident) {
-        cache.resident_count--;
-        cache.resident_bytes -= mapping->mapped.size;
-    }
-    mapping->resident = false;
+    if (!entry->mapping.kind->maps)
+        return;
+    ASSERT(eviction.count > 0 && eviction.bytes >= entry->mapping.size);
+    evict_unlist(entry);
+    eviction.count--;
+    eviction.bytes -= entry->mapping.size;
 }
 
 /* Roughly the least recently used; with `before`, only one that has not been used since then. */
-static struct mapping *oldest(const uint32_t *before)
+static struct entry *evict_oldest(const uint32_t *before)
 {
-    for (struct mapping *mapping; (mapping = cache.aged) != NULL;) {
-        uint32_t last_use = mapping_last_use(mapping);
-        if (before && is_earlier(last_use, *before))
-            return mapping;
-        /* A use half a turn of the clock ago looks like a later one, however often it is moved. */
-        if (mapping->placed == hit_globals.clock || !is_earlier(mapping->placed, last_use))
-            return before ? NULL : mapping;
-        DL_DELETE2(cache.aged, mapping, aged_prev, aged_next);
-        place_last(mapping);
+    for (struct entry *entry; (entry = eviction.aged) != NULL;) {
+        uint32_t last_use = aliases_last_use(entry);
+        if (before && tick_is_earlier(last_use, *before))
+            return entry;
+        /* If it has been used since it was moved, it goes to the back; but only once a tick, since
+         * a use more than half the clock's range ago always looks like a later one. */
+        if (entry->moved == hit_globals.clock || !tick_is_earlier(entry->moved, last_use))
+            return before ? NULL : entry;
+        DL_DELETE2(eviction.aged, entry, aged_prev, aged_next);
+        evict_append(entry);
     }
     return NULL;
 }
 
-static struct mapping *victim(void)
+static struct entry *evict_victim(void)
 {
-    while (cache.fresh && is_earlier(cache.fresh->born, mapping_last_use(cache.fresh)))
-        promote(cache.fresh);
-    return cache.fresh ? cache.fresh : oldest(NULL);
+    while (eviction.fresh &&
+           tick_is_earlier(eviction.fresh->born, aliases_last_use(eviction.fresh)))
+        evict_promote(eviction.fresh);
+    return eviction.fresh ? eviction.fresh : evict_oldest(NULL);
 }
 
 /* One that is in use stays off the lists, so that it is looked at once and not at every miss. Its
  * last release puts it back, and it goes then only if the cache is still too full. */
-static bool evict(struct mapping *mapping)
+static bool evict_if_idle(struct entry *entry)
 {
-    unlist(mapping);
-    bool idle = true;
-    struct name *name;
-    LL_FOREACH (mapping->names, name) {
-        lease_recall(name, 0);
-        idle &= !name->leases;
-    }
-    if (!idle)
+    evict_unlist(entry);
+    for (struct alias *alias = entry->aliases; alias; alias = alias->next)
+        lease_recall(alias, 0);
+    if (aliases_have_leases(entry))
         return false;
     if (settings_get(SETTING_ENABLE)) {
-        leave_ghost(mapping);
+        evict_leave_ghost(entry);
         cache.stats.evictions++;
     }
-    return mapping_doom(mapping);
+    return entry_evict(entry);
 }
 
-static bool is_too_full(void)
+static bool evict_is_too_full(void)
 {
-    return !settings_get(SETTING_ENABLE) ||
-           cache.resident_count > settings_get(SETTING_MAX_MAPPINGS) ||
-           cache.resident_bytes > settings_get(SETTING_MAX_BYTES);
+    return !settings_get(SETTING_ENABLE) || eviction.count > settings_get(SETTING_MAX_MAPPINGS) ||
+           eviction.bytes > settings_get(SETTING_MAX_BYTES);
 }
 
 void evict_enforce(void)
 {
-    for (struct mapping *mapping; is_too_full() && (mapping = victim()) != NULL;)
-        (void)evict(mapping);
+    for (struct entry *entry; evict_is_too_full() && (entry = evict_victim()) != NULL;)
+        (void)evict_if_idle(entry);
 }
 
 size_t evict_some(size_t count)
 {
     size_t evicted = 0;
-    for (struct mapping *mapping; evicted < count && (mapping = victim()) != NULL;)
-        evicted += evict(mapping);
+    for (struct entry *entry; evicted < count && (entry = evict_victim()) != NULL;)
+        evicted += evict_if_idle(entry);
     return evicted;
 }
 
-void evict_admit(struct mapping *mapping)
+void evict_add(struct entry *entry)
 {
-    if (!mapping_counts(mapping))
+    if (!entry->mapping.kind->maps)
         return;
-    mapping->resident = true;
-    cache.resident_count++;
-    cache.resident_bytes += mapping->mapped.size;
+    eviction.count++;
+    eviction.bytes += entry->mapping.size;
 
     uint32_t check;
-    const struct ghost *ghost = ghost_of(mapping, &check);
+    const struct ghost *ghost = evict_find_ghost(entry, &check);
     bool displaced = false;
     if (ghost && ghost->check == check) {
         uint32_t before = ghost->last_use;
-        for (struct mapping *older; is_too_full() && (older = oldest(&before)) != NULL;)
-            displaced |= evict(older);
+        for (struct entry *older; evict_is_too_full() && (older = evict_oldest(&before)) != NULL;)
+            displaced |= evict_if_idle(older);
     }
     evict_enforce();
-    mapping->last_use = evict_tick();
-    /* As if it had been used again, which it has. */
-    mapping->born = displaced ? mapping->last_use - 1 : mapping->last_use;
+    entry->last_use = evict_tick();
+    /* One that has displaced another was here before, so it counts as used again. */
+    entry->born = displaced ? entry->last_use - 1 : entry->last_use;
 }

@@ -1,14 +1,14 @@
-/* The hit: one uncontended atomic addition to acquire and one to release, on memory of the thread's
- * own. Each function gives false when the slow path has to decide. One that takes `owed` may then
- * have set it, and leaves hit_undo() to its caller: with no call in it, a hit saves no register. */
+/* The hit: one uncontended atomic addition to acquire and one to release, on the thread's own
+ * memory. Each function gives false when the slow path has to decide. If it has set *owed, its
+ * caller must pass that to hit_undo(); a call from here would make every hit save registers. */
 #ifndef IPCCACHE_IMPORT_HIT_H
 #define IPCCACHE_IMPORT_HIT_H
 
-#include "backend/host/host.h"
 #include "base/compiler.h"
 #include "ipc/descriptor.h"
 
 #include <stdatomic.h>
+#include <string.h>
 
 #define HIT_INLINE static inline __attribute__((always_inline))
 
@@ -27,12 +27,13 @@ enum lease_by {
     LEASE_INDEXES
 };
 
-/* One thread's claim on one name. While its count is above 0 the name, the mapping and the page at
- * tag_at all stay. Its memory is never freed, so a stale ref can always be checked against it. */
+/* One thread's claim on one alias. While its count is above 0 the alias, the mapping and the page
+ * at tag_at all stay. Its memory is never freed, so a stale ref can always be checked against it.
+ */
 struct lease {
-    /* All that a hit touches. Only the lease's thread writes these, but for word and ticket. */
+    /* All that a hit touches. Only the lease's thread writes these, but for word and ref_check. */
     alignas(CACHE_LINE) _Atomic int64_t word;
-    uint64_t key[2]; /* their xor is the tag to expect; a native handle's key[0] is its hash[0] */
+    uint64_t key[2]; /* key[0] is from the descriptor or the hash; key[0] ^ key[1] is the tag */
     union {
         size_t size;
         uint64_t rest_of_hash; /* a native handle's, which has no range to check */
@@ -41,7 +42,9 @@ struct lease {
     char *base;
     uint32_t selector;
     _Atomic uint32_t last_use;
-    _Atomic uint64_t ticket; /* of its refs: a generation, which retiring raises, above its seal */
+    /* What a ref to it must carry. The low half is hit_ref_seal(); the high half counts how often
+     * it has been retired, so that an old ref does not match. */
+    _Atomic uint64_t ref_check;
 
     /* Its thread's alone. */
     alignas(CACHE_LINE) struct lease *chain[LEASE_INDEXES];
@@ -49,16 +52,37 @@ struct lease {
     bool native;
 
     /* Under the cache's lock. */
-    struct name *name;
-    struct lease *prev, *next; /* among the name's, or among the reader's retired or spare ones */
-    struct reader *reader;
+    struct alias *alias;       /* NULL once it is retired */
+    struct lease *prev, *next; /* among the alias's, or among the thread's retired or spare ones */
+    struct thread_cache *thread;
 };
 _Static_assert(sizeof(struct lease) == (size_t)2 * CACHE_LINE, "a hit touches one line");
 
-/* Leases lie in the order of their first use, and programs repeat their order, so a hit has a later
- * one fetched. An atomic keeps the processor from finding that out for itself. */
+HIT_INLINE bool lease_is_in_use(const struct lease *lease)
+{
+    return atomic_load_explicit(&lease->word, memory_order_relaxed) >= LEASE_ONE;
+}
+
+HIT_INLINE bool lease_word_is_idle(int64_t word)
+{
+    return word >= 0 && word < LEASE_ONE;
+}
+
+HIT_INLINE bool lease_word_is_due(int64_t word)
+{
+    return lease_word_is_idle(word) && (word & LEASE_WATCHED);
+}
+
+/* Leases lie in the order of their first use, and programs repeat their order, so a hit prefetches
+ * a later one. The processor would not, since it does not run ahead of an atomic. */
 enum {
-    LEASES_AHEAD = 3
+    LEASES_AHEAD = 3,
+    BLOCK_LEASES = 60
+};
+
+struct lease_block {
+    struct lease leases[BLOCK_LEASES + LEASES_AHEAD]; /* no hit prefetches another thread's lines */
+    struct lease_block *next;
 };
 
 /* A chained hash table, at most half full. Only its thread uses it. */
@@ -68,27 +92,25 @@ struct lease_index {
 };
 
 /* A thread's leases. When the thread ends, the next new thread takes them over. */
-struct reader {
+struct thread_cache {
     alignas(CACHE_LINE) struct lease_index indexes[LEASE_INDEXES];
     _Atomic uint64_t hits;
 
     /* Under the cache's lock. */
     alignas(CACHE_LINE) struct lease *retired, *spare;
-    struct lease_block *blocks;
-    struct reader *next, *next_unused;
+    struct thread_cache *next, *next_unused;
 };
 
 /* What every hit reads and none writes. */
 struct hit_globals {
     alignas(CACHE_LINE) uint64_t (*_Atomic current[BACKEND_COUNT])(void);
-    const struct backend *_Atomic gpu; /* whose native handles have been opened */
-    _Atomic uint64_t cookie;           /* random; tells our refs from garbage and a parent's */
+    _Atomic uint64_t cookie; /* random; tells our refs from garbage and a parent's */
     alignas(CACHE_LINE) uint64_t hash_key[BACKEND_HANDLE_WORDS]; /* random, and fixed */
     alignas(CACHE_LINE) _Atomic uint32_t clock; /* eviction's: ticks with each miss */
 };
 
 extern HIDDEN struct hit_globals hit_globals;
-extern HIDDEN _Thread_local struct reader *hit_reader;
+extern HIDDEN _Thread_local struct thread_cache *hit_thread;
 
 /* Gives back a count that was taken for a hit which then failed its checks. Ignores NULL. */
 void hit_undo(struct lease *lease);
@@ -102,8 +124,8 @@ HIT_INLINE uint32_t hit_current_selector(uint64_t token)
     return (uint32_t)token | UINT32_C(1) << 31;
 }
 
-/* That of plain memory's leases, which a copy may hit and an acquire must not. */
-#define HIT_PLAIN_SELECTOR UINT32_MAX
+/* That of leases on memory that is not mapped, which a copy may hit and an acquire must not. */
+#define HIT_COPY_SELECTOR UINT32_MAX
 
 HIT_INLINE uint32_t hit_ask_current(unsigned backend)
 {
@@ -114,11 +136,11 @@ HIT_INLINE uint32_t hit_ask_current(unsigned backend)
 
 /* The barrier keeps vector registers from being live across the look-up: older dynamic loaders
  * clobber them when a thread first touches the TLS of a library that came by dlopen. */
-HIT_INLINE struct reader *hit_this_reader(void)
+HIT_INLINE struct thread_cache *hit_this_thread(void)
 {
-    struct reader *reader = hit_reader;
-    __asm__ volatile("" : "+r"(reader) : : "memory");
-    return reader;
+    struct thread_cache *thread = hit_thread;
+    __asm__ volatile("" : "+r"(thread) : : "memory");
+    return thread;
 }
 
 HIT_INLINE uint64_t hit_word_at(const void *bytes, size_t at)
@@ -128,8 +150,8 @@ HIT_INLINE uint64_t hit_word_at(const void *bytes, size_t at)
     return word;
 }
 
-/* A ref's opaque[0] is its lease, and opaque[1] the lease's ticket, whose low half is this check.
- */
+/* A ref's opaque[0] is its lease, and opaque[1] the lease's ref_check. The seal shows that
+ * opaque[0] is a lease of this process, before it is read. */
 HIT_INLINE uint32_t hit_ref_seal(uint64_t lease)
 {
     uint64_t cookie = atomic_load_explicit(&hit_globals.cookie, memory_order_relaxed);
@@ -139,7 +161,7 @@ HIT_INLINE uint32_t hit_ref_seal(uint64_t lease)
 HIT_INLINE void hit_ref_fill(ipccache_ref_t *ref, const struct lease *lease)
 {
     ref->opaque[0] = (uintptr_t)lease;
-    ref->opaque[1] = atomic_load_explicit(&lease->ticket, memory_order_relaxed);
+    ref->opaque[1] = atomic_load_explicit(&lease->ref_check, memory_order_relaxed);
 }
 
 HIT_INLINE bool hit_ref_is_sealed(const ipccache_ref_t *ref)
@@ -156,13 +178,14 @@ enum {
 HIT_INLINE struct lease *hit_ref_lease(const ipccache_ref_t *ref)
 {
     struct lease *lease = (void *)(uintptr_t)ref->opaque[0];
-    return atomic_load_explicit(&lease->ticket, memory_order_relaxed) == ref->opaque[1] ? lease
-                                                                                        : NULL;
+    return atomic_load_explicit(&lease->ref_check, memory_order_relaxed) == ref->opaque[1] ? lease
+                                                                                           : NULL;
 }
 
-HIT_INLINE struct lease *hit_first(const struct reader *reader, enum lease_by by, uint64_t hash)
+HIT_INLINE struct lease *hit_first(const struct thread_cache *thread, enum lease_by by,
+                                   uint64_t hash)
 {
-    return reader->indexes[by].slots[hash & reader->indexes[by].mask];
+    return thread->indexes[by].slots[hash & thread->indexes[by].mask];
 }
 
 /* An owner's slots are dense, so its exports never collide and neighbours share cache lines. */
@@ -202,7 +225,7 @@ HIT_INLINE struct hash128 hit_handle_hash(const struct backend *backend, const v
 
 /* Takes a count, and only then reads the tag: without a count its page may be unmapped. An evictor
  * takes an idle lease by a swap of the same word, so exactly one of the two wins. */
-HIT_INLINE bool hit_take(struct reader *reader, struct lease *lease, struct lease **owed)
+HIT_INLINE bool hit_take(struct thread_cache *thread, struct lease *lease, struct lease **owed)
 {
     __builtin_prefetch(lease + LEASES_AHEAD);
     int64_t word = atomic_fetch_add_explicit(&lease->word, LEASE_ONE, memory_order_acquire);
@@ -216,8 +239,8 @@ HIT_INLINE bool hit_take(struct reader *reader, struct lease *lease, struct leas
     uint32_t now = atomic_load_explicit(&hit_globals.clock, memory_order_relaxed);
     if (UNLIKELY(atomic_load_explicit(&lease->last_use, memory_order_relaxed) != now))
         atomic_store_explicit(&lease->last_use, now, memory_order_relaxed);
-    atomic_store_explicit(&reader->hits,
-                          atomic_load_explicit(&reader->hits, memory_order_relaxed) + 1,
+    atomic_store_explicit(&thread->hits,
+                          atomic_load_explicit(&thread->hits, memory_order_relaxed) + 1,
                           memory_order_relaxed);
     return true;
 }
@@ -230,27 +253,29 @@ HIT_INLINE bool hit_drop(struct lease *lease, bool may_close)
            hit_finish_drop(lease, word, may_close);
 }
 
-HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
-                               bool to_copy, struct lease **owed)
+/* Checks the magic and the major version; only then is the rest known to be there. */
+HIT_INLINE bool hit_is_descriptor(const ipccache_desc_t *desc)
 {
-    struct reader *reader = hit_this_reader();
-    if (UNLIKELY(!reader || device < IPCCACHE_CURRENT_DEVICE))
-        return false;
-    /* The magic and the major version; only then is the rest known to be there. */
     const uint64_t known = DESCRIPTOR_MAGIC | (uint64_t)DESCRIPTOR_MAJOR << 32;
-    if (UNLIKELY((hit_word_at(desc, 0) & UINT64_C(0xffffffffff)) != known))
+    return (hit_word_at(desc, 0) & UINT64_C(0xffffffffff)) == known;
+}
+
+/* copy_only: the descriptor is of memory that is not mapped, and a copy is asking. */
+HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
+                               bool copy_only, struct lease **owed)
+{
+    struct thread_cache *thread = hit_this_thread();
+    if (UNLIKELY(!thread || device < IPCCACHE_CURRENT_DEVICE || !hit_is_descriptor(desc)))
         return false;
-    bool plain =
-        to_copy && desc->bytes[offsetof(struct descriptor_head, kind)] == IPCCACHE_KIND_PLAIN;
     uint32_t selector =
-        plain         ? HIT_PLAIN_SELECTOR
+        copy_only     ? HIT_COPY_SELECTOR
         : device >= 0 ? (uint32_t)device
                       : hit_ask_current(desc->bytes[offsetof(struct descriptor_head, backend)]);
 
     uint64_t key[2] = {hit_word_at(desc, offsetof(struct descriptor_head, key[0])),
                        hit_word_at(desc, offsetof(struct descriptor_head, key[1]))};
     struct lease *lease =
-        hit_first(reader, LEASE_BY_KEY,
+        hit_first(thread, LEASE_BY_KEY,
                   hit_export_hash(hit_word_at(desc, offsetof(struct descriptor, owner)),
                                   (uint32_t)hit_word_at(desc, offsetof(struct descriptor, slot))));
     while (LIKELY(lease) && UNLIKELY(lease->key[0] != key[0] || lease->key[1] != key[1] ||
@@ -262,9 +287,9 @@ HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc,
     uint32_t check = (uint32_t)hit_word_at(desc, offsetof(struct descriptor_head, range_check));
     if (UNLIKELY(!lease || check != descriptor_range_check(key, offset, size) ||
                  !descriptor_range_fits(offset, size, lease->size) ||
-                 !hit_take(reader, lease, owed)))
+                 !hit_take(thread, lease, owed)))
         return false;
-    ref->ptr = plain ? NULL : lease->base + offset;
+    ref->ptr = copy_only ? NULL : lease->base + offset;
     ref->size = size;
     hit_ref_fill(ref, lease);
     return true;
@@ -281,22 +306,22 @@ HIT_INLINE bool hit_release(const ipccache_ref_t *ref, bool may_close)
     return LIKELY(lease) && hit_drop(lease, may_close);
 }
 
-/* on_host: whether host_is_handle(). Such a handle has no mask and no context to ask for. */
-HIT_INLINE bool hit_open(void **ptr, const void *handle, bool on_host, struct lease **owed)
+/* `backend` is NULL for handles that have no mask and no context to ask for. */
+HIT_INLINE bool hit_open(void **ptr, const void *handle, const struct backend *backend,
+                         struct lease **owed)
 {
-    struct reader *reader = hit_this_reader();
-    const struct backend *gpu =
-        on_host ? NULL : atomic_load_explicit(&hit_globals.gpu, memory_order_acquire);
-    if (UNLIKELY(!reader || !(on_host || gpu)))
+    struct thread_cache *thread = hit_this_thread();
+    if (UNLIKELY(!thread))
         return false;
-    uint32_t selector = on_host ? hit_current_selector(0) : hit_ask_current(gpu->id);
-    struct hash128 hash = on_host ? hit_masked_hash(NULL, handle) : hit_handle_hash(gpu, handle);
-    struct lease *lease = hit_first(reader, LEASE_BY_KEY, hash.word[0]);
+    uint32_t selector = backend ? hit_ask_current(backend->id) : hit_current_selector(0);
+    struct hash128 hash =
+        backend ? hit_handle_hash(backend, handle) : hit_masked_hash(NULL, handle);
+    struct lease *lease = hit_first(thread, LEASE_BY_KEY, hash.word[0]);
     while (LIKELY(lease) &&
            UNLIKELY(lease->key[0] != hash.word[0] || lease->rest_of_hash != hash.word[1] ||
                     lease->selector != selector))
         lease = lease->chain[LEASE_BY_KEY];
-    if (UNLIKELY(!lease || !hit_take(reader, lease, owed)))
+    if (UNLIKELY(!lease || !hit_take(thread, lease, owed)))
         return false;
     *ptr = lease->base;
     return true;
@@ -304,10 +329,10 @@ HIT_INLINE bool hit_open(void **ptr, const void *handle, bool on_host, struct le
 
 HIT_INLINE bool hit_close(const void *ptr)
 {
-    struct reader *reader = hit_this_reader();
-    if (UNLIKELY(!reader))
+    struct thread_cache *thread = hit_this_thread();
+    if (UNLIKELY(!thread))
         return false;
-    for (struct lease *lease = hit_first(reader, LEASE_BY_ADDRESS, hit_address_hash(ptr));
+    for (struct lease *lease = hit_first(thread, LEASE_BY_ADDRESS, hit_address_hash(ptr));
          LIKELY(lease); lease = lease->chain[LEASE_BY_ADDRESS])
         if (LIKELY(lease->base == ptr && hit_drop(lease, true)))
             return true;

@@ -1,54 +1,42 @@
-/* The mappings that go after IDLE_TIMEOUT: untracked ones, since nobody tells us of their free, and
- * those that keep.c has kept. A hit reads no time; the service thread looks a few times per timeout
- * for mappings whose stamp stands still. */
-#include "base/settings.h"
+/* Evicts the entries in cache.timed after IDLE_TIMEOUT. A hit reads no time: the service thread
+ * looks at each entry a few times per timeout, and sees whether its last use has changed. */
 #include "import/internal.h"
 
 enum {
-    LOOKS_PER_TIMEOUT = 8
+    LOOKS_PER_TIMEOUT = 8,
+    ENTRIES_PER_TURN = 128, /* the lock is released after so many */
 };
 #define SHORTEST_PERIOD (5 * CLOCK_MS)
 
-void idle_track(struct mapping *mapping, bool untracked)
+static void idle_look_at(struct entry *entry, uint64_t now, uint64_t timeout)
 {
-    cache.stats.mappings_untracked += (uint64_t)untracked - mapping->untracked;
-    mapping->untracked = untracked;
-    bool timed = untracked || (mapping->kept && mapping->state == MAPPING_OPEN);
-    if (mapping->timed == timed)
-        return;
-    mapping->timed = timed;
-    if (!timed) {
-        DL_DELETE2(cache.timed, mapping, idle_prev, idle_next);
-        return;
+    bool in_use = aliases_in_use(entry);
+    uint32_t last_use = aliases_last_use(entry);
+    entry->seen_at = now;
+    DL_DELETE(cache.timed, entry);
+    DL_APPEND(cache.timed, entry);
+    if (in_use || !entry->idle_since || last_use != entry->seen_use) {
+        entry->seen_use = last_use;
+        entry->idle_since = in_use ? 0 : now;
+    } else if (now - entry->idle_since >= timeout) {
+        (void)entry_evict(entry);
     }
-    if (!cache.timed)
-        poller_ring();
-    mapping->idle_since = 0;
-    DL_APPEND2(cache.timed, mapping, idle_prev, idle_next);
 }
 
+/* The list is in the order of seen_at. Time is cut into periods, and each entry gets one look in
+ * each, so that they all share a wake-up. */
 uint64_t idle_serve(uint64_t now)
 {
     uint64_t timeout = settings_get(SETTING_IDLE_TIMEOUT);
     if (!cache.timed || timeout == SETTING_INF)
         return CLOCK_NEVER;
-    if (now < cache.idle_due)
-        return cache.idle_due;
-
-    struct mapping *mapping;
-    struct mapping *next;
-    DL_FOREACH_SAFE2 (cache.timed, mapping, next, idle_next) {
-        bool in_use = mapping->awaited || mapping_in_use(mapping);
-        uint32_t last_use = mapping_last_use(mapping);
-        if (in_use || !mapping->idle_since || last_use != mapping->seen_use) {
-            mapping->seen_use = last_use;
-            mapping->idle_since = in_use ? 0 : now;
-        } else if (now - mapping->idle_since >= timeout) {
-            (void)mapping_doom(mapping);
-        }
-    }
-    (void)evict_tick(); /* so that the next use leaves a new stamp */
     uint64_t period = timeout / LOOKS_PER_TIMEOUT;
-    cache.idle_due = clock_after(period > SHORTEST_PERIOD ? period : SHORTEST_PERIOD);
-    return cache.idle_due;
+    period = period > SHORTEST_PERIOD ? period : SHORTEST_PERIOD;
+    uint64_t period_start = now - now % period;
+    int looks = 0;
+    for (; looks < ENTRIES_PER_TURN && cache.timed && cache.timed->seen_at < period_start; looks++)
+        idle_look_at(cache.timed, now, timeout);
+    if (looks > 0)
+        (void)evict_tick(); /* so that the next use changes last_use */
+    return looks == ENTRIES_PER_TURN ? now : period_start + period;
 }

@@ -14,13 +14,17 @@ enum import_caller {
     CALLER_PROGRAM, /* preloaded: any other code, which expects its close to unmap */
 };
 
+#define IMPORT_KEEP_ALL UINT64_MAX /* an allowance with which a program is treated as the API is   \
+                                    */
+
 /* A descriptor or a native handle, and where to map it. */
 struct import_request {
     const struct backend *backend;
     struct backend_context ctx;
     uint32_t selector; /* as the hit will compute it */
-    ipccache_kind_t kind;
+    const struct backend_kind *kind;
     enum import_caller caller;
+    uint64_t allowance; /* for CALLER_PROGRAM: how many bytes may stay idle on the device */
     bool native;
     struct hash128 key; /* the descriptor's, or descriptor_handle_key() */
     unsigned char handle[BACKEND_HANDLE_MAX];
@@ -39,22 +43,27 @@ void import_init(void);
 /* From now on no hit asks a driver for the current context. False if the lock is stuck. */
 bool import_begin_exit(void);
 
-/* Fills in the request's back end, context and selector. */
+/* Fills in the request's back end, context and selector. Its kind must be set. */
 ipccache_status_t import_set_context(struct import_request *request, const struct backend *backend,
                                      int device);
 /* Gives a ref to the whole mapping, opening it if need be. For a native handle only ref->ptr
  * counts. Unless may_wait, it gives AGAIN instead of waiting. */
 ipccache_status_t import_acquire(const struct import_request *request, bool may_wait,
                                  ipccache_ref_t *ref);
-/* may_close: this is the program's own call, in which a pool pointer is closed, and with
- * IPCCACHE_ENABLE=n any mapping. */
+/* may_close: this is the program's own call, which closes a CLOSE_IN_RELEASE mapping itself, and
+ * with IPCCACHE_ENABLE=n any mapping. */
 ipccache_status_t import_release(const ipccache_ref_t *ref, bool may_close);
 ipccache_status_t import_not_held(const ipccache_ref_t *ref);
 /* False if no open gave that address. */
 bool import_close(const void *ptr);
 /* The same after the thread has waited for the mapping's device, as the vendor's close does. Closes
- * the mapping here unless it is kept, and with it those of its context that were postponed. */
-void import_close_after_wait(const void *ptr);
+ * the mapping here unless it is kept, and with it those of its context that were postponed. If it
+ * was not kept, gives true and says which handle it was. */
+struct import_closed {
+    struct hash128 key;
+    uint64_t context_token;
+};
+bool import_close_after_wait(const void *ptr, struct import_closed *closed);
 
 /* A ref that holds nothing, for the process's own memory. */
 void import_own_ref(ipccache_ref_t *ref, void *ptr, size_t size);
@@ -84,9 +93,11 @@ uint64_t import_returning_bytes(void);
 void import_relieve_shortage(void);
 void import_settings_changed(void);
 
-ipccache_status_t import_peer(const struct backend *backend, int device, int peer, bool enable);
+/* Gives exactly these devices, a bit each, access to the mappings on `ordinal`, now and later.
+ * Stops at the first failure. */
+ipccache_status_t import_set_peers(const struct backend *backend, int ordinal, uint64_t peers);
 
-/* For the service thread: when a link has an event, and each time round for the next deadline. */
+/* For the service thread: when a socket has an event, and each time round for the next deadline. */
 void import_read_owners(void);
 uint64_t import_serve(uint64_t now);
 

@@ -1,24 +1,53 @@
-/* The cache's own structures. A thread's lease holds a name; names lead to a mapping.
+/* The holder's structures. A thread's lease holds an alias, and aliases lead to an entry, which is
+ * one mapping by the driver. docs/architecture.md has the entry's states.
  *
- * One lock guards all of it, and is never held across a driver call or a wait for another process.
- * Every function here is called with it held, unless it says otherwise. */
+ * cache.lock guards all of it, and is never held across a driver call or a wait for another
+ * process. Every function here is called with it held, unless it says otherwise. */
 #ifndef IPCCACHE_IMPORT_INTERNAL_H
 #define IPCCACHE_IMPORT_INTERNAL_H
 
-#include "base/clock.h"
+#include "base/assert.h"
 #include "base/error.h"
+#include "base/process.h"
 #include "base/range_tree.h"
+#include "base/settings.h"
+#include "base/wait.h"
 #include "import/hit.h"
 #include "import/import.h"
 #include "ipc/channel.h"
 #include "ipc/page.h"
 
-/* A context in which mappings have been made. Kept for good, as there are few. */
-struct place {
-    struct place *next;
+/* The entries that one thread closes in the background. */
+struct close_queue {
+    struct close_queue *next;
+    struct entry *queued, *postponed;
+    uint64_t postponed_bytes, postponed_since;
+    const struct helper_context *helper; /* while the device has one */
+    int device;                          /* that it was made on */
+    uint64_t helper_retry; /* if the device was too full for a helper, when to try again */
+    uint64_t busy_since;   /* when the thread's driver call began; else 0 */
+    bool running;
+    bool shortage; /* an allocation is waiting, so the helper goes as soon as it is not needed */
+    pthread_cond_t work;
+};
+
+/* Made at its first use, and kept: a back end has BACKEND_MAX_DEVICES at most. */
+struct device {
+    struct device *next;
     const struct backend *backend;
-    struct backend_context where;
-    bool lost; /* its context was reset */
+    int ordinal;
+    uint64_t peers;      /* a bit for each device that may use its mappings; under peers_lock */
+    uint64_t kept_bytes; /* of its entries with RETAIN_BRIEFLY */
+    struct close_queue queue;
+};
+
+struct context {
+    struct context *next;
+    struct device *device;
+    struct backend_context ctx;
+    uint64_t id;  /* a hash of the back end and `ctx` */
+    size_t users; /* entries, misses and requests; without any, context_get() frees it */
+    bool lost;    /* it has been reset or destroyed */
 };
 
 /* A process whose memory we map, or have mapped. */
@@ -26,114 +55,88 @@ struct owner {
     struct channel channel;
     uint64_t id;
     const struct page *page;
-    struct name *names; /* attached; these keep the owner, its descriptor and its page */
+    struct alias *aliases; /* attached; while there are any, the socket and the page stay */
     bool gone;
     struct owner *next_unused;
     UT_hash_handle hh;
 };
 
-/* What names and mappings are looked up by. Has no padding, as all of it is hashed. */
+/* What aliases and entries are looked up by. Has no padding, as all of it is hashed. */
 struct key {
     struct hash128 hash;
-    struct place *place;
+    uint64_t context_id;
 };
 
-/* A descriptor's key or a native handle, in one place. It outlives its end until its mapping is
- * closed, because only then may the owner be told that the memory is no longer mapped. */
-struct name {
+/* A descriptor's key or a native handle, in one context. It is live while it is in cache.aliases.
+ * After that a tracked one stays until its entry is closed: freeing it tells the owner that the
+ * memory is no longer mapped. */
+struct alias {
     struct key key;
     bool native;
-    bool live;      /* in the table */
-    bool resolving; /* a miss is at work on it, and alone may free it */
-    bool transient; /* the bytes may name other memory once nobody uses them */
+    bool resolving; /* a miss is working on it, and alone may free it */
+    bool transient; /* untracked, and its bytes may name other memory once nobody uses it */
     bool urgent;    /* its owner is waiting for the close */
-    struct mapping *mapping;
-    struct name *next; /* of the mapping's */
+    struct entry *entry;
+    struct alias *next; /* among the entry's */
     struct lease *leases;
 
-    const _Atomic uint64_t *tag_at; /* in the owner's page; untracked, at `tag` */
     _Atomic uint64_t tag;
-    struct owner *owner; /* NULL if untracked */
+    const _Atomic uint64_t *tag_at; /* in the owner's page; if untracked, &tag */
+    struct owner *owner;            /* NULL if untracked */
     uint32_t slot;
     uint64_t serial;
-    struct name *owner_prev, *owner_next;
+    struct alias *owner_prev, *owner_next;
     UT_hash_handle hh, serial_hh;
 };
 
-enum mapping_state {
-    MAPPING_OPENING,
-    MAPPING_OPEN,
-    MAPPING_QUEUED, /* for closing; an open takes it back */
-    MAPPING_CLOSING,
-    MAPPING_PINNED, /* its close left the memory pinned */
+enum entry_state {
+    ENTRY_OPENING,   /* the driver's open is under way */
+    ENTRY_READY,     /* mapped, but no caller has collected it yet */
+    ENTRY_OPEN,      /* in use or idle; only this state has leases, and counts towards the limits */
+    ENTRY_POSTPONED, /* due for closing, but not yet worth a helper context */
+    ENTRY_QUEUED,    /* due for closing */
+    ENTRY_CLOSING,   /* the driver's close is under way */
+    ENTRY_PINNED,    /* a close has left the memory pinned */
+    ENTRY_FREED,
 };
 
-struct mapping {
-    struct key key; /* a hash of the masked handle, or for other kinds the descriptor's key */
-    ipccache_kind_t kind;
-    enum mapping_state state;
+/* What becomes of an open entry after its last release. */
+enum retention {
+    RETAIN_NOT,     /* it is closed */
+    RETAIN_BRIEFLY, /* it stays for IDLE_TIMEOUT, within a preloaded program's allowance */
+    RETAIN_CACHED,  /* it stays until it is evicted */
+};
+
+struct entry {
+    /* Only entry.c writes these. */
+    enum entry_state state;
+    enum retention retention;
     enum import_caller caller;
-    struct backend_mapping mapped;
-    struct name *names;
+    bool stale;     /* no new alias may lead to it */
+    struct key key; /* a hash of the native handle; for a kind with none, the descriptor's key */
+    struct context *context;
+    struct backend_mapping mapping;
     uint64_t owner_id; /* with `stamp`, which allocation it is; 0 if unknown */
     uint32_t stamp;
-    uint64_t peers; /* a bit for each device that has been given access */
-    unsigned pins;  /* while above 0, it is not closed */
-    bool indexed;   /* by key */
-    bool orphaned;  /* its owner has died */
-    bool unfit;     /* its peers could not be given access, so it only waits to be closed */
-    bool doomed;    /* goes at its last release */
-    bool awaited;   /* opened for a try_acquire that has not come back for it */
-    bool addressed; /* in the index by address */
-    struct range address;
-    UT_hash_handle hh;
-    struct mapping *all_prev, *all_next;
-
-    /* evict.c */
-    bool resident, listed, fresh;
-    uint32_t born, placed, last_use;
-    struct mapping *aged_prev, *aged_next, *fresh_prev, *fresh_next;
-    /* idle.c */
-    bool untracked, timed;
-    uint32_t seen_use;
-    uint64_t idle_since;
-    struct mapping *idle_prev, *idle_next;
-    /* keep.c */
-    bool kept; /* a CALLER_PROGRAM mapping that may stay idle; counted in kept_bytes */
-    /* close.c, closer.c */
-    bool postponed;
-    uint64_t ticket;
-    struct mapping *pending_prev, *pending_next, *lane_prev, *lane_next;
-    /* pinned.c */
+    unsigned holds;    /* threads that use it with the lock released; it is not closed meanwhile */
+    uint64_t sequence; /* its position in cache.pending */
     enum backend_closure pinned_by; /* BACKEND_CLOSED until a close has left it pinned */
     uint64_t retry_pause, retry_due;
-    struct mapping *retry_prev, *retry_next;
-};
+    struct range address;
+    UT_hash_handle hh;
+    struct entry *all_prev, *all_next, *pending_prev, *pending_next;
 
-/* A queue of closes and its thread. Lane 0 never waits for a GPU; device d has lane d + 1. */
-enum {
-    LANES = BACKEND_MAX_DEVICES + 1
-};
-struct lane {
-    struct mapping *queue;
-    struct mapping *postponed; /* queued too, but not yet worth making a helper context for */
-    uint64_t postponed_bytes, postponed_since;
-    uint64_t retry_due;  /* if the device was too full for a helper, when to look again */
-    uint64_t busy_since; /* when the thread's driver call began; else 0 */
-    bool running;
-    bool has_helper;
-    bool shortage; /* an allocation is waiting, so the helper goes as soon as it is not needed */
-    pthread_cond_t work;
-};
+    struct alias *aliases;
+    struct entry *prev, *next; /* by state: in cache.timed, a close queue, or cache.retries */
+    uint64_t peers;            /* peers.c: a bit for each device that has been given access */
+    uint64_t census;           /* report.c: the last one that found it in use */
 
-/* A handle that the driver refused though nothing was left to close. */
-struct refused {
-    struct key key;
-    uint32_t clock;
-    uint64_t mappings;
-};
-enum {
-    REFUSED_KEPT = 64
+    /* evict.c, in ticks of hit_globals.clock */
+    uint32_t born, moved, last_use;
+    struct entry *aged_prev, *aged_next, *fresh_prev, *fresh_next;
+    /* idle.c */
+    uint32_t seen_use;
+    uint64_t seen_at, idle_since;
 };
 
 struct cache {
@@ -141,43 +144,27 @@ struct cache {
     pthread_cond_t changed; /* an open or a close has finished */
     /* Taken before `lock`, and held across the driver calls that change peer access. */
     pthread_mutex_t peers_lock;
-    uint64_t peers[BACKEND_MAX_DEVICES];
 
-    struct place *places;
-    struct name *names, *names_by_serial;
-    struct mapping *mappings_by_key, *all;
-    struct range *addresses;
-    struct reader *readers, *unused_readers;
-
+    struct device *devices;
+    struct context *contexts;
+    struct alias *aliases, *aliases_by_serial;
+    struct entry *entries, *entries_by_key;
+    struct range *entries_by_address;
+    struct thread_cache *threads, *unused_threads;
+    struct lease_block *lease_blocks; /* only grows, at its head */
     struct owner *owners, *unused_owners;
     uint64_t last_serial;
 
-    struct mapping *aged, *fresh;
-    uint64_t resident_count, resident_bytes;
-    struct ghost *ghosts;
-    size_t ghost_count;
+    struct entry *timed;   /* open entries that go after IDLE_TIMEOUT */
+    struct entry *pending; /* postponed, queued and closing ones, in the order that they fell due */
+    struct entry *retries; /* pinned ones that are worth another close */
+    uint64_t last_sequence, retries_due;
+    uint64_t closes; /* that have given memory back */
 
-    struct mapping *timed; /* these go after IDLE_TIMEOUT */
-    uint64_t idle_due;
+    struct close_queue queues; /* the first is for the closes that never wait for a GPU */
+    bool closing_in_caller;    /* whoever has the lock will close what it queues: wake no thread */
 
-    struct recent *recent;
-    uint64_t kept_bytes[BACKEND_MAX_DEVICES];
-
-    struct mapping *pending; /* queued or closing, by ticket */
-    uint64_t last_ticket, closes;
-    struct mapping *to_retry; /* pinned, and worth another close */
-    struct lane lanes[LANES];
-    size_t postponed;       /* in all lanes */
-    bool lanes_wanted;      /* a thread could not be started */
-    bool closing_in_caller; /* whoever has the lock will close what it queues: wake no thread */
-
-    struct refused refused[REFUSED_KEPT];
-    unsigned next_refused;
-    struct job *jobs, *ended_jobs;
-    struct errand *errands;
-    unsigned workers;
-
-    ipccache_stats_t stats; /* but for what has to be counted afresh */
+    ipccache_stats_t stats; /* the counters; report.c works out the rest */
 };
 
 extern HIDDEN struct cache cache;
@@ -192,176 +179,178 @@ static inline void cache_unlock(void)
     pthread_mutex_unlock(&cache.lock);
 }
 
-/* On the clock of hit_globals, which wraps. */
-static inline bool is_earlier(uint32_t a, uint32_t b)
+static inline bool closing_is_manual(void)
+{
+    return settings_get(SETTING_CLOSE) == SETTING_CLOSE_MANUAL;
+}
+
+/* For two readings of hit_globals.clock, which wraps. */
+static inline bool tick_is_earlier(uint32_t a, uint32_t b)
 {
     return (int32_t)(a - b) < 0;
 }
 
-/* One try at a request, and how it may wait. */
-struct miss {
-    struct import_request request;
-    struct place *place;
-    struct name *name;
-    struct key identity; /* of the mapping */
-    uint64_t deadline;
-    uint64_t allowance; /* from keep_allowance() */
-    bool may_wait;
-    bool background; /* on a thread of ours, which takes no lease and closes nothing */
-    bool needs_job;  /* AGAIN was for the owner's sake */
-    bool fetched;    /* the owner has sent a part, to this miss or to its job */
-    bool missed;
-    enum backend_refusal refusal;
-    unsigned retries, evictions; /* rounds of each, after refusals */
-    uint64_t closes_before;      /* cache.closes when this try began */
-};
-
-/* reader.c */
-void reader_init(void);
-/* Without the lock. */
-ipccache_status_t reader_get(struct reader **reader);
-/* A blank lease, with room for it in the reader's indexes; NULL if there is no memory. */
-struct lease *reader_new_lease(struct reader *reader);
-void reader_index(struct reader *reader, struct lease *lease, uint64_t hash);
+/* thread.c. Without the lock. */
+ipccache_status_t thread_cache_get(struct thread_cache **thread);
+/* A blank lease, with room for it in the thread's indexes; NULL if there is no memory. */
+struct lease *thread_cache_new_lease(struct thread_cache *thread);
+void thread_cache_index(struct thread_cache *thread, struct lease *lease, uint64_t hash);
+void thread_cache_unindex_key(struct thread_cache *thread, const struct lease *lease);
+void thread_cache_init(void);
 
 /* lease.c */
-ipccache_status_t lease_grant(struct reader *reader, struct name *name,
+ipccache_status_t lease_grant(struct thread_cache *thread, struct alias *alias,
                               const struct import_request *request, ipccache_ref_t *ref);
-/* Retires the name's idle leases and sets the flags, and WATCHED, on the others. */
-void lease_recall(struct name *name, int64_t flags);
-/* Forgets the name's opens, whose mapping is lost. */
-void lease_cancel(struct name *name);
-/* Takes back one open of ptr, and gives its mapping; NULL if there is none. With may_close, as for
- * import_release(), the mapping may have been freed on return. */
-struct mapping *lease_close(const void *ptr, bool may_close);
+/* These two fail, and update *word, if the lease's word is no longer that. */
+bool lease_swap(struct lease *lease, int64_t *word, int64_t wanted);
+bool lease_retire(struct lease *lease, int64_t *word);
+/* Raises *last_use to that of the lease. */
+void lease_note_use(const struct lease *lease, uint32_t *last_use);
+/* Retires the alias's idle leases, and sets LEASE_WATCHED and `flags` on the others. */
+void lease_recall(struct alias *alias, int64_t flags);
 
-/* table.c */
-struct name *name_find(const struct key *key);
-struct name *name_new(const struct key *key);
-bool name_is_current(const struct name *name);
-/* The owner has ended it, or died. May free it. */
-void name_end(struct name *name);
-void name_unlist(struct name *name);
-void name_free(struct name *name);
-struct mapping *mapping_find(const struct key *key);
-struct mapping *mapping_new(const struct key *key, ipccache_kind_t kind);
-void mapping_add_name(struct mapping *mapping, struct name *name);
-void mapping_end_names(struct mapping *mapping);
-bool mapping_in_use(const struct mapping *mapping);
-bool mapping_has_live_name(const struct mapping *mapping);
-uint32_t mapping_last_use(struct mapping *mapping);
-/* Has it go as soon as nobody uses it. True if that is now. */
-bool mapping_doom(struct mapping *mapping);
-/* After any change to its names or leases: queues it for closing if that is due. */
-void mapping_settle(struct mapping *mapping);
-void mapping_unindex(struct mapping *mapping);
-void mapping_unaddress(struct mapping *mapping);
-void mapping_free(struct mapping *mapping);
-static inline bool mapping_counts(const struct mapping *mapping)
+/* alias.c. None of these settles the alias's entry. */
+struct alias *alias_find(const struct key *key);
+struct alias *alias_new(const struct key *key, bool native);
+bool alias_is_live(const struct alias *alias);
+/* Live, and its owner has not cleared its tag. */
+bool alias_is_current(const struct alias *alias);
+void alias_unlink(struct alias *alias);
+void alias_free(struct alias *alias);
+/* Over all aliases of an entry. */
+bool aliases_in_use(const struct entry *entry);
+bool aliases_have_leases(const struct entry *entry);
+enum tracking {
+    TRACKING_NO_LIVE_ALIAS,
+    TRACKING_NONE,
+    TRACKING_OWNER
+} aliases_tracking(const struct entry *entry);
+uint32_t aliases_last_use(struct entry *entry);
+
+/* entry.c */
+struct entry *entry_find(const struct key *key);
+/* The next one that has the address mapped. */
+struct entry *entry_at(const void *ptr, const struct entry *after);
+struct entry *entry_new(const struct key *key, struct context *context,
+                        const struct import_request *request);
+/* Ends ENTRY_OPENING. With mapping NULL it frees the entry. */
+void entry_opened(struct entry *entry, const struct backend_mapping *mapping);
+void entry_add_alias(struct entry *entry, struct alias *alias, const struct locator *locator);
+/* Takes it back if it is due for closing, to wait in ENTRY_READY. */
+void entry_revive(struct entry *entry);
+/* Makes it ENTRY_OPEN. Follow it with entry_settle(). */
+void entry_admit(struct entry *entry, enum import_caller caller, enum retention retention);
+/* After any change to its aliases or leases: queues it for closing if that is due. */
+void entry_settle(struct entry *entry);
+/* Has it closed as soon as nobody uses it. True if that is now. */
+bool entry_evict(struct entry *entry);
+/* The owner has ended the alias's export. May free the alias. */
+void entry_end_alias(struct alias *alias);
+void entry_end_aliases(struct entry *entry);
+void entry_mark_stale(struct entry *entry);
+/* Leaves its key to a new entry. */
+void entry_unindex(struct entry *entry);
+void entry_hurry(struct entry *entry);
+void entry_hold(struct entry *entry);
+void entry_unhold(struct entry *entry);
+/* Releases the lock meanwhile, and frees it or leaves it pinned. False if it cannot begin. */
+bool entry_close(struct entry *entry, bool background);
+/* Queues the pinned entries that are due by `now`. Gives when the next one is. */
+uint64_t entries_retry(uint64_t now);
+void entries_lose_context(struct context *context);
+
+static inline bool entry_is_pending(const struct entry *entry)
 {
-    return mapping->kind != IPCCACHE_KIND_PLAIN; /* which maps nothing */
+    return entry->state >= ENTRY_POSTPONED && entry->state <= ENTRY_CLOSING;
 }
 
-/* place.c */
-struct place *place_get(const struct backend *backend, const struct backend_context *where);
-/* Its context has been reset or destroyed. */
-void place_lose(struct place *place);
+/* context.c. NULL if there is no memory. The caller takes 1 from `users` when it has finished. */
+struct context *context_get(const struct backend *backend, const struct backend_context *ctx);
+struct device *device_get(const struct backend *backend, int ordinal);
 
-/* evict.c */
-uint32_t evict_tick(void);
-/* It has been opened, or taken back from the queue. */
-void evict_admit(struct mapping *mapping);
-void evict_list(struct mapping *mapping);
-void evict_forget(struct mapping *mapping);
+/* evict.c. As an entry enters and leaves ENTRY_OPEN. */
+void evict_add(struct entry *entry);
+void evict_remove(struct entry *entry);
+/* Makes an open entry a candidate, unless it is one. */
+void evict_list(struct entry *entry);
 void evict_enforce(void);
-/* Whatever the limits. Gives how many were idle and are now queued. */
+/* Whatever the limits. Gives how many were idle and are now due for closing. */
 size_t evict_some(size_t count);
+uint32_t evict_tick(void);
 
 /* idle.c */
-void idle_track(struct mapping *mapping, bool untracked);
 uint64_t idle_serve(uint64_t now);
 
-/* keep.c. How many bytes CALLER_PROGRAM may keep on the miss's device; 0 unless it has closed this
- * handle lately. Releases the lock meanwhile. */
-uint64_t keep_allowance(const struct miss *miss);
-/* Notes the miss's caller in the name's mapping. Gives whether that may stay when it is idle. */
-bool keep_decide(const struct miss *miss, const struct name *name);
-void keep_forget(struct mapping *mapping);
-void keep_forget_recent(void);
-
-/* close.c */
-void close_queue(struct mapping *mapping);
-void close_cancel(struct mapping *mapping);
-/* These three release the lock meanwhile. In the program's own release: closes it if it is due. */
-void close_released(struct mapping *mapping);
-/* False if it cannot be closed at present. */
-bool close_now(struct mapping *mapping, bool background);
-/* Until the `chosen` ones that are queued so far are closed, here if `help`. False if time runs
- * out.
- */
-typedef bool close_filter(const struct mapping *mapping, const void *arg);
-bool close_wait(close_filter *chosen, const void *arg, uint64_t deadline, bool help);
-close_filter close_any;
-bool close_is_manual(void);
-
-/* closer.c */
-void closer_init(void);
-void closer_add(struct mapping *mapping);
-void closer_remove(struct mapping *mapping);
-/* Somebody is waiting for its close, or for all: they are postponed no longer. */
-void closer_hurry(struct mapping *mapping);
+/* closer.c. As an entry enters and leaves ENTRY_POSTPONED and ENTRY_QUEUED. */
+void closer_add(struct entry *entry);
+void closer_remove(struct entry *entry);
+bool closer_may_postpone(const struct entry *entry);
 void closer_hurry_all(void);
-/* For a mapping that is queued or closing: whether that will take more than a moment. */
-bool closer_is_late(const struct mapping *mapping);
-/* In this thread; releases the lock meanwhile. */
-void closer_close_postponed(const struct place *place);
-uint64_t closer_helper_bytes(void);
-void closer_yield_helpers(void);
-/* Starts or wakes the thread of each lane that has work. */
+/* For a pending entry: whether its close will take more than a moment. */
+bool closer_is_late(const struct entry *entry);
+/* Starts or wakes the thread of each queue that has work. */
 void closer_wake(void);
 uint64_t closer_serve(uint64_t now);
 
-/* pinned.c. After a close that left the memory pinned, with the cause in the thread's error. */
-void pinned_keep(struct mapping *mapping, enum backend_closure closure);
-/* Queues the closes that are due again by `now`. Gives when the next one is. */
-uint64_t pinned_retry(uint64_t now);
+/* trim.c. Until the chosen entries that are pending now have been closed, in this thread if `help`.
+ * Releases the lock meanwhile. False if time runs out. */
+typedef bool entry_filter(const struct entry *entry, const void *arg);
+bool trim_await(entry_filter *chosen, const void *arg, uint64_t deadline, bool help);
 
-/* owners.c. Releases the lock meanwhile. Leaves the name untracked where that will do. */
-ipccache_status_t owners_attach(struct miss *miss);
-void owners_detach(struct name *name);
-/* Tells the owner why the name's mapping has not gone. */
-void owners_excuse(const struct name *name);
-void owners_read(void);
-/* STALE or UNREACHABLE if the name's owner has ended it or died; else SUCCESS. */
-ipccache_status_t owners_verdict(const struct name *name);
-/* Ends the links that nothing is attached through. Gives how many. The `wanted` owner's stays: a
- * retry would only make it again, and so for ever. */
+/* owner.c. Gives 0 or an errno. */
+int owner_connect(uint64_t id, struct owner **owner);
+struct wire_message owner_message(const struct alias *alias, enum wire_type type);
+/* False if there is no memory. */
+bool owner_add_alias(struct owner *owner, struct alias *alias);
+/* Sends DETACH. */
+void owner_remove_alias(struct alias *alias);
+/* Closes its socket and page. It must be out of cache.owners, with no alias. */
+void owner_discard(struct owner *owner);
+/* Disconnects from the owners that nothing is attached to, but for `wanted`. Gives how many. */
 size_t owners_drop_unused(uint64_t wanted);
-/* Without the lock. Frees the owners that are gone and unused. */
-void owners_reap(void);
 
-/* fetch.c. Without the lock. */
-ipccache_status_t fetch_open(struct miss *miss, struct backend_mapping *mapped);
+/* notice.c */
+void notice_owner_gone(struct owner *owner);
+void notice_read_owners(void);
 
-/* miss.c */
-ipccache_status_t miss_run(struct miss *miss, struct reader *reader, ipccache_ref_t *ref);
+/* One call's attempts at a request. */
+struct miss {
+    struct import_request request;
+    struct context *context;
+    struct alias *alias;
+    struct key identity; /* of the entry */
+    struct wait_limit limit;
+    bool background; /* on a thread of ours, which takes no lease and closes nothing */
+    bool fetched;    /* the owner has sent a part, to this miss or to its open request */
+    bool missed;     /* it found no current alias */
+    enum backend_refusal refusal;
+    unsigned retries, evictions; /* rounds of each, after refusals */
+    uint64_t closes_before;      /* cache.closes when this attempt began */
+};
+
 static inline bool miss_may_close(const struct miss *miss)
 {
-    return miss->may_wait && !miss->background && close_is_manual();
+    return miss->limit.may_wait && !miss->background && closing_is_manual();
 }
-/* What to give when waiting for `what` is not allowed or has taken too long. */
-ipccache_status_t miss_gave_up(const struct miss *miss, const char *what);
 
-/* room.c. After a refused open: SUCCESS if something has been closed, so that it is worth retrying.
- */
+/* attach.c. Releases the lock meanwhile. Leaves the alias untracked where that will do. */
+ipccache_status_t attach_alias(struct miss *miss);
+/* STALE or UNREACHABLE if the owner has ended the alias's export or died; else SUCCESS. */
+ipccache_status_t attach_check(const struct miss *miss);
+
+/* miss.c. Releases the lock meanwhile. */
+ipccache_status_t miss_run(struct miss *miss, struct thread_cache *thread, ipccache_ref_t *ref);
+/* If nobody has collected what a background miss opened, makes it an ordinary idle entry. */
+void miss_abandon(const struct key *key);
+
+/* room.c. After a refused open: SUCCESS if something has been closed, so that a retry may work. */
 ipccache_status_t room_make(struct miss *miss, ipccache_status_t status);
 
-/* jobs.c */
-ipccache_status_t jobs_start(struct miss *miss);
-/* AGAIN while the key's job runs, its failure once, else SUCCESS. */
-ipccache_status_t jobs_collect(struct miss *miss);
+/* request.c. Drops the results that nobody has come for. Gives when the next one expires. */
+uint64_t requests_expire(uint64_t now);
 
-/* peers.c. With peers_lock, and without the lock. */
-ipccache_status_t peers_apply(struct mapping *mapping);
+/* peers.c. With peers_lock, and without the lock. Updates *peers as far as it gets. */
+ipccache_status_t peers_apply(const struct context *context, struct backend_mapping *mapping,
+                              uint64_t *peers);
 
 #endif

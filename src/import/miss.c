@@ -1,276 +1,259 @@
-/* The slow path of an acquire or an open: find or make the name, then the mapping, then a lease. */
+/* The slow path of an acquire or an open: find or make the alias, then the entry, then a lease. */
 #include "base/log.h"
-#include "base/process.h"
-#include "base/settings.h"
 #include "import/internal.h"
+#include "ipc/fetch.h"
 
-ipccache_status_t miss_gave_up(const struct miss *miss, const char *what)
+static ipccache_status_t miss_wait(const struct miss *miss, const char *what)
 {
-    if (process_exiting)
-        return gate_closed_error();
-    if (!miss->may_wait)
-        return error_set(IPCCACHE_ERR_AGAIN, "waiting for %s; call again", what);
-    return error_set(IPCCACHE_ERR_TIMEOUT, "IPCCACHE_TIMEOUT ran out while waiting for %s", what);
-}
-
-static ipccache_status_t wait_for(const struct miss *miss, const char *what)
-{
-    if (miss->may_wait && !process_exiting &&
-        clock_wait(&cache.changed, &cache.lock, miss->deadline))
+    if (miss->limit.may_wait && !process_exiting &&
+        clock_wait(&cache.changed, &cache.lock, miss->limit.deadline))
         return IPCCACHE_SUCCESS;
-    return miss_gave_up(miss, what);
+    return wait_gave_up(&miss->limit, what);
 }
 
-/* Both kinds of handle for one allocation come to the same identity. */
-static struct key identity_of(const struct miss *miss)
-{
-    const struct import_request *request = &miss->request;
-    bool has_native = request->kind == IPCCACHE_KIND_DEVICE || request->kind == IPCCACHE_KIND_HOST;
-    return (struct key){has_native && !request->native
-                            ? descriptor_handle_key(request->backend, request->handle)
-                            : request->key,
-                        miss->place};
-}
-
-/* Whether a mapping with the same handle bytes shows the allocation that is asked for. */
-static bool is_same_memory(const struct mapping *mapping, const struct import_request *request)
+/* Whether an entry with the same handle bytes shows the allocation that is asked for. */
+static bool miss_is_same_memory(const struct entry *entry, const struct import_request *request)
 {
     const struct locator *locator = &request->locator;
-    if (mapping->owner_id && locator->owner)
-        return mapping->owner_id == locator->owner &&
-               (!request->traits.may_repeat || mapping->stamp == locator->stamp);
+    if (entry->stale)
+        return false;
+    if (entry->owner_id && locator->owner)
+        return entry->owner_id == locator->owner &&
+               (!request->traits.may_repeat || entry->stamp == locator->stamp);
     /* Memory in use has not been freed, so its bytes have not been given out again. */
-    return request->traits.may_repeat ? mapping_has_live_name(mapping) && mapping_in_use(mapping)
-                                      : !mapping->orphaned;
+    return !request->traits.may_repeat ||
+           (aliases_tracking(entry) != TRACKING_NO_LIVE_ALIAS && aliases_in_use(entry));
 }
 
-static void adopt(struct mapping *mapping, struct miss *miss)
+/* Without the lock. */
+static ipccache_status_t miss_call_driver(struct miss *miss, struct backend_mapping *mapping)
 {
-    if (miss->request.locator.owner) {
-        mapping->owner_id = miss->request.locator.owner;
-        mapping->stamp = miss->request.locator.stamp;
-    }
-    mapping_add_name(mapping, miss->name);
-}
-
-static void keep_left_over(struct mapping *mapping, const struct backend_mapping *mapped,
-                           struct miss *miss)
-{
-    mapping->mapped = *mapped;
-    cache.stats.mappings++;
-    cache.stats.mapped_bytes += mapped->size;
-    adopt(mapping, miss);
-    pinned_keep(mapping, BACKEND_CLOSE_DEFERRED);
-}
-
-static ipccache_status_t open_new(struct miss *miss)
-{
-    struct mapping *mapping = mapping_new(&miss->identity, miss->request.kind);
-    if (!mapping)
-        return error_no_memory();
-    mapping->caller = miss->request.caller;
-    struct backend_mapping mapped = {.kind = miss->request.backend->kinds[miss->request.kind]};
-    mapping->mapped = mapped;
-    cache_unlock();
-    ipccache_status_t status = fetch_open(miss, &mapped);
-    if (status != IPCCACHE_SUCCESS) {
-        cache_lock();
-        if (mapped.left_over)
-            keep_left_over(mapping, &mapped, miss);
-        else
-            mapping_free(mapping);
-        return status;
-    }
-    log_debug("opened %zu bytes at %p", mapped.size, (void *)mapped.base);
-
-    /* Under the peers' lock until it is OPEN, so that no change of peers passes it by. */
-    pthread_mutex_lock(&cache.peers_lock);
-    mapping->mapped = mapped;
-    status = peers_apply(mapping);
-    cache_lock();
-    pthread_mutex_unlock(&cache.peers_lock);
-    mapping->state = MAPPING_OPEN;
-    mapping->unfit = status != IPCCACHE_SUCCESS;
-    if (mapping_counts(mapping)) {
-        cache.stats.driver_opens++;
-        cache.stats.mappings++;
-        cache.stats.mapped_bytes += mapped.size;
-    }
-    adopt(mapping, miss);
+    const struct import_request *wanted = &miss->request;
+    const struct owner *owner = miss->alias->owner;
+    struct fetch fetch = {.source = {fetch_next},
+                          .locator = wanted->locator,
+                          .proof = wanted->key,
+                          .page = owner ? owner->page : NULL,
+                          .owner_pid = owner ? owner->channel.pid : 0,
+                          .many_parts = wanted->kind->chunked,
+                          .limit = &miss->limit};
+    struct backend_request request = {.ctx = &miss->context->ctx,
+                                      .handle = wanted->handle,
+                                      .handle_size = wanted->handle_size,
+                                      .size = wanted->size,
+                                      .uuid = wanted->native ? NULL : wanted->uuid,
+                                      .owner = wanted->locator.owner,
+                                      .owner_pid = fetch.owner_pid,
+                                      .source = owner ? &fetch.source : NULL,
+                                      .owner_features = owner ? owner->page->features : 0};
+    if (miss->background)
+        request.stage = BACKEND_STAGE_AHEAD;
+    else if (miss->fetched && !miss->limit.may_wait)
+        request.stage = BACKEND_STAGE_REST;
+    ipccache_status_t status = GATED(wanted->kind->open(&request, mapping, &miss->refusal));
+    fetch_end(&fetch);
+    miss->fetched |= fetch.received > 0;
+    if (fetch.starved)
+        miss->refusal = BACKEND_REFUSED_FULL;
     return status;
 }
 
-/* Gives the name a mapping. On failure it may have one all the same, which then has to go. */
-static ipccache_status_t find_or_open(struct miss *miss)
+static ipccache_status_t miss_open(struct miss *miss)
 {
-    for (struct mapping *mapping; (mapping = mapping_find(&miss->identity)) != NULL;) {
+    struct entry *entry = entry_new(&miss->identity, miss->context, &miss->request);
+    if (!entry)
+        return error_no_memory();
+    cache_unlock();
+    struct backend_mapping mapping = {.kind = miss->request.kind};
+    ipccache_status_t status = miss_call_driver(miss, &mapping);
+    bool opened = status == IPCCACHE_SUCCESS;
+    if (opened) {
+        log_debug("opened %zu bytes at %p", mapping.size, (void *)mapping.base);
+        /* Held until the entry has left ENTRY_OPENING, so that no change of peers passes it by. */
+        pthread_mutex_lock(&cache.peers_lock);
+        status = peers_apply(miss->context, &mapping, &entry->peers);
+    }
+    cache_lock();
+    if (opened)
+        pthread_mutex_unlock(&cache.peers_lock);
+    if (opened || mapping.left_over)
+        entry_add_alias(entry, miss->alias, &miss->request.locator);
+    entry_opened(entry, opened || mapping.left_over ? &mapping : NULL);
+    if (opened && status != IPCCACHE_SUCCESS)
+        entry_mark_stale(entry); /* its peers have no access */
+    return status;
+}
+
+/* Gives the alias an entry. On failure it may have one all the same, which then has to go. */
+static ipccache_status_t miss_find_or_open(struct miss *miss)
+{
+    const struct import_request *request = &miss->request;
+    for (struct entry *entry; (entry = entry_find(&miss->identity)) != NULL;) {
         const char *what = "another thread's open of the same memory";
-        if (mapping->state != MAPPING_OPENING) {
-            bool same = !mapping->unfit && is_same_memory(mapping, &miss->request);
-            if (same && mapping->state != MAPPING_CLOSING) {
-                adopt(mapping, miss);
+        if (entry->state != ENTRY_OPENING) {
+            bool same = miss_is_same_memory(entry, request);
+            if (same && entry->state != ENTRY_CLOSING) {
+                entry_add_alias(entry, miss->alias, &request->locator);
                 return IPCCACHE_SUCCESS;
             }
-            /* That close may be waiting for a kernel that is waiting for us. */
-            if (same && !miss->request.traits.may_repeat) {
-                mapping_unindex(mapping);
+            entry_end_aliases(entry);
+            /* Some drivers would answer the same bytes with the old memory, so that has to be
+             * closed first. Where they would not, we do not wait: the close may be waiting for a
+             * kernel that is waiting for us, and a preloaded program's own open would not wait. */
+            if ((same && !request->traits.may_repeat) ||
+                (request->caller != CALLER_API && request->traits.maps_anew)) {
+                entry_unindex(entry);
                 break;
             }
-            /* Some drivers would answer the same bytes with the old memory. */
-            mapping_end_names(mapping);
-            /* The vendor's own open would not have waited for the old mapping, nor failed. */
-            if (miss->request.caller != CALLER_API && miss->request.traits.maps_anew) {
-                mapping_unindex(mapping);
-                break;
-            }
-            if (mapping->state == MAPPING_OPEN)
+            if (entry->state == ENTRY_OPEN)
                 return error_set(IPCCACHE_ERR_BUSY,
                                  "freed memory that had the same handle is still in use at %p; "
                                  "release it first",
-                                 (void *)mapping->mapped.base);
-            if (miss_may_close(miss) && close_now(mapping, false))
+                                 (void *)entry->mapping.base);
+            if (miss_may_close(miss) && entry_close(entry, false))
                 continue;
-            closer_hurry(mapping);
+            entry_hurry(entry);
             what = "the close of freed memory that had the same handle";
         }
-        ipccache_status_t status = wait_for(miss, what);
+        ipccache_status_t status = miss_wait(miss, what);
         if (status != IPCCACHE_SUCCESS)
             return status;
     }
-    return open_new(miss);
+    return miss_open(miss);
 }
 
-static ipccache_status_t attach_and_map(struct miss *miss)
+static ipccache_status_t miss_attach_and_map(struct miss *miss)
 {
-    struct name *name = miss->name;
-    ipccache_status_t status = owners_attach(miss);
+    struct alias *alias = miss->alias;
+    ipccache_status_t status = attach_alias(miss);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    name->transient = name->native && !name->owner && miss->request.traits.may_repeat;
-    status = find_or_open(miss);
+    alias->transient = alias->native && !alias->owner && miss->request.traits.may_repeat;
+    status = miss_find_or_open(miss);
     if (status == IPCCACHE_ERR_AGAIN)
         return status;
-    /* A dead handle can open, and show whatever replaced it; or it fails for no clear reason. */
-    if (status != IPCCACHE_SUCCESS && name->owner)
-        owners_read();
-    ipccache_status_t verdict = owners_verdict(name);
-    if (verdict == IPCCACHE_SUCCESS)
+    /* If the memory was freed meanwhile, the open has mapped whatever replaced it, or has failed
+     * for no clear reason. The owner knows. */
+    if (status != IPCCACHE_SUCCESS && alias->owner)
+        notice_read_owners();
+    ipccache_status_t checked = attach_check(miss);
+    if (checked == IPCCACHE_SUCCESS)
         return status;
     miss->refusal = BACKEND_REFUSED_FINAL;
-    return verdict;
+    return checked;
 }
 
-/* Makes miss->name, with its mapping, or leaves nothing behind. Other misses wait for the name. */
-static ipccache_status_t resolve(struct miss *miss, const struct key *key)
+/* Makes miss->alias, with its entry, or leaves nothing behind. Other misses wait for the alias. */
+static ipccache_status_t miss_resolve(struct miss *miss, const struct key *key)
 {
-    struct name *name = miss->name = name_new(key);
-    if (!name)
+    const struct import_request *request = &miss->request;
+    struct alias *alias = miss->alias = alias_new(key, request->native);
+    if (!alias)
         return error_no_memory();
-    name->native = miss->request.native;
-    miss->identity = identity_of(miss);
-    ipccache_status_t status = attach_and_map(miss);
+    /* A descriptor and the native handle of one allocation lead to the same entry. */
+    miss->identity = *key;
+    if (!request->native && !request->kind->no_native_handle)
+        miss->identity.hash = descriptor_handle_key(request->backend, request->handle);
+    ipccache_status_t status = miss_attach_and_map(miss);
     pthread_cond_broadcast(&cache.changed);
     if (status == IPCCACHE_SUCCESS)
         return status;
-    name->resolving = false;
-    if (name->mapping) {
-        name_unlist(name);
-        mapping_settle(name->mapping);
-    } else {
-        name_free(name);
-    }
+    alias->resolving = false;
+    alias_unlink(alias);
+    if (alias->entry)
+        entry_settle(alias->entry);
+    else
+        alias_free(alias);
     return status;
 }
 
-/* Hands the name's mapping over: as a lease, or for a job as a mapping that waits to be collected.
- */
-static ipccache_status_t use(struct miss *miss, struct name *name, struct reader *reader,
-                             ipccache_ref_t *ref)
+/* A preloaded program's entry stays idle only if its owner will tell of the free, and it fits in
+ * the request's allowance; or if keeping it costs nothing. */
+static void miss_admit(const struct import_request *request, const struct alias *alias)
 {
-    struct mapping *mapping = name->mapping;
-    if (mapping->state == MAPPING_QUEUED)
-        close_cancel(mapping);
-    if (!mapping->resident)
-        evict_admit(mapping);
+    struct entry *entry = alias->entry;
+    enum import_caller caller = request->caller < entry->caller ? request->caller : entry->caller;
+    if (request->caller == CALLER_PROGRAM &&
+        (request->allowance == IMPORT_KEEP_ALL || entry->mapping.idling == BACKEND_IDLE_FREE))
+        caller = CALLER_API;
+    bool fits = entry->retention == RETAIN_BRIEFLY ||
+                entry->context->device->kept_bytes + entry->mapping.size <= request->allowance;
+    enum retention retention = caller == CALLER_PROGRAM ? RETAIN_NOT : RETAIN_CACHED;
+    if (caller == CALLER_PROGRAM && fits && alias->owner &&
+        entry->mapping.idling == BACKEND_IDLE_PINS)
+        retention = RETAIN_BRIEFLY;
+    entry_admit(entry, caller, retention);
+}
+
+/* Hands the alias's entry over as a lease; in the background, leaves it to be collected. */
+static ipccache_status_t miss_finish(struct miss *miss, struct alias *alias,
+                                     struct thread_cache *thread, ipccache_ref_t *ref)
+{
+    struct entry *entry = alias->entry;
     ipccache_status_t status = IPCCACHE_SUCCESS;
     if (miss->background) {
-        mapping->awaited = !mapping->listed && !mapping_in_use(mapping);
-        mapping->doomed &= !mapping->awaited;
+        entry_revive(entry);
     } else {
-        /* The owner of a pool pointer cannot see it freed, so those are never kept idle. */
-        mapping->doomed = !keep_decide(miss, name) || mapping->kind == IPCCACHE_KIND_POOL;
-        mapping->awaited = false;
-        status = miss->request.size <= mapping->mapped.size
-                     ? lease_grant(reader, name, &miss->request, ref)
+        miss_admit(&miss->request, alias);
+        status = miss->request.size <= entry->mapping.size
+                     ? lease_grant(thread, alias, &miss->request, ref)
                      : error_set(IPCCACHE_ERR_INVALID,
                                  "the driver mapped %zu bytes where the descriptor promises %zu",
-                                 mapping->mapped.size, miss->request.size);
-        evict_list(mapping);
+                                 entry->mapping.size, miss->request.size);
+        evict_list(entry);
     }
-    name->resolving = false;
-    mapping_settle(mapping);
+    alias->resolving = false;
+    entry_settle(entry);
     evict_enforce();
     return status;
 }
 
-static ipccache_status_t try_once(struct miss *miss, struct reader *reader, ipccache_ref_t *ref)
+void miss_abandon(const struct key *key)
 {
-    struct key key = {miss->request.key, miss->place};
-    struct name *name;
-    while ((name = name_find(&key)) != NULL && name->resolving) {
-        ipccache_status_t status = wait_for(miss, "another thread's open of the same memory");
+    const struct alias *alias = alias_find(key);
+    struct entry *entry = alias ? alias->entry : NULL;
+    if (!entry || entry->state != ENTRY_READY)
+        return;
+    entry_admit(entry, CALLER_API, RETAIN_CACHED);
+    entry_settle(entry);
+    evict_enforce();
+}
+
+static ipccache_status_t miss_try_once(struct miss *miss, struct thread_cache *thread,
+                                       ipccache_ref_t *ref)
+{
+    struct key key = {miss->request.key, miss->context->id};
+    struct alias *alias;
+    while ((alias = alias_find(&key)) != NULL && alias->resolving) {
+        ipccache_status_t status = miss_wait(miss, "another thread's open of the same memory");
         if (status != IPCCACHE_SUCCESS)
             return status;
     }
-    if (name && name_is_current(name)) {
-        if (name->mapping->kind != miss->request.kind)
+    if (alias && alias_is_current(alias)) {
+        if (alias->entry->mapping.kind != miss->request.kind)
             return error_set(IPCCACHE_ERR_INVALID, "the descriptor is damaged: it gives another "
                                                    "kind of memory than others of the same export");
-        cache.stats.hits += !name->mapping->awaited && !miss->background;
-        return use(miss, name, reader, ref);
+        cache.stats.hits += alias->entry->state != ENTRY_READY && !miss->background;
+        return miss_finish(miss, alias, thread, ref);
     }
-    if (name)
-        name_end(name);
+    if (alias)
+        entry_end_alias(alias);
     miss->missed = true;
-    ipccache_status_t status = resolve(miss, &key);
-    return status == IPCCACHE_SUCCESS ? use(miss, miss->name, reader, ref) : status;
+    ipccache_status_t status = miss_resolve(miss, &key);
+    return status == IPCCACHE_SUCCESS ? miss_finish(miss, miss->alias, thread, ref) : status;
 }
 
-ipccache_status_t miss_run(struct miss *miss, struct reader *reader, ipccache_ref_t *ref)
+ipccache_status_t miss_run(struct miss *miss, struct thread_cache *thread, ipccache_ref_t *ref)
 {
-    miss->deadline = clock_after(settings_get(SETTING_TIMEOUT));
+    wait_restart(&miss->limit);
     ipccache_status_t status;
     do {
         miss->refusal = BACKEND_REFUSED_FINAL;
-        miss->needs_job = false;
+        miss->limit.for_owner = false;
         miss->closes_before = cache.closes;
-        status = try_once(miss, reader, ref);
+        status = miss_try_once(miss, thread, ref);
     } while (status != IPCCACHE_SUCCESS && miss->refusal != BACKEND_REFUSED_FINAL &&
              (status = room_make(miss, status)) == IPCCACHE_SUCCESS);
     cache.stats.misses += miss->missed && status != IPCCACHE_ERR_AGAIN;
-    return status;
-}
-
-ipccache_status_t import_acquire(const struct import_request *request, bool may_wait,
-                                 ipccache_ref_t *ref)
-{
-    struct reader *reader;
-    ipccache_status_t status = reader_get(&reader);
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-    struct miss miss = {.request = *request, .may_wait = may_wait};
-    cache_lock();
-    miss.place = place_get(request->backend, &request->ctx);
-    if (!miss.place)
-        status = error_no_memory();
-    else if (!may_wait)
-        status = jobs_collect(&miss);
-    else if (request->caller == CALLER_PROGRAM)
-        miss.allowance = keep_allowance(&miss);
-    if (status == IPCCACHE_SUCCESS)
-        status = miss_run(&miss, reader, ref);
-    if (status == IPCCACHE_ERR_AGAIN && miss.needs_job)
-        status = jobs_start(&miss);
-    cache_unlock();
     return status;
 }

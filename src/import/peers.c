@@ -1,117 +1,61 @@
-/* Peer access: which other devices may use the mappings that were acquired on a device. */
-#include "base/process.h"
+/* Gives and takes other devices' access to the entries that are mapped on a device. */
 #include "import/internal.h"
 
-#include <stdlib.h>
-
-ipccache_status_t peers_apply(struct mapping *mapping)
+ipccache_status_t peers_apply(const struct context *context, struct backend_mapping *mapping,
+                              uint64_t *peers)
 {
-    const struct place *place = mapping->key.place;
-    if (place->where.device < 0 || !mapping->mapped.kind->set_peer)
-        return IPCCACHE_SUCCESS;
-    uint64_t wanted = cache.peers[place->where.device];
-    for (uint64_t differing; (differing = mapping->peers ^ wanted) != 0;) {
+    uint64_t wanted = context->device->peers;
+    for (uint64_t differing; mapping->kind->set_peer && (differing = *peers ^ wanted) != 0;) {
         int peer = __builtin_ctzll(differing);
-        if (!gate_enter())
-            return gate_closed_error();
-        ipccache_status_t status = mapping->mapped.kind->set_peer(&place->where, &mapping->mapped,
-                                                                  peer, wanted >> peer & 1);
-        gate_leave();
+        ipccache_status_t status =
+            GATED(mapping->kind->set_peer(&context->ctx, mapping, peer, wanted >> peer & 1));
         if (status != IPCCACHE_SUCCESS)
             return status;
-        mapping->peers ^= UINT64_C(1) << peer;
+        *peers ^= UINT64_C(1) << peer;
     }
     return IPCCACHE_SUCCESS;
 }
 
-static struct mapping *pin_next(struct mapping *mapping, int device)
+/* Mappings may share their access, as those of one pool do. Then one that is being closed keeps the
+ * others open to a disabled peer. A close that may wait for the GPU is not waited for. */
+static bool peers_are_closing(const struct device *device)
 {
-    for (; mapping; mapping = mapping->all_next) {
-        const struct place *place = mapping->key.place;
-        if (place->where.device == device && !place->lost && !mapping->pinned_by &&
-            (mapping->state == MAPPING_OPEN || mapping->state == MAPPING_QUEUED)) {
-            mapping->pins++;
-            break;
-        }
-    }
-    return mapping;
-}
-
-/* A pool's imports share their access, so one that is being closed still keeps the others open. */
-static bool is_closing_with_old_peers(int device)
-{
-    for (const struct mapping *mapping = cache.pending; mapping; mapping = mapping->pending_next)
-        if (mapping->state == MAPPING_CLOSING &&
-            mapping->mapped.kind->closing != CLOSE_DEVICE_THREAD &&
-            mapping->key.place->where.device == device && (mapping->peers & ~cache.peers[device]))
+    for (const struct entry *entry = cache.pending; entry; entry = entry->pending_next)
+        if (entry->state == ENTRY_CLOSING && entry->mapping.kind->closing != CLOSE_DEVICE_THREAD &&
+            entry->context->device == device && (entry->peers & ~device->peers))
             return true;
     return false;
 }
 
-/* Brings the device's mappings into line with cache.peers, as far as the first failure. */
-static ipccache_status_t apply_to_all(int device)
+static ipccache_status_t peers_apply_to_all(const struct device *device)
 {
     ipccache_status_t status = IPCCACHE_SUCCESS;
-    cache_lock();
-    for (struct mapping *mapping = pin_next(cache.all, device); mapping;) {
+    for (struct entry *entry = cache.entries; entry && status == IPCCACHE_SUCCESS;
+         entry = entry->all_next) {
+        if (entry->context->device != device || entry->context->lost || entry->pinned_by ||
+            entry->state == ENTRY_OPENING || entry->state == ENTRY_CLOSING)
+            continue;
+        entry_hold(entry);
         cache_unlock();
-        status = peers_apply(mapping);
+        status = peers_apply(entry->context, &entry->mapping, &entry->peers);
         cache_lock();
-        mapping->pins--;
-        mapping = status == IPCCACHE_SUCCESS ? pin_next(mapping->all_next, device) : NULL;
+        entry_unhold(entry);
     }
     closer_wake();
-    pthread_cond_broadcast(&cache.changed);
-    while (is_closing_with_old_peers(device) && !process_exiting)
+    while (peers_are_closing(device) && !process_exiting)
         (void)clock_wait(&cache.changed, &cache.lock, CLOCK_NEVER);
-    cache_unlock();
     return status;
 }
 
-static ipccache_status_t link_devices(const struct backend *backend, int device, int peer,
-                                      bool enable)
+ipccache_status_t import_set_peers(const struct backend *backend, int ordinal, uint64_t peers)
 {
-    if (!gate_enter())
-        return gate_closed_error();
-    ipccache_status_t status = backend->peer_devices(device, peer, enable);
-    gate_leave();
-    return status;
-}
-
-/* All or nothing: a failure puts back what had been changed. */
-static ipccache_status_t change(const struct backend *backend, int device, int peer, bool enable)
-{
-    ipccache_status_t status =
-        enable ? link_devices(backend, device, peer, true) : IPCCACHE_SUCCESS;
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-    cache.peers[device] ^= UINT64_C(1) << peer;
-    status = apply_to_all(device);
-    if (status == IPCCACHE_SUCCESS && !enable)
-        status = link_devices(backend, device, peer, false);
-    if (status == IPCCACHE_SUCCESS)
-        return status;
-
-    struct error cause = *error_last();
-    cache.peers[device] ^= UINT64_C(1) << peer;
-    (void)apply_to_all(device);
-    if (enable)
-        (void)link_devices(backend, device, peer, false);
-    error_restore(&cause);
-    return status;
-}
-
-ipccache_status_t import_peer(const struct backend *backend, int device, int peer, bool enable)
-{
-    if (!backend->peer_devices)
-        return error_set(IPCCACHE_ERR_UNSUPPORTED, "the %s back end has no peer access",
-                         backend->name);
     pthread_mutex_lock(&cache.peers_lock);
-    ipccache_status_t status =
-        (cache.peers[device] >> peer & 1) == enable
-            ? error_set(IPCCACHE_ERR_ALREADY, "device %d's access to device %d is already %s", peer,
-                        device, enable ? "enabled" : "disabled")
-            : change(backend, device, peer, enable);
+    cache_lock();
+    struct device *device = device_get(backend, ordinal);
+    if (device)
+        device->peers = peers;
+    ipccache_status_t status = device ? peers_apply_to_all(device) : error_no_memory();
+    cache_unlock();
     pthread_mutex_unlock(&cache.peers_lock);
     return status;
 }

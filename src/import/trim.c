@@ -1,109 +1,163 @@
 /* Giving memory back on request. */
 #include "import/internal.h"
 
-/* Gives how many of the chosen mappings are in use. */
-static size_t doom_chosen(close_filter *chosen, const void *arg)
+static bool trim_any(const struct entry *entry, const void *arg)
+{
+    (void)entry;
+    (void)arg;
+    return true;
+}
+
+/* The first chosen entry from `entry` on, among those that were pending at `sequence`. */
+static struct entry *trim_next(struct entry *entry, uint64_t sequence, entry_filter *chosen,
+                               const void *arg)
+{
+    for (; entry && entry->sequence <= sequence; entry = entry->pending_next)
+        if (chosen(entry, arg))
+            return entry;
+    return NULL;
+}
+
+static bool trim_close_one(uint64_t sequence, entry_filter *chosen, const void *arg)
+{
+    struct entry *entry = trim_next(cache.pending, sequence, chosen, arg);
+    while (entry && !entry_close(entry, false))
+        entry = trim_next(entry->pending_next, sequence, chosen, arg);
+    return entry != NULL;
+}
+
+bool trim_await(entry_filter *chosen, const void *arg, uint64_t deadline, bool help)
+{
+    for (uint64_t last = cache.last_sequence; trim_next(cache.pending, last, chosen, arg);) {
+        if (help && trim_close_one(last, chosen, arg))
+            continue;
+        if (process_exiting || !clock_wait(&cache.changed, &cache.lock, deadline))
+            return false;
+    }
+    return true;
+}
+
+void import_close_queued(void)
+{
+    cache_lock();
+    for (uint64_t last = cache.last_sequence; trim_close_one(last, trim_any, NULL);)
+        continue;
+    cache_unlock();
+}
+
+/* Gives how many of the chosen entries are in use. */
+static size_t trim_evict(entry_filter *chosen, const void *arg)
 {
     size_t in_use = 0;
-    struct mapping *mapping;
-    DL_FOREACH2 (cache.all, mapping, all_next) {
-        if (!chosen(mapping, arg))
-            continue;
-        (void)mapping_doom(mapping);
-        in_use += mapping->state < MAPPING_QUEUED;
-    }
-    if (chosen == close_any) {
-        (void)pinned_retry(CLOCK_NEVER);
-        keep_forget_recent();
-    }
+    for (struct entry *entry = cache.entries; entry; entry = entry->all_next)
+        if (chosen(entry, arg) && !entry_evict(entry))
+            in_use += entry->state <= ENTRY_OPEN;
     return in_use;
 }
 
-static size_t trim_chosen(close_filter *chosen, const void *arg)
+/* Ends what began with closing_in_caller set, and releases the lock. */
+static void trim_close_here(entry_filter *chosen, const void *arg)
+{
+    cache.closing_in_caller = false;
+    (void)trim_await(chosen, arg, CLOCK_NEVER, true);
+    cache_unlock();
+}
+
+void import_trim(void)
 {
     cache_lock();
     cache.closing_in_caller = true;
-    size_t in_use = doom_chosen(chosen, arg);
-    cache.closing_in_caller = false;
-    (void)close_wait(chosen, arg, CLOCK_NEVER, true);
-    cache_unlock();
+    (void)trim_evict(trim_any, NULL);
+    (void)entries_retry(CLOCK_NEVER);
+    trim_close_here(trim_any, NULL);
+}
+
+static bool trim_has_address(const struct entry *entry, const void *ptr)
+{
+    return (uintptr_t)ptr - (uintptr_t)entry->mapping.base < entry->mapping.size;
+}
+
+void import_trim_at(const void *ptr)
+{
+    cache_lock();
+    cache.closing_in_caller = true;
+    for (struct entry *entry = NULL; (entry = entry_at(ptr, entry)) != NULL;)
+        (void)entry_evict(entry);
+    trim_close_here(trim_has_address, ptr);
+}
+
+static bool trim_is_in_context(const struct entry *entry, const void *arg)
+{
+    const struct backend_context *wanted = arg;
+    const struct backend_context *ctx = &entry->context->ctx;
+    return wanted->handle ? ctx->handle == wanted->handle : ctx->device == wanted->device;
+}
+
+size_t import_trim_context(const void *context, int device)
+{
+    struct backend_context wanted = {device, (void *)context, 0};
+    cache_lock();
+    cache.closing_in_caller = true;
+    size_t in_use = trim_evict(trim_is_in_context, &wanted);
+    trim_close_here(trim_is_in_context, &wanted);
     return in_use;
 }
 
-/* Leaves the closes to the background, and has it give back all that it was putting off too. */
-static void evict_chosen(close_filter *chosen)
+/* Has the closing threads give back all that they were putting off, and releases the lock. */
+static void trim_in_background(void)
 {
-    cache_lock();
-    (void)doom_chosen(chosen, NULL);
     closer_hurry_all();
-    closer_yield_helpers();
+    for (struct close_queue *queue = &cache.queues; queue; queue = queue->next) {
+        queue->shortage = queue->running;
+        pthread_cond_signal(&queue->work);
+    }
     cache_unlock();
 }
 
 void import_evict_all(void)
 {
-    evict_chosen(close_any);
+    cache_lock();
+    (void)trim_evict(trim_any, NULL);
+    (void)entries_retry(CLOCK_NEVER);
+    trim_in_background();
 }
 
-void import_trim(void)
-{
-    (void)trim_chosen(close_any, NULL);
-}
-
-static bool holds_address(const struct mapping *mapping, const void *ptr)
-{
-    return mapping->state != MAPPING_OPENING &&
-           (uintptr_t)ptr - (uintptr_t)mapping->mapped.base < mapping->mapped.size;
-}
-
-void import_trim_at(const void *ptr)
-{
-    (void)trim_chosen(holds_address, ptr);
-}
-
-static bool lies_in(const struct mapping *mapping, const void *arg)
-{
-    const struct backend_context *wanted = arg;
-    const struct backend_context *where = &mapping->key.place->where;
-    return wanted->handle ? where->handle == wanted->handle : where->device == wanted->device;
-}
-
-size_t import_trim_context(const void *context, int device)
-{
-    return trim_chosen(lies_in, &(struct backend_context){device, (void *)context, 0});
-}
-
-/* Nobody would say if the memory under it had been freed. */
-static bool is_idle_untracked(const struct mapping *mapping, const void *arg)
+/* Nobody would tell us if the memory under such an entry had been freed. */
+static bool trim_is_idle_untracked(const struct entry *entry, const void *arg)
 {
     (void)arg;
-    return mapping->untracked && !mapping_in_use(mapping);
+    return entry->state == ENTRY_OPEN && aliases_tracking(entry) == TRACKING_NONE &&
+           !aliases_in_use(entry);
 }
 
-/* Closing such a mapping frees nothing, since its owner still has the memory. */
-static bool is_of_live_memory(const struct mapping *mapping)
+void import_relieve_shortage(void)
 {
-    for (const struct name *name = mapping->names; name; name = name->next)
-        if (name->owner && !name->owner->gone && *name->tag_at == name->tag)
+    cache_lock();
+    (void)trim_evict(trim_is_idle_untracked, NULL);
+    trim_in_background();
+}
+
+/* Closing such an entry frees nothing, since its owner still has the memory. */
+static bool trim_is_still_exported(const struct entry *entry)
+{
+    for (const struct alias *alias = entry->aliases; alias; alias = alias->next)
+        if (alias->owner && !alias->owner->gone && *alias->tag_at == alias->tag)
             return true;
     return false;
 }
 
 uint64_t import_returning_bytes(void)
 {
+    uint64_t bytes = 0;
     cache_lock();
-    uint64_t bytes = closer_helper_bytes();
-    for (const struct mapping *mapping = cache.all; mapping; mapping = mapping->all_next) {
-        bool due = mapping->state == MAPPING_QUEUED || mapping->state == MAPPING_CLOSING;
-        if (mapping->key.place->backend != &backend_host && !mapping->pinned_by &&
-            ((due && !is_of_live_memory(mapping)) || is_idle_untracked(mapping, NULL)))
-            bytes += mapping->mapped.size;
-    }
+    for (const struct close_queue *queue = &cache.queues; queue; queue = queue->next)
+        bytes += queue->helper ? queue->helper->bytes : 0;
+    for (const struct entry *entry = cache.pending; entry; entry = entry->pending_next)
+        if (entry->mapping.kind->on_device && !entry->pinned_by && !trim_is_still_exported(entry))
+            bytes += entry->mapping.size;
+    for (const struct entry *entry = cache.timed; entry; entry = entry->next)
+        if (entry->mapping.kind->on_device && trim_is_idle_untracked(entry, NULL))
+            bytes += entry->mapping.size;
     cache_unlock();
     return bytes;
-}
-
-void import_relieve_shortage(void)
-{
-    evict_chosen(is_idle_untracked);
 }

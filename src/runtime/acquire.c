@@ -18,7 +18,6 @@ static ipccache_status_t make_request(const struct descriptor *descriptor, int d
 {
     const struct descriptor_head *head = &descriptor->head;
     *request = (struct import_request){
-        .kind = (ipccache_kind_t)head->kind,
         .key = {{head->key[0], head->key[1]}},
         .handle_size = head->handle_size,
         .locator = {descriptor->owner, descriptor_tag(head->key), descriptor->slot,
@@ -31,12 +30,12 @@ static ipccache_status_t make_request(const struct descriptor *descriptor, int d
     memcpy(request->uuid, descriptor->uuid, sizeof(request->uuid));
     const struct backend *backend;
     ipccache_status_t status = backend_get(head->backend, &backend);
-    if (status == IPCCACHE_SUCCESS && !backend_find_kind(backend, head->kind))
+    if (status == IPCCACHE_SUCCESS && !(request->kind = backend_find_kind(backend, head->kind)))
         status = error_set(IPCCACHE_ERR_INVALID, "the %s back end shares no memory of kind %d",
                            backend->name, head->kind);
     if (status == IPCCACHE_SUCCESS)
         status = import_set_context(request, backend, device);
-    if (status == IPCCACHE_SUCCESS && request->kind == IPCCACHE_KIND_DEVICE)
+    if (status == IPCCACHE_SUCCESS && head->kind == IPCCACHE_KIND_DEVICE)
         status = inspect(request);
     request->traits.self_contained = head->flags & DESCRIPTOR_SELF_CONTAINED;
     return status;
@@ -96,7 +95,7 @@ ipccache_status_t runtime_open(void **ptr, const void *handle, enum import_calle
     if (status != IPCCACHE_SUCCESS)
         return status;
     struct import_request request = {
-        .kind = backend == &backend_host ? IPCCACHE_KIND_HOST : IPCCACHE_KIND_DEVICE,
+        .kind = backend->native_kind,
         .caller = caller,
         .native = true,
         .key = descriptor_handle_key(backend, handle),
@@ -116,6 +115,8 @@ ipccache_status_t runtime_open(void **ptr, const void *handle, enum import_calle
             status = inspect(&request);
         if (status == IPCCACHE_SUCCESS)
             status = runtime_start();
+        if (status == IPCCACHE_SUCCESS && caller == CALLER_PROGRAM)
+            request.allowance = keep_allowance(&request);
         if (status == IPCCACHE_SUCCESS)
             status = import_acquire(&request, true, &whole);
     }

@@ -17,6 +17,7 @@ void runtime_close_due(void)
 
 void runtime_forget_unused(bool may_wait)
 {
+    keep_forget();
     const struct backend *gpu = backend_chosen();
     if (gpu)
         backend_forget(gpu, 0, may_wait);
@@ -82,8 +83,8 @@ static void forget_device(const struct backend *backend, int device)
 {
     export_end_device(device);
     for (int other = 0; other < BACKEND_MAX_DEVICES; other++) {
-        (void)import_peer(backend, device, other, false);
-        (void)import_peer(backend, other, device, false);
+        (void)runtime_set_peer(backend, device, other, false);
+        (void)runtime_set_peer(backend, other, device, false);
     }
 }
 

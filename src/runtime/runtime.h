@@ -2,6 +2,7 @@
 #ifndef IPCCACHE_RUNTIME_H
 #define IPCCACHE_RUNTIME_H
 
+#include "backend/host/host.h"
 #include "import/hit.h"
 #include "import/import.h"
 
@@ -39,6 +40,17 @@ ipccache_status_t pending_release(const ipccache_ref_t *ref, void *stream);
 void pending_collect(void);
 uint64_t pending_serve(uint64_t now);
 uint64_t pending_count(void);
+
+/* keep.c. For a preloaded program's open: its allowance, which is 0 unless keep_close() has closed
+ * that handle lately. */
+uint64_t keep_allowance(const struct import_request *request);
+/* Its close, once the thread has waited for the device. */
+void keep_close(const void *ptr);
+void keep_forget(void);
+
+/* peers.c */
+ipccache_status_t runtime_set_peer(const struct backend *backend, int device, int peer,
+                                   bool enable);
 
 /* reclaim.c */
 ipccache_status_t runtime_revoke(const void *ptr, size_t size, int timeout_ms);

@@ -9,18 +9,21 @@ static void test_a_mapping_half_a_turn_of_the_clock_old_is_still_chosen(void **s
     (void)state;
     import_init();
     cache_lock();
-    struct mapping *mapping = mapping_new(&(struct key){0}, IPCCACHE_KIND_HOST);
-    assert_non_null(mapping);
-    evict_admit(mapping);
-    evict_list(mapping);
-    mapping->last_use = evict_tick();
+    struct import_request request = {.kind = backend_host.native_kind};
+    struct context *context = context_get(&backend_host, &request.ctx);
+    assert_non_null(context);
+    struct entry *entry = entry_new(&(struct key){0}, context, &request);
+    assert_non_null(entry);
+    entry_opened(entry, &(struct backend_mapping){.kind = request.kind, .size = 1});
+    entry_admit(entry, CALLER_API, RETAIN_CACHED);
+    evict_list(entry);
+    entry->last_use = evict_tick();
+    cache.closing_in_caller = true; /* nothing is mapped, so no thread must close it */
     hit_globals.clock += UINT32_C(3) << 30;
 
     alarm(30); /* the fault is an endless loop */
-    (void)evict_some(1);
-    assert_false(mapping->listed);
-    evict_forget(mapping);
-    mapping_free(mapping);
+    assert_int_equal(evict_some(1), 1);
+    assert_int_equal(entry->state, ENTRY_QUEUED);
     cache_unlock();
 }
 

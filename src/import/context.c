@@ -1,0 +1,69 @@
+/* The devices and contexts that entries are mapped in. */
+#include "import/internal.h"
+
+#include <stdlib.h>
+
+struct device *device_get(const struct backend *backend, int ordinal)
+{
+    struct device *device = cache.devices;
+    while (device && (device->backend != backend || device->ordinal != ordinal))
+        device = device->next;
+    if (device || !(device = calloc(1, sizeof(*device))))
+        return device;
+    device->backend = backend;
+    device->ordinal = device->queue.device = ordinal;
+    clock_init_condition(&device->queue.work);
+    LL_PREPEND(cache.devices, device);
+    LL_PREPEND(cache.queues.next, &device->queue);
+    return device;
+}
+
+struct context *context_get(const struct backend *backend, const struct backend_context *ctx)
+{
+    for (struct context **link = &cache.contexts, *known; (known = *link) != NULL;) {
+        bool same = !known->lost && known->device->backend == backend &&
+                    known->ctx.device == ctx->device && known->ctx.handle == ctx->handle;
+        if (same && known->ctx.token == ctx->token) {
+            known->users++;
+            return known;
+        }
+        if (same)
+            entries_lose_context(known);
+        if (known->users > 0) {
+            link = &known->next;
+        } else {
+            *link = known->next;
+            free(known);
+        }
+    }
+    struct device *device = device_get(backend, ctx->device);
+    struct context *context = device ? malloc(sizeof(*context)) : NULL;
+    if (!context)
+        return NULL;
+    uint64_t fields[] = {backend->id, (uint64_t)ctx->device, (uintptr_t)ctx->handle, ctx->token};
+    *context = (struct context){cache.contexts, device, *ctx, hash64(fields, sizeof(fields), 0),
+                                .users = 1};
+    cache.contexts = context;
+    if (!process_exiting)
+        hit_globals.current[backend->id] = backend->current;
+    return context;
+}
+
+ipccache_status_t import_set_context(struct import_request *request, const struct backend *backend,
+                                     int device)
+{
+    ipccache_status_t status = GATED(backend->get_context(device, &request->ctx));
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    if (request->ctx.device >= BACKEND_MAX_DEVICES)
+        return error_set(IPCCACHE_ERR_UNSUPPORTED, "device %d is past the limit of %d devices",
+                         request->ctx.device, BACKEND_MAX_DEVICES);
+    request->backend = backend;
+    if (!request->kind->maps)
+        request->selector = HIT_COPY_SELECTOR;
+    else if (device >= 0)
+        request->selector = (uint32_t)device;
+    else
+        request->selector = hit_current_selector(backend->current ? request->ctx.token : 0);
+    return IPCCACHE_SUCCESS;
+}

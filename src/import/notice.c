@@ -1,0 +1,80 @@
+/* What owners tell the holder: that an export has ended, or by end of file that they have died. */
+#include "base/log.h"
+#include "import/internal.h"
+#include "ipc/sweep.h"
+
+void notice_owner_gone(struct owner *owner)
+{
+    if (owner->gone)
+        return;
+    log_debug("the owner in process %d is gone", owner->channel.pid);
+    HASH_DELETE(hh, cache.owners, owner);
+    channel_silence(&owner->channel);
+    sweep_soon(owner->id);
+    /* entry_end_aliases() frees no tracked alias, so `next` stays valid. */
+    struct alias *alias;
+    struct alias *next;
+    DL_FOREACH_SAFE2 (owner->aliases, alias, next, owner_next) {
+        alias_unlink(alias);
+        if (alias->entry && alias->entry->state == ENTRY_PINNED && !alias->resolving) {
+            alias_free(alias);
+        } else if (alias->entry) {
+            entry_mark_stale(alias->entry);
+            entry_end_aliases(alias->entry);
+        }
+    }
+    owner->gone = true;
+    if (!owner->aliases)
+        owner_discard(owner);
+}
+
+static void notice_export_ended(struct owner *owner, const struct wire_message *message)
+{
+    struct alias *alias;
+    HASH_FIND(serial_hh, cache.aliases_by_serial, &message->serial, sizeof(message->serial), alias);
+    if (!alias || alias->owner != owner)
+        return;
+    bool urgent = !(message->first & WIRE_UNHURRIED);
+    alias->urgent |= urgent;
+    struct entry *entry = alias->entry;
+    alias_unlink(alias);
+    bool in_use = entry && aliases_in_use(entry);
+    struct wire_message answer = owner_message(alias, in_use ? WIRE_IN_USE : WIRE_LATER);
+    entry_end_alias(alias);
+    if (!entry)
+        return;
+    if (urgent)
+        entry_hurry(entry);
+    if (in_use || (!urgent && entry_is_pending(entry) && closer_is_late(entry)))
+        channel_post(&owner->channel, &answer);
+}
+
+static void notice_read(struct owner *owner)
+{
+    channel_flush(&owner->channel);
+    struct wire_message message;
+    for (int i = 0; i < POLLER_BATCH; i++) {
+        enum channel_event event = channel_read(&owner->channel, &message);
+        if (event == CHANNEL_GONE)
+            notice_owner_gone(owner);
+        if (event != CHANNEL_MESSAGE)
+            return;
+        if (message.header.type == WIRE_ENDED)
+            notice_export_ended(owner, &message);
+    }
+}
+
+void notice_read_owners(void)
+{
+    void *ready[POLLER_BATCH];
+    int count = poller_collect(POLLER_HOLDER, ready);
+    for (int i = 0; i < count; i++)
+        notice_read(CONTAINER_OF(ready[i], struct owner, channel));
+}
+
+void import_read_owners(void)
+{
+    cache_lock();
+    notice_read_owners();
+    cache_unlock();
+}

@@ -1,0 +1,100 @@
+/* The holder's figures, for ipccache_stats and `ipccache ps`. */
+#include "import/internal.h"
+
+/* Marks the entries that are in use with a number that is at least the result, and takes the lock.
+ * There is a lease for each thread and entry, and nearly all are idle. Since their memory is never
+ * freed, they are read in the order of their addresses, and with no lock. */
+static uint64_t report_take_census(void)
+{
+    static _Atomic uint64_t latest;
+    uint64_t census = ++latest;
+    cache_lock();
+    const struct lease_block *block = cache.lease_blocks;
+    cache_unlock();
+    for (; block; block = block->next) {
+        const struct lease *lease = block->leases;
+        while (lease < block->leases + BLOCK_LEASES && !lease_is_in_use(lease))
+            lease++;
+        if (lease == block->leases + BLOCK_LEASES)
+            continue;
+        cache_lock();
+        for (; lease < block->leases + BLOCK_LEASES; lease++)
+            if (lease->alias && lease_is_in_use(lease))
+                lease->alias->entry->census = latest;
+        cache_unlock();
+    }
+    cache_lock();
+    return census;
+}
+
+/* The last row is kept for untracked entries and for the owners that found no other. */
+static struct wire_row *report_row_for(struct wire_report *report, const struct entry *entry)
+{
+    const struct owner *owner = NULL;
+    for (const struct alias *alias = entry->aliases; alias && !owner; alias = alias->next)
+        owner = alias->owner;
+    for (;; owner = NULL) {
+        for (uint32_t i = 0; i < report->row_count; i++)
+            if (report->rows[i].owner == (owner ? owner->id : 0))
+                return &report->rows[i];
+        if (!owner || report->row_count < WIRE_MAX_ROWS - 1)
+            break;
+    }
+    struct wire_row *row = &report->rows[report->row_count++];
+    if (owner)
+        *row = (struct wire_row){
+            .owner = owner->id, .pid = (uint32_t)owner->channel.pid, .gone = owner->gone};
+    return row;
+}
+
+/* With `report`, also fills in what only that has. */
+static void report_count(ipccache_stats_t *stats, struct wire_report *report)
+{
+    uint64_t census = report_take_census();
+    *stats = cache.stats;
+    for (const struct thread_cache *thread = cache.threads; thread; thread = thread->next)
+        stats->hits += atomic_load_explicit(&thread->hits, memory_order_relaxed);
+    for (const struct entry *entry = cache.timed; entry; entry = entry->next)
+        stats->mappings_untracked += aliases_tracking(entry) == TRACKING_NONE;
+    for (const struct entry *entry = cache.entries; entry; entry = entry->all_next) {
+        if (entry->state == ENTRY_OPENING || !entry->mapping.kind->maps)
+            continue;
+        bool in_use = entry->state == ENTRY_OPEN && entry->census >= census;
+        uint64_t idle_bytes = in_use || entry->pinned_by ? 0 : entry->mapping.size;
+        stats->mappings_in_use += in_use;
+        stats->idle_bytes += idle_bytes;
+        stats->pinned_bytes += entry->pinned_by ? entry->mapping.size : 0;
+        if (!report)
+            continue;
+        struct wire_row *row = report_row_for(report, entry);
+        row->mappings++;
+        row->mappings_in_use += in_use;
+        row->bytes += entry->mapping.size;
+        row->idle_bytes += idle_bytes;
+        report->closes_pending += entry_is_pending(entry);
+        report->pinned_by = entry->pinned_by ? entry->pinned_by : report->pinned_by;
+    }
+    cache_unlock();
+}
+
+void import_stats(ipccache_stats_t *stats)
+{
+    report_count(stats, NULL);
+}
+
+void import_report(struct wire_report *report)
+{
+    ipccache_stats_t stats;
+    report->manual_close = closing_is_manual();
+    report->returning_bytes =
+        report->manual_close || process_exiting ? 0 : import_returning_bytes();
+    report_count(&stats, report);
+    report->hits = stats.hits;
+    report->misses = stats.misses;
+    report->evictions = stats.evictions;
+    report->mappings = stats.mappings;
+    report->mappings_in_use = stats.mappings_in_use;
+    report->mapped_bytes = stats.mapped_bytes;
+    report->idle_bytes = stats.idle_bytes;
+    report->pinned_bytes = stats.pinned_bytes;
+}
