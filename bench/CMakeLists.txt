@@ -1,8 +1,10 @@
-# The benchmarks; tests/bench checks that they run.
+# The benchmarks; tests/cli checks that they run.
 add_executable(ipccache_targets
-  copy.c eviction.c figure.c giving_back.c gpu.c hip.c hit.c kernels.c main.c miss.c scale.c vmm.c
-  watch.c)
+  baseline.c copy.c eviction.c figure.c giving_back.c gpu.c hip.c hit.c kernels.c main.c miss.c
+  scale.c vmm.c watch.c)
 target_link_libraries(ipccache_targets PRIVATE ipccache_peers conformance_harness m)
+# A RUNPATH, so that baseline.c can choose another build of the library by LD_LIBRARY_PATH.
+target_link_options(ipccache_targets PRIVATE LINKER:--enable-new-dtags)
 
 foreach(mpi IN LISTS IPCCACHE_MPIS)
   add_executable(pingpong_${mpi} mpi/pingpong.c)

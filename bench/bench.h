@@ -29,6 +29,12 @@ void bench_copy(void);
 void bench_cma(void);
 void bench_hip(void);
 void bench_views(void);
+void bench_baseline(void);
+
+/* The folders given by --old and --new. */
+extern const char *bench_builds[2];
+/* The back end that is measured. Unlike vendor(), this does not start it. */
+ipccache_backend_t bench_backend(void);
 
 /* report(name, value, peer, peer_value, rule, limit, unit), each but the first two optional. */
 #define report(...) bench_report((struct figure){.name = __VA_ARGS__})

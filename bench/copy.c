@@ -80,7 +80,7 @@ static void compare(const char *name, struct copy *copy, size_t size, enum rule 
 
 void bench_copy(void)
 {
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     struct batch batch = batch_new(owner, &subject_explicit, 1, LARGE);
     struct copy copy = {batch.tickets[0], vendor_alloc(LARGE), .stream = gpu_stream(0)};
     ipccache_ref_t ref;
@@ -93,7 +93,7 @@ void bench_copy(void)
     subject_explicit.give_back(&ref, &copy.ticket);
     vendor_free(copy.dst);
     batch_free(&batch);
-    partner_stop(owner);
+    child_stop(owner);
 }
 
 static void export_plain(void *arg)
@@ -113,9 +113,9 @@ static void free_plain(void *arg)
 
 void bench_cma(void)
 {
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     struct copy copy = {.stream = IPCCACHE_SYNC};
-    partner_call(owner, export_plain, &copy, sizeof(copy));
+    child_call(owner, export_plain, &copy, sizeof(copy));
     unsigned char *dst = copy.dst = allocate(LARGE, 1);
     must(ipccache_read(dst, &copy.ticket, 0, LARGE, IPCCACHE_SYNC));
     if (dst[0] != FILL || dst[LARGE - 1] != FILL)
@@ -124,6 +124,6 @@ void bench_cma(void)
     compare("read 1 MiB of plain memory", &copy, MIB, TIMES_FASTER, 0.9);
     compare("read 64 MiB of plain memory", &copy, LARGE, TIMES_FASTER, 0.9);
     free(dst);
-    partner_call(owner, free_plain, &copy, sizeof(copy));
-    partner_stop(owner);
+    child_call(owner, free_plain, &copy, sizeof(copy));
+    child_stop(owner);
 }

@@ -62,7 +62,7 @@ static double passes_to_learn(const struct batch *batch)
 
 void bench_eviction(void)
 {
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     must(ipccache_configure("MAX_MAPPINGS", "100"));
     must(ipccache_configure("CLOSE", "manual"));
     size_t passes = sized(50, 2);
@@ -77,5 +77,5 @@ void bench_eviction(void)
     batch = batch_new(owner, &subject_explicit, 2 * ROOM, BATCH_SMALL);
     report("passes to learn a new 100", passes_to_learn(&batch), .rule = AT_MOST, 5, UNIT_COUNT);
     batch_free(&batch);
-    partner_stop(owner);
+    child_stop(owner);
 }

@@ -27,7 +27,7 @@ enum verdict figure_verdict(const struct figure *figure)
     if (figure->rule == NO_TARGET)
         return VERDICT_NONE;
     double found = score(figure);
-    if (isnan(found))
+    if (isnan(found) || isnan(figure->limit))
         return VERDICT_UNKNOWN;
     bool more_is_better = figure->rule == AT_LEAST || figure->rule == TIMES_FASTER;
     bool met = more_is_better ? found >= figure->limit : found <= figure->limit;
@@ -66,7 +66,7 @@ static struct text score_text(const struct figure *figure, double value)
 static struct text target_text(const struct figure *figure)
 {
     struct text text = {""};
-    if (figure->rule != NO_TARGET)
+    if (figure->rule != NO_TARGET && !isnan(figure->limit))
         snprintf(text.chars, sizeof(text.chars), "%s %.40s",
                  figure->rule == AT_LEAST || figure->rule == TIMES_FASTER ? ">=" : "<=",
                  score_text(figure, figure->limit).chars);
@@ -87,7 +87,7 @@ void figures_print(const struct figure *figures, size_t count, bool judge)
                    figure->peer ? amount(figure->peer_value, figure->unit).chars : "");
         table_cell(&table, "%s", compared ? score_text(figure, score(figure)).chars : "");
         table_cell(&table, "%s", target_text(figure).chars);
-        bool explain = figure->note && isnan(figure->value + figure->peer_value);
+        bool explain = figure->note && isnan(figure->value + figure->peer_value + figure->limit);
         const char *verdict = judge ? verdict_names[figure_verdict(figure)] : "";
         table_cell(&table, "%s%s%s", verdict, explain && *verdict ? ": " : "",
                    explain ? figure->note : "");

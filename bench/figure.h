@@ -26,7 +26,7 @@ enum verdict {
     VERDICT_NONE, /* there is no target */
     VERDICT_MET,
     VERDICT_MISSED,
-    VERDICT_UNKNOWN /* the value or the peer could not be measured */
+    VERDICT_UNKNOWN /* the value, the peer or the limit could not be measured */
 };
 
 /* Its strings are static, since another process prints them. NAN is what could not be measured, and

@@ -44,7 +44,7 @@ struct trial {
 };
 
 /* The holder makes no call of the library after its last release. */
-static void pass(struct trial *trial, unsigned index, struct partner *owner, size_t before)
+static void pass(struct trial *trial, unsigned index, struct child *owner, size_t before)
 {
     struct batch batch = batch_new(owner, trial->subject, BUFFERS, BUFFER_SIZE);
     batch_touch(&batch);
@@ -52,7 +52,7 @@ static void pass(struct trial *trial, unsigned index, struct partner *owner, siz
         die("the device's free memory does not show the buffers");
     uint64_t begun = clock_now();
     if (trial->kill)
-        partner_kill(owner);
+        child_kill(owner);
     else
         batch_free_buffers(&batch);
     uint64_t start = clock_now();
@@ -67,27 +67,27 @@ static void pass(struct trial *trial, unsigned index, struct partner *owner, siz
 static void hold(void *arg)
 {
     struct trial *trial = arg;
-    struct partner *owners[2];
+    struct child *owners[2];
     unsigned count = trial->kill ? trial->passes : 1;
     for (unsigned i = 0; i < count; i++)
-        owners[i] = partner_start();
+        owners[i] = child_start();
     /* The free memory is noted with the contexts that will be there afterwards, and no others. */
     if (!trial->kill)
-        partner_call(owners[0], start_vendor, NULL, 0);
+        child_call(owners[0], start_vendor, NULL, 0);
     size_t before = free_bytes(NULL);
     for (unsigned i = 0; i < trial->passes; i++)
         pass(trial, i, owners[i % count], before);
     if (!trial->kill)
-        partner_stop(owners[0]);
+        child_stop(owners[0]);
 }
 
 static struct trial in_new_holder(const struct subject *subject, bool kill, unsigned passes)
 {
     struct trial trial = {subject, kill, passes, {NAN, NAN}, NAN, NAN};
     if (subject) {
-        struct partner *holder = partner_start();
-        partner_call(holder, hold, &trial, sizeof(trial));
-        partner_stop(holder);
+        struct child *holder = child_start();
+        child_call(holder, hold, &trial, sizeof(trial));
+        child_stop(holder);
     }
     return trial;
 }
@@ -160,7 +160,7 @@ static void take_back(void *arg)
 }
 
 /* Stops at the first allocation that fails, and gives the time of each cycle before it. */
-static unsigned run_cycles(struct partner *owner, struct cycle *cycle, double ns[CYCLES])
+static unsigned run_cycles(struct child *owner, struct cycle *cycle, double ns[CYCLES])
 {
     size_t total;
     free_bytes(&total);
@@ -168,23 +168,23 @@ static unsigned run_cycles(struct partner *owner, struct cycle *cycle, double ns
     unsigned done = 0;
     for (; done < sized(CYCLES, 3); done++) {
         uint64_t start = clock_now();
-        partner_call(owner, allocate_and_share, cycle, sizeof(*cycle));
+        child_call(owner, allocate_and_share, cycle, sizeof(*cycle));
         if (!cycle->buffer)
             break;
         ticket_t ticket = cycle->ticket;
         if (cycle->subject->receive)
             cycle->subject->receive(&ticket);
         cycle->subject->cycle(&ticket, 1, 0, 1);
-        partner_call(owner, take_back, cycle, sizeof(*cycle));
+        child_call(owner, take_back, cycle, sizeof(*cycle));
         ns[done] = since(start);
     }
-    partner_call(owner, reclaim, NULL, 0);
+    child_call(owner, reclaim, NULL, 0);
     return done;
 }
 
 void bench_cycles(void)
 {
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     struct cycle revoking = {.subject = &subject_explicit, .revoke = true};
     struct cycle freeing = {.subject = &subject_explicit};
     struct cycle ucx = {.subject = bench_ucx()};
@@ -193,7 +193,7 @@ void bench_cycles(void)
     unsigned freed = run_cycles(owner, &freeing, ns[1]);
     /* Last, since it keeps the memory. */
     double ucx_done = ucx.subject ? (double)run_cycles(owner, &ucx, ns[2]) : NAN;
-    partner_stop(owner);
+    child_stop(owner);
 
     report("cycles of 60% of the GPU, with revoke", revoked, .rule = AT_LEAST, CYCLES, UNIT_COUNT);
     report("  time of each", timer_median(ns[0], revoked ? revoked : 1));

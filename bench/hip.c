@@ -62,7 +62,7 @@ void bench_hip(void)
     on_host.share = share_host_memory;
     struct subject queries = subject_explicit;
     queries.cycle = cycle_queries;
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     bind_hip();
     if (hip.hipMalloc(&own_buffer, 1) != HIP_OK)
         die("hipMalloc failed");
@@ -99,7 +99,7 @@ void bench_hip(void)
     report(subject_explicit.name, ns[ORDINAL], "the host back end", ns[HOST], TIMES_PEER, 1.3);
     report(subject_current.name, ns[CURRENT], "HIP's queries", ns[QUERIES], TIMES_PEER, 1.3);
     report(subject_native.name, ns[NATIVE], "HIP's open + close", ns[DRIVER]);
-    partner_stop(owner);
+    child_stop(owner);
 }
 
 /* ---- Many views of one allocation ---- */
@@ -153,20 +153,20 @@ static void open_views(void *arg)
 
 void bench_views(void)
 {
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     struct views ours = {.wanted = sized(70000, 100)};
-    partner_call(owner, offer, &ours, sizeof(ours));
+    child_call(owner, offer, &ours, sizeof(ours));
     struct views bare = ours;
     ours.cached = true;
     struct views *both[] = {&ours, &bare};
     for (size_t i = 0; i < 2; i++) {
-        struct partner *holder = partner_start();
-        partner_call(holder, open_views, both[i], sizeof(*both[i]));
-        partner_kill(holder);
+        struct child *holder = child_start();
+        child_call(holder, open_views, both[i], sizeof(*both[i]));
+        child_kill(holder);
     }
     report("views that open", ours.opened, "bare HIP", bare.opened, AT_LEAST, (double)ours.wanted,
            UNIT_COUNT);
     report("their mappings", ours.new_maps, "bare HIP", bare.new_maps, AT_MOST, 1, UNIT_COUNT);
     report("the time to open them", ours.ns, "bare HIP", bare.ns);
-    partner_stop(owner);
+    child_stop(owner);
 }

@@ -41,7 +41,7 @@ static double time_shape(const struct hits *hits, unsigned shape)
                             shape == TOGETHER ? BATCH_TOGETHER : BATCH_APART);
 }
 
-static struct batch mapped_batch(struct partner *owner, const struct subject *subject, size_t count,
+static struct batch mapped_batch(struct child *owner, const struct subject *subject, size_t count,
                                  size_t size)
 {
     if (!subject || count == 0 || count >= vendor_most_buffers() / 2)
@@ -52,7 +52,7 @@ static struct batch mapped_batch(struct partner *owner, const struct subject *su
 }
 
 /* They take turns, so that a drift in the machine's speed falls on all alike. */
-static void measure(struct partner *owner, struct hits *const *all)
+static void measure(struct child *owner, struct hits *const *all)
 {
     for (struct hits *const *hits = all; *hits; hits++) {
         (*hits)->few = mapped_batch(owner, (*hits)->subject, MOST_THREADS, BATCH_BLOCK);
@@ -168,21 +168,21 @@ static void time_one(void *arg)
 }
 
 /* What following the owner's frees adds to a hit. The allowance is for noise. */
-static void report_tracking(struct partner *owner, struct partner *holder)
+static void report_tracking(struct child *owner, struct child *holder)
 {
     struct batch batch = batch_new(owner, &subject_explicit, 1, BATCH_BLOCK);
     struct one_hit hit = {batch.tickets[0], NAN};
     size_t turns = sized(TURNS, 1);
     double tracked[TURNS];
     double untracked[TURNS];
-    partner_call(holder, stop_tracking, NULL, 0);
+    child_call(holder, stop_tracking, NULL, 0);
     for (size_t turn = 0; turn < turns; turn++) {
         tracked[turn] = batch_time_cycle(&batch, 1, 1, BATCH_APART);
         if (vendor()->id == IPCCACHE_BACKEND_CUDA)
-            partner_call(holder, time_one, &hit, sizeof(hit));
+            child_call(holder, time_one, &hit, sizeof(hit));
         untracked[turn] = hit.ns;
     }
-    partner_stop(holder);
+    child_stop(holder);
     batch_free(&batch);
     report("acquire + release, tracked", timer_median(tracked, turns), "untracked",
            timer_median(untracked, turns), TIMES_PEER, 1.1, .threads = 1, .note = "needs CUDA");
@@ -192,8 +192,8 @@ void bench_hit(void)
 {
     /* Before the fork, since the owner is given their addresses. */
     struct subject floors[] = {floor_of(cycle_atomics), floor_of(cycle_context)};
-    struct partner *owner = partner_start();
-    struct partner *untracked = partner_start();
+    struct child *owner = child_start();
+    struct child *untracked = child_start();
     timer_round_ns /= 2; /* There are many more rounds here. */
     size_t many = sized(10000, 100);
     const struct subject *raw = vendor_tools()->open ? &subject_driver : NULL;
@@ -235,7 +235,7 @@ void bench_hit(void)
     report("floor: the context query", context.ns[0], "our hit, current device", current.ns[0],
            .threads = 1);
     report("floor: the allocation id query", id_query, "our export", export, .threads = 1);
-    partner_stop(owner);
+    child_stop(owner);
 }
 
 static void compare_on_host(const struct hits *ours, const struct hits *theirs)
@@ -249,7 +249,7 @@ static void compare_on_host(const struct hits *ours, const struct hits *theirs)
 void bench_host(void)
 {
     struct subject floor = floor_of(cycle_atomics);
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     struct hits explicit = {.subject = &subject_explicit, 2};
     struct hits mutex_ref = {.subject = &peer_mutex_ref, 2};
     struct hits atomics = {.subject = &floor, 1};
@@ -260,5 +260,5 @@ void bench_host(void)
     compare_on_host(&explicit, &mutex_ref);
     compare_on_host(&native, &mutex_open);
     report_atomics(&atomics, &explicit, 0);
-    partner_stop(owner);
+    child_stop(owner);
 }

@@ -16,7 +16,7 @@ static unsigned kernel_ms(void)
     return (unsigned)sized(200, 5);
 }
 
-static double time_release(struct partner *owner, const struct subject *subject)
+static double time_release(struct child *owner, const struct subject *subject)
 {
     void *stream = gpu_stream(0);
     struct batch batch = batch_new(owner, subject, 1, 64 * MIB);
@@ -38,7 +38,7 @@ static double time_release(struct partner *owner, const struct subject *subject)
 
 void bench_release(void)
 {
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     double driver = time_release(owner, &subject_driver);
     report("release beside a 200 ms kernel", time_release(owner, &subject_explicit),
            "driver's close", driver, AT_MOST, CLOCK_MS);
@@ -47,7 +47,7 @@ void bench_release(void)
     must(ipccache_configure("MAX_MAPPINGS", "0"));
     report("release that evicts the mapping", time_release(owner, &subject_explicit),
            "driver's close", driver, AT_MOST, CLOCK_MS);
-    partner_stop(owner);
+    child_stop(owner);
 }
 
 /* Launches an empty kernel and pauses, as a program's main loop might. */
@@ -69,7 +69,7 @@ static uint64_t make_dead_mappings(struct batch *batch)
     return closes;
 }
 
-static struct batch map_buffers(struct partner *owner)
+static struct batch map_buffers(struct child *owner)
 {
     struct batch batch = batch_new(owner, &subject_explicit, DEAD_BUFFERS, 64 * MIB);
     batch_touch(&batch);
@@ -84,7 +84,7 @@ static void launch_until_closed(uint64_t closes, double *longest)
 }
 
 /* A close that blocks launches hangs this for good, which fails the group. */
-static bool waiting_kernel_finishes(struct partner *owner, double *longest)
+static bool waiting_kernel_finishes(struct child *owner, double *longest)
 {
     uint32_t zero = 0;
     void *flag = vendor_alloc(sizeof(zero));
@@ -105,7 +105,7 @@ static bool waiting_kernel_finishes(struct partner *owner, double *longest)
     return finished;
 }
 
-static bool capture_succeeds(struct partner *owner, double *longest)
+static bool capture_succeeds(struct child *owner, double *longest)
 {
     struct batch batch = map_buffers(owner);
     vendor_must(kit->capture_begin(gpu_stream(1)), "begin a capture");
@@ -132,7 +132,7 @@ static void close_or_launch(void *arg, unsigned thread)
 }
 
 /* For comparison: another thread simply calls the driver's close, beside a 200 ms kernel. */
-static double longest_beside_plain_close(struct partner *owner)
+static double longest_beside_plain_close(struct child *owner)
 {
     struct plain_close trial = {.batch = batch_new(owner, &subject_driver, 1, 64 * MIB)};
     subject_driver.take(&trial.ref, trial.batch.tickets);
@@ -144,7 +144,7 @@ static double longest_beside_plain_close(struct partner *owner)
 
 void bench_stalls(void)
 {
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     /* A kernel's first launch loads it, which is slow by itself. */
     gpu_spin(gpu_stream(1), 0);
     gpu_wait(gpu_stream(1));
@@ -155,5 +155,5 @@ void bench_stalls(void)
            UNIT_COUNT);
     report("longest launch meanwhile", longest, "with a plain close",
            longest_beside_plain_close(owner), AT_MOST, 10 * CLOCK_MS);
-    partner_stop(owner);
+    child_stop(owner);
 }

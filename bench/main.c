@@ -29,14 +29,15 @@ static const struct group {
     void (*run)(void);
     enum runs_on runs_on;
 } groups[] = {
-    {"hit", bench_hit, ON_GPU},        {"host", bench_host, ON_HOST},
-    {"miss", bench_miss, ON_GPU},      {"release", bench_release, ON_CUDA},
-    {"return", bench_return, ON_GPU},  {"cycles", bench_cycles, ON_GPU},
-    {"stalls", bench_stalls, ON_CUDA}, {"eviction", bench_eviction, ON_HOST},
-    {"watch", bench_watch, ON_ANY},    {"footprint", bench_footprint, ON_HOST},
-    {"vmm", bench_vmm, ON_CUDA},       {"copy", bench_copy, ON_CUDA},
-    {"cma", bench_cma, ON_HOST},       {"scale", bench_scale, ON_ANY},
-    {"hip", bench_hip, ON_HIP},        {"views", bench_views, ON_HIP},
+    {"hit", bench_hit, ON_GPU},           {"host", bench_host, ON_HOST},
+    {"miss", bench_miss, ON_GPU},         {"release", bench_release, ON_CUDA},
+    {"return", bench_return, ON_GPU},     {"cycles", bench_cycles, ON_GPU},
+    {"stalls", bench_stalls, ON_CUDA},    {"eviction", bench_eviction, ON_HOST},
+    {"watch", bench_watch, ON_ANY},       {"footprint", bench_footprint, ON_HOST},
+    {"vmm", bench_vmm, ON_CUDA},          {"copy", bench_copy, ON_CUDA},
+    {"cma", bench_cma, ON_HOST},          {"scale", bench_scale, ON_ANY},
+    {"hip", bench_hip, ON_HIP},           {"views", bench_views, ON_HIP},
+    {"baseline", bench_baseline, ON_ANY},
 };
 #define GROUP_COUNT (sizeof(groups) / sizeof(groups[0]))
 
@@ -48,6 +49,7 @@ static struct {
 static const struct group *running;
 static struct vendor machine;
 static bool quick, without_ucx;
+const char *bench_builds[2];
 
 void bench_report(struct figure figure)
 {
@@ -60,6 +62,11 @@ void bench_report(struct figure figure)
 size_t sized(size_t full, size_t quick_size)
 {
     return quick ? quick_size : full;
+}
+
+ipccache_backend_t bench_backend(void)
+{
+    return machine.id;
 }
 
 const struct subject *bench_ucx(void)
@@ -95,6 +102,8 @@ static void enter_group(void *arg)
 /* NULL if this machine can run the group. */
 static const char *lack_for(const struct group *group)
 {
+    if (group->run == bench_baseline && !(bench_builds[0] && bench_builds[1]))
+        return "--old and --new";
     if (group->runs_on == ON_GPU && machine.id == IPCCACHE_BACKEND_HOST)
         return "a GPU";
     if (group->runs_on == ON_CUDA && machine.id != IPCCACHE_BACKEND_CUDA)
@@ -111,9 +120,9 @@ static bool run_group(const struct group *group)
     running = group;
     size_t first = results->count;
     uint64_t start = clock_now();
-    struct partner *process = partner_start();
-    bool finished = partner_try(process, enter_group, NULL, 0);
-    (finished ? partner_stop : partner_kill)(process);
+    struct child *process = child_start();
+    bool finished = child_begin(process, enter_group, NULL, 0) && child_finish(process);
+    (finished ? child_stop : child_kill)(process);
     printf("\n== %s, on %s (%s)%s\n", group->name,
            vendor_name(group->runs_on == ON_HOST ? IPCCACHE_BACKEND_HOST : machine.id),
            text_time(since(start)).chars, finished ? "" : ": FAILED or hung");
@@ -151,31 +160,37 @@ static int summarize(unsigned failed)
 }
 
 static const struct command command = {
-    .synopsis = "ipccache_targets [--quick] [--no-ucx] [--json FILE] [GROUP]...",
+    .synopsis = "ipccache_targets [OPTION]... [GROUP]...",
     .summary = "Measure libipccache against its targets, beside the driver and other caches",
-    .help = "  hit        hits and repeated exports, by threads and handles; their floor\n"
-            "  host       the hit on host memory, beside mutex+uthash\n"
-            "  miss       first opens, in bursts and isolated\n"
-            "  release    a release beside a running kernel\n"
-            "  return     how soon memory comes back after a free or a kill\n"
-            "  cycles     sharing and freeing 60% of the GPU, over and over\n"
-            "  stalls     launches, a waiting kernel and a capture during closes\n"
-            "  eviction   hit rates with room for 100 mappings\n"
-            "  watch      the free watch's CPU time and wake-ups\n"
-            "  footprint  host memory for each mapping and thread\n"
-            "  vmm        sharing VMM memory again, beside importing it again\n"
-            "  copy       ipccache_read beside the bare device copy\n"
-            "  cma        ipccache_read beside process_vm_readv\n"
-            "  scale      from 10,000 to 100,000 mappings\n"
-            "  hip        the hit on HIP, beside the host back end and HIP's own calls\n"
-            "  views      70,000 views of one HIP allocation, beside bare HIP\n\n"
-            "  --quick      small and short, to see that it runs; judges nothing\n"
-            "  --no-ucx     leave UCX out\n"
-            "  --json FILE  also write the figures there\n\n"
-            "With no GROUP it runs them all, and needs the GPU to itself. The exit status is 1 if\n"
-            "a group failed, else 3 if a target was missed.\n",
+    .help =
+        "  hit        hits and repeated exports, by threads and handles; their floor\n"
+        "  host       the hit on host memory, beside mutex+uthash\n"
+        "  miss       first opens, in bursts and isolated\n"
+        "  release    a release beside a running kernel\n"
+        "  return     how soon memory comes back after a free or a kill\n"
+        "  cycles     sharing and freeing 60% of the GPU, over and over\n"
+        "  stalls     launches, a waiting kernel and a capture during closes\n"
+        "  eviction   hit rates with room for 100 mappings\n"
+        "  watch      the free watch's CPU time and wake-ups\n"
+        "  footprint  host memory for each mapping and thread\n"
+        "  vmm        sharing VMM memory again, beside importing it again\n"
+        "  copy       ipccache_read beside the bare device copy\n"
+        "  cma        ipccache_read beside process_vm_readv\n"
+        "  scale      from 10,000 to 100,000 mappings\n"
+        "  hip        the hit on HIP, beside the host back end and HIP's own calls\n"
+        "  views      70,000 views of one HIP allocation, beside bare HIP\n"
+        "  baseline   hits, misses and exports of one build of the library, beside another's\n\n"
+        "  --quick      small and short, to see that it runs; judges nothing\n"
+        "  --no-ucx     leave UCX out\n"
+        "  --old DIR    for baseline: the folder of the libipccache.so.1 to compare with\n"
+        "  --new DIR    for baseline: the folder of the one to judge\n"
+        "  --json FILE  also write the figures there\n\n"
+        "With no GROUP it runs them all, and needs the GPU to itself. The exit status is 1 if\n"
+        "a group failed, else 3 if a target was missed.\n",
     .options = (const struct option[]){{"quick", no_argument, NULL, 'q'},
                                        {"no-ucx", no_argument, NULL, 'u'},
+                                       {"old", required_argument, NULL, 'o'},
+                                       {"new", required_argument, NULL, 'n'},
                                        {"json", required_argument, NULL, 'j'},
                                        OPTIONS_END},
 };
@@ -190,11 +205,17 @@ static size_t find_group(const char *name)
 
 int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], CHILD_ARGUMENT) == 0) {
+        child_serve(STDIN_FILENO);
+        return EXIT_SUCCESS;
+    }
     const char *json_path = NULL;
     for (int option; (option = option_next(&command, argc, argv));) {
         quick |= option == 'q';
         without_ucx |= option == 'u';
         json_path = option == 'j' ? optarg : json_path;
+        if (option == 'o' || option == 'n')
+            bench_builds[option == 'n'] = optarg;
     }
     bool wanted[GROUP_COUNT] = {false};
     for (int i = optind; i < argc; i++)
@@ -209,9 +230,9 @@ int main(int argc, char **argv)
     timer_round_ns = sized(timer_round_ns, CLOCK_MS / 10);
 
     vendor_choose(settings_get(SETTING_BACKEND));
-    struct partner *scout = partner_start();
-    partner_call(scout, find_machine, &machine, sizeof(machine));
-    partner_stop(scout);
+    struct child *scout = child_start();
+    child_call(scout, find_machine, &machine, sizeof(machine));
+    child_stop(scout);
     vendor_print(&machine);
 
     unsigned failed = 0;

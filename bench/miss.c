@@ -6,7 +6,7 @@ enum {
     ROUNDS = 12 /* each order of the ways twice */
 };
 
-static void compare(struct partner *owner, const char *const names[WAYS - 1], size_t size,
+static void compare(struct child *owner, const char *const names[WAYS - 1], size_t size,
                     uint64_t pause_ns)
 {
     static const struct subject *const ways[WAYS] = {&subject_explicit, &subject_native,
@@ -35,7 +35,7 @@ static void compare(struct partner *owner, const char *const names[WAYS - 1], si
 
 void bench_miss(void)
 {
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     /* After such a pause the owner is asleep and the caches are cold. */
     uint64_t pause_ns = 3 * CLOCK_MS;
     compare(owner, (const char *[]){"acquire, 64 MiB, in a burst", "open, 64 MiB, in a burst"},
@@ -44,5 +44,5 @@ void bench_miss(void)
             64 * MIB, pause_ns);
     compare(owner, (const char *[]){"acquire, 2 MiB, in a burst", "open, 2 MiB, in a burst"},
             2 * MIB, 0);
-    partner_stop(owner);
+    child_stop(owner);
 }

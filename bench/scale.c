@@ -95,7 +95,7 @@ static void time_calls(const struct batch *batch, struct costs *costs)
     struct exports *exports = allocate(sizeof(*exports) + bytes, 1);
     exports->count = batch->count;
     memcpy(exports->buffers, batch->buffers, bytes);
-    partner_call(batch->owner, time_exports, exports, sizeof(*exports) + bytes);
+    child_call(batch->owner, time_exports, exports, sizeof(*exports) + bytes);
     costs->export_ns = exports->ns;
     costs->query_ns = exports->query_ns;
     free(exports);
@@ -108,7 +108,7 @@ static void time_calls(const struct batch *batch, struct costs *costs)
 static void hold(void *arg)
 {
     struct costs *costs = arg;
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     if (costs->count + SAMPLE < vendor_most_buffers()) {
         must(ipccache_configure("MAX_MAPPINGS", "inf"));
         /* What is made once is not the mappings'. */
@@ -127,16 +127,16 @@ static void hold(void *arg)
             time_calls(&batch, costs);
         batch_forget(&batch);
     }
-    partner_stop(owner);
+    child_stop(owner);
 }
 
 /* In a new process, whose heap has no room left over from another count. */
 static struct costs measure(size_t count, bool timed)
 {
     struct costs costs = {count, timed, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
-    struct partner *holder = partner_start();
-    partner_call(holder, hold, &costs, sizeof(costs));
-    partner_stop(holder);
+    struct child *holder = child_start();
+    child_call(holder, hold, &costs, sizeof(costs));
+    child_stop(holder);
     return costs;
 }
 

@@ -135,16 +135,16 @@ void bench_vmm(void)
     int channel[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) != 0)
         die("cannot make a socket");
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     struct segment segment = {.chunks = sized(MOST_CHUNKS, 3), .channel = channel[0]};
-    partner_call(owner, make_segment, &segment, sizeof(segment));
+    child_call(owner, make_segment, &segment, sizeof(segment));
     struct batch batch = {.subject = &subject_explicit, .count = 1, .tickets = &segment.ticket};
     double again = segment.export_ns + batch_time_cycle(&batch, 1, 1, BATCH_APART);
     double uncached = time_uncached(&segment);
-    partner_call(owner, send_chunks, &segment, sizeof(segment));
+    child_call(owner, send_chunks, &segment, sizeof(segment));
     report("export + acquire + release, 52 x 20 MiB", again, "import, map, unmap",
            time_import(&segment, channel[1]), TIMES_FASTER, 1000);
     report("  the same", again, "with the cache off", segment.export_ns + uncached);
     report("  of which the export", segment.export_ns);
-    partner_stop(owner);
+    child_stop(owner);
 }

@@ -49,7 +49,7 @@ static void observe_without_exports(void *arg)
     observe(arg);
 }
 
-static struct usage observe_mapped(struct partner *owner, size_t size)
+static struct usage observe_mapped(struct child *owner, size_t size)
 {
     struct usage usage = {NAN, NAN};
     size_t count = sized(10000, 100);
@@ -59,7 +59,7 @@ static struct usage observe_mapped(struct partner *owner, size_t size)
     if (count < vendor_most_buffers() && count * size < free_bytes / 10 * 9) {
         struct batch batch = batch_new(owner, &subject_explicit, count, size);
         batch_touch(&batch);
-        partner_call(owner, observe, &usage, sizeof(usage));
+        child_call(owner, observe, &usage, sizeof(usage));
         batch_free(&batch);
     }
     return usage;
@@ -67,14 +67,14 @@ static struct usage observe_mapped(struct partner *owner, size_t size)
 
 void bench_watch(void)
 {
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     struct usage small = observe_mapped(owner, BATCH_SMALL);
     /* Each of these is asked about in every round. */
     struct usage large = observe_mapped(owner, BATCH_BLOCK);
     struct usage idle = {NAN, NAN};
     if (!isnan(small.percent))
-        partner_call(owner, observe_without_exports, &idle, sizeof(idle));
-    partner_stop(owner);
+        child_call(owner, observe_without_exports, &idle, sizeof(idle));
+    child_stop(owner);
     report("the owner's CPU with 10,000 x 4 KiB mapped", small.percent, "with none", idle.percent,
            AT_MOST, 1, UNIT_PERCENT, .note = FEW_BUFFERS);
     report("the owner's CPU with 10,000 x 2 MiB mapped", large.percent, "with none", idle.percent,

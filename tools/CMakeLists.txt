@@ -4,12 +4,14 @@ add_library(ipccache_tools STATIC EXCLUDE_FROM_ALL
 target_include_directories(ipccache_tools PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ipccache_tools PUBLIC ipccache Threads::Threads ${CMAKE_DL_LIBS})
 
+add_library(ipccache_child STATIC child.c)
+target_include_directories(ipccache_child PUBLIC ${PROJECT_SOURCE_DIR})
+
 # What the command shares with the benchmarks.
 add_library(ipccache_measure STATIC
   json.c options.c table.c text.c
-  measure/batch.c measure/partner.c measure/subject.c measure/system.c measure/timer.c
-  measure/vendor.c)
-target_link_libraries(ipccache_measure PUBLIC ipccache_tools ipccache ipccache_internal)
+  measure/batch.c measure/subject.c measure/system.c measure/timer.c measure/vendor.c)
+target_link_libraries(ipccache_measure PUBLIC ipccache_child ipccache_tools ipccache ipccache_internal)
 # Public calls must go through the shared library, as a user's do, so it has to come before
 # ipccache_internal. CMake reorders libraries, but puts options first.
 target_link_options(ipccache_measure INTERFACE

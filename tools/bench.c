@@ -55,7 +55,7 @@ static struct list parse_list(const struct command *command, const char *what, c
     return list;
 }
 
-static void measure_way(struct partner *owner, struct row *row, unsigned way)
+static void measure_way(struct child *owner, struct row *row, unsigned way)
 {
     size_t count = (size_t)row->threads * row->handles;
     struct batch batch = batch_new(owner, ways[way], count, BATCH_SMALL);
@@ -73,7 +73,7 @@ static void measure_way(struct partner *owner, struct row *row, unsigned way)
     batch_free(&batch);
 }
 
-static void measure_row(struct partner *owner, struct row *row)
+static void measure_row(struct child *owner, struct row *row)
 {
     size_t most = vendor_most_buffers();
     bool fits = (size_t)row->threads * (row->handles + MISSES) <= most;
@@ -157,10 +157,10 @@ static int run(const struct command *command, int argc, char **argv)
         rows[count++] = (struct row){.threads = 1, .handles = handles.values[i]};
 
     vendor_choose(settings_get(SETTING_BACKEND));
-    struct partner *owner = partner_start();
+    struct child *owner = child_start();
     for (size_t i = 0; i < count; i++)
         measure_row(owner, &rows[i]);
-    partner_stop(owner);
+    child_stop(owner);
     (json ? print_json : print_table)(rows, count);
     return EXIT_SUCCESS;
 }

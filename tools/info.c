@@ -1,9 +1,9 @@
 /* `ipccache info`: the back ends, their devices and the settings. */
 #include "backend/backend.h"
 #include "base/settings.h"
+#include "tools/child.h"
 #include "tools/commands.h"
 #include "tools/json.h"
-#include "tools/measure/partner.h"
 #include "tools/measure/vendor.h"
 #include "tools/table.h"
 
@@ -54,12 +54,12 @@ static void examine_all(struct finding findings[BACKEND_COUNT])
     for (unsigned id = 0; id < BACKEND_COUNT; id++) {
         struct finding *found = &findings[id];
         found->id = (ipccache_backend_t)id;
-        struct partner *partner = partner_start();
-        if (!partner_try(partner, examine, found, sizeof(*found))) {
+        struct child *child = child_start();
+        if (!child_begin(child, examine, found, sizeof(*found)) || !child_finish(child)) {
             *found = (struct finding){.id = (ipccache_backend_t)id,
                                       .detail = "its runtime crashed while starting"};
         }
-        partner_kill(partner);
+        child_kill(child);
     }
 }
 

@@ -49,6 +49,7 @@ def plans(suites: Sequence[str], stress_rounds: int) -> dict[str, Plan]:
             ("hit", "miss", "release", "return", "cycles", "stalls", "vmm", "copy"),
             ("watch", "scale"),
         ),
+        "baseline": Plan(part_targets.run_baseline, 90, ("host", "cuda")),
         "stress": Plan(part_stress.run, stress_rounds * part_stress.SEED_SECONDS, ("cuda",)),
     }
 

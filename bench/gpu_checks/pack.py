@@ -107,6 +107,7 @@ def pack(tree: Tree, archive: Path) -> None:
         packer = Packer(tree, Path(stage))
         files = [*required_files(tree), *tree.double.glob("*.so.1")]
         files += tree.build.glob("lib*/**/libipccache*.so*")
+        files += tree.baseline.glob("*/libipccache.so.1")
         files += packer.paths_in(json.dumps(suites).encode())
         if tree.mpi:
             files += (file for pattern in MPI_FILES for file in tree.mpi.glob(pattern))
@@ -166,7 +167,8 @@ def main() -> None:
         pack(tree, archive)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         sys.exit(f"pack: {error}")
-    print(f"{archive}: {archive.stat().st_size / 2**20:.1f} MiB{'' if tree.mpi else ', no MPI'}")
+    lacks = ("" if tree.mpi else ", no MPI") + ("" if tree.baseline.exists() else ", no 1.0")
+    print(f"{archive}: {archive.stat().st_size / 2**20:.1f} MiB{lacks}")
 
 
 if __name__ == "__main__":

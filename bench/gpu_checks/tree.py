@@ -55,6 +55,11 @@ class Tree:
     def targets(self) -> Path:
         return self.build / "bench/ipccache_targets"
 
+    @property
+    def baseline(self) -> Path:
+        """Has release 1.0's library in old/, and today's without assertions in new/."""
+        return self.build / "baseline"
+
     def wrapper(self, preloaded: bool) -> list[str | Path]:
         return [self.cli, "run", "--"] if preloaded else []
 

@@ -30,7 +30,7 @@ add_program_test(cli_runtimes test_runtimes TEST_MPICH=$<TARGET_FILE:route_as_mp
   LABELS plain)
 add_program_test(demo test_demo TEST_DEMO=$<TARGET_FILE:ipccache_demo>)
 add_program_test(benchmarks test_benchmarks TEST_TARGETS=$<TARGET_FILE:ipccache_targets>
-  TEST_HIP_DOUBLE=$<TARGET_FILE:double_hip70>)
+  TEST_HIP_DOUBLE=$<TARGET_FILE:double_hip70> TEST_LIBRARIES=$<TARGET_FILE_DIR:ipccache>)
 if(IPCCACHE_HAVE_UCX_PEER)
   # UCX patches the memory calls, as the sanitizers do.
   add_program_test(benchmarks_ucx test_ucx TEST_TARGETS=$<TARGET_FILE:ipccache_targets>

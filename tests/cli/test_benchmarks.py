@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from common import Case, program, strict_json
 
 PLOT = Path(__file__).resolve().parents[2] / "bench" / "plot.py"
+LIBRARIES = program("LIBRARIES")
 HIP_GROUPS = ["hip", "views"]
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -23,7 +24,7 @@ class Benchmarks(Case):
 
     def test_every_group_runs_on_the_double(self):
         self.use_double()
-        self.targets("--quick", "--json", self.json)
+        self.targets("--quick", "--json", self.json, "--old", LIBRARIES, "--new", LIBRARIES)
         figures = strict_json(self.json.read_bytes())["figures"]
         groups = re.findall(r"^  ([a-z]+)  ", self.targets("--help").stdout.decode(), re.MULTILINE)
         measured = {figure["group"] for figure in figures if figure["value"] is not None}
@@ -49,6 +50,11 @@ class Benchmarks(Case):
         done = self.targets("--quick", "host", status=1, IPCCACHE_ENABLE="n")
         self.assertIn(b"not hits", done.stderr)
         self.assertIn(b"FAILED", done.stdout)
+
+    def test_a_build_is_not_compared_with_itself_by_mistake(self):
+        arguments = "--quick", "--old", self.scratch, "--new", LIBRARIES, "baseline"
+        done = self.targets(*arguments, status=1, IPCCACHE_BACKEND="host")
+        self.assertIn(b"no libipccache.so.1 was loaded from", done.stderr)
 
     def test_the_api_comes_from_the_shared_library(self):
         self.assert_api_is_shared(program("TARGETS"))

@@ -36,6 +36,7 @@ static void test_what_was_not_measured_is_never_met(void **state)
     (void)state;
     assert_int_equal(judge(NAN, 1, AT_MOST, 1), VERDICT_UNKNOWN);
     assert_int_equal(judge(1, NAN, TIMES_FASTER, 1), VERDICT_UNKNOWN);
+    assert_int_equal(judge(1, 1, TIMES_PEER, NAN), VERDICT_UNKNOWN);
     assert_int_equal(judge(INFINITY, 1, AT_MOST, 1), VERDICT_MISSED);
     assert_int_equal(judge(1, 1, NO_TARGET, 0), VERDICT_NONE);
 }

@@ -7,28 +7,11 @@ deps=$1 jobs=$2
 kits=("${@:3}")
 ((${#kits[@]})) || kits=(host cuda hip ze)
 
-release=03494be
 today=$PWD/build/default
-old=$PWD/build/release-$release
 
 die() {
     echo "compat: $*" >&2
     exit 1
-}
-
-build_release() {
-    git cat-file -e "$release^{commit}" ||
-        die "commit $release is not here; get the project's history with git fetch --unshallow"
-    # CMake refuses a build folder that was made in a checkout at another path.
-    if ! grep -qsxF "CMAKE_HOME_DIRECTORY:INTERNAL=$old/source" "$old/CMakeCache.txt"; then
-        rm -rf "$old"
-        mkdir -p "$old/source"
-        git archive "$release" | tar -x -C "$old/source"
-    fi
-    {
-        cmake -S "$old/source" -B "$old" -DCMAKE_BUILD_TYPE=RelWithDebInfo -DBUILD_TESTING=ON \
-            -DIPCCACHE_DEPS="$deps" && cmake --build "$old" --parallel "$jobs" --target conformance
-    } >"$old/log" 2>&1 || die "building $release failed:"$'\n'"$(tail -n 40 "$old/log")"
 }
 
 # Sets the suite's environment, and the tests to leave out: always, and where the test's own process
@@ -81,12 +64,12 @@ run_suite() {
 for kit in "${kits[@]}"; do
     choose_kit "$kit"
 done
-build_release
+old=$(tests/compat/release.sh "$deps" "$jobs" conformance)
 failed=0
 for kit in "${kits[@]}"; do
     choose_kit "$kit"
     run_suite "$kit: today's library alone" "$today" "$today" "$outdated"
-    run_suite "$kit: today's, with peers on $release" "$today" "$old" "$outdated"
-    run_suite "$kit: $release, with peers on today's" "$old" "$today" "$outdated|$faults_of_release"
+    run_suite "$kit: today's, with peers on 1.0" "$today" "$old" "$outdated"
+    run_suite "$kit: 1.0, with peers on today's" "$old" "$today" "$outdated|$faults_of_release"
 done
 exit $failed

@@ -12,7 +12,7 @@ target_include_directories(conformance_harness
   PUBLIC . ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(conformance_harness SYSTEM PUBLIC ${IPCCACHE_UTHASH_INCLUDE_DIR})
 target_link_libraries(conformance_harness
-  PUBLIC ipccache_tools ipccache::ipccache cmocka::cmocka Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC ipccache_child ipccache_tools cmocka::cmocka)
 set_property(SOURCE harness/inspect.c
   PROPERTY COMPILE_DEFINITIONS CLI_PATH="$<TARGET_FILE:ipccache_cli>")
 add_dependencies(conformance_harness ipccache_cli)

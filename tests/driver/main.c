@@ -18,10 +18,7 @@ static int remove_entry(const char *path, const struct stat *file, int type, str
 
 static int run(const char *driver_path)
 {
-    if (!owners_prepare(driver_path)) {
-        perror("cannot start the owners");
-        return EXIT_FAILURE;
-    }
+    owners_prepare(driver_path);
     fixture.library = driver_start(driver_path);
     if (!fixture.library)
         return fixture.gdr_path ? EXIT_FAILURE : SKIPPED;

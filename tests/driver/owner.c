@@ -2,14 +2,9 @@
 #include "owner.h"
 
 #include <dlfcn.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -18,6 +13,7 @@ enum {
 
 static struct owner owners[OWNERS];
 static size_t taken;
+static const char *owners_driver;
 
 void *driver_start(const char *path)
 {
@@ -110,15 +106,16 @@ static int share_many(struct owner_message *message)
     return result;
 }
 
-static void churn(size_t size)
+static void churn(void *arg)
 {
+    size_t size = ((const struct owner_message *)arg)->size;
     struct owner_message message = {.size = size};
     while (share_vmm(&message) == CU_OK && cu.cuMemAlloc(&message.ptr, size) == CU_OK &&
            cu.cuMemFree(message.ptr) == CU_OK)
         close(message.fd);
 }
 
-static int perform(struct owner_message *message, const char *driver_path)
+static int perform(struct owner_message *message)
 {
     int result = CU_OK;
     char pid[16];
@@ -126,7 +123,7 @@ static int perform(struct owner_message *message, const char *driver_path)
     case OWNER_START:
         snprintf(pid, sizeof(pid), "%d", message->value ? message->value : getpid());
         setenv("DOUBLE_PID", pid, 1);
-        return driver_start(driver_path) ? CU_OK : CU_NO_DEVICE;
+        return driver_start(owners_driver) ? CU_OK : CU_NO_DEVICE;
     case OWNER_ALLOC:
         result = cu.cuMemAlloc(&message->ptr, message->size);
         result = result ? result : fill(message);
@@ -147,62 +144,21 @@ static int perform(struct owner_message *message, const char *driver_path)
     }
 }
 
-/* One message in either direction, with its fd if it has one. */
-static bool transfer(int socket, struct owner_message *message, bool sending)
+static void owner_serve(void *arg)
 {
-    union {
-        struct cmsghdr header;
-        char bytes[CMSG_SPACE(sizeof(int))];
-    } control = {.bytes = {0}};
-    struct iovec data = {message, sizeof(*message)};
-    struct msghdr header = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = &control};
-    header.msg_controllen = sending && message->fd < 0 ? 0 : sizeof(control);
-    if (sending) {
-        control.header.cmsg_len = CMSG_LEN(sizeof(int));
-        control.header.cmsg_level = SOL_SOCKET;
-        control.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&control.header), &message->fd, sizeof(int));
-        return sendmsg(socket, &header, MSG_NOSIGNAL) == sizeof(*message);
-    }
-    if (recvmsg(socket, &header, 0) != sizeof(*message))
-        return false;
+    struct owner_message *message = arg;
     message->fd = -1;
-    if (CMSG_FIRSTHDR(&header))
-        memcpy(&message->fd, CMSG_DATA(&control.header), sizeof(int));
-    return true;
+    message->value = perform(message);
+    child_return_fd(message->fd);
 }
 
-static void serve(int socket, const char *driver_path)
+void owners_prepare(const char *driver_path)
 {
-    struct owner_message message;
-    while (transfer(socket, &message, false)) {
-        message.value = perform(&message, driver_path);
-        transfer(socket, &message, true);
-        if (message.fd >= 0)
-            close(message.fd);
-        if (message.action == OWNER_CHURN)
-            churn(message.size);
-    }
-}
-
-bool owners_prepare(const char *driver_path)
-{
+    owners_driver = driver_path;
     for (size_t i = 0; i < OWNERS; i++) {
-        int ends[2];
-        if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) != 0)
-            return false;
-        owners[i] = (struct owner){fork(), ends[0]};
-        if (owners[i].pid == 0) {
-            prctl(PR_SET_PDEATHSIG, SIGKILL);
-            close(ends[0]);
-            serve(ends[1], driver_path);
-            _exit(0);
-        }
-        close(ends[1]);
-        if (owners[i].pid < 0)
-            return false;
+        struct child *child = child_start();
+        owners[i] = (struct owner){child->pid, child};
     }
-    return true;
 }
 
 struct owner *owners_take(void)
@@ -212,18 +168,19 @@ struct owner *owners_take(void)
 
 bool owner_call(const struct owner *owner, struct owner_message *message)
 {
-    message->fd = -1;
-    return transfer(owner->socket, message, true) && transfer(owner->socket, message, false);
+    if (!child_begin(owner->child, owner_serve, message, sizeof(*message)) ||
+        !child_finish(owner->child))
+        return false;
+    message->fd = owner->child->fd;
+    return message->action != OWNER_CHURN ||
+           child_begin(owner->child, churn, message, sizeof(*message));
 }
 
 void owner_kill(struct owner *owner)
 {
-    if (owner->pid <= 0)
-        return;
-    kill(owner->pid, SIGKILL);
-    waitpid(owner->pid, NULL, 0);
-    close(owner->socket);
-    owner->pid = 0;
+    if (owner->child)
+        child_kill(owner->child);
+    owner->child = NULL;
 }
 
 void owners_end(bool unused_too)

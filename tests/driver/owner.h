@@ -3,9 +3,7 @@
 #define DRIVER_OWNER_H
 
 #include "driver/cu.h"
-
-#include <stdbool.h>
-#include <sys/types.h>
+#include "tools/child.h"
 
 /* Loads and starts the driver, and makes device 0 current. NULL, with the reason printed, if not.
  */
@@ -38,11 +36,11 @@ struct owner_message {
 
 struct owner {
     pid_t pid;
-    int socket;
+    struct child *child; /* NULL once it has been killed */
 };
 
 /* Forks all the owners, which must happen before this process starts the driver. */
-bool owners_prepare(const char *driver_path);
+void owners_prepare(const char *driver_path);
 struct owner *owners_take(void); /* NULL if none is left */
 void owners_end(bool unused_too);
 /* Replaces the request by the reply; false if the owner is dead. */

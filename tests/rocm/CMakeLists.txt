@@ -7,6 +7,7 @@ foreach(major 5 6 7)
   add_library(rocm_plain${major} OBJECT EXCLUDE_FROM_ALL facts.c plain.c plain_rig.c)
   target_compile_definitions(rocm_plain${major} PRIVATE HIP_MAJOR=${major})
   target_include_directories(rocm_plain${major} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(rocm_plain${major} PUBLIC ipccache_child)
   target_include_directories(rocm_plain${major} SYSTEM PRIVATE ${IPCCACHE_UTHASH_INCLUDE_DIR})
 endforeach()
 

@@ -5,14 +5,12 @@
  */
 #include "kfdsim/control.h"
 #include "plain.h"
+#include "tools/child.h"
 
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -21,23 +19,11 @@ enum {
     KNOWN_HANG_SECONDS = 2
 };
 
-enum request_type {
-    REQUEST_SHARE,
-    REQUEST_READ,
-    REQUEST_FREE
-};
-
-struct request {
-    enum request_type type;
-    struct buffer buffer;
-};
-
 static struct scenario *scenarios;
 static const char *known_hang;
-static bool is_owner;
 static const char *_Atomic last_check;
-static pid_t owner; /* 0 in the owner, and once it has ended */
-static int channel;
+static struct child *owner; /* NULL in the owner, and once it has ended */
+static bool is_holder;
 
 void scenario_add(struct scenario *scenario)
 {
@@ -57,7 +43,7 @@ static void check_time_out(int signal)
 void check_begin(const char *text)
 {
     last_check = text;
-    if (!is_owner) /* The holder keeps the time for both. */
+    if (is_holder) /* The holder keeps the time for both. */
         alarm(known_hang && strstr(text, known_hang) ? KNOWN_HANG_SECONDS : PATIENCE_SECONDS);
 }
 
@@ -74,8 +60,9 @@ void check_pause(void)
     usleep(2000);
 }
 
-static void owner_make(struct buffer *buffer)
+static void buffer_share(void *arg)
 {
+    struct buffer *buffer = arg;
     if (!buffer->ptr)
         expect_zero(hipMalloc(&buffer->ptr, buffer->size));
     char *ptr = (char *)buffer->ptr + buffer->offset;
@@ -84,56 +71,22 @@ static void owner_make(struct buffer *buffer)
     expect_zero(hipIpcGetMemHandle(&buffer->handle, ptr));
 }
 
-static _Noreturn void owner_serve(void)
+static void buffer_read(void *arg)
 {
-    expect_zero(prctl(PR_SET_PDEATHSIG, SIGKILL));
-    for (struct request request; read(channel, &request, sizeof(request)) > 0;) {
-        struct buffer *buffer = &request.buffer;
-        if (request.type == REQUEST_SHARE)
-            owner_make(buffer);
-        else if (request.type == REQUEST_READ)
-            expect_zero(hipMemcpy(&buffer->byte, (char *)buffer->ptr + buffer->offset, 1,
-                                  HIP_COPY_DEFAULT));
-        else
-            expect_zero(hipFree(buffer->ptr));
-        expect_eq(write(channel, &request, sizeof(request)), sizeof(request));
-    }
-    exit(EXIT_SUCCESS);
+    struct buffer *buffer = arg;
+    expect_zero(
+        hipMemcpy(&buffer->byte, (char *)buffer->ptr + buffer->offset, 1, HIP_COPY_DEFAULT));
 }
 
-/* Before the first call to HIP, which does not survive a fork. */
-static void owner_start(void)
+static void buffer_free(void *arg)
 {
-    int ends[2];
-    expect_zero(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends));
-    owner = fork();
-    is_owner = owner == 0;
-    expect(owner >= 0);
-    channel = ends[is_owner];
-    close(ends[!is_owner]);
-    if (is_owner)
-        owner_serve();
+    expect_zero(hipFree(((struct buffer *)arg)->ptr));
 }
 
-static int owner_wait(void)
+static struct buffer owner_call(child_fn *function, struct buffer buffer)
 {
-    int status = 0;
-    expect_eq(waitpid(owner, &status, 0), owner);
-    owner = 0;
-    return status;
-}
-
-static void owner_send(enum request_type type, const struct buffer *buffer)
-{
-    const struct request request = {type, *buffer};
-    expect_eq(send(channel, &request, sizeof(request), MSG_NOSIGNAL), sizeof(request));
-}
-
-static struct buffer owner_receive(void)
-{
-    struct request answer;
-    expect_eq(read(channel, &answer, sizeof(answer)), sizeof(answer));
-    return answer.buffer;
+    expect(child_begin(owner, function, &buffer, sizeof(buffer)) && child_finish(owner));
+    return buffer;
 }
 
 struct buffer owner_share_inside(const struct buffer *buffer, size_t offset)
@@ -143,8 +96,7 @@ struct buffer owner_share_inside(const struct buffer *buffer, size_t offset)
     wanted.offset = offset;
     memset(&wanted.handle, UNWRITTEN_BYTE, sizeof(wanted.handle));
     wanted.byte = (unsigned char)(count++ % 255 + 1);
-    owner_send(REQUEST_SHARE, &wanted);
-    return owner_receive();
+    return owner_call(buffer_share, wanted);
 }
 
 struct buffer owner_share(size_t size)
@@ -154,18 +106,19 @@ struct buffer owner_share(size_t size)
 
 int owner_read_byte(const struct buffer *buffer, size_t offset)
 {
-    owner_send(REQUEST_READ, &(struct buffer){.ptr = buffer->ptr, .offset = offset});
-    return owner_receive().byte;
+    return owner_call(buffer_read, (struct buffer){.ptr = buffer->ptr, .offset = offset}).byte;
 }
 
 void owner_begin_free(const struct buffer *buffer)
 {
-    owner_send(REQUEST_FREE, buffer);
+    static struct buffer freed;
+    freed = *buffer;
+    expect(child_begin(owner, buffer_free, &freed, sizeof(freed)));
 }
 
 void owner_finish_free(void)
 {
-    (void)owner_receive();
+    expect(child_finish(owner));
 }
 
 void owner_free(const struct buffer *buffer)
@@ -176,13 +129,14 @@ void owner_free(const struct buffer *buffer)
 
 pid_t owner_pid(void)
 {
-    return owner;
+    return owner->pid;
 }
 
 void owner_kill(void)
 {
-    expect_zero(kill(owner, SIGKILL));
-    (void)owner_wait();
+    check_begin("the owner's death");
+    child_kill(owner);
+    owner = NULL;
 }
 
 /* 5.2 takes no flag, and 6.0 insists on hipIpcMemLazyEnablePeerAccess. The release is not asked
@@ -231,13 +185,14 @@ static void scenario_run(const struct scenario *scenario)
 {
     expect(signal(SIGALRM, check_time_out) != SIG_ERR);
     expect(kfdsim_find());
-    owner_start();
+    owner = child_start();
+    is_holder = true;
     if (!scenario->cold)
         holder_start_device();
     scenario->run();
-    close(channel);
+    check_begin("the owner's exit");
     if (owner)
-        expect_zero(owner_wait());
+        child_stop(owner);
     check_begin("exit");
 }
 

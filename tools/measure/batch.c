@@ -1,4 +1,4 @@
-/* Buffers that a partner owns and shares with this process, and the time it takes to reach them. */
+/* Buffers that a child owns and shares with this process, and the time it takes to reach them. */
 #include "tools/measure/batch.h"
 
 #include "base/clock.h"
@@ -45,15 +45,15 @@ static void free_buffers(void *arg)
         vendor_free(*buffer);
 }
 
-static void in_owner(const struct batch *batch, partner_fn *function, void *arg, size_t size)
+static void in_owner(const struct batch *batch, child_fn *function, void *arg, size_t size)
 {
     if (batch->owner)
-        partner_call(batch->owner, function, arg, size);
+        child_call(batch->owner, function, arg, size);
     else
         function(arg);
 }
 
-struct batch batch_new(struct partner *owner, const struct subject *subject, size_t count,
+struct batch batch_new(struct child *owner, const struct subject *subject, size_t count,
                        size_t size)
 {
     struct batch batch = {owner, subject, count, size, allocate(count + 1, sizeof(void *)), NULL};

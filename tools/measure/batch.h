@@ -1,15 +1,15 @@
-/* Buffers that a partner owns and shares with this process, and the time it takes to reach them. */
+/* Buffers that a child owns and shares with this process, and the time it takes to reach them. */
 #ifndef IPCCACHE_MEASURE_BATCH_H
 #define IPCCACHE_MEASURE_BATCH_H
 
-#include "tools/measure/partner.h"
+#include "tools/child.h"
 #include "tools/measure/subject.h"
 
 #define BATCH_SMALL ((size_t)4 << 10)
 #define BATCH_BLOCK ((size_t)2 << 20) /* a block of the driver's to itself */
 
 struct batch {
-    struct partner *owner; /* NULL if that is this process */
+    struct child *owner; /* NULL if that is this process */
     const struct subject *subject;
     size_t count, size;
     void **buffers; /* the owner's addresses */
@@ -17,7 +17,7 @@ struct batch {
 };
 
 /* None is mapped yet. */
-struct batch batch_new(struct partner *owner, const struct subject *subject, size_t count,
+struct batch batch_new(struct child *owner, const struct subject *subject, size_t count,
                        size_t size);
 /* Takes each once, and checks that the first and the last hold what the owner wrote. */
 void batch_touch(const struct batch *batch);

@@ -7,7 +7,7 @@
 
 enum {
     SPAWN_ENV_MAX = 6,
-    SPAWN_CHANNEL = 3 /* the child's descriptor for `channel` */
+    SPAWN_CHANNEL = 3 /* the child's fd for `channel` */
 };
 
 /* A child inherits its parent's environment, limits and filter, and these are applied on top. */
