@@ -8,7 +8,6 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     OLD,
@@ -56,9 +55,9 @@ static struct child *owner;
 static void sampler_start(void *arg)
 {
     const struct setup *setup = arg;
-    Dl_info loaded;
-    if (!dladdr((void *)ipc_handle_open, &loaded) ||
-        strncmp(loaded.dli_fname, setup->folder, strlen(setup->folder)) != 0)
+    char wanted[2 * PATH_MAX];
+    snprintf(wanted, sizeof(wanted), "%s/libipccache.so.1", setup->folder);
+    if (!dlopen(wanted, RTLD_LAZY | RTLD_NOLOAD))
         die("no libipccache.so.1 was loaded from %s", setup->folder);
     timer_round_ns = setup->round_ns;
     vendor_choose(setup->backend);
