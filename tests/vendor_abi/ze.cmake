@@ -2,7 +2,7 @@
 if(IPCCACHE_ZE_INCLUDE_DIR)
   ipccache_add_test(vendor_abi_ze_headers SOURCES ze_headers.c ze_ours.c LABELS vendor_abi ze)
   target_include_directories(vendor_abi_ze_headers
-    PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests/conformance)
+    PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests/conformance)
   target_include_directories(vendor_abi_ze_headers SYSTEM PRIVATE ${IPCCACHE_ZE_INCLUDE_DIR})
 else()
   ipccache_skip_test(vendor_abi_ze_headers "no Level Zero headers (libze-dev)" LABELS vendor_abi ze)
