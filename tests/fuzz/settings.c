@@ -10,7 +10,7 @@ static char *no_variables[] = {NULL};
 static void start_afresh(char **variables)
 {
     environ = variables;
-    settings.loaded = settings.frozen = false;
+    settings.loaded = frozen = false;
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
