@@ -2,6 +2,7 @@
 add_subdirectory(doubles)
 add_subdirectory(conformance)
 add_subdirectory(stress)
+add_subdirectory(soak)
 add_subdirectory(interleavings)
 add_subdirectory(vendor_abi)
 add_subdirectory(driver)

@@ -1,0 +1,22 @@
+# The soak test, on every target of the conformance suite. It has a copy of the static library whose
+# calls for heap memory go to heap.c; that comes first, so the harness uses it too.
+set(counted ${CMAKE_CURRENT_BINARY_DIR}/libcounted.a)
+set(renames malloc calloc realloc aligned_alloc free)
+list(TRANSFORM renames REPLACE "^(.+)$" "--redefine-sym=\\1=heap_\\1")
+add_custom_command(OUTPUT ${counted}
+  COMMAND ${CMAKE_OBJCOPY} ${renames} $<TARGET_FILE:ipccache_static> ${counted}
+  DEPENDS ipccache_static VERBATIM)
+add_executable(soak churn.c heap.c soak.c timing.c ${counted})
+target_link_libraries(soak PRIVATE ${counted} conformance_harness)
+target_compile_definitions(soak PRIVATE SANITIZED=$<BOOL:${IPCCACHE_SANITIZE}>)
+
+get_property(variants GLOBAL PROPERTY conformance_variants)
+foreach(variant IN LISTS variants)
+  get_property(arguments GLOBAL PROPERTY ${variant}_arguments)
+  string(REPLACE conformance soak name ${variant})
+  ipccache_add_conformance(${name} ${arguments} PROGRAM soak PATTERNS --verbose)
+  cmake_parse_arguments(variant "" DOUBLE "" ${arguments})
+  if(variant_DOUBLE)
+    add_dependencies(soak ${variant_DOUBLE})
+  endif()
+endforeach()
