@@ -4,6 +4,7 @@
  * functions through dlsym and cuGetProcAddress, and so keeps its own error codes and last error. */
 #include "compat/private.h"
 #include "hook.h"
+#include "stub.h"
 
 #include <string.h>
 
@@ -163,22 +164,6 @@ static void forget_failure(ipccache_backend_t backend, const void *allocator)
         (void)clear();
 }
 
-/* Each wrapper is entered through 20 bytes that do nothing. A tool that patches the function can
- * move these, as it can the start of the vendor's, which is not so for what a compiler emits. */
-#if defined(__x86_64__)
-#define ENTRY_BODY(target) ".rept 4\n mov $0, %eax\n .endr\n jmp " target "\n"
-#elif defined(__ARM_FEATURE_BTI_DEFAULT)
-#define ENTRY_BODY(target) "hint 34\n .rept 5\n mov x9, 0\n .endr\n b " target "\n"
-#else
-#define ENTRY_BODY(target) ".rept 5\n mov x9, 0\n .endr\n b " target "\n"
-#endif
-/* clang-format off */
-#define ENTRY(name, visibility)                                                                    \
-    __asm__(".pushsection .text\n .balign 16\n .globl " name "\n" visibility "\n"                  \
-            ".type " name ", %function\n" name ":\n .cfi_startproc\n" ENTRY_BODY("enter_" name)    \
-            ".cfi_endproc\n .size " name ", . - " name "\n .popsection\n");
-/* clang-format on */
-
 /* The three entries of struct hook. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): parameter lists */
 #define WRAP(backend, around, parameters, arguments, target)                                       \
@@ -191,8 +176,8 @@ static void forget_failure(ipccache_backend_t backend, const void *allocator)
     inside = false;                                                                                \
     return code
 #define DEFINE(name, backend, around, parameters, arguments)                                       \
-    ENTRY(#name, "")                                                                               \
-    ENTRY("vendor_" #name, ".hidden vendor_" #name)                                                \
+    PATCHABLE_STUB(#name, "", "enter_" #name)                                                      \
+    PATCHABLE_STUB("vendor_" #name, ".hidden vendor_" #name, "enter_vendor_" #name)                \
     IPCCACHE_API int name parameters;                                                              \
     __attribute__((visibility("hidden"))) int vendor_##name parameters;                            \
     __attribute__((used)) static int enter_##name parameters                                       \

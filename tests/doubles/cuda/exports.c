@@ -1,33 +1,13 @@
-/* The exported symbols, and cuGetProcAddress, which gives the same addresses.
- *
- * UCX hooks a function by writing a jump over its first bytes, after it has copied them elsewhere.
- * It can copy only a few kinds of instruction. The driver's functions begin with those, and a
- * compiler's may not. So each symbol is a stub that sets a scratch register, for more bytes than
- * the longest jump takes, and then goes to the function. */
+/* The exported symbols, and cuGetProcAddress, which gives the same addresses. Each is a stub that
+ * UCX can patch, as it can the driver's functions. */
+#include "compat/preload/stub.h"
 #include "driver.h"
 
 #include <string.h>
 
-#if defined(__x86_64__)
-#define STUB_BODY ".rept 3\n movl $0, %eax\n .endr\n jmp "
-#elif defined(__aarch64__)
-#define STUB_BODY ".rept 6\n mov x9, #0\n .endr\n b "
-#else
-#error "The CUDA double has no stubs for this processor."
-#endif
-
-/* clang-format off */
-#define STUB(name, suffix, since, parameters) \
-    __asm__(".pushsection .text\n" \
-            ".balign 16\n" \
-            ".globl " #name #suffix "\n" \
-            ".type " #name #suffix ", %function\n" \
-            #name #suffix ":\n" \
-            STUB_BODY HIDDEN_SYMBOL(name, suffix) "\n" \
-            ".size " #name #suffix ", . - " #name #suffix "\n" \
-            ".popsection"); \
+#define STUB(name, suffix, since, parameters)                                                      \
+    PATCHABLE_STUB(#name #suffix, "", HIDDEN_SYMBOL(name, suffix))                                 \
     DOUBLE_EXPORT void stub_##name##suffix(void) __asm__(#name #suffix);
-/* clang-format on */
 CU_FUNCTIONS(STUB)
 CU_OTHER_VERSIONS(STUB)
 
