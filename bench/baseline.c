@@ -19,13 +19,13 @@ enum {
     PROCESSES = 5, /* for each build */
     LEAST_ROUNDS = 3,
     MOST_ROUNDS = 7,
-    SECONDS = 8, /* after which no round beyond the least is begun */
+    SECONDS = 8, /* after which only LEAST_ROUNDS are completed */
     REVOKE_MS = 10000,
     BUFFERS = 24 /* for the median of a miss or a first export */
 };
 
-/* Linking the same code in another order moves a hit by about LEAST_NOISE. Above MOST_NOISE, a pass
- * would say nothing. */
+/* LEAST_NOISE is for what repeating cannot show, such as where the linker has put the code. Above
+ * MOST_NOISE, a pass would say nothing. */
 #define LEAST_NOISE 0.02
 #define MOST_NOISE 0.2
 

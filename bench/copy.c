@@ -16,7 +16,7 @@ enum {
 #define LARGE (sized(64, 1) * MIB)
 
 struct copy {
-    ticket_t ticket;
+    rkey_t rkey;
     void *dst;
     void *src; /* the mapping; for plain memory, the owner's address */
     size_t size;
@@ -36,7 +36,7 @@ static void read_ours(void *arg, unsigned thread, size_t done, size_t count)
     const struct copy *copy = arg;
     (void)thread, (void)done;
     for (; count > 0; count--) {
-        must(ipccache_read(copy->dst, &copy->ticket, 0, copy->size, copy->stream));
+        must(ipccache_read(copy->dst, &copy->rkey, 0, copy->size, copy->stream));
         wait_for(copy, count);
     }
 }
@@ -63,7 +63,8 @@ static void read_process(void *arg, unsigned thread, size_t done, size_t count)
 }
 
 /* Taking turns, since the difference is small beside a drift in the machine's speed. */
-static void compare(const char *name, struct copy *copy, size_t size, enum rule rule, double limit)
+static void copy_compare(const char *name, struct copy *copy, size_t size, enum rule rule,
+                         double limit)
 {
     bool plain = copy->stream == IPCCACHE_SYNC;
     size_t turns = sized(TURNS, 1);
@@ -82,15 +83,15 @@ void bench_copy(void)
 {
     struct child *owner = child_start();
     struct batch batch = batch_new(owner, &subject_explicit, 1, LARGE);
-    struct copy copy = {batch.tickets[0], vendor_alloc(LARGE), .stream = gpu_stream(0)};
+    struct copy copy = {batch.rkeys[0], vendor_alloc(LARGE), .stream = gpu_stream(0)};
     ipccache_ref_t ref;
-    subject_explicit.take(&ref, &copy.ticket);
+    subject_explicit.take(&ref, &copy.rkey);
     copy.src = ref.ptr;
-    compare("read 4 KiB, back to back", &copy, BATCH_SMALL, ADDS_AT_MOST, 1000);
+    copy_compare("read 4 KiB, back to back", &copy, BATCH_SMALL, ADDS_AT_MOST, 1000);
     copy.wait_each = true;
-    compare("read 4 KiB and wait", &copy, BATCH_SMALL, ADDS_AT_MOST, 1000);
-    compare("read 64 MiB and wait", &copy, LARGE, TIMES_FASTER, 0.95);
-    subject_explicit.give_back(&ref, &copy.ticket);
+    copy_compare("read 4 KiB and wait", &copy, BATCH_SMALL, ADDS_AT_MOST, 1000);
+    copy_compare("read 64 MiB and wait", &copy, LARGE, TIMES_FASTER, 0.95);
+    subject_explicit.give_back(&ref, &copy.rkey);
     vendor_free(copy.dst);
     batch_free(&batch);
     child_stop(owner);
@@ -101,7 +102,7 @@ static void export_plain(void *arg)
     struct copy *copy = arg;
     copy->owner = getpid();
     copy->src = memset(allocate(LARGE, 1), FILL, LARGE);
-    must(ipc_handle_export(&copy->ticket, copy->src, LARGE));
+    must(ipc_handle_export(&copy->rkey, copy->src, LARGE));
 }
 
 static void free_plain(void *arg)
@@ -117,12 +118,12 @@ void bench_cma(void)
     struct copy copy = {.stream = IPCCACHE_SYNC};
     child_call(owner, export_plain, &copy, sizeof(copy));
     unsigned char *dst = copy.dst = allocate(LARGE, 1);
-    must(ipccache_read(dst, &copy.ticket, 0, LARGE, IPCCACHE_SYNC));
+    must(ipccache_read(dst, &copy.rkey, 0, LARGE, IPCCACHE_SYNC));
     if (dst[0] != FILL || dst[LARGE - 1] != FILL)
         die("ipccache_read gave the wrong bytes");
-    compare("read 4 KiB of plain memory", &copy, BATCH_SMALL, NO_TARGET, 0);
-    compare("read 1 MiB of plain memory", &copy, MIB, TIMES_FASTER, 0.9);
-    compare("read 64 MiB of plain memory", &copy, LARGE, TIMES_FASTER, 0.9);
+    copy_compare("read 4 KiB of plain memory", &copy, BATCH_SMALL, NO_TARGET, 0);
+    copy_compare("read 1 MiB of plain memory", &copy, MIB, TIMES_FASTER, 0.9);
+    copy_compare("read 64 MiB of plain memory", &copy, LARGE, TIMES_FASTER, 0.9);
     free(dst);
     child_call(owner, free_plain, &copy, sizeof(copy));
     child_stop(owner);

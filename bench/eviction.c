@@ -14,7 +14,7 @@ enum {
 static bool is_hit(const struct batch *batch, size_t index)
 {
     uint64_t before = bench_stats().driver_opens;
-    batch->subject->cycle(&batch->tickets[index], 1, 0, 1);
+    batch->subject->cycle(&batch->rkeys[index], 1, 0, 1);
     must(ipccache_progress());
     ipccache_stats_t after = bench_stats();
     if (after.mappings > ROOM)

@@ -8,7 +8,7 @@ static const char *const verdict_names[] = {"", "met", "MISSED", "not measured"}
 static const char *const unit_names[] = {"ns", "bytes", "percent", "count"};
 
 /* What the limit applies to. */
-static double score(const struct figure *figure)
+static double figure_score(const struct figure *figure)
 {
     switch (figure->rule) {
     case TIMES_FASTER:
@@ -26,7 +26,7 @@ enum verdict figure_verdict(const struct figure *figure)
 {
     if (figure->rule == NO_TARGET)
         return VERDICT_NONE;
-    double found = score(figure);
+    double found = figure_score(figure);
     if (isnan(found) || isnan(figure->limit))
         return VERDICT_UNKNOWN;
     bool more_is_better = figure->rule == AT_LEAST || figure->rule == TIMES_FASTER;
@@ -34,7 +34,7 @@ enum verdict figure_verdict(const struct figure *figure)
     return met ? VERDICT_MET : VERDICT_MISSED;
 }
 
-static struct text amount(double value, enum unit unit)
+static struct text amount_text(double value, enum unit unit)
 {
     struct text text;
     if (!isfinite(value))
@@ -47,7 +47,7 @@ static struct text amount(double value, enum unit unit)
     return text;
 }
 
-/* A value of score(), in words. */
+/* A value of figure_score(), in words. */
 static struct text score_text(const struct figure *figure, double value)
 {
     struct text text;
@@ -56,9 +56,9 @@ static struct text score_text(const struct figure *figure, double value)
         snprintf(text.chars, sizeof(text.chars), "%.*fx%s", value < 100 ? 2 : 0, value, of);
     } else if (figure->rule == ADDS_AT_MOST) {
         snprintf(text.chars, sizeof(text.chars), "%c%.40s", value < 0 ? '-' : '+',
-                 amount(fabs(value), figure->unit).chars);
+                 amount_text(fabs(value), figure->unit).chars);
     } else {
-        text = amount(value, figure->unit);
+        text = amount_text(value, figure->unit);
     }
     return text;
 }
@@ -78,14 +78,14 @@ void figures_print(const struct figure *figures, size_t count, bool judge)
     struct table table = {.alignment = "lrrlrrll"};
     table_row(&table, "FIGURE|THREADS|VALUE|BESIDE||RESULT|TARGET|VERDICT");
     for (const struct figure *figure = figures; figure < figures + count; figure++) {
-        bool compared = figure->rule >= TIMES_FASTER && !isnan(score(figure));
+        bool compared = figure->rule >= TIMES_FASTER && !isnan(figure_score(figure));
         table_cell(&table, "%s", figure->name);
         table_cell(&table, "%.0u", figure->threads);
-        table_cell(&table, "%s", amount(figure->value, figure->unit).chars);
+        table_cell(&table, "%s", amount_text(figure->value, figure->unit).chars);
         table_cell(&table, "%s", figure->peer ? figure->peer : "");
         table_cell(&table, "%s",
-                   figure->peer ? amount(figure->peer_value, figure->unit).chars : "");
-        table_cell(&table, "%s", compared ? score_text(figure, score(figure)).chars : "");
+                   figure->peer ? amount_text(figure->peer_value, figure->unit).chars : "");
+        table_cell(&table, "%s", compared ? score_text(figure, figure_score(figure)).chars : "");
         table_cell(&table, "%s", target_text(figure).chars);
         bool explain = figure->note && isnan(figure->value + figure->peer_value + figure->limit);
         const char *verdict = judge ? verdict_names[figure_verdict(figure)] : "";

@@ -21,7 +21,7 @@ static size_t free_bytes(size_t *total)
     return bytes;
 }
 
-/* Since `before`, in whole buffers. */
+/* The drop in free memory since it was `before`, rounded down to whole buffers. */
 static size_t pinned_bytes(size_t before)
 {
     size_t now = free_bytes(NULL);
@@ -38,13 +38,13 @@ struct trial {
     const struct subject *subject;
     bool kill;
     unsigned passes;
-    double ns[2];    /* making the helper context, and then while it exists */
+    double ns[2];    /* of the first pass, which makes the helper context, and of the second */
     double pinned;   /* at the end */
     double whole_ns; /* of the last pass, with the time that the frees or the death took */
 };
 
 /* The holder makes no call of the library after its last release. */
-static void pass(struct trial *trial, unsigned index, struct child *owner, size_t before)
+static void trial_run_pass(struct trial *trial, unsigned index, struct child *owner, size_t before)
 {
     struct batch batch = batch_new(owner, trial->subject, BUFFERS, BUFFER_SIZE);
     batch_touch(&batch);
@@ -64,7 +64,7 @@ static void pass(struct trial *trial, unsigned index, struct child *owner, size_
     batch_forget(&batch);
 }
 
-static void hold(void *arg)
+static void trial_run(void *arg)
 {
     struct trial *trial = arg;
     struct child *owners[2];
@@ -76,7 +76,7 @@ static void hold(void *arg)
         child_call(owners[0], start_vendor, NULL, 0);
     size_t before = free_bytes(NULL);
     for (unsigned i = 0; i < trial->passes; i++)
-        pass(trial, i, owners[i % count], before);
+        trial_run_pass(trial, i, owners[i % count], before);
     if (!trial->kill)
         child_stop(owners[0]);
 }
@@ -86,7 +86,7 @@ static struct trial in_new_holder(const struct subject *subject, bool kill, unsi
     struct trial trial = {subject, kill, passes, {NAN, NAN}, NAN, NAN};
     if (subject) {
         struct child *holder = child_start();
-        child_call(holder, hold, &trial, sizeof(trial));
+        child_call(holder, trial_run, &trial, sizeof(trial));
         child_stop(holder);
     }
     return trial;
@@ -127,10 +127,10 @@ struct cycle {
     size_t size;
     void *buffer; /* NULL if the allocation failed */
     unsigned reclaims;
-    ticket_t ticket;
+    rkey_t rkey;
 };
 
-static void reclaim(void *arg)
+static void cycle_reclaim(void *arg)
 {
     (void)arg;
     must(ipccache_reclaim(WAIT_MS));
@@ -142,13 +142,13 @@ static void allocate_and_share(void *arg)
     int error = vendor_tools()->alloc(&cycle->buffer, cycle->size);
     if (error && !cycle->revoke) {
         cycle->reclaims++;
-        reclaim(NULL);
+        cycle_reclaim(NULL);
         error = vendor_tools()->alloc(&cycle->buffer, cycle->size);
     }
     if (error)
         cycle->buffer = NULL;
     else
-        cycle->subject->share(&cycle->ticket, cycle->buffer, cycle->size);
+        cycle->subject->share(&cycle->rkey, cycle->buffer, cycle->size);
 }
 
 static void take_back(void *arg)
@@ -171,14 +171,14 @@ static unsigned run_cycles(struct child *owner, struct cycle *cycle, double ns[C
         child_call(owner, allocate_and_share, cycle, sizeof(*cycle));
         if (!cycle->buffer)
             break;
-        ticket_t ticket = cycle->ticket;
+        rkey_t rkey = cycle->rkey;
         if (cycle->subject->receive)
-            cycle->subject->receive(&ticket);
-        cycle->subject->cycle(&ticket, 1, 0, 1);
+            cycle->subject->receive(&rkey);
+        cycle->subject->cycle(&rkey, 1, 0, 1);
         child_call(owner, take_back, cycle, sizeof(*cycle));
         ns[done] = since(start);
     }
-    child_call(owner, reclaim, NULL, 0);
+    child_call(owner, cycle_reclaim, NULL, 0);
     return done;
 }
 
@@ -191,7 +191,7 @@ void bench_cycles(void)
     double ns[3][CYCLES] = {{NAN}, {NAN}};
     unsigned revoked = run_cycles(owner, &revoking, ns[0]);
     unsigned freed = run_cycles(owner, &freeing, ns[1]);
-    /* Last, since it keeps the memory. */
+    /* UCX comes last, since it never unmaps the memory. */
     double ucx_done = ucx.subject ? (double)run_cycles(owner, &ucx, ns[2]) : NAN;
     child_stop(owner);
 

@@ -1,4 +1,4 @@
-/* HIP beside what it cannot do without, and beside itself with no cache. */
+/* A hit on HIP beside the HIP queries that it needs, and beside HIP's uncached calls. */
 #include "backend/hip/abi.h"
 #include "bench.h"
 
@@ -33,9 +33,9 @@ static void bind_hip(void)
 
 /* Which device is current, and whether it has been reset. Before 7.0 those two clear the last
  * error, so that has to be read first. */
-static void cycle_queries(const ticket_t *tickets, size_t count, size_t at, size_t times)
+static void cycle_queries(const rkey_t *rkeys, size_t count, size_t at, size_t times)
 {
-    (void)tickets, (void)count, (void)at;
+    (void)rkeys, (void)count, (void)at;
     for (; times > 0; times--) {
         int device;
         int attribute = HIP_ATTRIBUTE_BUFFER_ID;
@@ -47,12 +47,12 @@ static void cycle_queries(const ticket_t *tickets, size_t count, size_t at, size
     }
 }
 
-static void share_host_memory(ticket_t *ticket, void *ptr, size_t size)
+static void share_host_memory(rkey_t *rkey, void *ptr, size_t size)
 {
     void *twin;
     must(ipccache_host_alloc(&twin, size));
     must(ipccache_copy(twin, ptr, size, IPCCACHE_SYNC));
-    subject_explicit.share(ticket, twin, size);
+    subject_explicit.share(rkey, twin, size);
 }
 
 void bench_hip(void)
@@ -122,7 +122,7 @@ static double count_maps(void)
     return lines;
 }
 
-static void offer(void *arg)
+static void views_share(void *arg)
 {
     struct views *views = arg;
     void *ptr;
@@ -155,7 +155,7 @@ void bench_views(void)
 {
     struct child *owner = child_start();
     struct views ours = {.wanted = sized(70000, 100)};
-    child_call(owner, offer, &ours, sizeof(ours));
+    child_call(owner, views_share, &ours, sizeof(ours));
     struct views bare = ours;
     ours.cached = true;
     struct views *both[] = {&ours, &bare};

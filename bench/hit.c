@@ -52,7 +52,7 @@ static struct batch mapped_batch(struct child *owner, const struct subject *subj
 }
 
 /* They take turns, so that a drift in the machine's speed falls on all alike. */
-static void measure(struct child *owner, struct hits *const *all)
+static void hits_measure(struct child *owner, struct hits *const *all)
 {
     for (struct hits *const *hits = all; *hits; hits++) {
         (*hits)->few = mapped_batch(owner, (*hits)->subject, MOST_THREADS, BATCH_BLOCK);
@@ -91,33 +91,33 @@ static double measure_export(const struct subject *subject)
 /* The library's back end without its cache: each query is the vendor's own and no more. */
 static const struct backend *bare;
 
-static void cycle_atomics(const ticket_t *tickets, size_t count, size_t at, size_t times)
+static void cycle_atomics(const rkey_t *rkeys, size_t count, size_t at, size_t times)
 {
     volatile _Atomic uint64_t word = 0;
-    (void)tickets, (void)count, (void)at;
+    (void)rkeys, (void)count, (void)at;
     for (; times > 0; times--) {
         atomic_fetch_add(&word, 1);
         atomic_fetch_sub(&word, 1);
     }
 }
 
-static void cycle_context(const ticket_t *tickets, size_t count, size_t at, size_t times)
+static void cycle_context(const rkey_t *rkeys, size_t count, size_t at, size_t times)
 {
-    (void)tickets, (void)count, (void)at;
+    (void)rkeys, (void)count, (void)at;
     for (; times > 0; times--)
         if (bare->current() == 0)
             die("no context is current");
 }
 
-static void identify(ticket_t *ticket, void *ptr, size_t size)
+static void query_buffer_id(rkey_t *rkey, void *ptr, size_t size)
 {
-    (void)ticket, (void)size;
+    (void)rkey, (void)size;
     if (bare->identify(ptr) == 0)
         die("the vendor does not know its own buffer");
 }
 
 /* A loop that takes its turn among the caches. */
-static struct subject floor_of(void (*cycle)(const ticket_t *, size_t, size_t, size_t))
+static struct subject floor_of(void (*cycle)(const rkey_t *, size_t, size_t, size_t))
 {
     struct subject subject = subject_explicit;
     subject.cycle = cycle;
@@ -150,7 +150,7 @@ static void report_curve(const struct hits *ours, const char *peer, const struct
 }
 
 struct one_hit {
-    ticket_t ticket;
+    rkey_t rkey;
     double ns;
 };
 
@@ -163,15 +163,15 @@ static void stop_tracking(void *arg)
 static void time_one(void *arg)
 {
     struct one_hit *hit = arg;
-    struct batch batch = {.subject = &subject_explicit, .count = 1, .tickets = &hit->ticket};
+    struct batch batch = {.subject = &subject_explicit, .count = 1, .rkeys = &hit->rkey};
     hit->ns = batch_time_cycle(&batch, 1, 1, BATCH_APART);
 }
 
-/* What following the owner's frees adds to a hit. The allowance is for noise. */
+/* What tracking adds to a hit. The allowance is for noise. */
 static void report_tracking(struct child *owner, struct child *holder)
 {
     struct batch batch = batch_new(owner, &subject_explicit, 1, BATCH_BLOCK);
-    struct one_hit hit = {batch.tickets[0], NAN};
+    struct one_hit hit = {batch.rkeys[0], NAN};
     size_t turns = sized(TURNS, 1);
     double tracked[TURNS];
     double untracked[TURNS];
@@ -207,10 +207,10 @@ void bench_hit(void)
     /* Not with Level Zero, whose context only the shared library has been given. */
     bool usable = backend_get(vendor()->id, &bare) == IPCCACHE_SUCCESS;
     struct hits context = {.subject = usable && bare->current ? &floors[1] : NULL, 1};
-    measure(owner, (struct hits *[]){&explicit, &atomics, &current, &context, &native, &mutex,
-                                     &driver, &ucx, NULL});
+    hits_measure(owner, (struct hits *[]){&explicit, &atomics, &current, &context, &native, &mutex,
+                                          &driver, &ucx, NULL});
     double export = measure_export(&subject_explicit);
-    double id_query = measure_export(usable ? &(struct subject){.share = identify} : NULL);
+    double id_query = measure_export(usable ? &(struct subject){.share = query_buffer_id} : NULL);
 
     report(subject_explicit.name, explicit.ns[0], "UCX", ucx.ns[0], TIMES_FASTER, 4, .threads = 1,
            .note = NO_UCX);
@@ -255,8 +255,8 @@ void bench_host(void)
     struct hits atomics = {.subject = &floor, 1};
     struct hits native = {.subject = &subject_native, 2};
     struct hits mutex_open = {.subject = &peer_mutex_open, 2};
-    measure(owner, (struct hits *[]){&explicit, &mutex_ref, &atomics, NULL});
-    measure(owner, (struct hits *[]){&native, &mutex_open, NULL});
+    hits_measure(owner, (struct hits *[]){&explicit, &mutex_ref, &atomics, NULL});
+    hits_measure(owner, (struct hits *[]){&native, &mutex_open, NULL});
     compare_on_host(&explicit, &mutex_ref);
     compare_on_host(&native, &mutex_open);
     report_atomics(&atomics, &explicit, 0);

@@ -24,10 +24,10 @@ static double time_release(struct child *owner, const struct subject *subject)
     double ns[ROUNDS];
     for (size_t round = 0; round < rounds; round++) {
         ipccache_ref_t ref;
-        subject->take(&ref, batch.tickets);
+        subject->take(&ref, batch.rkeys);
         gpu_spin(stream, kernel_ms());
         uint64_t start = clock_now();
-        subject->give_back(&ref, batch.tickets);
+        subject->give_back(&ref, batch.rkeys);
         ns[round] = since(start);
         gpu_wait(stream);
         batch_unmap(&batch);
@@ -51,7 +51,7 @@ void bench_release(void)
 }
 
 /* Launches an empty kernel and pauses, as a program's main loop might. */
-static void launch(double *longest)
+static void kernel_launch(double *longest)
 {
     uint64_t start = clock_now();
     gpu_spin(gpu_stream(1), 0);
@@ -78,7 +78,7 @@ static struct batch map_buffers(struct child *owner)
 
 static void launch_until_closed(uint64_t closes, double *longest)
 {
-    for (uint64_t start = clock_now(); bench_stats().driver_closes < closes; launch(longest))
+    for (uint64_t start = clock_now(); bench_stats().driver_closes < closes; kernel_launch(longest))
         if (since(start) > PATIENCE)
             die("the dead mappings were not closed");
 }
@@ -96,7 +96,7 @@ static bool waiting_kernel_finishes(struct child *owner, double *longest)
     uint64_t closes = make_dead_mappings(&batch);
     /* Long enough to notice the free, make the helper context and begin to close. */
     for (uint64_t start = clock_now(); since(start) < (double)(sized(800, 50) * CLOCK_MS);)
-        launch(longest);
+        kernel_launch(longest);
     vendor_must(kit->launch_set(gpu_stream(1), flag), "launch a kernel");
     launch_until_closed(closes, longest);
     bool finished = kit->stream_sync(gpu_stream(0)) == 0;
@@ -124,18 +124,18 @@ static void close_or_launch(void *arg, unsigned thread)
 {
     struct plain_close *trial = arg;
     if (thread == 0) {
-        subject_driver.give_back(&trial->ref, trial->batch.tickets);
+        subject_driver.give_back(&trial->ref, trial->batch.rkeys);
         trial->closed = true;
     }
     while (!trial->closed)
-        launch(&trial->longest);
+        kernel_launch(&trial->longest);
 }
 
 /* For comparison: another thread simply calls the driver's close, beside a 200 ms kernel. */
 static double longest_beside_plain_close(struct child *owner)
 {
     struct plain_close trial = {.batch = batch_new(owner, &subject_driver, 1, 64 * MIB)};
-    subject_driver.take(&trial.ref, trial.batch.tickets);
+    subject_driver.take(&trial.ref, trial.batch.rkeys);
     gpu_spin(gpu_stream(0), kernel_ms());
     timer_spread(close_or_launch, &trial, 2);
     batch_free(&trial.batch);

@@ -144,7 +144,7 @@ static void write_json(FILE *file)
         die("cannot write the JSON: %s", strerror(errno));
 }
 
-static int summarize(unsigned failed)
+static int results_summarize(unsigned failed)
 {
     unsigned verdicts[VERDICT_UNKNOWN + 1] = {0};
     for (size_t i = 0; i < results->count && !quick; i++)
@@ -241,5 +241,5 @@ int main(int argc, char **argv)
             failed += !run_group(&groups[i]);
     if (json)
         write_json(json);
-    return summarize(failed);
+    return results_summarize(failed);
 }

@@ -32,7 +32,7 @@ struct growth {
     double bytes_each;
 };
 
-static void touch(void *arg, unsigned thread)
+static void batch_touch_in_thread(void *arg, unsigned thread)
 {
     struct growth *growth = arg;
     (void)thread;
@@ -67,7 +67,7 @@ static void read_in_turn(void *arg, unsigned thread, size_t done, size_t count)
     (void)thread;
     for (size_t at = done % batch->count; count > 0; count--) {
         uint64_t first;
-        memcpy(&first, &batch->tickets[at], sizeof(first));
+        memcpy(&first, &batch->rkeys[at], sizeof(first));
         atomic_fetch_add(&word, first);
         atomic_fetch_sub(&word, first);
         at = at + 1 == batch->count ? 0 : at + 1;
@@ -105,13 +105,13 @@ static void time_calls(const struct batch *batch, struct costs *costs)
     batch_forget(&fresh);
 }
 
-static void hold(void *arg)
+static void costs_measure_here(void *arg)
 {
     struct costs *costs = arg;
     struct child *owner = child_start();
     if (costs->count + SAMPLE < vendor_most_buffers()) {
         must(ipccache_configure("MAX_MAPPINGS", "inf"));
-        /* What is made once is not the mappings'. */
+        /* Allocations that are made only once must not count towards the mappings. */
         struct batch batch = batch_new(owner, &subject_explicit, 1, BATCH_SMALL);
         batch_touch(&batch);
         batch_forget(&batch);
@@ -119,8 +119,8 @@ static void hold(void *arg)
         batch = batch_new(owner, &subject_explicit, costs->count, BATCH_SMALL);
         struct growth first = {.batch = &batch};
         struct growth second = {.batch = &batch};
-        touch(&first, 0);
-        timer_spread(touch, &second, 1);
+        batch_touch_in_thread(&first, 0);
+        timer_spread(batch_touch_in_thread, &second, 1);
         costs->thread_bytes = second.bytes_each;
         costs->mapping_bytes = first.bytes_each - second.bytes_each;
         if (costs->timed)
@@ -131,11 +131,11 @@ static void hold(void *arg)
 }
 
 /* In a new process, whose heap has no room left over from another count. */
-static struct costs measure(size_t count, bool timed)
+static struct costs costs_measure(size_t count, bool timed)
 {
     struct costs costs = {count, timed, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
     struct child *holder = child_start();
-    child_call(holder, hold, &costs, sizeof(costs));
+    child_call(holder, costs_measure_here, &costs, sizeof(costs));
     child_stop(holder);
     return costs;
 }
@@ -143,30 +143,30 @@ static struct costs measure(size_t count, bool timed)
 /* On the host back end, where no driver's memory is mixed in. */
 void bench_footprint(void)
 {
-    struct costs costs = measure(sized(10000, 100), false);
+    struct costs costs = costs_measure(sized(10000, 100), false);
     report("host memory for a mapping", costs.mapping_bytes, .rule = AT_MOST, 1024, UNIT_BYTES,
            .note = FEW_BUFFERS);
     report("  and for each thread that uses it", costs.thread_bytes, .rule = AT_MOST, 256,
            UNIT_BYTES, .note = FEW_BUFFERS);
 }
 
-static void compare(const char *name, double many, double few, enum unit unit)
+static void costs_compare(const char *name, double many, double few, enum unit unit)
 {
     report(name, many, "at 10,000", few, TIMES_PEER, 2, unit, .note = FEW_BUFFERS);
 }
 
 void bench_scale(void)
 {
-    struct costs few = measure(sized(10000, 20), true);
-    struct costs many = measure(sized(100000, 200), true);
-    compare("hit on one of 100,000 mappings", many.hot_ns, few.hot_ns, UNIT_NS);
-    compare("hit on each of 100,000 in turn", many.hit_ns, few.hit_ns, UNIT_NS);
+    struct costs few = costs_measure(sized(10000, 20), true);
+    struct costs many = costs_measure(sized(100000, 200), true);
+    costs_compare("hit on one of 100,000 mappings", many.hot_ns, few.hot_ns, UNIT_NS);
+    costs_compare("hit on each of 100,000 in turn", many.hit_ns, few.hit_ns, UNIT_NS);
     report("  floor: reading each descriptor, and two atomics", many.read_ns, "at 10,000",
            few.read_ns, .threads = 1);
-    compare("miss beside 100,000", many.miss_ns, few.miss_ns, UNIT_NS);
-    compare("export of each of 100,000 in turn", many.export_ns, few.export_ns, UNIT_NS);
+    costs_compare("miss beside 100,000", many.miss_ns, few.miss_ns, UNIT_NS);
+    costs_compare("export of each of 100,000 in turn", many.export_ns, few.export_ns, UNIT_NS);
     report("  floor: the id query for each", many.query_ns, "at 10,000", few.query_ns,
            .threads = 1);
-    compare("host memory for each, with the driver's", many.mapping_bytes + many.thread_bytes,
-            few.mapping_bytes + few.thread_bytes, UNIT_BYTES);
+    costs_compare("host memory for each, with the driver's", many.mapping_bytes + many.thread_bytes,
+                  few.mapping_bytes + few.thread_bytes, UNIT_BYTES);
 }

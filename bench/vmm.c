@@ -1,11 +1,8 @@
 /* Sharing 1 GiB of VMM memory again, beside importing and mapping its chunks again. */
 #include "backend/backend.h"
-#include "base/packet.h"
 #include "bench.h"
 #include "gpu.h"
 
-#include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 enum {
@@ -18,10 +15,12 @@ enum {
 struct segment {
     size_t chunks;
     char *base;
-    ticket_t ticket;
+    rkey_t rkey;
     double export_ns;
-    int channel; /* the owner's end */
+    struct backend_memory memory[MOST_CHUNKS];
     struct backend_share share;
+    size_t next; /* the chunk for which share_chunk() fills in `part` */
+    struct backend_part part;
 };
 
 /* With no cache above it: the vendor's calls and little else. */
@@ -42,31 +41,30 @@ static void make_segment(void *arg)
     segment->base = base;
     for (size_t at = 0; at < size; at += CHUNK)
         vendor_must(kit->vmm_map(segment->base + at, CHUNK, MEMORY_VMM), "map a chunk");
-    must(ipc_handle_export(&segment->ticket, base, size));
+    must(ipc_handle_export(&segment->rkey, base, size));
     struct batch batch = {.subject = &subject_explicit, .count = 1, size, &base};
     segment->export_ns = batch_time_share(&batch, 1, 1, BATCH_APART);
 }
 
-static void send_chunks(void *arg)
+static void share_segment(void *arg)
 {
     struct segment *segment = arg;
     const struct backend *backend = bare_backend();
     const struct backend_kind *vmm = backend->kinds[IPCCACHE_KIND_VMM];
-    struct backend_memory chunks[MOST_CHUNKS];
+    struct backend_memory *chunks = segment->memory;
     for (size_t i = 0; i < segment->chunks; i++)
         if (backend->query(segment->base + i * CHUNK, &chunks[i]) != IPCCACHE_SUCCESS ||
             !chunks[i].id)
             die("the back end does not know chunk %zu", i);
     must_inside(vmm->share(chunks, segment->chunks, &segment->share));
-    for (size_t i = 0; i < segment->chunks; i++) {
-        struct backend_part part = {0};
-        must_inside(vmm->share_part(&chunks[i], &segment->share, &part));
-        struct packet_fds fds = {1, {part.fd}};
-        int error = packet_send(segment->channel, &part, sizeof(part), &fds);
-        if (error)
-            die("cannot send a chunk: %s", strerror(error));
-        close(part.fd);
-    }
+}
+
+static void share_chunk(void *arg)
+{
+    struct segment *segment = arg;
+    const struct backend_kind *vmm = bare_backend()->kinds[IPCCACHE_KIND_VMM];
+    must_inside(vmm->share_part(&segment->memory[segment->next], &segment->share, &segment->part));
+    child_return_fd(segment->part.fd);
 }
 
 struct held_parts {
@@ -82,15 +80,15 @@ static ipccache_status_t next_part(struct backend_source *source, struct backend
     return IPCCACHE_SUCCESS;
 }
 
-/* The least that a program without a cache pays: it has kept the chunks' file descriptors. */
-static double time_import(const struct segment *segment, int channel)
+/* The least that a program without a cache pays: it has kept the chunks' fds. */
+static double time_import(struct child *owner, struct segment *segment)
 {
     struct held_parts held = {.source = {next_part}};
-    for (size_t i = 0; i < segment->chunks; i++) {
-        struct packet_fds fds = {0};
-        if (packet_receive(channel, &held.parts[i], sizeof(held.parts[i]), &fds) <= 0 || !fds.count)
-            die("cannot receive chunk %zu", i);
-        held.parts[i].fd = fds.fds[0];
+    child_call(owner, share_segment, segment, sizeof(*segment));
+    for (segment->next = 0; segment->next < segment->chunks; segment->next++) {
+        child_call(owner, share_chunk, segment, sizeof(*segment));
+        held.parts[segment->next] = segment->part;
+        held.parts[segment->next].fd = owner->fd;
     }
     const struct backend *backend = bare_backend();
     const struct backend_kind *vmm = backend->kinds[IPCCACHE_KIND_VMM];
@@ -116,7 +114,7 @@ static double time_import(const struct segment *segment, int channel)
     return timer_median(ns, ROUNDS);
 }
 
-/* With the cache off, the owner also makes the file descriptors anew each time. */
+/* With the cache off, the owner also makes the fds anew each time. */
 static double time_uncached(const struct segment *segment)
 {
     must(ipccache_trim());
@@ -124,7 +122,7 @@ static double time_uncached(const struct segment *segment)
     double ns[ROUNDS];
     for (size_t round = 0; round < ROUNDS; round++) {
         uint64_t start = clock_now();
-        subject_explicit.cycle(&segment->ticket, 1, 0, 1);
+        subject_explicit.cycle(&segment->rkey, 1, 0, 1);
         ns[round] = since(start);
     }
     return timer_median(ns, ROUNDS);
@@ -132,18 +130,14 @@ static double time_uncached(const struct segment *segment)
 
 void bench_vmm(void)
 {
-    int channel[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) != 0)
-        die("cannot make a socket");
     struct child *owner = child_start();
-    struct segment segment = {.chunks = sized(MOST_CHUNKS, 3), .channel = channel[0]};
+    struct segment segment = {.chunks = sized(MOST_CHUNKS, 3)};
     child_call(owner, make_segment, &segment, sizeof(segment));
-    struct batch batch = {.subject = &subject_explicit, .count = 1, .tickets = &segment.ticket};
+    struct batch batch = {.subject = &subject_explicit, .count = 1, .rkeys = &segment.rkey};
     double again = segment.export_ns + batch_time_cycle(&batch, 1, 1, BATCH_APART);
     double uncached = time_uncached(&segment);
-    child_call(owner, send_chunks, &segment, sizeof(segment));
     report("export + acquire + release, 52 x 20 MiB", again, "import, map, unmap",
-           time_import(&segment, channel[1]), TIMES_FASTER, 1000);
+           time_import(owner, &segment), TIMES_FASTER, 1000);
     report("  the same", again, "with the cache off", segment.export_ns + uncached);
     report("  of which the export", segment.export_ns);
     child_stop(owner);

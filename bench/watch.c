@@ -30,7 +30,7 @@ static double wake_ups(void)
     return count > 0 ? (double)count : NAN; /* A thread that waits has switched at least once. */
 }
 
-static void observe(void *arg)
+static void usage_measure(void *arg)
 {
     uint64_t period = sized(CLOCK_SECOND, 20 * CLOCK_MS);
     system_sleep(period / 4); /* to settle */
@@ -46,7 +46,7 @@ static void observe_without_exports(void *arg)
 {
     while (bench_stats().exports > 0)
         system_sleep(CLOCK_MS);
-    observe(arg);
+    usage_measure(arg);
 }
 
 static struct usage observe_mapped(struct child *owner, size_t size)
@@ -59,7 +59,7 @@ static struct usage observe_mapped(struct child *owner, size_t size)
     if (count < vendor_most_buffers() && count * size < free_bytes / 10 * 9) {
         struct batch batch = batch_new(owner, &subject_explicit, count, size);
         batch_touch(&batch);
-        child_call(owner, observe, &usage, sizeof(usage));
+        child_call(owner, usage_measure, &usage, sizeof(usage));
         batch_free(&batch);
     }
     return usage;
@@ -69,7 +69,7 @@ void bench_watch(void)
 {
     struct child *owner = child_start();
     struct usage small = observe_mapped(owner, BATCH_SMALL);
-    /* Each of these is asked about in every round. */
+    /* The owner polls each of these in every period. */
     struct usage large = observe_mapped(owner, BATCH_BLOCK);
     struct usage idle = {NAN, NAN};
     if (!isnan(small.percent))

@@ -130,7 +130,7 @@ static void print_json(const struct row *rows, size_t count)
     json_close(&json, '}');
 }
 
-static int run(const struct command *command, int argc, char **argv)
+static int bench_main(const struct command *command, int argc, char **argv)
 {
     struct list threads = {0};
     struct list handles = {{100, 10000}, 2};
@@ -183,5 +183,5 @@ const struct command command_bench = {
                                        {"handles", required_argument, NULL, 'n'},
                                        {"round", required_argument, NULL, 'r'},
                                        OPTIONS_END},
-    .run = run,
+    .run = bench_main,
 };

@@ -23,7 +23,7 @@ struct finding {
     struct device devices[BACKEND_MAX_DEVICES];
 };
 
-static void examine(void *arg)
+static void backend_examine(void *arg)
 {
     struct finding *found = arg;
     const struct backend_tools *tools = backend_tools(found->id);
@@ -48,14 +48,14 @@ static void examine(void *arg)
     }
 }
 
-/* A process for each, so that runtimes do not meet and one that crashes is a finding. */
-static void examine_all(struct finding findings[BACKEND_COUNT])
+/* Each vendor's runtime starts in a child of its own, so that its crash can be reported. */
+static void backends_examine(struct finding findings[BACKEND_COUNT])
 {
     for (unsigned id = 0; id < BACKEND_COUNT; id++) {
         struct finding *found = &findings[id];
         found->id = (ipccache_backend_t)id;
         struct child *child = child_start();
-        if (!child_begin(child, examine, found, sizeof(*found)) || !child_finish(child)) {
+        if (!child_begin(child, backend_examine, found, sizeof(*found)) || !child_finish(child)) {
             *found = (struct finding){.id = (ipccache_backend_t)id,
                                       .detail = "its runtime crashed while starting"};
         }
@@ -158,7 +158,7 @@ static void print_markdown_cell(const char *text)
     printf(" |");
 }
 
-/* Nothing of this machine or its environment is in it. */
+/* The output does not depend on this machine or its environment. */
 static void print_markdown(void)
 {
     printf("| Variable | Default | Accepts | Meaning |\n|---|---|---|---|\n");
@@ -173,7 +173,7 @@ static void print_markdown(void)
     }
 }
 
-static int run(const struct command *command, int argc, char **argv)
+static int info_main(const struct command *command, int argc, char **argv)
 {
     int format = 0;
     for (int option; (option = option_next(command, argc, argv)); format = option)
@@ -186,7 +186,7 @@ static int run(const struct command *command, int argc, char **argv)
     }
     (void)settings_get(SETTING_LOG); /* Warns of bad values now, and not again in each process. */
     static struct finding findings[BACKEND_COUNT];
-    examine_all(findings);
+    backends_examine(findings);
     if (format == 'j')
         print_json(findings);
     else
@@ -204,5 +204,5 @@ const struct command command_info = {
     .options = (const struct option[]){{"json", no_argument, NULL, 'j'},
                                        {"markdown", no_argument, NULL, 'm'},
                                        OPTIONS_END},
-    .run = run,
+    .run = info_main,
 };

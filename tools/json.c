@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-static void quote(FILE *out, const char *text)
+static void json_quote(FILE *out, const char *text)
 {
     fputc('"', out);
     while (*text) {
@@ -28,7 +28,7 @@ static void begin_value(struct json *json, const char *key)
     if (json->depth > 0)
         fprintf(json->out, "%s\n%*s", json->after_value ? "," : "", 2 * json->depth, "");
     if (key) {
-        quote(json->out, key);
+        json_quote(json->out, key);
         fputs(": ", json->out);
     }
     json->after_value = true;
@@ -55,7 +55,7 @@ void json_string(struct json *json, const char *key, const char *value)
 {
     begin_value(json, key);
     if (value)
-        quote(json->out, value);
+        json_quote(json->out, value);
     else
         fputs("null", json->out);
 }

@@ -31,7 +31,7 @@ static void print_help(void)
            "version.\n");
 }
 
-static int dispatch(int argc, char **argv)
+static int command_dispatch(int argc, char **argv)
 {
     if (argc < 2)
         usage_error(&top, "no command given");
@@ -52,7 +52,7 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    int status = dispatch(argc, argv);
+    int status = command_dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout))
         die("cannot write the output: %s", strerror(errno));
     return status;

@@ -142,7 +142,7 @@ static void print_text(const struct processes *all)
 }
 
 /* An identity is a string, since many readers of JSON keep only 53 bits of a number. */
-static void identify(struct json *json, uint64_t id, unsigned pid)
+static void ps_json_identity(struct json *json, uint64_t id, unsigned pid)
 {
     char text[17];
     snprintf(text, sizeof(text), "%016" PRIx64, id);
@@ -176,7 +176,7 @@ static void print_json_report(struct json *json, const struct processes *all,
     json_open(json, "owners", '[');
     for (const struct wire_row *row = report->rows; row < report->rows + report->row_count; row++) {
         json_open(json, NULL, '{');
-        identify(json, row->owner, owner_pid(all, row));
+        ps_json_identity(json, row->owner, owner_pid(all, row));
         json_string(json, "state", owner_state(row));
         json_integer(json, "mappings", row->mappings);
         json_integer(json, "mappings_in_use", row->mappings_in_use);
@@ -196,7 +196,7 @@ static void print_json(const struct processes *all)
     for (const struct survey_entry *entry = all->entries; entry < all->entries + all->count;
          entry++) {
         json_open(&json, NULL, '{');
-        identify(&json, entry->id, (unsigned)entry->pid);
+        ps_json_identity(&json, entry->id, (unsigned)entry->pid);
         json_bool(&json, "silent", !entry->answered);
         if (entry->answered)
             print_json_report(&json, all, &entry->report);
@@ -206,7 +206,7 @@ static void print_json(const struct processes *all)
     json_close(&json, '}');
 }
 
-static int run(const struct command *command, int argc, char **argv)
+static int ps_main(const struct command *command, int argc, char **argv)
 {
     bool json = false;
     unsigned timeout_ms = DEFAULT_TIMEOUT_MS;
@@ -238,5 +238,5 @@ const struct command command_ps = {
     .options = (const struct option[]){{"json", no_argument, NULL, 'j'},
                                        {"timeout", required_argument, NULL, 't'},
                                        OPTIONS_END},
-    .run = run,
+    .run = ps_main,
 };

@@ -13,14 +13,14 @@
 #define PRELOAD_NAME "libipccache_preload.so"
 #define SEPARATORS " :" /* of LD_PRELOAD, which has no way to quote them */
 
-/* As env(1) has them, so that they stand apart from the program's own. */
+/* The exit statuses of env(1), which programs seldom use themselves. */
 enum {
     EXIT_NOT_STARTED = 125,
     EXIT_NOT_RUNNABLE = 126,
     EXIT_NOT_FOUND = 127
 };
 
-/* It is looked for beside the libipccache that this command loaded, the one it belongs with. */
+/* The preload library must be the one beside the libipccache that this command loaded. */
 static bool find_preload(char path[PATH_MAX])
 {
     Dl_info library;
@@ -50,7 +50,7 @@ static bool is_listed(const char *list, const char *item)
 }
 
 /* Last, since a sanitizer's runtime has to come first. */
-static bool append(const char *variable, const char *item)
+static bool variable_append(const char *variable, const char *item)
 {
     const char *list = getenv(variable);
     if (!list)
@@ -70,14 +70,15 @@ static bool append(const char *variable, const char *item)
 static bool set_preload(char *path)
 {
     if (!strpbrk(path, SEPARATORS))
-        return append("LD_PRELOAD", path);
+        return variable_append("LD_PRELOAD", path);
     /* The search path can hold spaces, though not its own separators. */
     if (strpbrk(path, ":;")) {
         complain("the dynamic loader cannot preload %s: move it to a path without ':' or ';'",
                  path);
         return false;
     }
-    return append("LD_LIBRARY_PATH", dirname(path)) && append("LD_PRELOAD", PRELOAD_NAME);
+    return variable_append("LD_LIBRARY_PATH", dirname(path)) &&
+           variable_append("LD_PRELOAD", PRELOAD_NAME);
 }
 
 static void explain_variable(const char *variable, const char *reason)
@@ -103,7 +104,7 @@ static void explain_runtime(enum runtime_id id)
     printf("\n");
 }
 
-static int run(const struct command *command, int argc, char **argv)
+static int run_main(const struct command *command, int argc, char **argv)
 {
     bool explain = false;
     while (option_next(command, argc, argv))
@@ -142,5 +143,5 @@ const struct command command_run = {
             "program cannot be run and 127 if it is not found.\n",
     .options = (const struct option[]){{"explain", no_argument, NULL, 'e'}, OPTIONS_END},
     .operands_end_options = true,
-    .run = run,
+    .run = run_main,
 };

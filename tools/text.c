@@ -54,7 +54,7 @@ size_t text_width(const char *text)
     return width;
 }
 
-static struct text scaled(double value, double step, const char *const *units)
+static struct text text_scaled(double value, double step, const char *const *units)
 {
     for (; value >= step && units[1]; units++)
         value /= step;
@@ -68,12 +68,12 @@ static struct text scaled(double value, double step, const char *const *units)
 
 struct text text_bytes(double bytes)
 {
-    return scaled(bytes, 1024, (const char *[]){"B", "KiB", "MiB", "GiB", "TiB", NULL});
+    return text_scaled(bytes, 1024, (const char *[]){"B", "KiB", "MiB", "GiB", "TiB", NULL});
 }
 
 struct text text_time(double ns)
 {
-    return scaled(ns, 1000, (const char *[]){"ns", "us", "ms", "s", NULL});
+    return text_scaled(ns, 1000, (const char *[]){"ns", "us", "ms", "s", NULL});
 }
 
 void complain(const char *format, ...)

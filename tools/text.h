@@ -38,7 +38,7 @@ static inline void must(ipccache_status_t status)
         die("%s", ipccache_last_error());
 }
 
-/* For an inner function of the library. The program has its own copy of those, and of the error. */
+/* For the library's inner functions. They are linked statically, with their own last error. */
 static inline void must_inside(ipccache_status_t status)
 {
     if (status != IPCCACHE_SUCCESS)

@@ -12,9 +12,9 @@ enum {
     FIRST_WAIT_MS = 50
 };
 
-/* A survey waits for every silent process, so it starts short and grows only for this one's sake.
- */
-static void ask(int pid, bool trim, unsigned timeout_ms, struct wire_report *report)
+/* A survey waits out its timeout if any process is silent, so the timeout starts short and grows
+ * only while `pid` has not answered. */
+static void trim_request(int pid, bool trim, unsigned timeout_ms, struct wire_report *report)
 {
     unsigned wait_ms = FIRST_WAIT_MS;
     for (unsigned left_ms = timeout_ms; left_ms > 0; left_ms -= wait_ms, wait_ms *= 2) {
@@ -35,7 +35,7 @@ static void ask(int pid, bool trim, unsigned timeout_ms, struct wire_report *rep
     die("process %d is silent: is it stopped?", pid);
 }
 
-static int run(const struct command *command, int argc, char **argv)
+static int trim_main(const struct command *command, int argc, char **argv)
 {
     unsigned timeout_ms = DEFAULT_TIMEOUT_MS;
     while (option_next(command, argc, argv))
@@ -45,11 +45,11 @@ static int run(const struct command *command, int argc, char **argv)
     int pid = (int)option_number(command, "PID", argv[optind++], INT_MAX);
     option_no_operands(command, argc, argv);
 
-    /* Asking first leaves no order behind for a stopped process to carry out later. */
+    /* A plain query goes first. A trim request would stay queued at a stopped process. */
     struct wire_report before;
     struct wire_report after;
-    ask(pid, false, timeout_ms, &before);
-    ask(pid, true, timeout_ms, &after);
+    trim_request(pid, false, timeout_ms, &before);
+    trim_request(pid, true, timeout_ms, &after);
     uint64_t deadline = clock_after(timeout_ms * CLOCK_MS);
     while (after.closes_pending > 0) {
         if (after.manual_close)
@@ -60,7 +60,7 @@ static int run(const struct command *command, int argc, char **argv)
             die("process %d is still closing %" PRIu64 " mappings: a close waits for its GPU work",
                 pid, after.closes_pending);
         system_sleep(10 * CLOCK_MS);
-        ask(pid, false, timeout_ms, &after);
+        trim_request(pid, false, timeout_ms, &after);
     }
     if (after.pinned_bytes > 0)
         die("process %d still pins %s that it no longer uses: %s", pid,
@@ -78,5 +78,5 @@ const struct command command_trim = {
     .help = "Mappings in use stay. The exit status is 0 once the idle ones are closed.\n\n"
             "  --timeout TIME  how long to wait for an answer, and for the closes (default: 10s)\n",
     .options = (const struct option[]){{"timeout", required_argument, NULL, 't'}, OPTIONS_END},
-    .run = run,
+    .run = trim_main,
 };

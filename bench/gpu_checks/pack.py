@@ -53,7 +53,7 @@ class Packer:
         if short := [root for root in self.roots if len(root) < SHORTEST_LINK]:
             raise ValueError(f"cannot pack {short[0]}: a path needs {SHORTEST_LINK} characters")
 
-    def place_of(self, file: Path) -> Path | None:
+    def path_in_pack(self, file: Path) -> Path | None:
         for root, name in self.roots.items():
             if file.is_relative_to(root):
                 return self.stage / name / file.relative_to(root)
@@ -72,22 +72,22 @@ class Packer:
     def add(self, file: Path) -> None:
         """With the libraries that it needs and, if it is ours, the files that it names."""
         file = Path(os.path.normpath(file))
-        place = self.place_of(file)
-        if not place or not file.is_file() or os.path.lexists(place):
+        copy = self.path_in_pack(file)
+        if not copy or not file.is_file() or os.path.lexists(copy):
             return
-        place.parent.mkdir(parents=True, exist_ok=True)
-        first = self.copies.setdefault(file.resolve(), place)
-        if first != place:
-            place.symlink_to(os.path.relpath(first, place.parent))
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        first = self.copies.setdefault(file.resolve(), copy)
+        if first != copy:
+            copy.symlink_to(os.path.relpath(first, copy.parent))
             return
-        shutil.copy(file, place)
-        with place.open("rb") as content:
+        shutil.copy(file, copy)
+        with copy.open("rb") as content:
             if content.read(4) != b"\x7fELF":
                 return
         needed = self.libraries_of(file)
-        if place.is_relative_to(self.stage / "build"):
-            subprocess.run(["strip", "--strip-debug", place], check=True)  # Stacks keep names.
-            needed += self.paths_in(place.read_bytes())
+        if copy.is_relative_to(self.stage / "build"):
+            subprocess.run(["strip", "--strip-debug", copy], check=True)  # Stacks keep names.
+            needed += self.paths_in(copy.read_bytes())
         for other in needed:
             self.add(other)
 

@@ -194,7 +194,7 @@ static void stand_by(void *arg)
         pause();
 }
 
-static void close_every_descriptor(void *arg)
+static void close_every_fd(void *arg)
 {
     /* The service thread ends, perhaps before the fork. ThreadSanitizer cannot see a detached
      * thread end, and in the child of a lone thread it would take that thread for a rival. */
@@ -231,12 +231,11 @@ static void close_every_descriptor(void *arg)
     _exit(status);
 }
 
-TEST(a_program_that_closes_our_descriptors_is_told_and_its_new_files_are_not_touched,
-     .needs = CAP_HOST)
+TEST(a_program_that_closes_our_fds_is_told_and_its_new_files_are_not_touched, .needs = CAP_HOST)
 {
     struct peer *careless = peer_start();
     struct shared buffer = share(NULL, BLOCK);
-    peer_begin(careless, close_every_descriptor, &buffer);
+    peer_begin(careless, close_every_fd, &buffer);
     int status = peer_wait_exit(careless);
     if (status == EXIT_SKIPPED)
         skip_test("the scratch directory has no O_TMPFILE");

@@ -243,7 +243,7 @@ static void export_together(void *arg)
     touch(NULL, &mine);
 }
 
-TEST(threads_that_export_one_allocation_together_make_one_record)
+TEST(threads_that_export_one_allocation_together_make_one_export)
 {
     for (unsigned round = 1; round <= 5; round++) {
         struct race race = {.buffer = {.ptr = memory_alloc(BLOCK, MEMORY_DEVICE), .size = BLOCK}};

@@ -230,9 +230,9 @@ static void progress_until_enough(void *unused)
         expect_ok(ipccache_progress());
 }
 
-/* Whichever thread asks after the mark hangs, so the service thread is kept away until the
+/* Whichever thread queries the event hangs, so the service thread is kept away until the
  * program's has got there: it is held in the free watch meanwhile. */
-TEST(others_are_served_while_the_program_asks_after_a_mark, .needs = NEEDS | CAP_GATE)
+TEST(others_are_served_while_the_program_queries_an_event, .needs = NEEDS | CAP_GATE)
 {
     struct neighbours all = meet_neighbours();
     struct shared buffer = share(all.owner, BLOCK);

@@ -185,7 +185,7 @@ TEST(a_bad_handle_does_not_empty_the_cache_each_time_it_is_tried)
     struct peer *gone = peer_start();
     struct shared *buffers = share_many(peer_start(), COUNT, BLOCK);
     struct shared bad[3] = {share(gone, BLOCK)};
-    /* With no record of an owner, only the driver can tell that this one is dead. */
+    /* With no known owner, only the driver can tell that this one is dead. */
     if (kit_has(CAP_RAW_IPC))
         peer_call(gone, leave_a_handle_unexported, &bad[0]);
     peer_exit(gone);
@@ -202,7 +202,7 @@ TEST(a_bad_handle_does_not_empty_the_cache_each_time_it_is_tried)
     }
 }
 
-/* Gives how many descriptors it took, up to `most`. */
+/* Gives how many fds it took, up to `most`. */
 static size_t open_files(int *fds, size_t most)
 {
     size_t count = 0;
@@ -235,8 +235,7 @@ TEST(a_holder_maps_more_allocations_than_it_may_open_files)
     peer_run(holder, expect_64_spare);
 }
 
-TEST(an_owner_at_the_descriptor_limit_names_it_and_leaves_64_spare, .needs = CAP_HOST,
-     .in.max_fds = 256)
+TEST(an_owner_at_the_fd_limit_names_it_and_leaves_64_spare, .needs = CAP_HOST, .in.max_fds = 256)
 {
     struct peer *holder = peer_start();
     struct shared buffer = share(NULL, SAMPLE);
@@ -251,13 +250,13 @@ TEST(an_owner_at_the_descriptor_limit_names_it_and_leaves_64_spare, .needs = CAP
     touch(holder, &last);
 }
 
-static void expect_refusal_for_descriptors(void *arg)
+static void expect_refusal_for_fds(void *arg)
 {
     expect_status(acquire_status(NULL, arg), IPCCACHE_ERR_NO_RESOURCES);
     expect_error("ulimit -n");
 }
 
-TEST(a_holder_short_of_descriptors_drops_idle_owners_then_names_the_limit, .needs = CAP_HOST)
+TEST(a_holder_short_of_fds_drops_idle_owners_then_names_the_limit, .needs = CAP_HOST)
 {
     enum {
         OWNERS = 20
@@ -273,15 +272,14 @@ TEST(a_holder_short_of_descriptors_drops_idle_owners_then_names_the_limit, .need
     for (; held < OWNERS && acquire_status(holder, &buffers[held]) == IPCCACHE_SUCCESS; held++)
         refs[held] = hold(holder, &buffers[held]);
     expect_range(held, 1, OWNERS - 1);
-    peer_call(holder, expect_refusal_for_descriptors, &buffers[held]);
+    peer_call(holder, expect_refusal_for_fds, &buffers[held]);
     peer_run(holder, expect_64_spare);
     while (held > 0)
         let_go(holder, refs[--held]);
     touch(holder, &buffers[OWNERS - 1]);
 }
 
-TEST(a_miss_works_again_once_the_program_gives_descriptors_back, .needs = CAP_HOST,
-     .in.max_fds = 256)
+TEST(a_miss_works_again_once_the_program_gives_fds_back, .needs = CAP_HOST, .in.max_fds = 256)
 {
     struct shared *buffers = share_many(peer_start(), 3, SAMPLE);
     int fds[256];
@@ -291,7 +289,7 @@ TEST(a_miss_works_again_once_the_program_gives_descriptors_back, .needs = CAP_HO
         if (i == 2)
             ref = hold(NULL, &buffers[0]);
         size_t taken = open_files(fds, COUNT_OF(fds));
-        expect_refusal_for_descriptors(&buffers[i]);
+        expect_refusal_for_fds(&buffers[i]);
         close_files(fds, taken);
         touch(NULL, &buffers[i]);
         if (ref.ptr)

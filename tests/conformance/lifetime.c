@@ -197,7 +197,7 @@ TEST(a_new_owner_sweeps_the_files_of_the_dead_and_spares_the_living)
     expect_zero(stats().mappings_untracked);
 }
 
-TEST(files_and_descriptors_do_not_pile_up_in_a_long_life)
+TEST(files_and_fds_do_not_pile_up_in_a_long_life)
 {
     skip_on_hip(6, 1, "leaks a socket at each open");
     struct path directory = scratch_path("ipccache");

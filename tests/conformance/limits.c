@@ -53,14 +53,14 @@ static void exchange_all_to_all(size_t count)
 }
 
 /* Host memory asks the most of the link. A process is slow to start on a GPU. */
-TEST(sixty_four_processes_share_all_to_all_with_1024_descriptors, .in.max_fds = 1024, .alone = true)
+TEST(sixty_four_processes_share_all_to_all_with_1024_fds, .in.max_fds = 1024, .alone = true)
 {
     exchange_all_to_all(kit_has(CAP_HOST) ? RANKS : test_rounds(4, RANKS));
 }
 
 static int hoard[256];
 
-static void use_up_descriptors(void *arg)
+static void use_up_fds(void *arg)
 {
     int *count = arg;
     do
@@ -68,7 +68,7 @@ static void use_up_descriptors(void *arg)
     while (hoard[(*count)++] < 256 - 64);
 }
 
-static void free_descriptors(void *arg)
+static void free_fds(void *arg)
 {
     for (int i = 0; i < *(int *)arg; i++)
         expect_zero(close(hoard[i]));
@@ -80,14 +80,14 @@ TEST(an_owner_with_no_room_for_another_holder_refuses_before_the_timeout, .needs
     struct peer *owner = peer_start(.max_fds = 256);
     struct shared buffer = share(owner, BLOCK);
     int count = 0;
-    peer_call(owner, use_up_descriptors, &count);
+    peer_call(owner, use_up_fds, &count);
     expect_status(acquire_status(NULL, &buffer), IPCCACHE_ERR_NO_RESOURCES);
     expect_error("raise its ulimit -n");
     char error[ERROR_SIZE];
     expect_status(share_revoke(owner, &buffer, 0, error), IPCCACHE_ERR_NO_RESOURCES);
     expect_text(error, "ulimit -n");
 
-    peer_call(owner, free_descriptors, &count);
+    peer_call(owner, free_fds, &count);
     expect_ok(share_revoke(owner, &buffer, PATIENCE_MS, NULL));
     share_again(owner, &buffer);
     touch(NULL, &buffer);

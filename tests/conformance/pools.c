@@ -311,7 +311,7 @@ static int count_inheritable_fds(void)
     return count;
 }
 
-TEST(no_descriptor_of_a_pool_survives_an_exec, .needs = CAP_POOLS | CAP_CUDA)
+TEST(no_fd_of_a_pool_survives_an_exec, .needs = CAP_POOLS | CAP_CUDA)
 {
     struct shared theirs = share_kind(peer_start(), BLOCK, MEMORY_POOL);
     memory_free(memory_alloc(BLOCK, MEMORY_POOL));

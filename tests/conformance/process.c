@@ -1,4 +1,4 @@
-/* The library as a guest in a process: fork, exit, dlclose, signals, descriptors and idleness. */
+/* The library as a guest in a process: fork, exit, dlclose, signals, fds and idleness. */
 #include "harness/gate.h"
 #include "harness/test.h"
 
@@ -456,7 +456,7 @@ static unsigned count_inheritable_fds(void)
     return count;
 }
 
-TEST(every_descriptor_is_closed_on_exec, .needs = CAP_HOST)
+TEST(every_fd_is_closed_on_exec, .needs = CAP_HOST)
 {
     unsigned before = count_inheritable_fds();
     use_everything();

@@ -124,7 +124,7 @@ TEST(a_range_that_is_empty_or_crosses_the_end_is_invalid)
     char *ptr = memory_alloc(BLOCK, MEMORY_DEVICE);
     memory_alloc(BLOCK, MEMORY_DEVICE); /* likely to lie right after it */
     ipccache_desc_t desc;
-    /* The second round meets the record of an earlier export. */
+    /* The second round finds the entry of an earlier export. */
     for (int round = 0; round < 2; round++) {
         expect_status(ipc_handle_export(&desc, ptr + BLOCK - 3, 4), IPCCACHE_ERR_INVALID);
         expect_status(ipc_handle_export(&desc, ptr, BLOCK + 1), IPCCACHE_ERR_INVALID);

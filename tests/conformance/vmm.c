@@ -266,7 +266,7 @@ TEST(a_vmm_range_with_a_hole_or_a_private_chunk_is_refused, .needs = CAP_VMM)
     unmap(segment, 0, 3);
 }
 
-TEST(four_thousand_vmm_chunks_map_with_1024_descriptors, .needs = CAP_VMM, .alone = true,
+TEST(four_thousand_vmm_chunks_map_with_1024_fds, .needs = CAP_VMM, .alone = true,
      .in = {.max_fds = 1024, .env = {"DOUBLE_DEVICE_MIB=16384"}})
 {
     enum {

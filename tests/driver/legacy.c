@@ -214,7 +214,7 @@ static void test_freed_and_host_memory_have_no_handle(void **state)
     assert_int_equal(cu.cuIpcGetMemHandle(&(cu_handle){{0}}, fixture.gate), CU_INVALID_VALUE);
 }
 
-static int count_descriptors(void)
+static int count_fds(void)
 {
     DIR *directory = opendir("/proc/self/fd");
     assert_non_null(directory);
@@ -225,15 +225,15 @@ static int count_descriptors(void)
     return count;
 }
 
-static void test_mappings_take_no_descriptor_each(void **state)
+static void test_mappings_take_no_fd_each(void **state)
 {
     (void)state;
     struct owner *owner = start_owner(0);
-    int before = count_descriptors();
+    int before = count_fds();
     for (int i = 0; i < 200; i++)
         assert_int_equal(first_byte(open_handle(owner_alloc(owner, OWNER_ALLOC, CHUNK, i).handle)),
                          i);
-    assert_in_range(count_descriptors(), before, before + 4);
+    assert_in_range(count_fds(), before, before + 4);
 }
 
 static void test_kernels_and_copies_use_a_mapping(void **state)
@@ -282,7 +282,7 @@ int run_legacy_facts(void)
         FACT(test_killed_owner_stays_readable_and_pinned),
         FACT(test_reset_keeps_the_context_pointer_and_loses_the_mappings),
         FACT(test_freed_and_host_memory_have_no_handle),
-        FACT(test_mappings_take_no_descriptor_each),
+        FACT(test_mappings_take_no_fd_each),
         FACT(test_kernels_and_copies_use_a_mapping),
         FACT(test_functions_are_found_by_name_and_version),
     };

@@ -101,7 +101,7 @@ void fuzz_path(char path[PATH_MAX], uint64_t id, enum dir_file file)
     dir_remove(id, file);
 }
 
-/* New descriptors take the lowest free numbers, so a leak soon fills these. */
+/* New fds take the lowest free numbers, so a leak soon fills these. */
 static bool low_fds_are_full(void)
 {
     for (int fd = MOST_FDS; fd >= 0; fd--)

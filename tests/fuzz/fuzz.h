@@ -37,7 +37,7 @@ void fuzz_check_log(void);
 /* Makes an IPCCACHE_DIR that goes at exit, and rules out every GPU runtime. */
 void fuzz_start(void);
 void fuzz_path(char path[PATH_MAX], uint64_t id, enum dir_file file);
-/* Waits until the process has no more descriptors open than a few links explain. */
+/* Waits until the process has no more fds open than a few connections explain. */
 void fuzz_require_few_fds(void);
 
 void fuzz_fill(unsigned char memory[FUZZ_MEMORY_SIZE]);

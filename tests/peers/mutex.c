@@ -22,52 +22,52 @@ struct entry {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct entry *handles, *addresses;
 
-static void share(ticket_t *ticket, void *ptr, size_t size)
+static void share(rkey_t *rkey, void *ptr, size_t size)
 {
-    subject_native.share(ticket, ptr, size);
+    subject_native.share(rkey, ptr, size);
 }
 
 /* Only hits are compared, so a miss borrows the library's open, which every back end has. */
-static struct entry *insert(const ticket_t *ticket)
+static struct entry *insert(const rkey_t *rkey)
 {
     struct entry *entry = allocate(1, sizeof(*entry));
-    memcpy(entry->handle, ticket, sizeof(entry->handle));
-    must(ipc_handle_open(&entry->ptr, ticket));
+    memcpy(entry->handle, rkey, sizeof(entry->handle));
+    must(ipc_handle_open(&entry->ptr, rkey));
     HASH_ADD(by_handle, handles, handle, sizeof(entry->handle), entry);
     HASH_ADD(by_address, addresses, ptr, sizeof(entry->ptr), entry);
     return entry;
 }
 
-static struct entry *find(const ticket_t *ticket)
+static struct entry *find(const rkey_t *rkey)
 {
     struct entry *entry;
-    HASH_FIND(by_handle, handles, ticket, IPCCACHE_HANDLE_SIZE, entry);
+    HASH_FIND(by_handle, handles, rkey, IPCCACHE_HANDLE_SIZE, entry);
     return entry;
 }
 
-static void take(ipccache_ref_t *ref, const ticket_t *ticket)
+static void take(ipccache_ref_t *ref, const rkey_t *rkey)
 {
     pthread_mutex_lock(&lock);
-    struct entry *entry = find(ticket);
+    struct entry *entry = find(rkey);
     if (!entry)
-        entry = insert(ticket);
+        entry = insert(rkey);
     entry->users++;
     pthread_mutex_unlock(&lock);
     ref->ptr = entry->ptr;
     ref->opaque[0] = (uintptr_t)entry;
 }
 
-static void release(ipccache_ref_t *ref, const ticket_t *ticket)
+static void release(ipccache_ref_t *ref, const rkey_t *rkey)
 {
-    (void)ticket;
+    (void)rkey;
     pthread_mutex_lock(&lock);
     ((struct entry *)(uintptr_t)ref->opaque[0])->users--;
     pthread_mutex_unlock(&lock);
 }
 
-static void close_address(ipccache_ref_t *ref, const ticket_t *ticket)
+static void close_address(ipccache_ref_t *ref, const rkey_t *rkey)
 {
-    (void)ticket;
+    (void)rkey;
     struct entry *entry;
     pthread_mutex_lock(&lock);
     HASH_FIND(by_address, addresses, &ref->ptr, sizeof(ref->ptr), entry);
@@ -77,10 +77,10 @@ static void close_address(ipccache_ref_t *ref, const ticket_t *ticket)
     pthread_mutex_unlock(&lock);
 }
 
-static void drop(const ticket_t *ticket)
+static void drop(const rkey_t *rkey)
 {
     pthread_mutex_lock(&lock);
-    struct entry *entry = find(ticket);
+    struct entry *entry = find(rkey);
     if (!entry || entry->users > 0)
         die("mutex+uthash has lost count");
     HASH_DELETE(by_handle, handles, entry);

@@ -26,7 +26,7 @@ struct key {
     unsigned char uuid[16];
     unsigned pid_namespace;
 };
-_Static_assert(sizeof(struct key) == 200 && sizeof(struct key) <= sizeof(ticket_t), "UCX's layout");
+_Static_assert(sizeof(struct key) == 200 && sizeof(struct key) <= sizeof(rkey_t), "UCX's layout");
 
 #define UCT_CALLS(X)                                                                               \
     X(uct_query_components)                                                                        \
@@ -93,46 +93,46 @@ static void load(void)
     ucx.uct_config_release(config);
 }
 
-static void share(ticket_t *ticket, void *ptr, size_t size)
+static void share(rkey_t *rkey, void *ptr, size_t size)
 {
     static const uint64_t no_options[2];
     uct_mem_h region;
     load();
     check(ucx.uct_md_mem_reg(ucx.md, ptr, size, UCT_MD_MEM_ACCESS_ALL, &region), "register");
-    check(ucx.pack(ucx.md, region, ptr, size, no_options, ticket), "pack a key");
+    check(ucx.pack(ucx.md, region, ptr, size, no_options, rkey), "pack a key");
     check(ucx.uct_md_mem_dereg(ucx.md, region), "deregister");
 }
 
-static void receive(ticket_t *ticket)
+static void receive(rkey_t *rkey)
 {
     uct_rkey_bundle_t unpacked;
     load();
-    check(ucx.uct_rkey_unpack(ucx.component, ticket, &unpacked), "unpack a key");
-    memcpy(ticket, (const void *)unpacked.rkey, sizeof(struct key));
+    check(ucx.uct_rkey_unpack(ucx.component, rkey, &unpacked), "unpack a key");
+    memcpy(rkey, (const void *)unpacked.rkey, sizeof(struct key));
     check(ucx.uct_rkey_release(ucx.component, &unpacked), "release a key");
 }
 
-static void map(ipccache_ref_t *ref, const ticket_t *ticket)
+static void map(ipccache_ref_t *ref, const rkey_t *rkey)
 {
-    check(ucx.map((const void *)ticket, 0, &ref->ptr, UCS_LOG_LEVEL_ERROR), "map");
+    check(ucx.map((const void *)rkey, 0, &ref->ptr, UCS_LOG_LEVEL_ERROR), "map");
 }
 
-static void unmap_as(const ipccache_ref_t *ref, const ticket_t *ticket, int keep)
+static void unmap_as(const ipccache_ref_t *ref, const rkey_t *rkey, int keep)
 {
-    const struct key *key = (const void *)ticket;
+    const struct key *key = (const void *)rkey;
     ucx.unmap(key->pid, key->pid_namespace, key->base, ref->ptr, 0, keep);
 }
 
-static void unmap(ipccache_ref_t *ref, const ticket_t *ticket)
+static void unmap(ipccache_ref_t *ref, const rkey_t *rkey)
 {
-    unmap_as(ref, ticket, 1);
+    unmap_as(ref, rkey, 1);
 }
 
-static void drop(const ticket_t *ticket)
+static void drop(const rkey_t *rkey)
 {
     ipccache_ref_t ref;
-    map(&ref, ticket);
-    unmap_as(&ref, ticket, 0);
+    map(&ref, rkey);
+    unmap_as(&ref, rkey, 0);
 }
 
 SUBJECT_CYCLE(cycle, map, unmap)

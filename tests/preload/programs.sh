@@ -25,7 +25,7 @@ look='cd /proc/$$; set -- task/* fd/*; echo $#; grep -E "^Sig(Ign|Cgt)|libcuda" 
 run sh -c "$look"
 before=$output
 run LD_PRELOAD="$preload" IPCCACHE_MAX_BYTES=nonsense sh -c "$look"
-[ "$output" = "$before" ] || fail "a shell has other threads, descriptors, signals or output"
+[ "$output" = "$before" ] || fail "a shell has other threads, fds, signals or output"
 [ ! -e "$IPCCACHE_DIR" ] || fail "a shell made IPCCACHE_DIR"
 
 run LD_PRELOAD="$preload" IPCCACHE_STATS=y bash -c :

@@ -211,7 +211,7 @@ static int count_fds(void)
     return count;
 }
 
-SCENARIO(an_open_and_a_close_leave_no_descriptor)
+SCENARIO(an_open_and_a_close_leave_no_fd)
 {
     const int rounds = 100;
     struct buffer buffer = owner_share(MEDIUM);
@@ -256,7 +256,7 @@ SCENARIO(an_imported_vmm_chunk_comes_back)
     uint64_t used = vram_used();
     expect(used >= LARGE);
     expect_zero(hipMemExportToShareableHandle(&fd, chunk, HIP_HANDLE_TYPE_FD, 0));
-    /* Early releases take the descriptor's address, and later ones its value. */
+    /* Early releases take the fd's address, and later ones its value. */
     void *shareable = HIP_MAJOR >= 7 ? (void *)(intptr_t)fd : &fd;
     expect_zero(hipMemImportFromShareableHandle(&import, shareable, HIP_HANDLE_TYPE_FD));
     expect_zero(close(fd));

@@ -62,7 +62,7 @@ FAULTS = [
         "vram_used",
         cured=True,
     ),
-    Fault("an_open_and_a_close_leave_no_descriptor", "rocm61", "count_fds", cured=True),
+    Fault("an_open_and_a_close_leave_no_fd", "rocm61", "count_fds", cured=True),
     Fault("an_imported_vmm_chunk_comes_back", RELEASES_63_64, "vram_used", cured=False),
     Fault("an_imported_vmm_chunk_comes_back", NO_VMM, "hipMemCreate", cured=False),
     Fault("a_vmm_chunk_comes_back", NO_VMM, "hipMemCreate", cured=False),

@@ -24,7 +24,8 @@ __attribute__((constructor)) static void print_stack_on_crash(void)
         sigaction(fatal[i], &action, NULL);
 }
 
-/* The library's threads block every signal, and a fault in one would end the process unheard. */
+/* The library's threads block every signal, and a fault in one would end the process with no trace.
+ */
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's are reserved
 int pthread_sigmask(int how, const sigset_t *set, sigset_t *old)
 {

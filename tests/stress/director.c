@@ -1,6 +1,6 @@
-/* The test itself. It starts the seats' processes, has them race step by step, stops and kills them
+/* The test itself. It starts the ranks' processes, has them race step by step, stops and kills them
  * meanwhile, and has them audited after each step. It makes no call to the library. */
-#include "seat.h"
+#include "rank.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -18,18 +18,18 @@ enum {
     MOST_STEP_CALLS = 12000,
     STEPS_KEPT = 8,
     AFTERMATH_MS = 1000,
-    HANG_MS = 3 * PATIENCE_MS / 2, /* a seat's own patience ends first, with a better report */
+    HANG_MS = 3 * PATIENCE_MS / 2, /* a rank's own timeout comes first, with a better report */
     WEEK_SECONDS = 7 * 24 * 3600,
-    EVERYONE = (1 << SEATS) - 1
+    EVERYONE = (1 << RANKS) - 1
 };
 
 static struct {
     struct model *model;
     uint64_t seed, random, storm_percent;
     uint64_t steps, kills, stops, follows;
-    struct peer *peers[SEATS];
-    struct order orders[SEATS];
-    unsigned alive, busy; /* a bit for each seat */
+    struct peer *peers[RANKS];
+    struct order orders[RANKS];
+    unsigned alive, busy; /* a bit for each rank */
     struct path events[STEPS_KEPT];
     unsigned event_count;
 } run;
@@ -37,9 +37,9 @@ static struct {
 #define note(...) (run.events[run.event_count++ % STEPS_KEPT] = path_of(__VA_ARGS__))
 #define draw(bound) random_below(&run.random, bound)
 // NOLINTBEGIN(bugprone-macro-parentheses): a declarator
-#define EACH_SEAT(seat, set)                                                                       \
-    for (unsigned seat = 0; (seat) < SEATS; (seat)++)                                              \
-        if ((set) >> (seat)&1)
+#define EACH_RANK(rank, set)                                                                       \
+    for (unsigned rank = 0; (rank) < RANKS; (rank)++)                                              \
+        if ((set) >> (rank)&1)
 // NOLINTEND(bugprone-macro-parentheses)
 
 static uint64_t option(const char *name, uint64_t otherwise)
@@ -56,10 +56,10 @@ static uint64_t option(const char *name, uint64_t otherwise)
 }
 
 /* Empty while it runs. */
-static struct path end_of(unsigned seat)
+static struct path end_of(unsigned rank)
 {
     siginfo_t info = {0};
-    pid_t pid = run.model->seats[seat].pid;
+    pid_t pid = run.model->ranks[rank].pid;
     expect_zero(waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT));
     if (info.si_pid == 0)
         return (struct path){{0}};
@@ -67,108 +67,111 @@ static struct path end_of(unsigned seat)
                    info.si_status);
 }
 
-static _Noreturn void give_up(unsigned seat, const char *why)
+static _Noreturn void give_up(unsigned rank, const char *why)
 {
     /* One death makes the others fail too, and the first may be the slowest to leave its driver. */
     sleep_ms(AFTERMATH_MS);
-    EACH_SEAT (other, run.alive) {
+    EACH_RANK(other, run.alive)
+    {
         struct path end = end_of(other);
-        fprintf(stderr, "seat %u %s\n", other, *end.text ? end.text : "lives");
+        fprintf(stderr, "rank %u %s\n", other, *end.text ? end.text : "lives");
     }
     for (unsigned i = run.event_count < STEPS_KEPT ? 0 : run.event_count - STEPS_KEPT;
          i < run.event_count; i++)
         fprintf(stderr, "%s\n", run.events[i % STEPS_KEPT].text);
     model_print_traces(run.model);
-    fail_test("seed %" PRIu64 ", step %" PRIu64 ": seat %u %s", run.seed, run.steps, seat, why);
+    fail_test("seed %" PRIu64 ", step %" PRIu64 ": rank %u %s", run.seed, run.steps, rank, why);
 }
 
-static void expect_running(unsigned seat)
+static void expect_running(unsigned rank)
 {
-    struct path end = end_of(seat);
+    struct path end = end_of(rank);
     if (*end.text)
-        give_up(seat, end.text);
+        give_up(rank, end.text);
 }
 
-static void send_order(unsigned seats, peer_fn *fn, struct order order)
+static void send_order(unsigned ranks, peer_fn *fn, struct order order)
 {
-    EACH_SEAT (seat, seats & run.alive) {
-        run.orders[seat] = order;
-        run.orders[seat].seat = seat;
-        peer_begin(run.peers[seat], fn, &run.orders[seat]);
+    EACH_RANK(rank, ranks & run.alive)
+    {
+        run.orders[rank] = order;
+        run.orders[rank].rank = rank;
+        peer_begin(run.peers[rank], fn, &run.orders[rank]);
     }
-    run.busy |= seats & run.alive;
+    run.busy |= ranks & run.alive;
 }
 
-/* Until every order is carried out, or the seats have made `calls` in all. */
+/* Until every order is carried out, or the ranks have made `calls` in all. */
 static void await(uint64_t calls)
 {
     uint64_t made = 0;
     uint64_t since = now_ms();
     while (run.busy && made < calls) {
-        unsigned seat = (unsigned)__builtin_ctz(run.busy);
-        if (peer_answers_within(run.peers[seat], calls == UINT64_MAX ? 100 : 1)) {
-            if (!peer_try_finish(run.peers[seat]))
-                eventually((expect_running(seat), false));
-            run.busy &= ~(1U << seat);
+        unsigned rank = (unsigned)__builtin_ctz(run.busy);
+        if (peer_answers_within(run.peers[rank], calls == UINT64_MAX ? 100 : 1)) {
+            if (!peer_try_finish(run.peers[rank]))
+                eventually((expect_running(rank), false));
+            run.busy &= ~(1U << rank);
         }
-        EACH_SEAT (other, run.alive)
-            expect_running(other);
+        EACH_RANK(other, run.alive)
+        expect_running(other);
         uint64_t before = made;
         made = model_calls(run.model, 0, WORKERS);
         since = made == before ? since : now_ms();
         if (now_ms() - since > HANG_MS)
-            give_up(seat, "hangs");
+            give_up(rank, "hangs");
     }
 }
 
-static void have(unsigned seats, peer_fn *fn, unsigned buffer)
+static void have(unsigned ranks, peer_fn *fn, unsigned buffer)
 {
-    send_order(seats, fn, (struct order){.buffer = buffer});
+    send_order(ranks, fn, (struct order){.buffer = buffer});
     await(UINT64_MAX);
 }
 
-static void fill_seats(void)
+static void fill_ranks(void)
 {
     unsigned vacant = EVERYONE & ~run.alive;
-    EACH_SEAT (index, vacant) {
-        struct seat *seat = &run.model->seats[index];
+    EACH_RANK(index, vacant)
+    {
+        struct rank *rank = &run.model->ranks[index];
         run.peers[index] =
             peer_start(.env = {"IPCCACHE_TIMEOUT=30s", "IPCCACHE_IDLE_TIMEOUT=10ms"});
-        seat->pid = peer_pid(run.peers[index]);
-        seat->life++;
-        seat->rude = draw(3) == 0 && !is_left_out("rude");
-        seat->loose = false;
+        rank->pid = peer_pid(run.peers[index]);
+        rank->life++;
+        rank->rude = draw(3) == 0 && !is_left_out("rude");
+        rank->loose = false;
     }
     run.alive = EVERYONE;
-    have(vacant, seat_begin, 0);
+    have(vacant, rank_begin, 0);
 }
 
-static void kill_seat(unsigned seat)
+static void kill_rank(unsigned rank)
 {
-    note("seat %u is killed", seat);
-    expect_running(seat);
-    run.model->seats[seat].dying = run.model->seats[seat].life;
-    peer_kill(run.peers[seat]);
-    model_vacate(run.model, seat);
-    run.alive &= ~(1U << seat);
-    run.busy &= ~(1U << seat);
+    note("rank %u is killed", rank);
+    expect_running(rank);
+    run.model->ranks[rank].dying = run.model->ranks[rank].life;
+    peer_kill(run.peers[rank]);
+    model_vacate(run.model, rank);
+    run.alive &= ~(1U << rank);
+    run.busy &= ~(1U << rank);
     run.kills++;
 }
 
-static void stop_seat(unsigned seat)
+static void stop_rank(unsigned rank)
 {
-    note("seat %u is stopped", seat);
-    expect_running(seat);
-    peer_stop(run.peers[seat]);
+    note("rank %u is stopped", rank);
+    expect_running(rank);
+    peer_stop(run.peers[rank]);
     run.stops++;
 }
 
 static void audit(void)
 {
-    have(EVERYONE, seat_audit, 0);
-    EACH_SEAT (seat, EVERYONE)
-        run.model->seats[seat].buried = run.model->seats[seat].dying;
-    fill_seats();
+    have(EVERYONE, rank_audit, 0);
+    EACH_RANK(rank, EVERYONE)
+    run.model->ranks[rank].dead = run.model->ranks[rank].dying;
+    fill_ranks();
 }
 
 static void race(unsigned calls, bool kills)
@@ -178,18 +181,18 @@ static void race(unsigned calls, bool kills)
     order.calm_calls = (unsigned)(calls * (100 - run.storm_percent) / 100 / WORKERS);
     note("step %" PRIu64 " begins", run.steps);
     uint64_t start = model_calls(run.model, 0, WORKERS);
-    send_order(EVERYONE, seat_burst, order);
+    send_order(EVERYONE, rank_burst, order);
     await(start + draw(order.stormy_calls * WORKERS));
 
-    unsigned victim = draw(SEATS);
-    unsigned sleeper = run.steps % 3 == 0 ? draw(SEATS) : SEATS;
-    if (sleeper < SEATS) {
-        stop_seat(sleeper);
+    unsigned victim = draw(RANKS);
+    unsigned sleeper = run.steps % 3 == 0 ? draw(RANKS) : RANKS;
+    if (sleeper < RANKS) {
+        stop_rank(sleeper);
         sleep_ms(1 + draw(10));
     }
     if (kills)
-        kill_seat(victim);
-    if (sleeper < SEATS && (run.alive >> sleeper & 1))
+        kill_rank(victim);
+    if (sleeper < RANKS && (run.alive >> sleeper & 1))
         peer_continue(run.peers[sleeper]);
     await(UINT64_MAX);
     audit();
@@ -217,17 +220,17 @@ static void follow(bool kills)
     unsigned owner = owner_of(buffer);
     unsigned holders = EVERYONE & ~(1U << owner);
     note("buffer %u is followed to its end", buffer);
-    have(EVERYONE, seat_release_all, 0);
-    have(holders, seat_map, buffer);
-    stop_seat(owner);
-    have(holders, seat_hit, buffer);
+    have(EVERYONE, rank_release_all, 0);
+    have(holders, rank_map, buffer);
+    stop_rank(owner);
+    have(holders, rank_hit, buffer);
     peer_continue(run.peers[owner]);
     bool revokes = !kills && draw(2) == 0;
     if (kills)
-        kill_seat(owner);
+        kill_rank(owner);
     else
-        have(1U << owner, revokes ? seat_revoke : seat_free, buffer);
-    have(holders, revokes ? seat_expect_unmapped : seat_await_unmapped, buffer);
+        have(1U << owner, revokes ? rank_revoke : rank_free, buffer);
+    have(holders, revokes ? rank_expect_unmapped : rank_await_unmapped, buffer);
     run.follows++;
     audit();
 }
@@ -253,7 +256,7 @@ TEST(random_operations_keep_every_promise, .seconds = WEEK_SECONDS)
     fprintf(stderr, "seed %" PRIu64 "\n", run.seed);
     uint64_t step_calls = operations / (kills + LEAST_STEPS) + 1;
     run.model = model_map();
-    fill_seats();
+    fill_ranks();
 
     for (uint64_t made = 0; made < operations || run.kills < kills; run.steps++) {
         bool due = run.kills < kills && run.steps > 0 && run.kills * operations <= made * kills;
@@ -267,11 +270,11 @@ TEST(random_operations_keep_every_promise, .seconds = WEEK_SECONDS)
     }
 
     note("the end");
-    have(EVERYONE, seat_release_all, 0);
-    have(EVERYONE, seat_free_all, 0);
-    have(EVERYONE, seat_expect_nothing_left, 0);
+    have(EVERYONE, rank_release_all, 0);
+    have(EVERYONE, rank_free_all, 0);
+    have(EVERYONE, rank_expect_nothing_left, 0);
     if (operations >= LONG_OPERATIONS)
-        have(EVERYONE, seat_expect_threads_gone, 0);
+        have(EVERYONE, rank_expect_threads_gone, 0);
     model_print_results(run.model);
     fprintf(stderr,
             "%" PRIu64 " operations in %" PRIu64 " steps, %" PRIu64 " kills, %" PRIu64

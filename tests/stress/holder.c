@@ -7,9 +7,9 @@
 
 static struct {
     pthread_mutex_t lock;
-    struct use uses[SHELF];
+    struct use uses[HANDOFFS];
     unsigned count;
-} shelf = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} handoff = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static struct buffer *buffer_of(const struct worker *worker, const struct use *use)
 {
@@ -29,25 +29,25 @@ static unsigned view_of(const struct buffer *buffer, const struct use *use)
 
 static void unpin(struct worker *worker, const struct use *use)
 {
-    buffer_of(worker, use)->pins[worker->seat]--;
+    buffer_of(worker, use)->pins[worker->rank]--;
 }
 
 static void note_start(const struct worker *worker, struct use *use)
 {
     const struct buffer *buffer = buffer_of(worker, use);
     use->was_ended = use->offer < buffer->ended;
-    use->was_buried = worker->model->seats[owner_of(use->buffer)].buried >= buffer->life;
+    use->was_dead = worker->model->ranks[owner_of(use->buffer)].dead >= buffer->life;
 }
 
-/* Pins another seat's buffer, and picks an offer that a correct program could pass. */
+/* Pins another rank's buffer, and picks an offer that a correct program could pass. */
 static bool choose(struct worker *worker, struct use *use, bool any_device)
 {
-    if (owner_of(worker->favourite) == worker->seat || one_in(worker, 4))
+    if (owner_of(worker->favourite) == worker->rank || one_in(worker, 4))
         worker->favourite =
-            ((worker->seat + 1) * SEAT_BUFFERS + draw(worker, BUFFERS - SEAT_BUFFERS)) % BUFFERS;
+            ((worker->rank + 1) * RANK_BUFFERS + draw(worker, BUFFERS - RANK_BUFFERS)) % BUFFERS;
     *use = (struct use){.buffer = worker->favourite, .device = (int)draw(worker, 2) - 1};
     struct buffer *buffer = buffer_of(worker, use);
-    if (!buffer_pin(buffer, worker->seat))
+    if (!buffer_pin(buffer, worker->rank))
         return false;
     unsigned offered = buffer->offered;
     use->offer = one_in(worker, 4) ? draw(worker, offered) : offered - 1;
@@ -55,13 +55,13 @@ static bool choose(struct worker *worker, struct use *use, bool any_device)
         one_in(worker, 2))
         use->device = 1;
     note_start(worker, use);
-    if (use->was_ended || use->was_buried)
-        worker->favourite = worker->seat * SEAT_BUFFERS;
-    if (buffer->closed && !use->was_ended && !use->was_buried) {
+    if (use->was_ended || use->was_dead)
+        worker->favourite = worker->rank * RANK_BUFFERS;
+    if (buffer->closed && !use->was_ended && !use->was_dead) {
         unpin(worker, use);
         return false;
     }
-    buffer->touched[worker->seat] |= 1U << view_of(buffer, use);
+    buffer->touched[worker->rank] |= 1U << view_of(buffer, use);
     return true;
 }
 
@@ -70,22 +70,23 @@ static bool is_allowed(const struct worker *worker, const struct use *use, ipcca
     const struct buffer *buffer = buffer_of(worker, use);
     bool ending = use->offer < buffer->ending;
     bool dying = is_dying(worker->model, use->buffer);
-    bool loose = worker->model->seats[owner_of(use->buffer)].loose;
+    bool loose = worker->model->ranks[owner_of(use->buffer)].loose;
     if (status == IPCCACHE_ERR_STALE)
-        return ending || use->was_buried;
+        return ending || use->was_dead;
     /* A vendor's handle need not name its owner, so only its export can lead there. */
     if (status == IPCCACHE_ERR_UNREACHABLE &&
         (dying || (use->native && ending && !is_in_host(buffer))))
         return true;
-    if (use->was_ended || use->was_buried)
+    if (use->was_ended || use->was_dead)
         return false;
     if (status == IPCCACHE_SUCCESS)
         return true;
     /* Freed memory that is still in use, here, can be in the way of its successor. */
     if (status == IPCCACHE_ERR_BUSY)
         return (buffer->rude || loose) && !is_in_host(buffer);
-    /* The driver may be the first to learn of a death or a free, and has its own words for it. */
-    return (dying || (buffer->snatched && !is_in_host(buffer))) && status != IPCCACHE_ERR_TIMEOUT;
+    /* The driver may be the first to learn of a death or a free, and then gives its own error. */
+    return (dying || (buffer->freed_in_use && !is_in_host(buffer))) &&
+           status != IPCCACHE_ERR_TIMEOUT;
 }
 
 /* Gives whether the call succeeded. If not, the use is over. */
@@ -94,7 +95,7 @@ static bool judge(struct worker *worker, const struct use *use, ipccache_status_
     if (!is_allowed(worker, use, status))
         broken(worker, use->buffer, "offer %u%s on device %d gave \"%s\"%s", use->offer,
                use->native ? "'s handle" : "", use->device, ipccache_status_string(status),
-               use->was_ended || use->was_buried ? " after its end" : "");
+               use->was_ended || use->was_dead ? " after its end" : "");
     if (status != IPCCACHE_SUCCESS)
         unpin(worker, use);
     return status == IPCCACHE_SUCCESS;
@@ -103,7 +104,7 @@ static bool judge(struct worker *worker, const struct use *use, ipccache_status_
 /* To be asked after the bytes have been read. */
 static bool is_intact(const struct buffer *buffer, const struct use *use)
 {
-    return use->lasts || buffer->kind == MEMORY_HOST || !buffer->snatched;
+    return use->lasts || buffer->kind == MEMORY_HOST || !buffer->freed_in_use;
 }
 
 static unsigned draw_window(struct worker *worker, const struct use *use)
@@ -141,7 +142,7 @@ static void check_bytes(struct worker *worker, const struct use *use)
 static void enter_view(struct worker *worker, struct use *use)
 {
     struct buffer *buffer = buffer_of(worker, use);
-    _Atomic uint64_t *view = &buffer->views[worker->seat][view_of(buffer, use)];
+    _Atomic uint64_t *view = &buffer->views[worker->rank][view_of(buffer, use)];
     uint64_t base = ((uintptr_t)use->ref.ptr + offset_of(worker, use, WINDOWS - 1)) % ONE_USE;
     uint64_t word = *view;
     do {
@@ -157,9 +158,9 @@ static void leave(struct worker *worker, const struct use *use)
     struct buffer *buffer = buffer_of(worker, use);
     check_bytes(worker, use);
     if (use->viewed)
-        buffer->views[worker->seat][view_of(buffer, use)] -= ONE_USE;
+        buffer->views[worker->rank][view_of(buffer, use)] -= ONE_USE;
     if (use->held)
-        buffer->held[worker->seat]--;
+        buffer->held[worker->rank]--;
 }
 
 static ipccache_status_t give_back(struct use *use)
@@ -173,7 +174,7 @@ static void release(struct worker *worker, struct use *use, enum operation opera
     call_begin(worker, operation, use->buffer);
     expect_ok(call_end(worker, give_back(use)));
     if (use->unseen)
-        buffer_of(worker, use)->unseen[worker->seat]--;
+        buffer_of(worker, use)->unseen[worker->rank]--;
     unpin(worker, use);
 }
 
@@ -184,13 +185,13 @@ static void keep(struct worker *worker, struct use *use)
     if (!use->native)
         expect_eq(use->ref.size, offer_size(buffer, offer_of(worker, use)));
     /* An open that raced a free may have mapped whatever came next. */
-    bool certain = !buffer->snatched;
+    bool certain = !buffer->freed_in_use;
     use->lasts = certain && has_own_block(buffer);
     if (certain)
         enter_view(worker, use);
     use->held = certain && !use->unseen;
     if (use->held)
-        buffer->held[worker->seat]++;
+        buffer->held[worker->rank]++;
     check_bytes(worker, use);
     if (certain && worker->hold_count < HOLDS)
         worker->holds[worker->hold_count++] = *use;
@@ -202,7 +203,7 @@ static void finish_acquire(struct worker *worker, struct use *use, ipccache_stat
 {
     if (is_plain(buffer_of(worker, use))) {
         expect_status(status, IPCCACHE_ERR_UNSUPPORTED);
-        worker->favourite = worker->seat * SEAT_BUFFERS;
+        worker->favourite = worker->rank * RANK_BUFFERS;
         unpin(worker, use);
     } else if (judge(worker, use, status)) {
         keep(worker, use);
@@ -243,18 +244,18 @@ void op_open(struct worker *worker)
     struct buffer *buffer = buffer_of(worker, &use);
     const struct offer *offer = offer_of(worker, &use);
     use.native = true;
-    buffer->unseen[worker->seat]++;
+    buffer->unseen[worker->rank]++;
     if (!offer->has_handle || use.offer < buffer->ending || is_dying(worker->model, use.buffer)) {
-        buffer->unseen[worker->seat]--;
+        buffer->unseen[worker->rank]--;
         unpin(worker, &use);
         return;
     }
     ipccache_status_t status =
         CALL(worker, open, use.buffer, ipc_handle_open(&use.ref.ptr, offer->handle));
     use.unseen = status == IPCCACHE_SUCCESS && !is_in_host(buffer) && kit_has(CAP_UNTRACKED) &&
-                 (use.offer < buffer->ending || worker->model->seats[owner_of(use.buffer)].loose);
+                 (use.offer < buffer->ending || worker->model->ranks[owner_of(use.buffer)].loose);
     if (!use.unseen)
-        buffer->unseen[worker->seat]--;
+        buffer->unseen[worker->rank]--;
     if (judge(worker, &use, status))
         keep(worker, &use);
 }
@@ -275,17 +276,17 @@ void op_release(struct worker *worker)
     release(worker, &use, OP_release);
 }
 
-/* Leaves a use on the shelf, or releases one from there. */
+/* Leaves a use in `handoff` for another thread, or releases one from there. */
 void op_release_foreign(struct worker *worker)
 {
     struct use use;
-    pthread_mutex_lock(&shelf.lock);
-    bool taken = shelf.count > draw(worker, SHELF);
+    pthread_mutex_lock(&handoff.lock);
+    bool taken = handoff.count > draw(worker, HANDOFFS);
     if (taken)
-        use = shelf.uses[--shelf.count];
+        use = handoff.uses[--handoff.count];
     else if (worker->hold_count > 0)
-        shelf.uses[shelf.count++] = take_hold(worker);
-    pthread_mutex_unlock(&shelf.lock);
+        handoff.uses[handoff.count++] = take_hold(worker);
+    pthread_mutex_unlock(&handoff.lock);
     if (taken)
         release(worker, &use, OP_release_foreign);
 }
@@ -421,15 +422,15 @@ void holder_end_burst(struct worker *worker)
 void holder_unpin_lingering(struct worker *worker)
 {
     for (unsigned i = 0; i < BUFFERS; i++)
-        worker->model->buffers[i].pins[worker->seat] -= worker->lingering[i];
+        worker->model->buffers[i].pins[worker->rank] -= worker->lingering[i];
     memset(worker->lingering, 0, sizeof(worker->lingering));
 }
 
 unsigned holder_check_all(struct worker workers[THREADS])
 {
-    unsigned count = shelf.count;
-    for (unsigned i = 0; i < shelf.count; i++)
-        check_bytes(workers, &shelf.uses[i]);
+    unsigned count = handoff.count;
+    for (unsigned i = 0; i < handoff.count; i++)
+        check_bytes(workers, &handoff.uses[i]);
     for (struct worker *worker = workers; worker < workers + THREADS; worker++)
         for (unsigned i = 0; i < worker->hold_count; i++, count++)
             check_bytes(worker, &worker->holds[i]);
@@ -438,8 +439,8 @@ unsigned holder_check_all(struct worker workers[THREADS])
 
 void holder_release_all(struct worker workers[THREADS])
 {
-    while (shelf.count > 0)
-        release(workers, &shelf.uses[--shelf.count], OP_release_foreign);
+    while (handoff.count > 0)
+        release(workers, &handoff.uses[--handoff.count], OP_release_foreign);
     for (struct worker *worker = workers; worker < workers + THREADS; worker++)
         while (worker->hold_count > 0)
             release(worker, &worker->holds[--worker->hold_count], OP_release_foreign);

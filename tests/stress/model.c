@@ -31,12 +31,12 @@ void model_unmap(struct model *model)
     expect_zero(munmap(model, sizeof(*model)));
 }
 
-void model_vacate(struct model *model, unsigned seat)
+void model_vacate(struct model *model, unsigned rank)
 {
     for (struct buffer *buffer = model->buffers; buffer < model->buffers + BUFFERS; buffer++) {
-        buffer->pins[seat] = buffer->held[seat] = buffer->unseen[seat] = buffer->touched[seat] = 0;
-        for (size_t view = 0; view < COUNT_OF(buffer->views[seat]); view++)
-            buffer->views[seat][view] = 0;
+        buffer->pins[rank] = buffer->held[rank] = buffer->unseen[rank] = buffer->touched[rank] = 0;
+        for (size_t view = 0; view < COUNT_OF(buffer->views[rank]); view++)
+            buffer->views[rank][view] = 0;
     }
 }
 
@@ -79,8 +79,8 @@ void model_print_traces(const struct model *model)
     for (unsigned worker = 0; worker < WORKERS; worker++) {
         const struct trace *trace = &model->traces[worker];
         uint64_t calls = trace->calls;
-        fprintf(stderr, "seat %u (pid %d) thread %u:", worker / THREADS,
-                (int)model->seats[worker / THREADS].pid, worker % THREADS);
+        fprintf(stderr, "rank %u (pid %d) thread %u:", worker / THREADS,
+                (int)model->ranks[worker / THREADS].pid, worker % THREADS);
         for (uint64_t call = calls < TRACE ? 0 : calls - TRACE; call < calls; call++)
             fprintf(stderr, " %s(%u) %s;", operation_names[trace->last[call % TRACE].operation],
                     trace->last[call % TRACE].buffer,
@@ -89,27 +89,27 @@ void model_print_traces(const struct model *model)
     }
 }
 
-bool buffer_pin(struct buffer *buffer, unsigned seat)
+bool buffer_pin(struct buffer *buffer, unsigned rank)
 {
-    buffer->pins[seat]++;
+    buffer->pins[rank]++;
     bool visible = buffer->visible;
     if (!visible)
-        buffer->pins[seat]--;
+        buffer->pins[rank]--;
     return visible;
 }
 
-unsigned first_seat_in(const struct model *model, const atomic_uint counts[SEATS])
+unsigned first_rank_in(const struct model *model, const atomic_uint counts[RANKS])
 {
-    unsigned seat = 0;
-    while (seat < SEATS &&
-           (counts[seat] == 0 || model->seats[seat].dying == model->seats[seat].life))
-        seat++;
-    return seat;
+    unsigned rank = 0;
+    while (rank < RANKS &&
+           (counts[rank] == 0 || model->ranks[rank].dying == model->ranks[rank].life))
+        rank++;
+    return rank;
 }
 
 bool is_dying(const struct model *model, unsigned buffer)
 {
-    return model->seats[owner_of(buffer)].dying >= model->buffers[buffer].life;
+    return model->ranks[owner_of(buffer)].dying >= model->buffers[buffer].life;
 }
 
 bool is_plain(const struct buffer *buffer)

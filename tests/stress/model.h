@@ -1,7 +1,7 @@
 /* The model: what every process has done so far, in a file that all of them map.
  *
  * A process may be stopped or killed anywhere, so there is no lock. An event is bracketed instead:
- * one mark is set before it begins and another after it is over. A call must show the event if the
+ * one flag is set before it begins and another after it is over. A call must show the event if the
  * second was set before the call, must not if the first is still clear after it, and else may.
  *
  * Each thread maps the file at an address of its own. ThreadSanitizer then sees no order in the
@@ -14,11 +14,11 @@
 #include <stdatomic.h>
 
 enum {
-    SEATS = 4, /* processes at a time; each is an owner and a holder */
+    RANKS = 4, /* processes at a time; each is an owner and a holder */
     THREADS = 3,
-    WORKERS = SEATS * THREADS,
-    SEAT_BUFFERS = 12,
-    BUFFERS = SEATS * SEAT_BUFFERS,
+    WORKERS = RANKS * THREADS,
+    RANK_BUFFERS = 12,
+    BUFFERS = RANKS * RANK_BUFFERS,
     OFFERS = 6,
     DEVICES = 2,
     WINDOWS = 3,
@@ -27,7 +27,7 @@ enum {
     STATUSES = IPCCACHE_ERR_DRIVER + 1
 };
 
-/* Name, weight in a calm, and weight in a storm. */
+/* X(name, weight in a step's calm part, weight in its storm) */
 #define OPERATIONS(X)                                                                              \
     X(acquire, 3000, 3000)                                                                         \
     X(try_acquire, 600, 800)                                                                       \
@@ -73,11 +73,11 @@ struct offer {
 /* One allocation. It stays here after its end, so that its descriptors can be tried. */
 struct buffer {
     atomic_bool visible;
-    atomic_uint pins[SEATS]; /* while there is one, the entry is not used for another allocation */
+    atomic_uint pins[RANKS]; /* while there is one, the entry is not used for another allocation */
 
     /* The rest is made anew with each allocation. */
     uint64_t serial;
-    unsigned life; /* of its seat */
+    unsigned life; /* of its rank */
     enum memory_kind kind;
     size_t size;
     char *ptr; /* in the owner */
@@ -85,21 +85,21 @@ struct buffer {
     struct offer offers[OFFERS];
     atomic_uint offered, ending, ended; /* how many of the offers, from the first */
     atomic_bool closed;                 /* the owner wants to free it: use only ended offers */
-    atomic_bool snatched, freed;        /* snatched: a rude free has begun */
+    atomic_bool freed_in_use, freed;    /* freed_in_use: from the start of a rude free */
 
-    atomic_uint held[SEATS];    /* uses that the library certainly knows of */
-    atomic_uint unseen[SEATS];  /* opens that may be untracked, so that no revoke waits for them */
-    atomic_uint touched[SEATS]; /* a bit for each view that may have been mapped */
+    atomic_uint held[RANKS];    /* uses that the library certainly knows of */
+    atomic_uint unseen[RANKS];  /* opens that may be untracked, so that no revoke waits for them */
+    atomic_uint touched[RANKS]; /* a bit for each view that may have been mapped */
     /* For each view, its uses now (from bit 48) and its address. */
-    _Atomic uint64_t views[SEATS][OFFERS * DEVICES];
+    _Atomic uint64_t views[RANKS][OFFERS * DEVICES];
     _Atomic uint64_t cells[WINDOWS][WORKERS]; /* 0: unknown */
 };
 
-struct seat {
+struct rank {
     unsigned life; /* counts the processes that it has had; changes only between steps */
     pid_t pid;
     bool rude;
-    atomic_uint dying, buried; /* the last life whose kill has begun, and is known to all */
+    atomic_uint dying, dead; /* the last `life` whose kill has begun, and has been completed */
     atomic_bool loose; /* an open has raced a revoke, so its handles may be mapped untracked */
 };
 
@@ -112,7 +112,7 @@ struct trace {
 };
 
 struct model {
-    struct seat seats[SEATS];
+    struct rank ranks[RANKS];
     struct buffer buffers[BUFFERS];
     struct trace traces[WORKERS];
 };
@@ -121,8 +121,8 @@ extern const char *const operation_names[OPERATION_COUNT];
 
 struct model *model_map(void);
 void model_unmap(struct model *model);
-/* After the seat's process has died. */
-void model_vacate(struct model *model, unsigned seat);
+/* After the rank's process has died. */
+void model_vacate(struct model *model, unsigned rank);
 /* Of the workers from `first` on. */
 uint64_t model_calls(const struct model *model, unsigned first, unsigned count);
 uint64_t model_results(const struct model *model, enum operation operation, unsigned status);
@@ -131,11 +131,11 @@ void model_print_traces(const struct model *model);
 
 static inline unsigned owner_of(unsigned buffer)
 {
-    return buffer / SEAT_BUFFERS;
+    return buffer / RANK_BUFFERS;
 }
-bool buffer_pin(struct buffer *buffer, unsigned seat);
-/* The first living seat whose count is not 0; SEATS if there is none. */
-unsigned first_seat_in(const struct model *model, const atomic_uint counts[SEATS]);
+bool buffer_pin(struct buffer *buffer, unsigned rank);
+/* The first living rank whose count is not 0; RANKS if there is none. */
+unsigned first_rank_in(const struct model *model, const atomic_uint counts[RANKS]);
 bool is_dying(const struct model *model, unsigned buffer);
 bool is_plain(const struct buffer *buffer);
 bool is_in_host(const struct buffer *buffer);

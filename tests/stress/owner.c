@@ -5,36 +5,36 @@
 
 #include <string.h>
 
-static pthread_mutex_t claims[SEAT_BUFFERS];
+static pthread_mutex_t claims[RANK_BUFFERS];
 
 void owner_init(void)
 {
-    for (unsigned i = 0; i < SEAT_BUFFERS; i++)
+    for (unsigned i = 0; i < RANK_BUFFERS; i++)
         expect_zero(pthread_mutex_init(&claims[i], NULL));
 }
 
 bool owner_has(const struct worker *worker, unsigned index)
 {
     const struct buffer *buffer = &worker->model->buffers[index];
-    return buffer->visible && buffer->life == worker->model->seats[worker->seat].life &&
+    return buffer->visible && buffer->life == worker->model->ranks[worker->rank].life &&
            !buffer->freed;
 }
 
 static bool claim(unsigned index)
 {
-    return pthread_mutex_trylock(&claims[index % SEAT_BUFFERS]) == 0;
+    return pthread_mutex_trylock(&claims[index % RANK_BUFFERS]) == 0;
 }
 
 static void unclaim(unsigned index)
 {
-    pthread_mutex_unlock(&claims[index % SEAT_BUFFERS]);
+    pthread_mutex_unlock(&claims[index % RANK_BUFFERS]);
 }
 
-/* Runs `fn` on a random entry of this seat, if it is allocated or vacant as wanted. */
+/* Runs `fn` on a random entry of this rank, if it is allocated or vacant as wanted. */
 static void with_entry(struct worker *worker, bool allocated,
                        void (*fn)(struct worker *worker, unsigned index))
 {
-    unsigned index = worker->seat * SEAT_BUFFERS + draw(worker, SEAT_BUFFERS);
+    unsigned index = worker->rank * RANK_BUFFERS + draw(worker, RANK_BUFFERS);
     if (!claim(index))
         return;
     if (owner_has(worker, index) == allocated)
@@ -47,7 +47,7 @@ static bool is_vmm(const struct buffer *buffer)
     return buffer->kind >= MEMORY_VMM;
 }
 
-/* Its free cannot be seen, or not always. */
+/* Whether the library may fail to notice the free of this buffer. */
 static bool needs_revoke(const struct buffer *buffer)
 {
     return is_plain(buffer) || buffer->kind == MEMORY_POOL || may_be_in_ze_pool(buffer);
@@ -136,9 +136,9 @@ static void allocate(struct worker *worker, unsigned index)
     static const size_t sizes[] = {4 * KIB, 256 * KIB, 256 * KIB, 512 * KIB,
                                    BLOCK,   BLOCK,     2 * BLOCK};
     struct buffer *buffer = &worker->model->buffers[index];
-    const struct seat *seat = &worker->model->seats[worker->seat];
+    const struct rank *rank = &worker->model->ranks[worker->rank];
     bool was_visible = atomic_exchange(&buffer->visible, false);
-    for (unsigned other = 0; other < SEATS; other++) {
+    for (unsigned other = 0; other < RANKS; other++) {
         if (buffer->pins[other] > 0) {
             buffer->visible = was_visible;
             return;
@@ -147,8 +147,8 @@ static void allocate(struct worker *worker, unsigned index)
     size_t kept = offsetof(struct buffer, serial);
     memset((char *)buffer + kept, 0, sizeof(*buffer) - kept);
     buffer->serial = random_next(&worker->random) >> 8;
-    buffer->life = seat->life;
-    buffer->rude = seat->rude;
+    buffer->life = rank->life;
+    buffer->rude = rank->rude;
     buffer->kind = draw_kind(worker);
     buffer->size = is_vmm(buffer) ? (1 + draw(worker, WINDOWS)) * (size_t)VMM_CHUNK
                                   : sizes[draw(worker, is_plain(buffer) ? 2 : COUNT_OF(sizes))];
@@ -190,26 +190,26 @@ static void begin_ending(struct worker *worker, struct buffer *buffer)
 {
     buffer->ending = buffer->offered;
     if (!is_in_host(buffer) && kit_has(CAP_UNTRACKED) &&
-        first_seat_in(worker->model, buffer->unseen) < SEATS)
-        worker->model->seats[worker->seat].loose = true;
+        first_rank_in(worker->model, buffer->unseen) < RANKS)
+        worker->model->ranks[worker->rank].loose = true;
 }
 
 static void expect_not_held(const struct worker *worker, unsigned index, const char *call)
 {
-    unsigned seat = first_seat_in(worker->model, worker->model->buffers[index].held);
-    if (seat < SEATS)
-        broken(worker, index, "%s succeeded while seat %u was using it", call, seat);
+    unsigned rank = first_rank_in(worker->model, worker->model->buffers[index].held);
+    if (rank < RANKS)
+        broken(worker, index, "%s succeeded while rank %u was using it", call, rank);
 }
 
-/* The kernel can tell, for host memory. A seat that is being killed lets go in its own time. */
+/* The kernel can tell, for host memory. A rank that is being killed lets go in its own time. */
 static void expect_mapped_nowhere(const struct worker *worker, unsigned index)
 {
     unsigned long inode = maps_inode_at(worker->model->buffers[index].ptr);
     expect(inode != 0);
-    for (unsigned i = 0; i < SEATS; i++) {
-        const struct seat *seat = &worker->model->seats[i];
-        if (i != worker->seat && maps_have_inode(seat->pid, inode) && seat->dying != seat->life)
-            broken(worker, index, "seat %u has it mapped after a revoke succeeded", i);
+    for (unsigned i = 0; i < RANKS; i++) {
+        const struct rank *rank = &worker->model->ranks[i];
+        if (i != worker->rank && maps_have_inode(rank->pid, inode) && rank->dying != rank->life)
+            broken(worker, index, "rank %u has it mapped after a revoke succeeded", i);
     }
 }
 
@@ -234,7 +234,7 @@ ipccache_status_t owner_revoke(struct worker *worker, unsigned index, int timeou
 void owner_free(struct worker *worker, unsigned index)
 {
     struct buffer *buffer = &worker->model->buffers[index];
-    buffer->closed = !buffer->snatched;
+    buffer->closed = !buffer->freed_in_use;
     begin_ending(worker, buffer);
     (void)CALL(worker, free, index, drop_memory(buffer));
     if (buffer->kind == MEMORY_HOST)
@@ -242,13 +242,13 @@ void owner_free(struct worker *worker, unsigned index)
     buffer->freed = true;
 }
 
-/* On the library's word alone: holders may be in the middle of an acquire. */
+/* Relies only on the library's status, since holders may be in the middle of an acquire. */
 static void revoke_and_maybe_free(struct worker *worker, unsigned index)
 {
     struct buffer *buffer = &worker->model->buffers[index];
     int timeout_ms = one_in(worker, 4) ? 0 : 1 << draw(worker, 3);
     if (owner_revoke(worker, index, timeout_ms) == IPCCACHE_SUCCESS &&
-        first_seat_in(worker->model, buffer->unseen) == SEATS && !one_in(worker, 3))
+        first_rank_in(worker->model, buffer->unseen) == RANKS && !one_in(worker, 3))
         owner_free(worker, index);
     else if (one_in(worker, 2))
         export_anew(worker, index);
@@ -261,11 +261,11 @@ static void free_unannounced(struct worker *worker, unsigned index)
     if (needs_revoke(buffer) || (buffer->rude && is_vmm(buffer) && !kit_has(CAP_DOUBLE))) {
         revoke_and_maybe_free(worker, index);
     } else if (buffer->rude) {
-        buffer->snatched = true;
+        buffer->freed_in_use = true;
         owner_free(worker, index);
     } else {
         buffer->closed = true;
-        if (first_seat_in(worker->model, buffer->pins) == SEATS)
+        if (first_rank_in(worker->model, buffer->pins) == RANKS)
             owner_free(worker, index);
         else
             buffer->closed = false;
@@ -299,14 +299,14 @@ void op_revoke(struct worker *worker)
 
 void op_reclaim(struct worker *worker)
 {
-    unsigned freed[SEAT_BUFFERS];
+    unsigned freed[RANK_BUFFERS];
     unsigned count = 0;
-    for (unsigned i = 0; i < SEAT_BUFFERS; i++) {
-        unsigned index = worker->seat * SEAT_BUFFERS + i;
+    for (unsigned i = 0; i < RANK_BUFFERS; i++) {
+        unsigned index = worker->rank * RANK_BUFFERS + i;
         const struct buffer *buffer = &worker->model->buffers[index];
         if (!claim(index))
             continue;
-        if (buffer->freed && buffer->life == worker->model->seats[worker->seat].life)
+        if (buffer->freed && buffer->life == worker->model->ranks[worker->rank].life)
             freed[count++] = index;
         else
             unclaim(index);

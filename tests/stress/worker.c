@@ -39,13 +39,13 @@ void broken_at(const char *where, const struct worker *worker, unsigned index, c
 {
     const struct buffer *buffer = &worker->model->buffers[index];
     fail_at(where,
-            "seat %u thread %u: %s\n  buffer %u: serial %" PRIx64 ", kind %d, %zu bytes at %p; "
+            "rank %u thread %u: %s\n  buffer %u: serial %" PRIx64 ", kind %d, %zu bytes at %p; "
             "offered %u, ending %u, ended %u%s%s%s%s%s\n  the thread's last error: %s",
-            worker->seat, worker->id % THREADS, what, index, buffer->serial, (int)buffer->kind,
+            worker->rank, worker->id % THREADS, what, index, buffer->serial, (int)buffer->kind,
             buffer->size, (void *)buffer->ptr, buffer->offered, buffer->ending, buffer->ended,
-            buffer->rude ? ", rude" : "", buffer->snatched ? ", snatched" : "",
+            buffer->rude ? ", rude" : "", buffer->freed_in_use ? ", freed_in_use" : "",
             buffer->freed ? ", freed" : "", is_dying(worker->model, index) ? ", killed" : "",
-            worker->model->seats[owner_of(index)].loose ? ", loose" : "", ipccache_last_error());
+            worker->model->ranks[owner_of(index)].loose ? ", loose" : "", ipccache_last_error());
 }
 
 /* The CPU can read a double's memory, which is quick, and lets a sanitizer see the read. */

@@ -1,28 +1,28 @@
-/* One thread of a seat, and the operations that it draws from. */
+/* One thread of a rank, and the operations that it draws from. */
 #ifndef STRESS_WORKER_H
 #define STRESS_WORKER_H
 
 #include "model.h"
 
 enum {
-    HOLDS = 2, /* of one thread */
-    SHELF = 2  /* of one process, left for any of its threads to release */
+    HOLDS = 2,   /* of one thread */
+    HANDOFFS = 2 /* of one process, left for any of its threads to release */
 };
 
-/* A use of another seat's offer, from its pin to its release. */
+/* A use of another rank's offer, from its pin to its release. */
 struct use {
     unsigned buffer, offer;
     int device; /* as given to the library */
     bool native;
-    bool was_ended, was_buried; /* before the call */
-    bool held, unseen, viewed;  /* which of the buffer's counts it is in */
-    bool lasts;                 /* not even a rude free can change its bytes */
-    ipccache_ref_t ref;         /* for an open, the whole allocation */
+    bool was_ended, was_dead;  /* before the call */
+    bool held, unseen, viewed; /* which of the buffer's counts it is in */
+    bool lasts;                /* not even a rude free can change its bytes */
+    ipccache_ref_t ref;        /* for an open, the whole allocation */
 };
 
 struct worker {
     struct model *model;
-    unsigned seat, id;
+    unsigned rank, id;
     uint64_t random;
     unsigned favourite; /* the buffer that it goes back to */
     unsigned hold_count;

@@ -1,4 +1,4 @@
-/* Which repeated exports find their record with no lock. */
+/* Which repeated exports are found with no lock. */
 #include "export/export.h"
 #include "scratch.h"
 #include "unit.h"

@@ -7,7 +7,7 @@
 
 static struct cuda_driver driver;
 
-static int start(char *why, size_t why_size)
+static int cuda_start(char *why, size_t why_size)
 {
     void *library = dlopen(CUDA_SONAME, RTLD_NOW);
     if (!library) {
@@ -36,12 +36,12 @@ static int start(char *why, size_t why_size)
     return count;
 }
 
-static int device_name(int device, char *name, size_t name_size)
+static int cuda_device_name(int device, char *name, size_t name_size)
 {
     return (int)driver.cuDeviceGetName(name, (int)name_size, device);
 }
 
-static int set_device(int device)
+static int cuda_set_device(int device)
 {
     CUcontext context;
     CUresult result = driver.cuDevicePrimaryCtxRetain(&context, device);
@@ -55,35 +55,35 @@ static int give_pointer(void **ptr, CUresult result, const CUdeviceptr *address)
     return (int)result;
 }
 
-static int alloc(void **ptr, size_t size)
+static int cuda_alloc(void **ptr, size_t size)
 {
     CUdeviceptr address = 0;
     return give_pointer(ptr, driver.cuMemAlloc(&address, size), &address);
 }
 
-static int free_memory(void *ptr)
+static int cuda_free(void *ptr)
 {
     return (int)driver.cuMemFree((uintptr_t)ptr);
 }
 
 /* cuMemcpy may return before a copy to the device has finished. */
-static int copy(void *dst, const void *src, size_t size)
+static int cuda_copy(void *dst, const void *src, size_t size)
 {
     CUresult result = driver.cuMemcpyAsync((uintptr_t)dst, (uintptr_t)src, size, NULL);
     return (int)(result == CUDA_SUCCESS ? driver.cuStreamSynchronize(NULL) : result);
 }
 
-static int memory_free(size_t *free_bytes, size_t *total_bytes)
+static int cuda_memory_free(size_t *free_bytes, size_t *total_bytes)
 {
     return (int)driver.cuMemGetInfo(free_bytes, total_bytes);
 }
 
-static int get_handle(void *handle, void *ptr)
+static int cuda_get(void *handle, void *ptr)
 {
     return (int)driver.cuIpcGetMemHandle(handle, (uintptr_t)ptr);
 }
 
-static int open_handle(void **ptr, const void *handle)
+static int cuda_open(void **ptr, const void *handle)
 {
     CUdeviceptr address = 0;
     return give_pointer(ptr,
@@ -92,20 +92,20 @@ static int open_handle(void **ptr, const void *handle)
                         &address);
 }
 
-static int close_handle(void *ptr)
+static int cuda_close(void *ptr)
 {
     return (int)driver.cuIpcCloseMemHandle((uintptr_t)ptr);
 }
 
 const struct backend_tools backend_tools_cuda = {
-    .start = start,
-    .device_name = device_name,
-    .set_device = set_device,
-    .alloc = alloc,
-    .free = free_memory,
-    .copy = copy,
-    .memory_free = memory_free,
-    .get = get_handle,
-    .open = open_handle,
-    .close = close_handle,
+    .start = cuda_start,
+    .device_name = cuda_device_name,
+    .set_device = cuda_set_device,
+    .alloc = cuda_alloc,
+    .free = cuda_free,
+    .copy = cuda_copy,
+    .memory_free = cuda_memory_free,
+    .get = cuda_get,
+    .open = cuda_open,
+    .close = cuda_close,
 };

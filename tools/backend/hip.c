@@ -16,7 +16,7 @@ static struct hip_tools_api {
 static int version;
 
 /* The one that the program has, if any; else the newest, wherever ROCm's installer left it. */
-static void *load(void)
+static void *hip_load(void)
 {
     static const char *const names[] = {HIP_SONAMES, "/opt/rocm/lib/libamdhip64.so"};
     static const int ways[] = {RTLD_NOLOAD, 0};
@@ -27,9 +27,9 @@ static void *load(void)
     return library;
 }
 
-static int start(char *why, size_t why_size)
+static int hip_start(char *why, size_t why_size)
 {
-    void *library = load();
+    void *library = hip_load();
     if (!library) {
         snprintf(why, why_size, "libamdhip64.so.5, .6 or .7 cannot be loaded");
         return 0;
@@ -56,28 +56,28 @@ static int start(char *why, size_t why_size)
     return count;
 }
 
-static int device_name(int device, char *name, size_t name_size)
+static int hip_device_name(int device, char *name, size_t name_size)
 {
     return hip.hipDeviceGetName(name, (int)name_size, device);
 }
 
-static int set_device(int device)
+static int hip_set_device(int device)
 {
     return hip.hipSetDevice(device);
 }
 
-static int alloc(void **ptr, size_t size)
+static int hip_alloc(void **ptr, size_t size)
 {
     return hip.hipMalloc(ptr, size);
 }
 
-static int release(void *ptr)
+static int hip_free(void *ptr)
 {
     return hip.hipFree(ptr);
 }
 
 /* On a stream of its own, so that it neither waits for other work nor disturbs a capture. */
-static int copy(void *dst, const void *src, size_t size)
+static int hip_copy(void *dst, const void *src, size_t size)
 {
     int mode = HIP_CAPTURE_MODE_RELAXED;
     void *stream = NULL;
@@ -93,12 +93,12 @@ static int copy(void *dst, const void *src, size_t size)
     return code;
 }
 
-static int memory_free(size_t *free_bytes, size_t *total_bytes)
+static int hip_memory_free(size_t *free_bytes, size_t *total_bytes)
 {
     return hip.hipMemGetInfo(free_bytes, total_bytes);
 }
 
-static int handle_get(void *bytes, void *ptr)
+static int hip_get(void *bytes, void *ptr)
 {
     struct hip_handle handle;
     memcpy(&handle, bytes, sizeof(handle)); /* What HIP does not write stays as it was. */
@@ -107,27 +107,27 @@ static int handle_get(void *bytes, void *ptr)
     return code;
 }
 
-static int handle_open(void **ptr, const void *bytes)
+static int hip_open(void **ptr, const void *bytes)
 {
     struct hip_handle handle;
     memcpy(&handle, bytes, sizeof(handle));
     return hip.hipIpcOpenMemHandle(ptr, handle, HIP_OPEN_FLAGS(version));
 }
 
-static int handle_close(void *ptr)
+static int hip_close(void *ptr)
 {
     return hip.hipIpcCloseMemHandle(ptr);
 }
 
 const struct backend_tools backend_tools_hip = {
-    .start = start,
-    .device_name = device_name,
-    .set_device = set_device,
-    .alloc = alloc,
-    .free = release,
-    .copy = copy,
-    .memory_free = memory_free,
-    .get = handle_get,
-    .open = handle_open,
-    .close = handle_close,
+    .start = hip_start,
+    .device_name = hip_device_name,
+    .set_device = hip_set_device,
+    .alloc = hip_alloc,
+    .free = hip_free,
+    .copy = hip_copy,
+    .memory_free = hip_memory_free,
+    .get = hip_get,
+    .open = hip_open,
+    .close = hip_close,
 };

@@ -21,7 +21,8 @@ static struct ze_tools_api {
 struct ze_tools_runtime ze_tools_runtime;
 static struct ze_tools_runtime *const runtime = &ze_tools_runtime;
 static _Thread_local int current;
-static pthread_mutex_t lists_lock = PTHREAD_MUTEX_INITIALIZER; /* a list takes one thread */
+/* Guards the use of `lists`, since a command list is not thread-safe. */
+static pthread_mutex_t lists_lock = PTHREAD_MUTEX_INITIALIZER;
 static ze_command_list_handle_t lists[ZE_TOOLS_MAX_DEVICES];
 
 void *ze_tools_device(void)
@@ -29,7 +30,7 @@ void *ze_tools_device(void)
     return runtime->devices[current];
 }
 
-static bool load(char *why, size_t why_size)
+static bool ze_load(char *why, size_t why_size)
 {
 #define SYMBOL(name, ...) {#name, offsetof(struct ze_tools_api, name), false},
     static const struct loader_symbol symbols[] = {ZE_COMMON_FUNCTIONS(SYMBOL)
@@ -72,10 +73,10 @@ static ze_result_t create_context(uint32_t *count)
     return result;
 }
 
-static bool begin(char *why, size_t why_size)
+static bool ze_init(char *why, size_t why_size)
 {
     uint32_t count;
-    if (!load(why, why_size))
+    if (!ze_load(why, why_size))
         return false;
     ze_result_t result = create_context(&count);
     if (result != ZE_RESULT_SUCCESS || count == 0) {
@@ -93,9 +94,9 @@ static bool begin(char *why, size_t why_size)
     return true;
 }
 
-static int start(char *why, size_t why_size)
+static int ze_start(char *why, size_t why_size)
 {
-    if (runtime->count == 0 && !begin(why, why_size))
+    if (runtime->count == 0 && !ze_init(why, why_size))
         return 0;
     ze_driver_properties_t properties = {.stype = ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES};
     (void)api.zeDriverGetProperties(runtime->driver, &properties);
@@ -105,7 +106,7 @@ static int start(char *why, size_t why_size)
     return runtime->count;
 }
 
-static int device_name(int device, char *name, size_t name_size)
+static int ze_device_name(int device, char *name, size_t name_size)
 {
     if (device < 0 || device >= runtime->count)
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
@@ -116,7 +117,7 @@ static int device_name(int device, char *name, size_t name_size)
 }
 
 /* For these tools only: the library's current device stays the first. */
-static int set_device(int device)
+static int ze_set_device(int device)
 {
     if (device < 0 || device >= runtime->count)
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
@@ -124,13 +125,13 @@ static int set_device(int device)
     return 0;
 }
 
-static int allocate(void **ptr, size_t size)
+static int ze_alloc(void **ptr, size_t size)
 {
     ze_device_mem_alloc_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC};
     return (int)api.zeMemAllocDevice(runtime->context, &desc, size, 0, ze_tools_device(), ptr);
 }
 
-static int release(void *ptr)
+static int ze_free(void *ptr)
 {
     return (int)api.zeMemFree(runtime->context, ptr);
 }
@@ -148,7 +149,7 @@ static int device_of(const void *ptr, int fallback)
     return fallback;
 }
 
-static int copy(void *dst, const void *src, size_t size)
+static int ze_copy(void *dst, const void *src, size_t size)
 {
     ze_command_queue_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
                                     .mode = ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS};
@@ -164,7 +165,7 @@ static int copy(void *dst, const void *src, size_t size)
     return (int)result;
 }
 
-static int memory_free(size_t *free_bytes, size_t *total_bytes)
+static int ze_memory_free(size_t *free_bytes, size_t *total_bytes)
 {
     zes_mem_handle_t modules[8];
     uint32_t count = sizeof(modules) / sizeof(zes_mem_handle_t);
@@ -181,11 +182,11 @@ static int memory_free(size_t *free_bytes, size_t *total_bytes)
 }
 
 const struct backend_tools backend_tools_ze = {
-    .start = start,
-    .device_name = device_name,
-    .set_device = set_device,
-    .alloc = allocate,
-    .free = release,
-    .copy = copy,
-    .memory_free = memory_free,
+    .start = ze_start,
+    .device_name = ze_device_name,
+    .set_device = ze_set_device,
+    .alloc = ze_alloc,
+    .free = ze_free,
+    .copy = ze_copy,
+    .memory_free = ze_memory_free,
 };

@@ -14,12 +14,12 @@ enum {
     PAGE_ALIGNMENT = 4096
 };
 
-struct order {
+struct request {
     const struct subject *subject;
     size_t count, size;
     struct {
         void *buffer;
-        ticket_t ticket;
+        rkey_t rkey;
     } items[];
 };
 
@@ -30,12 +30,12 @@ static bool is_marked(size_t index, size_t count)
 
 static void make_buffers(void *arg)
 {
-    struct order *order = arg;
-    for (size_t i = 0; i < order->count; i++) {
-        void *buffer = order->items[i].buffer = vendor_alloc(order->size);
-        if (is_marked(i, order->count))
+    struct request *request = arg;
+    for (size_t i = 0; i < request->count; i++) {
+        void *buffer = request->items[i].buffer = vendor_alloc(request->size);
+        if (is_marked(i, request->count))
             vendor_must(vendor_tools()->copy(buffer, &buffer, sizeof(buffer)), "fill a buffer");
-        order->subject->share(&order->items[i].ticket, buffer, order->size);
+        request->subject->share(&request->items[i].rkey, buffer, request->size);
     }
 }
 
@@ -57,21 +57,21 @@ struct batch batch_new(struct child *owner, const struct subject *subject, size_
                        size_t size)
 {
     struct batch batch = {owner, subject, count, size, allocate(count + 1, sizeof(void *)), NULL};
-    if (posix_memalign((void **)&batch.tickets, PAGE_ALIGNMENT, count * sizeof(ticket_t)) != 0)
+    if (posix_memalign((void **)&batch.rkeys, PAGE_ALIGNMENT, count * sizeof(rkey_t)) != 0)
         die("out of memory");
     vendor_tools();
-    struct order *order;
-    size_t order_size = sizeof(*order) + count * sizeof(order->items[0]);
-    order = allocate(order_size, 1);
-    *order = (struct order){subject, count, size};
-    in_owner(&batch, make_buffers, order, order_size);
+    struct request *request;
+    size_t request_size = sizeof(*request) + count * sizeof(request->items[0]);
+    request = allocate(request_size, 1);
+    *request = (struct request){subject, count, size};
+    in_owner(&batch, make_buffers, request, request_size);
     for (size_t i = 0; i < count; i++) {
-        batch.buffers[i] = order->items[i].buffer;
-        batch.tickets[i] = order->items[i].ticket;
+        batch.buffers[i] = request->items[i].buffer;
+        batch.rkeys[i] = request->items[i].rkey;
         if (owner && subject->receive)
-            subject->receive(&batch.tickets[i]);
+            subject->receive(&batch.rkeys[i]);
     }
-    free(order);
+    free(request);
     return batch;
 }
 
@@ -79,14 +79,14 @@ void batch_touch(const struct batch *batch)
 {
     for (size_t i = 0; i < batch->count; i++) {
         ipccache_ref_t ref;
-        batch->subject->take(&ref, &batch->tickets[i]);
+        batch->subject->take(&ref, &batch->rkeys[i]);
         if (is_marked(i, batch->count)) {
             void *mark = NULL;
             vendor_must(vendor_tools()->copy(&mark, ref.ptr, sizeof(mark)), "read a buffer");
             if (mark != batch->buffers[i])
                 die("%s gave the wrong memory", batch->subject->name);
         }
-        batch->subject->give_back(&ref, &batch->tickets[i]);
+        batch->subject->give_back(&ref, &batch->rkeys[i]);
     }
 }
 
@@ -98,14 +98,14 @@ void batch_free_buffers(const struct batch *batch)
 void batch_forget(struct batch *batch)
 {
     free(batch->buffers);
-    free(batch->tickets);
+    free(batch->rkeys);
     *batch = (struct batch){0};
 }
 
 void batch_unmap(const struct batch *batch)
 {
     for (size_t i = 0; batch->owner && batch->subject->drop && i < batch->count; i++)
-        batch->subject->drop(&batch->tickets[i]);
+        batch->subject->drop(&batch->rkeys[i]);
     must(ipccache_trim());
 }
 
@@ -136,7 +136,7 @@ static struct walk walk_of(const struct batch *batch, unsigned threads, size_t h
 static void walk_cycle(void *arg, unsigned thread, size_t done, size_t count)
 {
     const struct walk *walk = arg;
-    walk->batch->subject->cycle(walk->batch->tickets + thread * walk->stride, walk->handles,
+    walk->batch->subject->cycle(walk->batch->rkeys + thread * walk->stride, walk->handles,
                                 done % walk->handles, count);
 }
 
@@ -151,9 +151,9 @@ static void walk_share(void *arg, unsigned thread, size_t done, size_t count)
 {
     const struct walk *walk = arg;
     void *const *buffers = walk->batch->buffers + thread * walk->stride;
-    ticket_t ticket;
+    rkey_t rkey;
     for (size_t at = done % walk->handles; count > 0; count--) {
-        walk->batch->subject->share(&ticket, buffers[at], walk->batch->size);
+        walk->batch->subject->share(&rkey, buffers[at], walk->batch->size);
         at = at + 1 == walk->handles ? 0 : at + 1;
     }
 }
@@ -170,20 +170,20 @@ static void walk_first(void *arg, unsigned thread)
 {
     const struct walk *walk = arg;
     const struct subject *subject = walk->batch->subject;
-    const ticket_t *tickets = walk->batch->tickets + thread * walk->stride;
+    const rkey_t *rkeys = walk->batch->rkeys + thread * walk->stride;
     ipccache_ref_t *refs = allocate(walk->handles, sizeof(*refs));
     for (size_t i = 0; i < walk->handles; i++) {
         if (walk->pause_ns > 0)
             system_sleep(walk->pause_ns);
         uint64_t start = clock_now();
-        subject->take(&refs[i], &tickets[i]);
+        subject->take(&refs[i], &rkeys[i]);
         walk->samples[thread * walk->stride + i] = (double)(clock_now() - start);
-        /* Only now, since a thread that the library starts would inherit the pin. */
+        /* After the first call, or the threads that it starts would inherit the CPU affinity. */
         if (i == 0)
             system_pin(thread);
     }
     for (size_t i = 0; i < walk->handles; i++)
-        subject->give_back(&refs[i], &tickets[i]);
+        subject->give_back(&refs[i], &rkeys[i]);
     free(refs);
 }
 

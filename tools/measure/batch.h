@@ -13,7 +13,7 @@ struct batch {
     const struct subject *subject;
     size_t count, size;
     void **buffers; /* the owner's addresses */
-    ticket_t *tickets;
+    rkey_t *rkeys;
 };
 
 /* None is mapped yet. */

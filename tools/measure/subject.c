@@ -4,75 +4,75 @@
 #include "tools/measure/vendor.h"
 #include "tools/text.h"
 
-static void export(ticket_t *ticket, void *ptr, size_t size)
+static void descriptor_export(rkey_t *rkey, void *ptr, size_t size)
 {
-    must(ipc_handle_export(ticket, ptr, size));
+    must(ipc_handle_export(rkey, ptr, size));
 }
 
-static void acquire_explicit(ipccache_ref_t *ref, const ticket_t *ticket)
+static void descriptor_acquire_explicit(ipccache_ref_t *ref, const rkey_t *rkey)
 {
-    must(ipc_handle_acquire(ref, ticket, 0));
+    must(ipc_handle_acquire(ref, rkey, 0));
 }
 
-static void acquire_current(ipccache_ref_t *ref, const ticket_t *ticket)
+static void descriptor_acquire_current(ipccache_ref_t *ref, const rkey_t *rkey)
 {
-    must(ipc_handle_acquire(ref, ticket, IPCCACHE_CURRENT_DEVICE));
+    must(ipc_handle_acquire(ref, rkey, IPCCACHE_CURRENT_DEVICE));
 }
 
-static void release(ipccache_ref_t *ref, const ticket_t *ticket)
+static void descriptor_release(ipccache_ref_t *ref, const rkey_t *rkey)
 {
-    (void)ticket;
+    (void)rkey;
     must(ipc_handle_release(ref));
 }
 
-static void native_get(ticket_t *ticket, void *ptr, size_t size)
+static void native_get(rkey_t *rkey, void *ptr, size_t size)
 {
     (void)size;
-    must(ipc_handle_get(ticket, ptr));
+    must(ipc_handle_get(rkey, ptr));
 }
 
-static void native_open(ipccache_ref_t *ref, const ticket_t *ticket)
+static void native_open(ipccache_ref_t *ref, const rkey_t *rkey)
 {
-    must(ipc_handle_open(&ref->ptr, ticket));
+    must(ipc_handle_open(&ref->ptr, rkey));
 }
 
-static void native_close(ipccache_ref_t *ref, const ticket_t *ticket)
+static void native_close(ipccache_ref_t *ref, const rkey_t *rkey)
 {
-    (void)ticket;
+    (void)rkey;
     must(ipc_handle_close(ref->ptr));
 }
 
-static void driver_get(ticket_t *ticket, void *ptr, size_t size)
+static void driver_get(rkey_t *rkey, void *ptr, size_t size)
 {
     (void)size;
-    vendor_must(vendor_tools()->get(ticket, ptr), "get a handle");
+    vendor_must(vendor_tools()->get(rkey, ptr), "get a handle");
 }
 
-static void driver_open(ipccache_ref_t *ref, const ticket_t *ticket)
+static void driver_open(ipccache_ref_t *ref, const rkey_t *rkey)
 {
-    vendor_must(vendor_tools()->open(&ref->ptr, ticket), "open a handle");
+    vendor_must(vendor_tools()->open(&ref->ptr, rkey), "open a handle");
 }
 
-static void driver_close(ipccache_ref_t *ref, const ticket_t *ticket)
+static void driver_close(ipccache_ref_t *ref, const rkey_t *rkey)
 {
-    (void)ticket;
+    (void)rkey;
     vendor_must(vendor_tools()->close(ref->ptr), "close a handle");
 }
 
-SUBJECT_CYCLE(cycle_explicit, acquire_explicit, release)
-SUBJECT_CYCLE(cycle_current, acquire_current, release)
+SUBJECT_CYCLE(cycle_explicit, descriptor_acquire_explicit, descriptor_release)
+SUBJECT_CYCLE(cycle_current, descriptor_acquire_current, descriptor_release)
 SUBJECT_CYCLE(cycle_native, native_open, native_close)
 SUBJECT_CYCLE(cycle_driver, driver_open, driver_close)
 
 const struct subject subject_explicit = {.name = "acquire + release",
-                                         .share = export,
-                                         .take = acquire_explicit,
-                                         .give_back = release,
+                                         .share = descriptor_export,
+                                         .take = descriptor_acquire_explicit,
+                                         .give_back = descriptor_release,
                                          .cycle = cycle_explicit};
 const struct subject subject_current = {.name = "acquire + release, current device",
-                                        .share = export,
-                                        .take = acquire_current,
-                                        .give_back = release,
+                                        .share = descriptor_export,
+                                        .take = descriptor_acquire_current,
+                                        .give_back = descriptor_release,
                                         .cycle = cycle_current};
 const struct subject subject_native = {.name = "open + close",
                                        .share = native_get,

@@ -12,7 +12,7 @@
 #include <sys/resource.h>
 #include <time.h>
 
-static pthread_once_t surveyed = PTHREAD_ONCE_INIT;
+static pthread_once_t cpus_listed = PTHREAD_ONCE_INIT;
 static unsigned order[CPU_SETSIZE], cpu_count, core_count;
 
 long system_number(const char *path, const char *label)
@@ -39,7 +39,7 @@ static size_t core_of(unsigned cpu)
     return first < 0 ? cpu : (size_t)first;
 }
 
-static void survey(void)
+static void system_list_cpus(void)
 {
     cpu_set_t left;
     if (sched_getaffinity(0, sizeof(left), &left) != 0)
@@ -61,13 +61,13 @@ static void survey(void)
 
 unsigned system_cpus(void)
 {
-    pthread_once(&surveyed, survey);
+    pthread_once(&cpus_listed, system_list_cpus);
     return cpu_count;
 }
 
 unsigned system_cores(void)
 {
-    pthread_once(&surveyed, survey);
+    pthread_once(&cpus_listed, system_list_cpus);
     return core_count;
 }
 

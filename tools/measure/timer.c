@@ -57,7 +57,7 @@ void timer_spread(void (*function)(void *arg, unsigned thread), void *arg, unsig
 static void run_rounds(void *arg, unsigned thread)
 {
     struct run *run = arg;
-    /* Not yet pinned: a thread that the library starts would inherit the pin. */
+    /* Before system_pin(), or the library's threads would inherit the CPU affinity. */
     run->body(run->arg, thread, 0, run->warm_up);
     system_pin(thread);
     size_t done = run->warm_up;
@@ -90,7 +90,7 @@ double timer_run(timer_body *body, void *arg, unsigned threads, size_t warm_up)
     return threads / timer_median(per_ns, TIMER_ROUNDS);
 }
 
-static int compare(const void *left, const void *right)
+static int timer_compare(const void *left, const void *right)
 {
     double a = *(const double *)left;
     double b = *(const double *)right;
@@ -99,6 +99,6 @@ static int compare(const void *left, const void *right)
 
 double timer_median(double *values, size_t count)
 {
-    qsort(values, count, sizeof(*values), compare);
+    qsort(values, count, sizeof(*values), timer_compare);
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }

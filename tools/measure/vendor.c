@@ -9,7 +9,7 @@
 
 enum {
     OTHER_FILES = 2 * FD_SPARE,
-    OTHER_AREAS = 2000 /* of memory: libraries, stacks and the heap */
+    OTHER_AREAS = 2000 /* VMAs of libraries, stacks and the heap */
 };
 
 static uint64_t wanted = SETTING_BACKEND_AUTO;
@@ -39,7 +39,7 @@ const struct backend_tools *vendor_tools(void)
 {
     if (tools)
         return tools;
-    file_limit = system_raise_file_limit(); /* Each host buffer takes a descriptor. */
+    file_limit = system_raise_file_limit(); /* Each host buffer takes an fd. */
     if (wanted == SETTING_BACKEND_AUTO) {
         /* The host back end is 0, so it comes last. */
         for (unsigned id = 1; !try_start((ipccache_backend_t)(id % BACKEND_COUNT)); id++)
@@ -79,7 +79,7 @@ void vendor_free(void *ptr)
 size_t vendor_most_buffers(void)
 {
     if (vendor()->id == IPCCACHE_BACKEND_CUDA)
-        return SIZE_MAX; /* Its buffers take neither a descriptor nor an area each. */
+        return SIZE_MAX; /* Its buffers take neither an fd nor a VMA each. */
     long areas = system_number("/proc/sys/vm/max_map_count", "");
     size_t most = file_limit > OTHER_FILES ? file_limit - OTHER_FILES : 0;
     return areas > OTHER_AREAS && (size_t)areas - OTHER_AREAS < most ? (size_t)areas - OTHER_AREAS

@@ -6,9 +6,9 @@
 #include <stdbool.h>
 
 ipccache_stats_t stats(void);
-/* Open descriptors whose target in /proc contains `part`. */
+/* Open fds whose target in /proc contains `part`. */
 unsigned count_fds(const char *part);
-/* Those of the library's that have a name: its host memory, and its files in IPCCACHE_DIR. */
+/* The library's fds for host memory and for files in IPCCACHE_DIR. */
 unsigned count_library_fds(void);
 /* Lines of /proc/self/maps that contain `part`. */
 unsigned count_maps(const char *part);

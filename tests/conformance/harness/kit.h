@@ -78,7 +78,8 @@ struct kit {
     const char *pool_import_call; /* the call that imports a pool */
     /* Once in each process, with device 0 current. Gives the kit's capabilities. */
     unsigned (*start)(void);
-    /* Optional. Once in a run, in a process of its own: those that take an allocation to find. */
+    /* Optional. Gives the capabilities that take an allocation to find. Runs once, in its own
+     * process. */
     unsigned (*probe)(void);
 
     /* Both are complete on return. */

@@ -61,7 +61,7 @@ struct peer *peer_start_in(const struct surroundings *surroundings)
     return peer;
 }
 
-static int reap(struct peer *peer)
+static int peer_reap(struct peer *peer)
 {
     int status = 0;
     eventually(waitpid(peer->child.pid, &status, WNOHANG) == peer->child.pid);
@@ -72,7 +72,7 @@ static int reap(struct peer *peer)
 
 int peer_wait_exit(struct peer *peer)
 {
-    int status = reap(peer);
+    int status = peer_reap(peer);
     if (!WIFEXITED(status))
         fail_test("peer %u died of signal %d", peer->number, WTERMSIG(status));
     if (WEXITSTATUS(status) == EXIT_SKIPPED)
@@ -80,7 +80,7 @@ int peer_wait_exit(struct peer *peer)
     return WEXITSTATUS(status);
 }
 
-static _Noreturn void lose(struct peer *peer)
+static _Noreturn void peer_fail(struct peer *peer)
 {
     fail_test("peer %u ended with status %d", peer->number, peer_wait_exit(peer));
 }
@@ -89,7 +89,7 @@ void peer_send(struct peer *peer, peer_fn *fn, void *arg, size_t size)
 {
     expect(peer->child.channel >= 0);
     if (!child_begin(&peer->child, fn, arg, size))
-        lose(peer);
+        peer_fail(peer);
 }
 
 bool peer_answers_within(const struct peer *peer, int timeout_ms)
@@ -110,11 +110,11 @@ bool peer_try_finish(struct peer *peer)
 
 void peer_finish(struct peer *peer)
 {
-    /* Longer than the peer's own patience, whose report says more. */
+    /* The peer's own timeout should come first, since its message says more. */
     if (!peer_answers_within(peer, 2 * PATIENCE_MS))
         fail_test("peer %u does not answer", peer->number);
     if (!peer_try_finish(peer))
-        lose(peer);
+        peer_fail(peer);
 }
 
 pid_t peer_pid(const struct peer *peer)
@@ -138,7 +138,7 @@ void peer_continue(struct peer *peer)
 void peer_kill(struct peer *peer)
 {
     expect_zero(kill(peer->child.pid, SIGKILL));
-    expect(WIFSIGNALED(reap(peer)));
+    expect(WIFSIGNALED(peer_reap(peer)));
     killed = true;
 }
 

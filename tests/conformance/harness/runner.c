@@ -37,7 +37,7 @@ static struct job *jobs;
 static size_t job_count, next_job;
 static unsigned capabilities;
 
-static void start(struct job *job, const char *role)
+static void job_start(struct job *job, const char *role)
 {
     static unsigned number;
     job->scratch = path_of("%s/%u", root.text, number++);
@@ -59,7 +59,7 @@ static void start(struct job *job, const char *role)
     }
 }
 
-static void collect(struct job *job)
+static void job_collect(struct job *job)
 {
     unsigned seconds = job->test->seconds;
     if (seconds == 0)
@@ -81,13 +81,13 @@ static bool runs_alone(const struct job *job)
     return job->test->alone && (capabilities & (CAP_GPU | CAP_DOUBLE)) == CAP_GPU;
 }
 
-static void advance(void)
+static void jobs_advance(void)
 {
     unsigned running = 0;
     bool device_taken = false;
     for (struct job *job = jobs; job < jobs + next_job; job++) {
         if (!job->done)
-            collect(job);
+            job_collect(job);
         running += !job->done;
         device_taken |= !job->done && runs_alone(job);
     }
@@ -97,7 +97,7 @@ static void advance(void)
             continue;
         if (device_taken || running >= (runs_alone(job) ? 1 : options.jobs))
             break;
-        start(job, "--test");
+        job_start(job, "--test");
         running++;
         device_taken = runs_alone(job);
     }
@@ -125,7 +125,7 @@ static void print_output(const struct job *job)
 }
 
 /* NULL if it passed. */
-static const char *judge(const struct job *job)
+static const char *job_judge(const struct job *job)
 {
     if (job->late)
         return "it ran past its deadline";
@@ -151,17 +151,17 @@ static bool ended_skipped(const struct job *job)
     return WIFEXITED(job->status) && WEXITSTATUS(job->status) == EXIT_SKIPPED;
 }
 
-static void report(void **state)
+static void job_report(void **state)
 {
     const struct job *job = *state;
-    for (advance(); !job->done; advance())
+    for (jobs_advance(); !job->done; jobs_advance())
         sleep_ms(2);
     if (job->lack) {
         print_message("%s\n", job->lack);
         skip();
         return;
     }
-    const char *fault = judge(job);
+    const char *fault = job_judge(job);
     if (fault || options.verbose)
         print_output(job);
     if (options.verbose)
@@ -174,17 +174,17 @@ static void report(void **state)
 }
 
 /* Asks a process what the target can do. Gives 0, or the program's exit status. */
-static int probe(void)
+static int target_probe(void)
 {
     struct job job = {.test = &(struct test){.name = "probe"}};
-    start(&job, "--probe");
-    for (collect(&job); !job.done; collect(&job))
+    job_start(&job, "--probe");
+    for (job_collect(&job); !job.done; job_collect(&job))
         sleep_ms(2);
     printf("%s: ", kit->name);
     print_output(&job);
     if (ended_skipped(&job))
         return options.on_double ? EXIT_FAILURE : EXIT_SKIPPED;
-    if (judge(&job))
+    if (job_judge(&job))
         return EXIT_FAILURE;
     const char *text = scratch_read(path_of("%s/capabilities", job.scratch.text).text);
     char *probed = NULL;
@@ -218,8 +218,8 @@ static int run_all(struct test *tests)
     DL_FOREACH (tests, test) {
         const char *lack = kit_lack(test->needs, capabilities);
         jobs[i] = (struct job){.test = test, .lack = lack, .done = lack != NULL};
-        units[i] =
-            (struct CMUnitTest){.name = test->name, .test_func = report, .initial_state = &jobs[i]};
+        units[i] = (struct CMUnitTest){
+            .name = test->name, .test_func = job_report, .initial_state = &jobs[i]};
         i++;
     }
     int failures = _cmocka_run_group_tests(kit->name, units, job_count, NULL, NULL);
@@ -251,7 +251,7 @@ int runner_run(struct test *tests, const struct run_options *chosen)
     const char *temporary = getenv("TMPDIR");
     root = path_of("%s/conformance-XXXXXX", temporary && *temporary ? temporary : "/tmp");
     expect(mkdtemp(root.text));
-    int status = probe();
+    int status = target_probe();
     if (status == 0)
         status = run_all(tests);
     scratch_remove(root.text);

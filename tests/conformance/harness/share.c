@@ -16,7 +16,7 @@ struct step {
     char error[ERROR_SIZE];
 };
 
-static void run(struct peer *peer, peer_fn *fn, void *arg, size_t size)
+static void share_run(struct peer *peer, peer_fn *fn, void *arg, size_t size)
 {
     if (peer) {
         peer_send(peer, fn, arg, size);
@@ -28,7 +28,7 @@ static void run(struct peer *peer, peer_fn *fn, void *arg, size_t size)
 
 static struct step run_step(struct peer *peer, peer_fn *fn, struct step step)
 {
-    run(peer, fn, &step, sizeof(step));
+    share_run(peer, fn, &step, sizeof(step));
     return step;
 }
 
@@ -48,7 +48,7 @@ static void do_share(void *arg)
     do_export(shared);
 }
 
-static struct shared plan(size_t size, enum memory_kind kind)
+static struct shared share_plan(size_t size, enum memory_kind kind)
 {
     static atomic_uint seeds;
     return (struct shared){.size = size, .kind = kind, .seed = ++seeds};
@@ -56,8 +56,8 @@ static struct shared plan(size_t size, enum memory_kind kind)
 
 struct shared share_kind(struct peer *peer, size_t size, enum memory_kind kind)
 {
-    struct shared shared = plan(size, kind);
-    run(peer, do_share, &shared, sizeof(shared));
+    struct shared shared = share_plan(size, kind);
+    share_run(peer, do_share, &shared, sizeof(shared));
     return shared;
 }
 
@@ -87,14 +87,14 @@ struct shared *share_many(struct peer *peer, size_t count, size_t size)
     expect(batch);
     LL_PREPEND(batches, batch);
     for (; batch->count < count; batch->count++)
-        batch->items[batch->count] = plan(size, MEMORY_DEVICE);
-    run(peer, do_share_many, batch, bytes);
+        batch->items[batch->count] = share_plan(size, MEMORY_DEVICE);
+    share_run(peer, do_share_many, batch, bytes);
     return batch->items;
 }
 
 void share_again(struct peer *peer, struct shared *shared)
 {
-    run(peer, do_export, shared, sizeof(*shared));
+    share_run(peer, do_export, shared, sizeof(*shared));
 }
 
 static void do_free(void *arg)
@@ -105,7 +105,7 @@ static void do_free(void *arg)
 void share_free(struct peer *peer, const struct shared *shared)
 {
     void *ptr = shared->ptr;
-    run(peer, do_free, &ptr, sizeof(ptr));
+    share_run(peer, do_free, &ptr, sizeof(ptr));
 }
 
 static void do_revoke(void *arg)
@@ -145,7 +145,7 @@ static void do_let_go(void *arg)
 
 void let_go(struct peer *peer, ipccache_ref_t ref)
 {
-    run(peer, do_let_go, &ref, sizeof(ref));
+    share_run(peer, do_let_go, &ref, sizeof(ref));
 }
 
 static void do_touch(void *arg)
@@ -200,6 +200,6 @@ static void do_stats(void *arg)
 ipccache_stats_t stats_of(struct peer *peer)
 {
     ipccache_stats_t now = {0};
-    run(peer, do_stats, &now, sizeof(now));
+    share_run(peer, do_stats, &now, sizeof(now));
     return now;
 }

@@ -14,8 +14,8 @@ enum {
 
 static unsigned fds_at_start;
 
-/* A real driver opens device files, pipes and sockets as it likes. Event descriptors stay with
- * the threads that wait on them. */
+/* A real driver opens device files, pipes and sockets as it likes. Eventfds stay with the
+ * threads that wait on them. */
 unsigned count_lasting_fds(void)
 {
     if (kit_has(CAP_GPU) && !kit_has(CAP_DOUBLE))
@@ -73,7 +73,7 @@ void teardown(void)
     drop_memory(NULL);
     peers_exit();
     if (peers_were_killed()) {
-        /* A new owner sweeps up after the dead; the runner then looks for files. */
+        /* A new owner removes the files of killed processes; the runner then looks for files. */
         struct peer *sweeper = peer_start(.no_vendor = true);
         peer_run(sweeper, become_owner);
         peers_exit();

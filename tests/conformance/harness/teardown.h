@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-/* The descriptors that a leak would add to. */
+/* The fds that a leak would add to. */
 unsigned count_lasting_fds(void);
 /* What a double may add to them: in dma-buf mode, an exporter listens. */
 unsigned count_double_sockets(void);

@@ -13,7 +13,7 @@ struct start {
     pthread_barrier_t *barrier;
 };
 
-static void *run(void *arg)
+static void *thread_main(void *arg)
 {
     struct start start = *(struct start *)arg;
     free(arg);
@@ -25,24 +25,24 @@ static void *run(void *arg)
     return NULL;
 }
 
-static pthread_t launch(struct start start)
+static pthread_t thread_launch(struct start start)
 {
     struct start *copy = malloc(sizeof(*copy));
     pthread_t thread;
     expect(copy);
     *copy = start;
-    expect_zero(pthread_create(&thread, NULL, run, copy));
+    expect_zero(pthread_create(&thread, NULL, thread_main, copy));
     return thread;
 }
 
 pthread_t thread_start(thread_fn *fn, void *arg)
 {
-    return launch((struct start){.fn = fn, .arg = arg});
+    return thread_launch((struct start){.fn = fn, .arg = arg});
 }
 
 pthread_t thread_start_bare(thread_fn *fn, void *arg)
 {
-    return launch((struct start){.fn = fn, .arg = arg, .bare = true});
+    return thread_launch((struct start){.fn = fn, .arg = arg, .bare = true});
 }
 
 void thread_join(pthread_t thread)
@@ -57,7 +57,7 @@ void threads_run(unsigned count, thread_fn *fn, void *arg)
     expect(threads);
     expect_zero(pthread_barrier_init(&barrier, NULL, count));
     for (unsigned i = 0; i < count; i++)
-        threads[i] = launch((struct start){.fn = fn, .arg = arg, .barrier = &barrier});
+        threads[i] = thread_launch((struct start){.fn = fn, .arg = arg, .barrier = &barrier});
     for (unsigned i = 0; i < count; i++)
         thread_join(threads[i]);
     pthread_barrier_destroy(&barrier);

@@ -1,5 +1,5 @@
-/* A seat's process: its bursts, and the checks that need everything to be at rest. */
-#include "seat.h"
+/* A rank's process: its bursts, and the checks that need everything to be at rest. */
+#include "rank.h"
 
 #include "harness/teardown.h"
 #include "maps.h"
@@ -8,15 +8,15 @@
 #include <sys/prctl.h>
 
 enum {
-    /* The socket, the liveness page and the directory; and a link each way to every other seat. */
-    LASTING_FDS = 4 + 2 * (SEATS - 1)
+    /* The socket, the liveness page and the directory; and a link each way to every other rank. */
+    LASTING_FDS = 4 + 2 * (RANKS - 1)
 };
 
 static struct worker workers[THREADS];
 static unsigned fds_at_start;
 static ipccache_ref_t followed;
 
-void seat_begin(void *order)
+void rank_begin(void *order)
 {
     const struct order *given = order;
     (void)prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0); /* for plain memory, under Yama */
@@ -27,7 +27,7 @@ void seat_begin(void *order)
     for (unsigned i = 0; i < THREADS; i++) {
         struct worker *worker = &workers[i];
         *worker = (struct worker){
-            .model = model_map(), .seat = given->seat, .id = given->seat * THREADS + i};
+            .model = model_map(), .rank = given->rank, .id = given->rank * THREADS + i};
         if (kit_has(CAP_STREAMS)) {
             expect_zero(kit->stream_create(&worker->stream));
             worker->landing = memory_alloc(BLOCK, MEMORY_DEVICE);
@@ -55,7 +55,7 @@ static void run_worker(void *arg)
 }
 
 /* The threads are new each time, so that what they hold outlives them. */
-void seat_burst(void *order)
+void rank_burst(void *order)
 {
     threads_run(THREADS, run_worker, &(struct burst){.order = order});
     eventually(stats().releases_pending == 0);
@@ -67,8 +67,8 @@ static void audit_exports(struct worker *worker)
 {
     unsigned least = 0;
     unsigned most = 0;
-    unsigned first = worker->seat * SEAT_BUFFERS;
-    for (unsigned index = first; index < first + SEAT_BUFFERS; index++) {
+    unsigned first = worker->rank * RANK_BUFFERS;
+    for (unsigned index = first; index < first + RANK_BUFFERS; index++) {
         const struct buffer *buffer = &worker->model->buffers[index];
         if (!owner_has(worker, index))
             continue;
@@ -88,10 +88,10 @@ static unsigned count_views(const struct worker *worker)
     for (unsigned index = 0; index < BUFFERS; index++) {
         const struct buffer *buffer = &worker->model->buffers[index];
         if (!buffer->visible || is_plain(buffer) || buffer->ending == buffer->offered ||
-            is_dying(worker->model, index) || owner_of(index) == worker->seat)
+            is_dying(worker->model, index) || owner_of(index) == worker->rank)
             continue;
-        /* The open of a handle that was snatched can lead to its successor. */
-        unsigned touched = buffer->touched[worker->seat] | (buffer->rude && !is_in_host(buffer));
+        /* The open of a handle whose memory was freed in use can map the next allocation. */
+        unsigned touched = buffer->touched[worker->rank] | (buffer->rude && !is_in_host(buffer));
         views += (unsigned)__builtin_popcount(
             has_one_view(buffer) ? touched : touched >> buffer->ending * DEVICES);
     }
@@ -105,18 +105,18 @@ static bool acquires(const struct offer *offer)
            ipc_handle_release(&ref) == IPCCACHE_SUCCESS;
 }
 
-/* Ended at last, an offer is expected to fail with the right status from the next step on. */
+/* Once an offer is marked as ended, its uses must fail with the right status from the next step. */
 static void await_news_of_deaths(const struct worker *worker)
 {
     for (unsigned index = 0; index < BUFFERS; index++) {
         const struct buffer *buffer = &worker->model->buffers[index];
         if (buffer->visible && is_dying(worker->model, index) &&
-            worker->model->seats[owner_of(index)].buried < buffer->life)
+            worker->model->ranks[owner_of(index)].dead < buffer->life)
             eventually(!acquires(&buffer->offers[buffer->offered - 1]));
     }
 }
 
-void seat_audit(void *order)
+void rank_audit(void *order)
 {
     (void)order;
     unsigned uses = holder_check_all(workers);
@@ -131,7 +131,7 @@ void seat_audit(void *order)
         expect_zero(DRIVER(violations_everywhere)());
 }
 
-void seat_release_all(void *order)
+void rank_release_all(void *order)
 {
     (void)order;
     holder_release_all(workers);
@@ -159,17 +159,17 @@ static bool is_mapped(const struct buffer *buffer, const void *ptr)
            info.backend == kit->backend;
 }
 
-void seat_map(void *order)
+void rank_map(void *order)
 {
     struct buffer *buffer = buffer_in(order);
-    buffer->touched[workers->seat] |=
+    buffer->touched[workers->rank] |=
         1U << (has_one_view(buffer) ? 0 : (buffer->offered - 1) * DEVICES);
     expect_ok(ipc_handle_acquire(&followed, latest(buffer), 0));
     expect(is_mapped(buffer, followed.ptr));
 }
 
 /* The owner is stopped meanwhile. Leaves the mapping idle, and its address in `followed`. */
-void seat_hit(void *order)
+void rank_hit(void *order)
 {
     ipccache_ref_t ref;
     uint64_t opens = stats().driver_opens;
@@ -181,32 +181,32 @@ void seat_hit(void *order)
     expect_ok(ipc_handle_release(&ref));
 }
 
-void seat_expect_unmapped(void *order)
+void rank_expect_unmapped(void *order)
 {
     if (is_mapped(buffer_in(order), followed.ptr))
         broken(workers, ((struct order *)order)->buffer, "it is mapped after a revoke succeeded");
 }
 
-void seat_await_unmapped(void *order)
+void rank_await_unmapped(void *order)
 {
     eventually(!is_mapped(buffer_in(order), followed.ptr));
 }
 
-void seat_revoke(void *order)
+void rank_revoke(void *order)
 {
     expect_ok(owner_revoke(workers, ((struct order *)order)->buffer, PATIENCE_MS));
 }
 
-void seat_free(void *order)
+void rank_free(void *order)
 {
     owner_free(workers, ((struct order *)order)->buffer);
 }
 
-void seat_free_all(void *order)
+void rank_free_all(void *order)
 {
     (void)order;
-    unsigned first = workers->seat * SEAT_BUFFERS;
-    for (unsigned index = first; index < first + SEAT_BUFFERS; index++) {
+    unsigned first = workers->rank * RANK_BUFFERS;
+    for (unsigned index = first; index < first + RANK_BUFFERS; index++) {
         if (!owner_has(workers, index))
             continue;
         expect_ok(owner_revoke(workers, index, PATIENCE_MS));
@@ -214,7 +214,7 @@ void seat_free_all(void *order)
     }
 }
 
-void seat_expect_nothing_left(void *order)
+void rank_expect_nothing_left(void *order)
 {
     (void)order;
     eventually(stats().mappings == 0 && stats().exports == 0);
@@ -225,7 +225,7 @@ void seat_expect_nothing_left(void *order)
 }
 
 /* All but the one that serves the sockets. */
-void seat_expect_threads_gone(void *order)
+void rank_expect_threads_gone(void *order)
 {
     (void)order;
     eventually(library_threads().count <= 1);
