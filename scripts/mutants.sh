@@ -110,7 +110,7 @@ mutants=(
     cuda:a_close_that_waits_for_one_device_holds_up_none_on_another
 
     "each release on a stream takes an event" runtime/pending.c
-    'if (join_twin(gpu, ctx, ref, stream))' 'if (false)'
+    'queue && gpu->streams->event_move ?' 'false ?'
     cuda:releases_of_one_buffer_on_one_stream_share_an_event
 )
 

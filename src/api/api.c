@@ -84,7 +84,7 @@ const char *ipccache_version(void)
     return VERSION_TEXT(IPCCACHE_VERSION_MAJOR, IPCCACHE_VERSION_MINOR, IPCCACHE_VERSION_PATCH);
 }
 
-static ipccache_status_t configure(const char *name, const char *value)
+static ipccache_status_t api_configure(const char *name, const char *value)
 {
     if (!name || !value)
         return api_null(name ? "value" : "name");
@@ -94,12 +94,14 @@ static ipccache_status_t configure(const char *name, const char *value)
 
 ipccache_status_t ipccache_configure(const char *name, const char *value)
 {
-    API_CALL(configure(name, value));
+    API_CALL(api_configure(name, value));
 }
 
-/* Before anything else, so that a warning about the environment reaches the callback too. */
+/* Reads no setting, so that a warning about the environment reaches the callback too. */
 ipccache_status_t ipccache_set_log(ipccache_log_fn callback, void *arg)
 {
+    struct process_call frame = process_begin_call();
     log_set_callback(callback, arg);
+    process_end_call(frame);
     return IPCCACHE_SUCCESS;
 }

@@ -16,8 +16,9 @@
 struct process_call api_enter(void);
 ipccache_status_t api_leave(struct process_call frame, const char *call, ipccache_status_t status);
 
-/* ipc_handle_open on behalf of `caller`. Neither pointer is NULL. */
-ipccache_status_t api_open_on_gpu(void **ptr, const void *handle, enum import_caller caller);
+/* ipc_handle_open of that vendor's handle, on behalf of `caller`. No pointer is NULL. */
+ipccache_status_t api_open_on_gpu(void **ptr, const void *handle, const struct backend *gpu,
+                                  enum import_caller caller);
 
 ipccache_status_t api_null(const char *argument);
 /* Refuses NULL, and a range that wraps round the address space. */

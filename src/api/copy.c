@@ -3,7 +3,7 @@
 
 #include "api/api.h"
 
-static ipccache_status_t transfer(const struct copy_request *request)
+static ipccache_status_t api_transfer(const struct copy_request *request)
 {
     if (!request->desc)
         return api_null(request->write ? "dst" : "src");
@@ -16,17 +16,17 @@ ipccache_status_t ipccache_read(void *dst, const ipccache_desc_t *src, size_t of
                                 void *stream)
 {
     struct copy_request request = {src, offset, size, dst, stream, false};
-    API_CALL(transfer(&request));
+    API_CALL(api_transfer(&request));
 }
 
 ipccache_status_t ipccache_write(const ipccache_desc_t *dst, size_t offset, const void *src,
                                  size_t size, void *stream)
 {
     struct copy_request request = {dst, offset, size, (void *)src, stream, true};
-    API_CALL(transfer(&request));
+    API_CALL(api_transfer(&request));
 }
 
-static ipccache_status_t copy(void *dst, const void *src, size_t size, void *stream)
+static ipccache_status_t api_copy(void *dst, const void *src, size_t size, void *stream)
 {
     ipccache_status_t status = api_check_range("dst", dst, size);
     if (status == IPCCACHE_SUCCESS)
@@ -41,5 +41,5 @@ static ipccache_status_t copy(void *dst, const void *src, size_t size, void *str
 
 ipccache_status_t ipccache_copy(void *dst, const void *src, size_t size, void *stream)
 {
-    API_CALL(copy(dst, src, size, stream));
+    API_CALL(api_copy(dst, src, size, stream));
 }

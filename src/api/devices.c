@@ -1,16 +1,15 @@
 /* The calls about devices and contexts. */
 #include "api/api.h"
 
-static ipccache_status_t set_peer(int device, int peer, bool enable)
+static ipccache_status_t api_set_peer(int device, int peer, bool enable)
 {
     const struct backend *gpu;
     ipccache_status_t status = backend_need_gpu(&gpu);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    if (!gate_enter())
+    int count = GATED_OR(gpu->device_count(), -1);
+    if (count < 0)
         return gate_closed_error();
-    int count = gpu->device_count();
-    gate_leave();
     count = count < BACKEND_MAX_DEVICES ? count : BACKEND_MAX_DEVICES;
     if (device < 0 || device >= count || peer < 0 || peer >= count)
         return error_set(IPCCACHE_ERR_INVALID, "there is no device %d; this process sees %d",
@@ -22,16 +21,16 @@ static ipccache_status_t set_peer(int device, int peer, bool enable)
 
 ipccache_status_t ipccache_peer_enable(int device, int peer)
 {
-    API_CALL(set_peer(device, peer, true));
+    API_CALL(api_set_peer(device, peer, true));
 }
 
 ipccache_status_t ipccache_peer_disable(int device, int peer)
 {
-    API_CALL(set_peer(device, peer, false));
+    API_CALL(api_set_peer(device, peer, false));
 }
 
-static ipccache_status_t add_context(unsigned id, void *context, void *const *devices,
-                                     unsigned count, int *first_device)
+static ipccache_status_t api_add_context(unsigned id, void *context, void *const *devices,
+                                         unsigned count, int *first_device)
 {
     if (!context || !devices)
         return api_null(context ? "devices" : "context");
@@ -44,11 +43,8 @@ static ipccache_status_t add_context(unsigned id, void *context, void *const *de
     ipccache_status_t status = backend_allowed(id, &backend);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    if (!gate_enter())
-        return gate_closed_error();
     int first = 0;
-    status = backend->added_contexts->add(context, devices, count, &first);
-    gate_leave();
+    status = GATED(backend->added_contexts->add(context, devices, count, &first));
     if (status == IPCCACHE_SUCCESS)
         status = backend_get(id, &backend);
     if (status == IPCCACHE_SUCCESS && first_device)
@@ -56,12 +52,12 @@ static ipccache_status_t add_context(unsigned id, void *context, void *const *de
     return status;
 }
 
-static ipccache_status_t remove_context(unsigned id, void *context)
+static ipccache_status_t api_remove_context(unsigned id, void *context)
 {
     if (!context)
         return api_null("context");
-    const struct backend *backend = backend_chosen();
-    if (!backend || backend->id != id)
+    const struct backend *backend = backend_listed(id);
+    if (!(backend_started() & backend_bit(backend)))
         return error_set(IPCCACHE_ERR_INVALID, "the context has not been added");
     return runtime_remove_context(backend, context);
 }
@@ -69,10 +65,10 @@ static ipccache_status_t remove_context(unsigned id, void *context)
 ipccache_status_t ipccache_ze_add_context(void *context, void *const *devices, unsigned count,
                                           int *first_device)
 {
-    API_CALL(add_context(IPCCACHE_BACKEND_ZE, context, devices, count, first_device));
+    API_CALL(api_add_context(IPCCACHE_BACKEND_ZE, context, devices, count, first_device));
 }
 
 ipccache_status_t ipccache_ze_remove_context(void *context)
 {
-    API_CALL(remove_context(IPCCACHE_BACKEND_ZE, context));
+    API_CALL(api_remove_context(IPCCACHE_BACKEND_ZE, context));
 }

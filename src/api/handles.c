@@ -4,7 +4,8 @@
 
 #define SLOW __attribute__((noinline))
 
-static ipccache_status_t export(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
+static ipccache_status_t api_export(ipccache_desc_t *desc, const void *ptr, size_t size,
+                                    bool native)
 {
     if (!desc)
         return api_null(native ? "handle" : "desc");
@@ -19,7 +20,8 @@ static ipccache_status_t export(ipccache_desc_t *desc, const void *ptr, size_t s
 static SLOW ipccache_status_t export_slowly(ipccache_desc_t *desc, const void *ptr, size_t size,
                                             bool native)
 {
-    API_CALL_AS(native ? "ipc_handle_get" : "ipc_handle_export", export(desc, ptr, size, native));
+    API_CALL_AS(native ? "ipc_handle_get" : "ipc_handle_export",
+                api_export(desc, ptr, size, native));
 }
 
 ipccache_status_t ipc_handle_export(ipccache_desc_t *desc, const void *ptr, size_t size)
@@ -46,40 +48,42 @@ size_t ipccache_desc_size(const ipccache_desc_t *desc)
     return desc ? descriptor_length(desc) : 0;
 }
 
-static SLOW ipccache_status_t open_slowly(void **ptr, const void *handle, enum import_caller caller,
-                                          struct lease *owed)
+static SLOW ipccache_status_t open_slowly(void **ptr, const void *handle, const struct backend *gpu,
+                                          enum import_caller caller, struct lease *owed)
 {
     hit_undo(owed);
-    API_CALL_AS("ipc_handle_open", ptr && handle ? runtime_open(ptr, handle, caller)
+    API_CALL_AS("ipc_handle_open", ptr && handle ? runtime_open(ptr, handle, gpu, caller)
                                                  : api_null(ptr ? "handle" : "ptr"));
 }
 
-HIT_INLINE ipccache_status_t open_handle(void **ptr, const void *handle, bool on_host,
+/* `gpu` is NULL for host memory, and before any GPU back end has started. */
+HIT_INLINE ipccache_status_t open_handle(void **ptr, const void *handle, const struct backend *gpu,
                                          enum import_caller caller)
 {
     struct lease *owed = NULL;
-    if (LIKELY(hit_open(ptr, handle, on_host ? NULL : backend_chosen(), &owed)))
+    if (LIKELY(hit_open(ptr, handle, gpu, &owed)))
         return IPCCACHE_SUCCESS;
-    return open_slowly(ptr, handle, caller, owed);
+    return open_slowly(ptr, handle, gpu, caller, owed);
 }
 
-/* Apart, because it calls the driver, and the hit for host memory should not pay for that. */
+/* Not inlined, because it calls the driver, and the hit for host memory should not pay for that. */
 static __attribute__((noinline)) ipccache_status_t open_on_gpu(void **ptr, const void *handle)
 {
-    return open_handle(ptr, handle, false, CALLER_API);
+    return open_handle(ptr, handle, backend_chosen(), CALLER_API);
 }
 
 ipccache_status_t ipc_handle_open(void **ptr, const void *handle)
 {
     if (UNLIKELY(!ptr || !handle))
-        return open_slowly(ptr, handle, CALLER_API, NULL);
-    return host_is_handle(handle) ? open_handle(ptr, handle, true, CALLER_API)
+        return open_slowly(ptr, handle, NULL, CALLER_API, NULL);
+    return host_is_handle(handle) ? open_handle(ptr, handle, NULL, CALLER_API)
                                   : open_on_gpu(ptr, handle);
 }
 
-ipccache_status_t api_open_on_gpu(void **ptr, const void *handle, enum import_caller caller)
+ipccache_status_t api_open_on_gpu(void **ptr, const void *handle, const struct backend *gpu,
+                                  enum import_caller caller)
 {
-    return open_handle(ptr, handle, false, caller);
+    return open_handle(ptr, handle, gpu, caller);
 }
 
 static SLOW ipccache_status_t close_slowly(void *ptr)
@@ -110,7 +114,7 @@ HIT_INLINE ipccache_status_t acquire(ipccache_ref_t *ref, const ipccache_desc_t 
     return acquire_slowly(ref, desc, device, mode, owed);
 }
 
-/* Apart, because it calls the driver, and the hit for an ordinal should not pay for that. */
+/* Not inlined, because it calls the driver, and the hit for an ordinal should not pay for that. */
 static __attribute__((noinline)) ipccache_status_t acquire_for_current(ipccache_ref_t *ref,
                                                                        const ipccache_desc_t *desc,
                                                                        int device,
@@ -153,5 +157,5 @@ ipccache_status_t ipc_handle_release(ipccache_ref_t *ref)
 
 ipccache_status_t ipc_handle_release_async(ipccache_ref_t *ref, void *stream)
 {
-    API_CALL(ref ? zeroed_if_released(ref, pending_release(ref, stream)) : api_null("ref"));
+    API_CALL(ref ? zeroed_if_released(ref, pending_release(ref, NULL, stream)) : api_null("ref"));
 }

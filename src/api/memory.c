@@ -1,7 +1,7 @@
 /* The calls that allocate host memory and give memory back. */
 #include "api/api.h"
 
-static ipccache_status_t revoke_range(const void *ptr, size_t size, int timeout_ms)
+static ipccache_status_t api_revoke(const void *ptr, size_t size, int timeout_ms)
 {
     ipccache_status_t status = api_check_range("ptr", ptr, size);
     return status == IPCCACHE_SUCCESS ? runtime_revoke(ptr, size, timeout_ms) : status;
@@ -9,7 +9,7 @@ static ipccache_status_t revoke_range(const void *ptr, size_t size, int timeout_
 
 ipccache_status_t ipccache_revoke(const void *ptr, size_t size, int timeout_ms)
 {
-    API_CALL(revoke_range(ptr, size, timeout_ms));
+    API_CALL(api_revoke(ptr, size, timeout_ms));
 }
 
 ipccache_status_t ipccache_reclaim(int timeout_ms)
@@ -27,7 +27,7 @@ ipccache_status_t ipccache_progress(void)
     API_CALL((runtime_close_due(), IPCCACHE_SUCCESS));
 }
 
-static ipccache_status_t allocate(void **ptr, size_t size)
+static ipccache_status_t api_host_alloc(void **ptr, size_t size)
 {
     if (!ptr)
         return api_null("ptr");
@@ -38,7 +38,7 @@ static ipccache_status_t allocate(void **ptr, size_t size)
 
 ipccache_status_t ipccache_host_alloc(void **ptr, size_t size)
 {
-    API_CALL(allocate(ptr, size));
+    API_CALL(api_host_alloc(ptr, size));
 }
 
 /* NULL is nothing to free, as for free() and the vendors. */

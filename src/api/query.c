@@ -6,13 +6,13 @@
 
 #include <stdlib.h>
 
-static ipccache_share_t share_of(ipccache_kind_t kind)
+static ipccache_share_t api_share_of(ipccache_kind_t kind)
 {
     return kind == IPCCACHE_KIND_PLAIN ? IPCCACHE_SHARE_COPY : IPCCACHE_SHARE_MAP;
 }
 
-static ipccache_status_t query(ipccache_memory_info_t *theirs, size_t info_size, const void *ptr,
-                               size_t size)
+static ipccache_status_t api_query(ipccache_memory_info_t *theirs, size_t info_size,
+                                   const void *ptr, size_t size)
 {
     struct export_memory memory;
     ipccache_status_t status = api_check_range("ptr", ptr, size);
@@ -22,7 +22,7 @@ static ipccache_status_t query(ipccache_memory_info_t *theirs, size_t info_size,
         return status;
     ipccache_memory_info_t info = {.backend = memory.backend->id,
                                    .kind = memory.parts->kind,
-                                   .share = share_of(memory.parts->kind),
+                                   .share = api_share_of(memory.parts->kind),
                                    .device = memory.parts->device,
                                    .base = memory.base,
                                    .size = memory.size,
@@ -40,11 +40,11 @@ static ipccache_status_t query(ipccache_memory_info_t *theirs, size_t info_size,
 ipccache_status_t ipccache_query(ipccache_memory_info_t *info, size_t info_size, const void *ptr,
                                  size_t size)
 {
-    API_CALL(query(info, info_size, ptr, size));
+    API_CALL(api_query(info, info_size, ptr, size));
 }
 
-static ipccache_status_t describe(ipccache_desc_info_t *theirs, size_t info_size,
-                                  const ipccache_desc_t *desc)
+static ipccache_status_t api_desc_info(ipccache_desc_info_t *theirs, size_t info_size,
+                                       const ipccache_desc_t *desc)
 {
     if (!desc)
         return api_null("desc");
@@ -54,7 +54,7 @@ static ipccache_status_t describe(ipccache_desc_info_t *theirs, size_t info_size
         return status;
     ipccache_desc_info_t info = {.backend = (ipccache_backend_t)descriptor.head.backend,
                                  .kind = (ipccache_kind_t)descriptor.head.kind,
-                                 .share = share_of((ipccache_kind_t)descriptor.head.kind),
+                                 .share = api_share_of((ipccache_kind_t)descriptor.head.kind),
                                  .device = runtime_find_device(&descriptor),
                                  .offset = descriptor.head.offset,
                                  .size = descriptor.head.size,
@@ -69,10 +69,10 @@ static ipccache_status_t describe(ipccache_desc_info_t *theirs, size_t info_size
 ipccache_status_t ipccache_desc_info(ipccache_desc_info_t *info, size_t info_size,
                                      const ipccache_desc_t *desc)
 {
-    API_CALL(describe(info, info_size, desc));
+    API_CALL(api_desc_info(info, info_size, desc));
 }
 
-static ipccache_status_t count(ipccache_stats_t *theirs, size_t size)
+static ipccache_status_t api_stats(ipccache_stats_t *theirs, size_t size)
 {
     ipccache_stats_t stats;
     runtime_stats(&stats);
@@ -81,5 +81,5 @@ static ipccache_status_t count(ipccache_stats_t *theirs, size_t size)
 
 ipccache_status_t ipccache_stats(ipccache_stats_t *stats, size_t size)
 {
-    API_CALL(count(stats, size));
+    API_CALL(api_stats(stats, size));
 }

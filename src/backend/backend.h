@@ -85,11 +85,12 @@ struct backend_stand_ins {
 struct backend {
     ipccache_backend_t id;
     const char *name;
+    const char *library; /* the vendor's, as loader_has() takes it; NULL for the host */
     const struct backend_kind *kinds[BACKEND_KINDS]; /* by id; NULL for what it cannot share */
 
     /* Binds to the vendor's library if the program has loaded and started it; never does either
-     * itself. Else NO_BACKEND, with the reason. Called, one thread at a time, until it succeeds,
-     * and before any other operation. Must be quick when it fails again. */
+     * itself. Else NO_BACKEND, with the reason. Called until it succeeds, by any number of threads
+     * at once, and before any other operation. Must be quick when it fails again. */
     ipccache_status_t (*probe)(void);
     /* Optional. At exit, ahead of the vendor's own handlers, once the gate has closed and the calls
      * inside it have had a second to finish. It may give them longer, with gate_drain(). */
@@ -140,25 +141,65 @@ extern const struct backend backend_host;
 /* Set once the program has promised to trim before each reset of a device. */
 extern HIDDEN atomic_bool backend_resets_announced;
 
-/* The process's GPU back end, chosen by IPCCACHE_BACKEND on first success and then fixed. NULL if
- * there is none (yet); sets no error. */
-const struct backend *backend_gpu(void);
-/* The same, with NO_BACKEND and the reason if there is none. */
-ipccache_status_t backend_need_gpu(const struct backend **backend);
-/* The same if it has been chosen already; never probes. */
+/* Entry `id` of the list of back ends, usable or not; NULL if this build has none. */
+static inline const struct backend *backend_listed(unsigned id)
+{
+    extern HIDDEN const struct backend *const backend_list[BACKEND_COUNT];
+    return id < BACKEND_COUNT ? backend_list[id] : NULL;
+}
+
+/* A set of back ends has this bit for each. */
+static inline unsigned backend_bit(const struct backend *backend)
+{
+    return 1U << backend->id;
+}
+/* The first of the set whose id is at least `id`, or NULL. */
+static inline const struct backend *backend_next(unsigned set, unsigned id)
+{
+    while (id < BACKEND_COUNT && !(set >> id & 1 && backend_listed(id)))
+        id++;
+    return backend_listed(id);
+}
+// NOLINTBEGIN(bugprone-macro-parentheses): a declarator
+#define BACKEND_FOR_EACH(each, set)                                                                \
+    for (const struct backend *each = backend_next(set, 0); each;                                  \
+         each = backend_next(set, each->id + 1U))
+// NOLINTEND(bugprone-macro-parentheses)
+
+/* The set of GPU back ends whose probe() has succeeded. It only grows. */
+static inline unsigned backend_started(void)
+{
+    extern HIDDEN atomic_uint backend_started_set;
+    return atomic_load_explicit(&backend_started_set, memory_order_acquire);
+}
+/* The same, after probing the others that IPCCACHE_BACKEND allows. Sets no error. This and the
+ * other calls that may probe are made with no lock held. */
+unsigned backend_start_all(void);
+/* Has `callback` run whenever a GPU back end starts. Set before any other call. */
+void backend_on_start(void (*callback)(void));
+
+/* The back end that `id` names, if this process can use it; else NO_BACKEND with the reason. */
+ipccache_status_t backend_get(unsigned id, const struct backend **backend);
+/* The same, but whether or not the program has started its runtime. */
+ipccache_status_t backend_allowed(unsigned id, const struct backend **backend);
+/* As backend_get() for a GPU back end, but gives NULL and sets no error. */
+const struct backend *backend_try_gpu(unsigned id);
+
+/* For calls that name no vendor: the GPU back end that started first, or NULL. Never probes. */
 static inline const struct backend *backend_chosen(void)
 {
     extern HIDDEN const struct backend *_Atomic backend_choice;
     return atomic_load_explicit(&backend_choice, memory_order_acquire);
 }
-/* The back end that `id` names, if this process can use it; else NO_BACKEND with the reason. */
-ipccache_status_t backend_get(unsigned id, const struct backend **backend);
-/* The same, but whether or not the program has started its runtime. */
-ipccache_status_t backend_allowed(unsigned id, const struct backend **backend);
-/* Entry `id` of the list of back ends, usable or not; NULL if this build has none. */
-const struct backend *backend_listed(unsigned id);
-/* Has `callback` run when the GPU back end is chosen. Set before any other call. */
-void backend_on_chosen(void (*callback)(void));
+/* The same, but probes if there is none yet. Sets no error. */
+const struct backend *backend_gpu(void);
+/* The same, with NO_BACKEND and the reason if there is none. */
+ipccache_status_t backend_need_gpu(const struct backend **backend);
+
+/* Asks each of the set what is at ptr. If none has it, memory->id is 0, *backend is left alone, and
+ * the call fails if one of them could not say. */
+ipccache_status_t backend_query(unsigned set, const void *ptr, const struct backend **backend,
+                                struct backend_memory *memory);
 
 /* NULL if the back end shares no such memory. Takes any number that a peer may send. */
 static inline const struct backend_kind *backend_find_kind(const struct backend *backend,

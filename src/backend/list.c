@@ -1,67 +1,90 @@
-/* The list of back ends, and the choice of the process's GPU back end among them. */
+/* The list of back ends, and which of the GPU ones this process has started. No lock is needed. */
 #include "backend/backend.h"
 
+#include "backend/loader.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/settings.h"
-
-#include <pthread.h>
 
 #include "backend/vendors.h"
 
 #define DECLARE(id, name) extern const struct backend backend_##name;
 BACKEND_LIST(DECLARE)
 #define ENTRY(id, name) [id] = &backend_##name,
-static const struct backend *const list[BACKEND_COUNT] = {BACKEND_LIST(ENTRY)};
+const struct backend *const backend_list[BACKEND_COUNT] = {BACKEND_LIST(ENTRY)};
 
-/* Makes probes take turns. No library lock is held when it is taken. */
-static pthread_mutex_t probe_lock = PTHREAD_MUTEX_INITIALIZER;
+atomic_uint backend_started_set;
+FORK_ZEROES(backend_started_set);
 const struct backend *_Atomic backend_choice;
-atomic_bool backend_resets_announced;
-static void (*on_chosen)(void);
-FORK_ZEROES(probe_lock);
 FORK_ZEROES(backend_choice);
+atomic_bool backend_resets_announced;
+static void (*on_start)(void);
 
-const struct backend *backend_listed(unsigned id)
+void backend_on_start(void (*callback)(void))
 {
-    return id < BACKEND_COUNT ? list[id] : NULL;
+    on_start = callback;
 }
 
-static bool is_allowed(const struct backend *backend)
+/* The GPU back ends that IPCCACHE_BACKEND allows. */
+static unsigned backend_allowed_set(void)
 {
     uint64_t wanted = settings_get(SETTING_BACKEND);
-    return wanted == SETTING_BACKEND_AUTO || wanted == backend->id;
+    unsigned set = wanted == SETTING_BACKEND_AUTO ? (1U << BACKEND_COUNT) - 1 : 1U << wanted;
+    return set & ~backend_bit(&backend_host);
 }
 
-/* Also succeeds if another thread has just chosen, whichever that was. */
-static ipccache_status_t choose(const struct backend *backend)
+/* Those whose library the program has loaded. */
+static unsigned backend_loaded_set(void)
 {
-    if (!gate_enter())
-        return gate_closed_error();
-    ipccache_status_t status = IPCCACHE_SUCCESS;
-    pthread_mutex_lock(&probe_lock);
-    if (!backend_chosen())
-        status = backend->probe();
-    if (!backend_chosen() && status == IPCCACHE_SUCCESS) {
-        if (on_chosen)
-            on_chosen();
-        atomic_store(&backend_choice, backend);
+    static _Atomic uint64_t known; /* a generation, and below it the set at that time */
+    uint64_t generation = loader_generation();
+    uint64_t last = atomic_load_explicit(&known, memory_order_relaxed);
+    if (last >> BACKEND_COUNT == generation)
+        return last & ((1U << BACKEND_COUNT) - 1);
+    unsigned set = 0;
+    BACKEND_FOR_EACH (backend, ~0U)
+        if (backend->library && loader_has(backend->library))
+            set |= backend_bit(backend);
+    atomic_store_explicit(&known, generation << BACKEND_COUNT | set, memory_order_relaxed);
+    return set;
+}
+
+static ipccache_status_t backend_start(const struct backend *backend)
+{
+    ipccache_status_t status = GATED(backend->probe());
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    if (on_start)
+        on_start();
+    const struct backend *none = NULL;
+    (void)atomic_compare_exchange_strong(&backend_choice, &none, backend);
+    backend_started_set |= backend_bit(backend);
+    return IPCCACHE_SUCCESS;
+}
+
+unsigned backend_start_all(void)
+{
+    unsigned untried = backend_allowed_set() & ~backend_started();
+    if (untried)
+        untried &= backend_loaded_set();
+    BACKEND_FOR_EACH (backend, untried) {
+        error_mute(true);
+        (void)backend_start(backend);
+        error_mute(false);
     }
-    pthread_mutex_unlock(&probe_lock);
-    gate_leave();
-    return status;
+    return backend_started();
 }
 
 const struct backend *backend_gpu(void)
 {
-    if (backend_chosen())
-        return backend_chosen();
-    error_mute(true);
-    for (unsigned id = 0; id < BACKEND_COUNT && !backend_chosen(); id++)
-        if (list[id] && list[id] != &backend_host && is_allowed(list[id]))
-            (void)choose(list[id]);
-    error_mute(false);
+    if (!backend_chosen())
+        (void)backend_start_all();
     return backend_chosen();
+}
+
+static bool backend_is_usable(const struct backend *backend)
+{
+    return backend == &backend_host || (backend_started() & backend_bit(backend));
 }
 
 ipccache_status_t backend_allowed(unsigned id, const struct backend **backend)
@@ -71,28 +94,30 @@ ipccache_status_t backend_allowed(unsigned id, const struct backend **backend)
         (void)error_set(IPCCACHE_ERR_NO_BACKEND, "this release has no back end number %u", id);
         return IPCCACHE_ERR_NO_BACKEND;
     }
-    const struct backend *chosen = backend_chosen();
-    if (*backend == &backend_host || *backend == chosen)
+    if (backend_is_usable(*backend) || (backend_allowed_set() & backend_bit(*backend)))
         return IPCCACHE_SUCCESS;
-    if (!is_allowed(*backend))
-        return error_set(IPCCACHE_ERR_NO_BACKEND,
-                         "this needs the %s back end, which IPCCACHE_BACKEND rules out",
-                         (*backend)->name);
-    if (chosen)
-        return error_set(IPCCACHE_ERR_NO_BACKEND,
-                         "this needs the %s back end, but the process uses %s; "
-                         "IPCCACHE_BACKEND chooses",
-                         (*backend)->name, chosen->name);
-    return IPCCACHE_SUCCESS;
+    return error_set(IPCCACHE_ERR_NO_BACKEND,
+                     "this needs the %s back end, which IPCCACHE_BACKEND rules out",
+                     (*backend)->name);
 }
 
 ipccache_status_t backend_get(unsigned id, const struct backend **backend)
 {
     ipccache_status_t status = backend_allowed(id, backend);
-    if (status != IPCCACHE_SUCCESS || *backend == &backend_host || *backend == backend_chosen())
+    if (status != IPCCACHE_SUCCESS || backend_is_usable(*backend))
         return status;
-    status = choose(*backend);
-    return status == IPCCACHE_SUCCESS ? backend_allowed(id, backend) : status;
+    return backend_start(*backend);
+}
+
+const struct backend *backend_try_gpu(unsigned id)
+{
+    const struct backend *backend = backend_listed(id);
+    if (!backend || backend_is_usable(backend))
+        return backend == &backend_host ? NULL : backend;
+    error_mute(true);
+    ipccache_status_t status = backend_get(id, &backend);
+    error_mute(false);
+    return status == IPCCACHE_SUCCESS ? backend : NULL;
 }
 
 ipccache_status_t backend_need_gpu(const struct backend **backend)
@@ -110,9 +135,21 @@ ipccache_status_t backend_need_gpu(const struct backend **backend)
                      "(`ipccache info` shows which ones work here)");
 }
 
-void backend_on_chosen(void (*callback)(void))
+ipccache_status_t backend_query(unsigned set, const void *ptr, const struct backend **backend,
+                                struct backend_memory *memory)
 {
-    on_chosen = callback;
+    ipccache_status_t failure = IPCCACHE_SUCCESS;
+    BACKEND_FOR_EACH (gpu, set) {
+        ipccache_status_t status = GATED(gpu->query(ptr, memory));
+        if (status != IPCCACHE_SUCCESS) {
+            failure = status;
+        } else if (memory->id) {
+            *backend = gpu;
+            return IPCCACHE_SUCCESS;
+        }
+    }
+    memory->id = 0;
+    return failure;
 }
 
 void backend_forget(const struct backend *backend, uint64_t owner, bool may_wait)

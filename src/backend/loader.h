@@ -1,4 +1,7 @@
-/* Finding a vendor's library in the process, and its functions in the library. */
+/* Finding a vendor's library in the process, and its functions in the library.
+ *
+ * A constructor runs under the dynamic loader's lock, and may call us. So nothing here, nor dlsym,
+ * is called with a lock of ours held, or from pthread_once. */
 #ifndef IPCCACHE_BACKEND_LOADER_H
 #define IPCCACHE_BACKEND_LOADER_H
 
@@ -6,12 +9,16 @@
 
 #include <ipccache.h>
 
-/* A handle for the first of the NULL-terminated sonames that the program has loaded; else NULL.
- * *seen, 0 at first, remembers a failure, so that the search is repeated only after a dlopen. */
-void *loader_find(const char *const *sonames, unsigned long long *seen);
-/* Handles for the loaded libraries whose file names start with `prefix`, in the order of loading.
- * Gives how many, or 0 if nothing has been loaded since the call that set *seen. */
-size_t loader_find_all(const char *prefix, void **libraries, size_t most, unsigned long long *seen);
+/* A number that changes whenever a library is loaded. It is above 0 and below 2^56. */
+uint64_t loader_generation(void);
+/* Whether the program has loaded a library whose file name starts with `name`. What follows ".so"
+ * in `name` is ignored. Unlike the rest, this and loader_generation() wait for no constructor. */
+bool loader_has(const char *name);
+/* A handle for such a library, or NULL. Copies count from 0 in the order of loading. The handle is
+ * never closed, so that the library cannot be unloaded under us. */
+void *loader_find(const char *name, unsigned copy);
+/* Loads a library that the program may not have; NULL if that fails. */
+void *loader_load(const char *soname);
 /* Fills `table`. NO_BACKEND names the first required function that is missing. */
 ipccache_status_t loader_bind(void *library, const char *what, const struct loader_symbol *symbols,
                               size_t count, void *table);

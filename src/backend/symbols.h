@@ -18,7 +18,8 @@ struct loader_symbol {
 /* dlsym, or a function like it. */
 typedef void *symbols_find_fn(void *library, const char *name);
 
-/* Gives NULL, or the name of the first required function that is missing. */
+/* Gives NULL, or the name of the first required function that is missing. Several threads may fill
+ * a table from the same library at once with no lock, since each slot is written only once. */
 static inline const char *symbols_bind(symbols_find_fn *find, void *library,
                                        const struct loader_symbol *symbols, size_t count,
                                        void *table)
@@ -29,7 +30,11 @@ static inline const char *symbols_bind(symbols_find_fn *find, void *library,
             (void)dlerror(); /* The program must not see our failure as its own. */
         if (!function && !symbols[i].optional)
             return symbols[i].name;
-        memcpy((char *)table + symbols[i].offset, &function, sizeof(function));
+        void **slot = (void **)((char *)table + symbols[i].offset);
+        void *old = __atomic_load_n(slot, __ATOMIC_ACQUIRE);
+        if (old != function)
+            (void)__atomic_compare_exchange_n(slot, &old, function, false, __ATOMIC_ACQ_REL,
+                                              __ATOMIC_ACQUIRE);
     }
     return NULL;
 }

@@ -6,6 +6,7 @@
  * answer and no wait. Whatever the cache refuses goes to the vendor. */
 #include "api/api.h"
 #include "backend/backend.h"
+#include "backend/loader.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "base/settings.h"
@@ -19,46 +20,52 @@
 static atomic_bool called;
 
 /* NULL if the cache is not serving this function's runtime, or the program has yet to start it. */
-static const struct backend *serving(ipccache_backend_t id, const void *function)
+static const struct backend *compat_backend(ipccache_backend_t id, const void *function)
 {
     if (!atomic_load_explicit(&called, memory_order_relaxed))
         atomic_store_explicit(&called, true, memory_order_relaxed);
-    runtime_init();
-    const struct backend *backend = backend_gpu();
-    if (!backend || backend->id != id)
-        return NULL;
-    return !backend->stand_ins || backend->stand_ins->owns(function) ? backend : NULL;
+    const struct backend *backend = backend_listed(id);
+    if (!backend || !(backend_started() & backend_bit(backend))) {
+        struct process_call call = api_enter();
+        backend = backend_try_gpu(id);
+        process_end_call(call);
+    }
+    return backend && (!backend->stand_ins || backend->stand_ins->owns(function)) ? backend : NULL;
 }
 
 /* The same for an open, which may be the program's first call to its runtime. */
-static const struct backend *serving_open(ipccache_backend_t id, const void *function)
+static const struct backend *compat_backend_for_open(ipccache_backend_t id, const void *function)
 {
-    const struct backend *served = serving(id, function);
+    const struct backend *served = compat_backend(id, function);
     const struct backend *listed = backend_listed(id);
-    if (backend_chosen() || !listed || !listed->stand_ins || !gate_enter())
+    if (!listed || !listed->stand_ins || (backend_started() & backend_bit(listed)))
         return served;
-    listed->stand_ins->start(function);
-    gate_leave();
-    return serving(id, function);
+    GATED_VOID(listed->stand_ins->start(function));
+    return compat_backend(id, function);
+}
+
+/* Set during a stand-in's get, since a header's call comes back through the preload library. */
+static _Thread_local bool inside_get;
+
+static int compat_stand_in_get(const struct backend *backend, ipccache_vendor_get_fn vendor_get,
+                               void *handle, void *ptr)
+{
+    struct process_call call = process_begin_call();
+    inside_get = true;
+    int code = backend->stand_ins->get(vendor_get, handle, ptr);
+    inside_get = false;
+    process_end_call(call);
+    return code;
 }
 
 int ipccache_vendor_get(ipccache_backend_t backend, ipccache_vendor_get_fn vendor_get, void *handle,
                         void *ptr)
 {
-    /* A header's call comes back here through the preload library. */
-    static _Thread_local bool inside;
-    const struct backend *served = inside ? NULL : serving(backend, (void *)vendor_get);
-    int code;
-    if (served && served->stand_ins && gate_enter()) {
-        struct process_call call = process_begin_call();
-        inside = true;
-        code = served->stand_ins->get(vendor_get, handle, ptr);
-        inside = false;
-        process_end_call(call);
-        gate_leave();
-    } else {
-        code = vendor_get(handle, ptr);
-    }
+    const struct backend *served = inside_get ? NULL : compat_backend(backend, (void *)vendor_get);
+    int code = served && served->stand_ins
+                   ? GATED_OR(compat_stand_in_get(served, vendor_get, handle, ptr),
+                              vendor_get(handle, ptr))
+                   : vendor_get(handle, ptr);
     /* Only so that holders learn of the free; without it they map untracked. */
     unsigned char again[IPCCACHE_HANDLE_SIZE];
     if (served && code == 0)
@@ -67,7 +74,7 @@ int ipccache_vendor_get(ipccache_backend_t backend, ipccache_vendor_get_fn vendo
 }
 
 /* Holds the cache's open of `cached` until the program's close; else gives it back. */
-static bool hold(enum opened_kind kind, void *cached, bool wanted, int device)
+static bool compat_hold(enum opened_kind kind, void *cached, bool wanted, int device)
 {
     if (wanted && opened_add(kind, cached, device))
         return true;
@@ -75,18 +82,18 @@ static bool hold(enum opened_kind kind, void *cached, bool wanted, int device)
     return false;
 }
 
-static bool open_cached(enum import_caller caller, enum opened_kind kind, void **ptr,
-                        const void *handle, int device)
+static bool compat_open_cached(const struct backend *gpu, enum import_caller caller,
+                               enum opened_kind kind, void **ptr, const void *handle, int device)
 {
     void *cached;
-    if (!ptr || api_open_on_gpu(&cached, handle, caller) != IPCCACHE_SUCCESS ||
-        !hold(kind, cached, true, device))
+    if (!ptr || api_open_on_gpu(&cached, handle, gpu, caller) != IPCCACHE_SUCCESS ||
+        !compat_hold(kind, cached, true, device))
         return false;
     *ptr = cached;
     return true;
 }
 
-static bool close_promptly(enum opened_kind kind, void *ptr)
+static bool compat_close_promptly(enum opened_kind kind, void *ptr)
 {
     if (!opened_take(kind, ptr, NULL))
         return false;
@@ -96,28 +103,28 @@ static bool close_promptly(enum opened_kind kind, void *ptr)
 
 /* For a vendor whose open the cache stands in for. Gives the current device, or -1 if it may not.
  */
-static int device_to_open_on(const struct backend *backend, const void *handle, unsigned flags)
+static int compat_device_to_open_on(const struct backend *backend, const void *handle,
+                                    unsigned flags)
 {
     struct backend_context ctx;
-    if (!gate_enter())
-        return -1;
-    bool allowed = backend->stand_ins->open_allowed(handle, flags) &&
-                   backend->get_context(IPCCACHE_CURRENT_DEVICE, &ctx) == IPCCACHE_SUCCESS;
-    gate_leave();
+    bool allowed =
+        GATED_OR(backend->stand_ins->open_allowed(handle, flags) &&
+                     backend->get_context(IPCCACHE_CURRENT_DEVICE, &ctx) == IPCCACHE_SUCCESS,
+                 false);
     return allowed ? ctx.device : -1;
 }
 
-static int open_for(enum import_caller caller, ipccache_backend_t backend,
-                    ipccache_vendor_open_fn vendor_open, void **ptr, const void *handle,
-                    unsigned flags)
+static int compat_open_for(enum import_caller caller, ipccache_backend_t backend,
+                           ipccache_vendor_open_fn vendor_open, void **ptr, const void *handle,
+                           unsigned flags)
 {
     ipccache_vendor_handle_t bytes;
     memcpy(&bytes, handle, sizeof(bytes));
-    const struct backend *served = serving_open(backend, (void *)vendor_open);
+    const struct backend *served = compat_backend_for_open(backend, (void *)vendor_open);
     if (served && (served->stand_ins || caller == CALLER_RUNTIME)) {
-        int device = served->stand_ins ? device_to_open_on(served, handle, flags) : 0;
+        int device = served->stand_ins ? compat_device_to_open_on(served, handle, flags) : 0;
         enum opened_kind kind = caller == CALLER_RUNTIME ? OPENED_PROMPT : OPENED_WAITING;
-        return device >= 0 && open_cached(caller, kind, ptr, handle, device)
+        return device >= 0 && compat_open_cached(served, caller, kind, ptr, handle, device)
                    ? 0
                    : vendor_open(ptr, bytes, flags);
     }
@@ -125,89 +132,73 @@ static int open_for(enum import_caller caller, ipccache_backend_t backend,
     /* The cache goes first, since it closes the idle mappings that are in the driver's way. */
     void *cached;
     ipccache_status_t status =
-        served ? api_open_on_gpu(&cached, handle, caller) : IPCCACHE_ERR_NO_BACKEND;
+        served ? api_open_on_gpu(&cached, handle, served, caller) : IPCCACHE_ERR_NO_BACKEND;
     int code = vendor_open(ptr, bytes, flags);
     /* The CUDA runtime starts the driver, and makes a context current, inside its first call. */
     if (status == IPCCACHE_ERR_NO_BACKEND && code == 0 &&
-        (served = serving(backend, (void *)vendor_open)) && !served->stand_ins)
-        status = api_open_on_gpu(&cached, handle, caller);
+        (served = compat_backend(backend, (void *)vendor_open)) && !served->stand_ins)
+        status = api_open_on_gpu(&cached, handle, served, caller);
     if (status == IPCCACHE_SUCCESS)
-        (void)hold(OPENED_WAITING, cached, code == 0 && *ptr == cached, 0);
+        (void)compat_hold(OPENED_WAITING, cached, code == 0 && *ptr == cached, 0);
     return code;
 }
 
 int ipccache_vendor_open(ipccache_backend_t backend, ipccache_vendor_open_fn vendor_open,
                          void **ptr, const void *handle, unsigned flags)
 {
-    return open_for(CALLER_API, backend, vendor_open, ptr, handle, flags);
+    return compat_open_for(CALLER_API, backend, vendor_open, ptr, handle, flags);
 }
 
 int ipccache_private_open(ipccache_backend_t backend, ipccache_vendor_open_fn vendor_open,
                           void **ptr, const void *handle, unsigned flags, bool by_runtime)
 {
     ipccache_vendor_trims_before_reset();
-    return open_for(by_runtime ? CALLER_RUNTIME : CALLER_PROGRAM, backend, vendor_open, ptr, handle,
-                    flags);
+    return compat_open_for(by_runtime ? CALLER_RUNTIME : CALLER_PROGRAM, backend, vendor_open, ptr,
+                           handle, flags);
 }
 
 bool ipccache_private_map(void **ptr, const void *handle)
 {
-    return serving(IPCCACHE_BACKEND_CUDA, NULL) &&
-           open_cached(CALLER_RUNTIME, OPENED_MAPPED, ptr, handle, 0);
+    const struct backend *served = compat_backend(IPCCACHE_BACKEND_CUDA, NULL);
+    return served && compat_open_cached(served, CALLER_RUNTIME, OPENED_MAPPED, ptr, handle, 0);
 }
 
 bool ipccache_private_unmap(void *ptr)
 {
-    return close_promptly(OPENED_MAPPED, ptr);
+    return compat_close_promptly(OPENED_MAPPED, ptr);
 }
 
 /* The address that open gave, for a vendor whose close takes any address in the mapping. */
-static void *base_of(const struct backend *backend, void *ptr)
+static void *compat_base_of(const struct backend *backend, void *ptr)
 {
-    if (!backend->stand_ins || !gate_enter())
-        return NULL;
-    void *base = backend->stand_ins->close_base(ptr);
-    gate_leave();
-    return base;
+    return backend->stand_ins ? GATED_OR(backend->stand_ins->close_base(ptr), NULL) : NULL;
 }
 
 /* Waits as the vendor's close does, and gives its code. */
-static int wait_as_vendor(const struct backend *backend, ipccache_vendor_close_fn vendor_close,
-                          void *ptr, int device)
+static int compat_wait_as_vendor(const struct backend *backend,
+                                 ipccache_vendor_close_fn vendor_close, void *ptr, int device)
 {
     if (!backend->stand_ins)
         return vendor_close(ptr);
-    if (gate_enter()) {
-        backend->stand_ins->close_wait(device);
-        gate_leave();
-    }
+    GATED_VOID(backend->stand_ins->close_wait(device));
     return 0;
 }
 
-static bool is_still_mapped(const struct backend *backend, const void *ptr)
+static int compat_close_for(enum import_caller caller, ipccache_backend_t backend,
+                            ipccache_vendor_close_fn vendor_close, void *ptr)
 {
-    if (!gate_enter())
-        return false;
-    bool mapped = backend->identify(ptr) != 0;
-    gate_leave();
-    return mapped;
-}
-
-static int close_for(enum import_caller caller, ipccache_backend_t backend,
-                     ipccache_vendor_close_fn vendor_close, void *ptr)
-{
-    const struct backend *served = serving(backend, (void *)vendor_close);
+    const struct backend *served = compat_backend(backend, (void *)vendor_close);
     if (!served || !ptr)
         return vendor_close(ptr);
-    if (caller == CALLER_RUNTIME && close_promptly(OPENED_PROMPT, ptr))
+    if (caller == CALLER_RUNTIME && compat_close_promptly(OPENED_PROMPT, ptr))
         return 0;
 
     int device;
     void *base = ptr;
     if (!opened_take(OPENED_WAITING, base, &device) &&
-        !((base = base_of(served, ptr)) && opened_take(OPENED_WAITING, base, &device))) {
+        !((base = compat_base_of(served, ptr)) && opened_take(OPENED_WAITING, base, &device))) {
         /* Another tool between the runtime and us may have hidden who is closing. */
-        if (close_promptly(OPENED_PROMPT, ptr))
+        if (compat_close_promptly(OPENED_PROMPT, ptr))
             return 0;
         /* It may be a second close of a pointer that is idle in the cache. The vendor must not find
          * it mapped, or it would report success and unmap what the cache still counts on. */
@@ -217,9 +208,10 @@ static int close_for(enum import_caller caller, ipccache_backend_t backend,
         return vendor_close(ptr);
     }
 
-    int code = wait_as_vendor(served, vendor_close, ptr, device);
+    int code = compat_wait_as_vendor(served, vendor_close, ptr, device);
     /* The program's own open pins the memory, so its owner must not hear that it is unmapped. */
-    if (code != 0 && is_still_mapped(served, ptr) && opened_add(OPENED_WAITING, base, device))
+    if (code != 0 && GATED_OR(served->identify(ptr) != 0, false) &&
+        opened_add(OPENED_WAITING, base, device))
         return code;
     if (caller == CALLER_API) {
         (void)ipc_handle_close(base);
@@ -234,13 +226,22 @@ static int close_for(enum import_caller caller, ipccache_backend_t backend,
 int ipccache_vendor_close(ipccache_backend_t backend, ipccache_vendor_close_fn vendor_close,
                           void *ptr)
 {
-    return close_for(CALLER_API, backend, vendor_close, ptr);
+    return compat_close_for(CALLER_API, backend, vendor_close, ptr);
 }
 
 int ipccache_private_close(ipccache_backend_t backend, ipccache_vendor_close_fn vendor_close,
                            void *ptr, bool by_runtime)
 {
-    return close_for(by_runtime ? CALLER_RUNTIME : CALLER_PROGRAM, backend, vendor_close, ptr);
+    return compat_close_for(by_runtime ? CALLER_RUNTIME : CALLER_PROGRAM, backend, vendor_close,
+                            ptr);
+}
+
+void *ipccache_private_find_library(const char *name, unsigned copy)
+{
+    struct process_call call = process_begin_call();
+    void *library = loader_find(name, copy);
+    process_end_call(call);
+    return library;
 }
 
 void ipccache_private_log(ipccache_log_level_t level, const char *text)

@@ -40,7 +40,7 @@ void ipccache_private_before_free(const void *ptr)
 }
 
 /* Gives what the other processes report, for the caller to free; NULL if they cannot be asked. */
-static struct survey_entry *ask_others(int trim_pid, uint32_t flags, size_t *count)
+static struct survey_entry *compat_ask_others(int trim_pid, uint32_t flags, size_t *count)
 {
     static atomic_bool one_was_silent;
     struct survey_entry *entries;
@@ -56,7 +56,7 @@ static struct survey_entry *ask_others(int trim_pid, uint32_t flags, size_t *cou
     return entries;
 }
 
-static bool pause_between_surveys(uint64_t deadline)
+static bool compat_pause(uint64_t deadline)
 {
     bool in_time = true;
     for (int i = 0; i < PAUSES_BETWEEN_SURVEYS; i++)
@@ -65,7 +65,7 @@ static bool pause_between_surveys(uint64_t deadline)
 }
 
 /* The device memory that the caches of all processes may give back. With `hurry`, they start. */
-static uint64_t returning_bytes(bool hurry)
+static uint64_t shortage_returning_bytes(bool hurry)
 {
     if (hurry)
         import_relieve_shortage();
@@ -76,7 +76,7 @@ static uint64_t returning_bytes(bool hurry)
     uint64_t freed_here = export_returning_bytes(hurry);
     uint64_t reported = 0;
     size_t count;
-    struct survey_entry *others = ask_others(0, hurry ? WIRE_SHORTAGE : 0, &count);
+    struct survey_entry *others = compat_ask_others(0, hurry ? WIRE_SHORTAGE : 0, &count);
     for (size_t i = 0; i < count; i++)
         reported += others[i].report.returning_bytes;
     free(others);
@@ -84,60 +84,60 @@ static uint64_t returning_bytes(bool hurry)
 }
 
 /* True also if the driver cannot say. */
-static bool may_fit(size_t size, uint64_t returning)
+static bool shortage_may_fit(ipccache_backend_t backend, size_t size, uint64_t returning)
 {
-    const struct backend *gpu = backend_gpu();
+    const struct backend *gpu = backend_try_gpu(backend);
     size_t free_bytes;
-    if (!gpu || !gpu->free_bytes || !gate_enter())
+    if (!gpu || !gpu->free_bytes || !GATED_OR(gpu->free_bytes(NULL, &free_bytes), false))
         return true;
-    bool known = gpu->free_bytes(NULL, &free_bytes);
-    gate_leave();
     const struct helper_context *helper = gpu->native_kind->helper;
     /* A helper context that is being made is in neither figure. */
-    return !known || size <= free_bytes + returning + (helper ? 2 * helper->bytes : 0);
+    return size <= free_bytes + returning + (helper ? 2 * helper->bytes : 0);
 }
 
-static bool await_memory(struct compat_shortage *shortage, size_t size)
+static bool shortage_wait(ipccache_backend_t backend, struct compat_shortage *shortage, size_t size)
 {
     if (!shortage->deadline) {
         shortage->deadline = clock_after(settings_get(SETTING_TIMEOUT));
         pending_collect();
         (void)export_find_freed();
-        shortage->returning_bytes = returning_bytes(false);
-        if (shortage->returning_bytes == 0 || !may_fit(size, shortage->returning_bytes))
+        shortage->returning_bytes = shortage_returning_bytes(false);
+        if (shortage->returning_bytes == 0 ||
+            !shortage_may_fit(backend, size, shortage->returning_bytes))
             return false;
     }
-    while (shortage->returning_bytes > 0 && pause_between_surveys(shortage->deadline)) {
+    while (shortage->returning_bytes > 0 && compat_pause(shortage->deadline)) {
         uint64_t before = shortage->returning_bytes;
-        shortage->returning_bytes = returning_bytes(true);
+        shortage->returning_bytes = shortage_returning_bytes(true);
         if (shortage->returning_bytes < before)
             return shortage->returning_bytes > 0;
     }
     return false;
 }
 
-bool ipccache_private_await_memory(struct compat_shortage *shortage, size_t size)
+bool ipccache_private_await_memory(ipccache_backend_t backend, struct compat_shortage *shortage,
+                                   size_t size)
 {
     struct process_call call = api_enter();
-    bool again = await_memory(shortage, size);
+    bool again = shortage_wait(backend, shortage, size);
     process_end_call(call);
     return again;
 }
 
-void ipccache_private_before_reset(const void *context, int device)
+void ipccache_private_before_reset(ipccache_backend_t backend, const void *context, int device)
 {
     struct process_call call = api_enter();
     pending_collect();
-    (void)import_trim_context(context, device);
+    (void)import_trim_context(backend_listed(backend), context, device);
     process_end_call(call);
 }
 
 /* Tells the process to trim. True once it has nothing more to close, or cannot be asked. */
-static bool trim_other(int pid)
+static bool compat_trim_other(int pid)
 {
     bool done = true;
     size_t count;
-    struct survey_entry *others = ask_others(pid, 0, &count);
+    struct survey_entry *others = compat_ask_others(pid, 0, &count);
     for (size_t i = 0; i < count; i++) {
         const struct wire_report *report = &others[i].report;
         if (others[i].pid == pid && !report->manual_close)
@@ -154,7 +154,7 @@ void ipccache_private_before_checkpoint(int pid)
     if (pid == getpid())
         runtime_trim();
     else
-        while (pid > 0 && !trim_other(pid) && pause_between_surveys(deadline))
+        while (pid > 0 && !compat_trim_other(pid) && compat_pause(deadline))
             continue;
     process_end_call(call);
 }

@@ -27,13 +27,17 @@ struct compat_shortage {
 /* After an allocation of `size` bytes (0 if unknown) has failed: gets back what the caches of this
  * process and others pin, if that can help. The caller then tries again. True if more may come
  * back after that try. */
-IPCCACHE_API bool ipccache_private_await_memory(struct compat_shortage *shortage, size_t size);
+IPCCACHE_API bool ipccache_private_await_memory(ipccache_backend_t backend,
+                                                struct compat_shortage *shortage, size_t size);
 IPCCACHE_API void ipccache_private_before_free(const void *ptr);
 /* Closes the idle mappings of a context, or with NULL of a device. */
-IPCCACHE_API void ipccache_private_before_reset(const void *context, int device);
+IPCCACHE_API void ipccache_private_before_reset(ipccache_backend_t backend, const void *context,
+                                                int device);
 /* Has that process close its idle mappings, and waits until it has. */
 IPCCACHE_API void ipccache_private_before_checkpoint(int pid);
 
+/* As loader_find(), so that a fork beside the search is safe. */
+IPCCACHE_API void *ipccache_private_find_library(const char *name, unsigned copy);
 IPCCACHE_API void ipccache_private_log(ipccache_log_level_t level, const char *text);
 
 #endif

@@ -5,7 +5,8 @@
 #include "copy/routes.h"
 #include "runtime/runtime.h"
 
-static ipccache_status_t acquire_on(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device)
+static ipccache_status_t copy_acquire_on(ipccache_ref_t *ref, const ipccache_desc_t *desc,
+                                         int device)
 {
     struct lease *owed = NULL;
     bool plain = hit_is_descriptor(desc) &&
@@ -17,16 +18,19 @@ static ipccache_status_t acquire_on(ipccache_ref_t *ref, const ipccache_desc_t *
 }
 
 /* For the current device; in a thread that has none, for that of the local memory. */
-static ipccache_status_t acquire(ipccache_ref_t *ref, const struct copy_request *request)
+static ipccache_status_t copy_acquire(ipccache_ref_t *ref, const struct copy_request *request)
 {
-    ipccache_status_t status = acquire_on(ref, request->desc, IPCCACHE_CURRENT_DEVICE);
+    ipccache_status_t status = copy_acquire_on(ref, request->desc, IPCCACHE_CURRENT_DEVICE);
     if (status != IPCCACHE_ERR_NO_BACKEND)
         return status;
+    const struct backend *gpu;
     int device;
-    ipccache_status_t asked = route_device_of(request->local, &device);
+    ipccache_status_t asked = route_device_of(request->local, &gpu, &device);
     if (asked != IPCCACHE_SUCCESS)
         return asked;
-    return device < 0 ? status : acquire_on(ref, request->desc, device);
+    /* An ordinal means nothing to another vendor. */
+    bool usable = gpu && gpu->id == request->desc->bytes[offsetof(struct descriptor_head, backend)];
+    return !usable ? status : copy_acquire_on(ref, request->desc, device);
 }
 
 /* *held is false once the ref has been handed over to the stream. */
@@ -44,23 +48,25 @@ static ipccache_status_t copy_held(const ipccache_ref_t *ref, const struct copy_
     if (!ref->ptr)
         return route_plain(target.mapping, request);
 
-    const struct backend_context *ctx = target.backend == &backend_host ? NULL : target.ctx;
+    struct route_vendor vendor = {0};
+    if (target.backend != &backend_host)
+        vendor = (struct route_vendor){target.backend, target.ctx};
     char *remote = (char *)ref->ptr + request->offset;
     bool queued;
-    status = route_direct(ctx, request->write ? remote : request->local,
+    status = route_direct(&vendor, request->write ? remote : request->local,
                           request->write ? request->local : remote, request->size, request->stream,
                           &queued);
     if (!queued || !target.mapping) /* The process's own memory is not ours to keep. */
         return status;
-    *held = pending_release(ref, request->stream) != IPCCACHE_SUCCESS;
+    *held = pending_release(ref, vendor.gpu, request->stream) != IPCCACHE_SUCCESS;
     /* The copy is under way, so if the stream cannot hold the ref, the caller has to wait. */
-    return *held ? route_wait(ctx, request->stream) : IPCCACHE_SUCCESS;
+    return *held ? route_wait(&vendor, request->stream) : IPCCACHE_SUCCESS;
 }
 
 ipccache_status_t copy_remote(const struct copy_request *request)
 {
     ipccache_ref_t ref;
-    ipccache_status_t status = acquire(&ref, request);
+    ipccache_status_t status = copy_acquire(&ref, request);
     if (status != IPCCACHE_SUCCESS)
         return status;
     bool held = true;
@@ -73,5 +79,6 @@ ipccache_status_t copy_remote(const struct copy_request *request)
 ipccache_status_t copy_local(void *dst, const void *src, size_t size, void *stream)
 {
     bool queued;
-    return size == 0 ? IPCCACHE_SUCCESS : route_direct(NULL, dst, src, size, stream, &queued);
+    return size == 0 ? IPCCACHE_SUCCESS
+                     : route_direct(&(struct route_vendor){0}, dst, src, size, stream, &queued);
 }

@@ -3,7 +3,6 @@
 
 #include "backend/host/host.h"
 #include "base/error.h"
-#include "base/process.h"
 #include "base/settings.h"
 #include "runtime/runtime.h"
 
@@ -13,111 +12,121 @@ enum {
     STAGE_SIZE = 1 << 20 /* large enough to hide each call's cost, and to stay in the CPU's cache */
 };
 
-static ipccache_status_t count(enum copy_route route, ipccache_status_t status)
+static ipccache_status_t route_count(enum copy_route route, ipccache_status_t status)
 {
     if (status == IPCCACHE_SUCCESS)
         atomic_fetch_add_explicit(&runtime_copies[route], 1, memory_order_relaxed);
     return status;
 }
 
-ipccache_status_t route_device_of(const void *ptr, int *device)
+/* Asks the set about ptr. vendor->gpu becomes its vendor if it is device memory. */
+static ipccache_status_t route_ask(struct route_vendor *vendor, unsigned set, const void *ptr)
 {
-    *device = -1;
-    const struct backend *gpu = backend_gpu();
-    if (!gpu || !gate_enter())
-        return IPCCACHE_SUCCESS;
+    const struct backend *found = vendor->gpu;
     struct backend_memory memory;
-    ipccache_status_t status = gpu->query(ptr, &memory);
-    gate_leave();
-    if (status == IPCCACHE_SUCCESS && memory.id)
-        *device = memory.device;
+    ipccache_status_t status = backend_query(set, ptr, &found, &memory);
+    if (vendor->gpu && found != vendor->gpu)
+        return error_set(IPCCACHE_ERR_UNSUPPORTED,
+                         "no driver copies between %s and %s memory; copy through a host buffer",
+                         vendor->gpu->name, found->name);
+    vendor->gpu = found;
     return status;
 }
 
-/* Once exit has begun nobody can say what a pointer is, and the CPU must not touch a device's. */
-static ipccache_status_t check_not_exiting(void)
+/* Once one end is known to be a vendor's, that vendor's copy finds out about the other. */
+static ipccache_status_t route_ask_both(struct route_vendor *vendor, unsigned set, const void *dst,
+                                        const void *src)
 {
-    return process_exiting && backend_chosen() ? gate_closed_error() : IPCCACHE_SUCCESS;
+    ipccache_status_t status = IPCCACHE_SUCCESS;
+    for (int end = 0; end < 2 && status == IPCCACHE_SUCCESS; end++) {
+        set &= vendor->gpu ? ~backend_bit(vendor->gpu) : ~0U;
+        if (set)
+            status = route_ask(vendor, set, end == 0 ? dst : src);
+    }
+    return status;
 }
 
-ipccache_status_t route_wait(const struct backend_context *ctx, void *stream)
+/* Looks for runtimes that have started meanwhile only if the CPU is about to touch both ends. */
+static ipccache_status_t route_find_vendor(struct route_vendor *vendor, const void *dst,
+                                           const void *src)
 {
-    const struct backend *gpu = backend_chosen();
+    unsigned known = backend_started();
+    ipccache_status_t status = route_ask_both(vendor, known, dst, src);
+    if (status != IPCCACHE_SUCCESS || vendor->gpu)
+        return status;
+    return route_ask_both(vendor, backend_start_all() & ~known, dst, src);
+}
+
+ipccache_status_t route_device_of(const void *ptr, const struct backend **gpu, int *device)
+{
+    struct backend_memory memory;
+    *gpu = NULL;
+    ipccache_status_t status = backend_query(backend_start_all(), ptr, gpu, &memory);
+    *device = *gpu ? memory.device : -1;
+    return status;
+}
+
+ipccache_status_t route_wait(const struct route_vendor *vendor, void *stream)
+{
+    const struct backend *gpu = vendor->gpu ? vendor->gpu : backend_chosen();
     if (stream == IPCCACHE_SYNC || !gpu || !gpu->streams)
-        return check_not_exiting();
-    if (!gate_enter())
-        return gate_closed_error();
-    ipccache_status_t status = gpu->streams->wait(ctx, stream);
-    gate_leave();
-    return status;
+        return IPCCACHE_SUCCESS;
+    return GATED(gpu->streams->wait(vendor->ctx, stream));
 }
 
-static ipccache_status_t by_vendor(const struct backend_context *ctx, void *dst, const void *src,
-                                   size_t size, void *stream)
+static ipccache_status_t route_by_vendor(const struct route_vendor *vendor, void *dst,
+                                         const void *src, size_t size, void *stream)
 {
-    const struct backend *gpu = backend_chosen();
+    const struct backend *gpu = vendor->gpu;
     if (!gpu->streams)
         return error_set(IPCCACHE_ERR_UNSUPPORTED, "the %s back end cannot copy", gpu->name);
-    if (!gate_enter())
-        return gate_closed_error();
-    ipccache_status_t status = gpu->streams->copy(ctx, dst, src, size, stream);
-    gate_leave();
-    return status;
+    return GATED(gpu->streams->copy(vendor->ctx, dst, src, size, stream));
 }
 
-static bool by_short_copy(void *dst, const void *src, size_t size)
+static bool route_by_short_copy(const struct backend *gpu, void *dst, const void *src, size_t size)
 {
-    const struct backend *gpu = backend_chosen();
-    if (!gpu->short_copies || size > settings_get(SETTING_SHORT_COPY) || !gate_enter())
+    if (!gpu->short_copies || size > settings_get(SETTING_SHORT_COPY) ||
+        !GATED_OR(gpu->short_copies->copy(dst, src, size), false))
         return false;
-    bool copied = gpu->short_copies->copy(dst, src, size);
-    gate_leave();
-    /* The copy has been made, whether or not a thread can be had to sweep up after it. */
-    if (copied && runtime_start() == IPCCACHE_SUCCESS)
-        service_sweep_short_copies();
-    return copied;
+    /* The copy has been made, even if the service thread cannot be started. */
+    if (runtime_start() == IPCCACHE_SUCCESS)
+        service_sweep_short_copies(gpu);
+    return true;
 }
 
-/* With no context and no context, nothing could later be made to wait for the default stream. */
-static bool is_out_of_reach(const struct backend_context *ctx, const void *stream)
+/* With no mapping's context and none current, nothing could later wait for the default stream. */
+static bool route_lacks_default_stream(const struct route_vendor *vendor)
 {
-    const struct backend *gpu = backend_chosen();
-    if (ctx || stream || !gpu->current || !gate_enter())
-        return false;
-    bool none = gpu->current() == 0;
-    gate_leave();
-    return none;
+    return !vendor->ctx && vendor->gpu->current && GATED_OR(vendor->gpu->current() == 0, false);
 }
 
-ipccache_status_t route_direct(const struct backend_context *ctx, void *dst, const void *src,
-                               size_t size, void *stream, bool *queued)
+ipccache_status_t route_direct(struct route_vendor *vendor, void *dst, const void *src, size_t size,
+                               void *stream, bool *queued)
 {
     *queued = false;
-    int device = -1;
-    ipccache_status_t status = ctx ? IPCCACHE_SUCCESS : route_device_of(dst, &device);
-    if (status == IPCCACHE_SUCCESS && !ctx && device < 0)
-        status = route_device_of(src, &device);
+    ipccache_status_t status = route_find_vendor(vendor, dst, src);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    if (!ctx && device < 0) {
+    if (!vendor->gpu) {
         /* The stream's earlier work may be on either range, if that is pinned. */
-        status = route_wait(NULL, stream);
+        status = route_wait(vendor, stream);
         if (status == IPCCACHE_SUCCESS)
             memmove(dst, src, size);
-        return count(COPY_MEMCPY, status);
+        return route_count(COPY_MEMCPY, status);
     }
-    if (stream == IPCCACHE_SYNC && by_short_copy(dst, src, size))
-        return count(COPY_GDR, IPCCACHE_SUCCESS);
-    if (is_out_of_reach(ctx, stream))
+    if (stream == IPCCACHE_SYNC && route_by_short_copy(vendor->gpu, dst, src, size))
+        return route_count(COPY_GDR, IPCCACHE_SUCCESS);
+    if (!stream && route_lacks_default_stream(vendor))
         stream = IPCCACHE_SYNC;
-    status = by_vendor(ctx, dst, src, size, stream);
+    status = route_by_vendor(vendor, dst, src, size, stream);
     *queued = status == IPCCACHE_SUCCESS && stream != IPCCACHE_SYNC;
-    return count(COPY_VENDOR, status);
+    return route_count(COPY_VENDOR, status);
 }
 
-/* The kernel cannot reach device memory, so the bytes stop over in a buffer. */
-static ipccache_status_t by_stages(const struct backend_mapping *mapping,
-                                   const struct copy_request *request)
+/* The kernel cannot reach device memory, so the bytes go through a host buffer. */
+static ipccache_status_t route_by_stages(const struct route_vendor *vendor,
+                                         const struct backend_mapping *mapping,
+                                         const struct copy_request *request)
 {
     void *stage = malloc(request->size < STAGE_SIZE ? request->size : STAGE_SIZE);
     if (!stage)
@@ -127,11 +136,11 @@ static ipccache_status_t by_stages(const struct backend_mapping *mapping,
         size_t size = request->size - done < STAGE_SIZE ? request->size - done : STAGE_SIZE;
         char *device = (char *)request->local + done;
         if (request->write)
-            status = by_vendor(NULL, stage, device, size, IPCCACHE_SYNC);
+            status = route_by_vendor(vendor, stage, device, size, IPCCACHE_SYNC);
         if (status == IPCCACHE_SUCCESS)
             status = plain_transfer(mapping, request->offset + done, stage, size, request->write);
         if (status == IPCCACHE_SUCCESS && !request->write)
-            status = by_vendor(NULL, device, stage, size, IPCCACHE_SYNC);
+            status = route_by_vendor(vendor, device, stage, size, IPCCACHE_SYNC);
     }
     free(stage);
     return status;
@@ -140,13 +149,15 @@ static ipccache_status_t by_stages(const struct backend_mapping *mapping,
 ipccache_status_t route_plain(const struct backend_mapping *mapping,
                               const struct copy_request *request)
 {
+    struct route_vendor vendor = {0};
     int device;
-    ipccache_status_t status = route_device_of(request->local, &device);
+    ipccache_status_t status = route_device_of(request->local, &vendor.gpu, &device);
     if (status == IPCCACHE_SUCCESS)
-        status = route_wait(NULL, request->stream);
+        status = route_wait(&vendor, request->stream);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    return count(COPY_CMA, device >= 0 ? by_stages(mapping, request)
-                                       : plain_transfer(mapping, request->offset, request->local,
-                                                        request->size, request->write));
+    return route_count(COPY_CMA, vendor.gpu
+                                     ? route_by_stages(&vendor, mapping, request)
+                                     : plain_transfer(mapping, request->offset, request->local,
+                                                      request->size, request->write));
 }

@@ -6,16 +6,22 @@
 #include "backend/backend.h"
 #include "copy/copy.h"
 
-/* The device that ptr is on; -1 for host memory. */
-ipccache_status_t route_device_of(const void *ptr, int *device);
-/* Between two addresses of this process. `context` is that of a GPU mapping at either end, or NULL.
- * *queued says whether the stream may still be at it. */
-ipccache_status_t route_direct(const struct backend_context *ctx, void *dst, const void *src,
-                               size_t size, void *stream, bool *queued);
+/* The device that ptr is on, and its vendor; -1 and NULL for host memory. */
+ipccache_status_t route_device_of(const void *ptr, const struct backend **gpu, int *device);
+
+/* Whose stream and copy to use. */
+struct route_vendor {
+    const struct backend *gpu;         /* NULL while neither end is known to be device memory */
+    const struct backend_context *ctx; /* of a GPU mapping at either end, or NULL */
+};
+/* Between two addresses of this process. Fills in vendor->gpu. *queued says whether the copy may
+ * still be in the stream. */
+ipccache_status_t route_direct(struct route_vendor *vendor, void *dst, const void *src, size_t size,
+                               void *stream, bool *queued);
 /* To or from a peer's plain memory. Complete on return. */
 ipccache_status_t route_plain(const struct backend_mapping *mapping,
                               const struct copy_request *request);
 /* Returns once the stream's work so far is done. */
-ipccache_status_t route_wait(const struct backend_context *ctx, void *stream);
+ipccache_status_t route_wait(const struct route_vendor *vendor, void *stream);
 
 #endif

@@ -41,7 +41,7 @@ bool export_own_close(const void *base);
 
 /* Ends the exports that overlap the range. */
 void export_end_range(const void *ptr, size_t size, bool freed);
-void export_end_device(int device);
+void export_end_device(const struct backend *backend, int device);
 /* Looks at once for what has been freed. False if the driver could not say of every export. */
 bool export_find_freed(void);
 

@@ -38,11 +38,12 @@ enum record_state {
 
 /* What a repeated export must know besides the descriptor. */
 enum {
-    RECORD_ASK = 1,     /* GPU memory: only the driver knows whether it is still there */
-    RECORD_EXACT = 2,   /* plain memory: it stands for one range, not for an allocation */
-    RECORD_CHUNKED = 4, /* more than one allocation */
-    RECORD_NATIVE = 8,  /* its native handle has been published */
-    RECORD_LONG = 16,   /* its descriptor has more than SHORT_DESCRIPTOR bytes */
+    RECORD_BACKEND_SHIFT = 8, /* the back end's id is above the flags */
+    RECORD_ASK = 1,           /* GPU memory: only the driver knows whether it is still there */
+    RECORD_EXACT = 2,         /* plain memory: it stands for one range, not for an allocation */
+    RECORD_CHUNKED = 4,       /* more than one allocation */
+    RECORD_NATIVE = 8,        /* its native handle has been published */
+    RECORD_LONG = 16,         /* its descriptor has more than SHORT_DESCRIPTOR bytes */
 };
 
 /* Its memory is never freed, so it can be read with no lock: what is read between two equal

@@ -161,7 +161,8 @@ static void go_live(struct record *record, struct descriptor *descriptor)
     bool on_gpu = memory->backend != &backend_host;
     record->base = (uintptr_t)memory->base;
     record->id = memory->parts->id;
-    record->flags = (on_gpu ? RECORD_ASK : 0U) | (kind == IPCCACHE_KIND_PLAIN ? RECORD_EXACT : 0U) |
+    record->flags = (unsigned)memory->backend->id << RECORD_BACKEND_SHIFT |
+                    (on_gpu ? RECORD_ASK : 0U) | (kind == IPCCACHE_KIND_PLAIN ? RECORD_EXACT : 0U) |
                     (memory->count > 1 ? RECORD_CHUNKED : 0U) |
                     (descriptor->head.length > SHORT_DESCRIPTOR ? RECORD_LONG : 0U);
     record->tag = descriptor_tag(record->key);

@@ -88,8 +88,11 @@ bool export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size, bool nat
                      ((flags & RECORD_EXACT) && size != whole)))
             continue;
         fetch_ahead(record);
-        if (UNLIKELY((flags & RECORD_CHUNKED) || (native && !(flags & RECORD_NATIVE)) ||
-                     ((flags & RECORD_ASK) && backend_chosen()->identify(ptr) != READ(record->id))))
+        if (UNLIKELY(
+                (flags & RECORD_CHUNKED) || (native && !(flags & RECORD_NATIVE)) ||
+                ((flags & RECORD_ASK) &&
+                 backend_listed((flags >> RECORD_BACKEND_SHIFT) % BACKEND_COUNT)->identify(ptr) !=
+                     READ(record->id))))
             return false;
         describe(record, flags, desc, offset, size);
         return READ(record->tag) == tag;

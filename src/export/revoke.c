@@ -19,14 +19,14 @@ void export_end_range(const void *ptr, size_t size, bool freed)
     exports_unlock();
 }
 
-void export_end_device(int device)
+void export_end_device(const struct backend *backend, int device)
 {
     exports_lock();
     for (int state = RECORD_UNPOLLED; state <= RECORD_WATCHED; state++) {
         struct record *record;
         struct record *next;
         DL_FOREACH_SAFE (exports.lists[state], record, next) {
-            if (record->memory.parts->device == device)
+            if (record->memory.backend == backend && record->memory.parts->device == device)
                 record_end(record, true);
         }
     }

@@ -33,6 +33,7 @@ enum pass {
 struct question {
     struct probe probe;
     struct record *record; /* pinned if it has chunks */
+    const struct backend *backend;
     enum record_health health;
 };
 
@@ -84,7 +85,8 @@ static size_t gather(struct record_block *block, uint64_t wanted, struct questio
     for (; wanted; wanted &= wanted - 1) {
         int at = __builtin_ctzll(wanted);
         struct record *record = &block->records[at];
-        *(*next)++ = (struct question){block->probes[at], record, HEALTH_INTACT};
+        *(*next)++ =
+            (struct question){block->probes[at], record, record->memory.backend, HEALTH_INTACT};
         if (!block->probes[at].id)
             record->pins++;
         allocations += block->probes[at].id ? 1 : record->memory.count;
@@ -98,10 +100,10 @@ static unsigned ask(struct question *first, const struct question *end)
     exports.in_driver++;
     pthread_mutex_unlock(&exports.lock);
     if (gate_enter()) {
-        const struct backend *gpu = backend_chosen();
         for (struct question *at = first; at < end && !process_exiting; at++)
-            at->health = at->probe.id ? record_health(gpu->identify(at->probe.base), at->probe.id)
-                                      : record_examine(at->record);
+            at->health = at->probe.id
+                             ? record_health(at->backend->identify(at->probe.base), at->probe.id)
+                             : record_examine(at->record);
         gate_leave();
     }
     exports_lock();

@@ -14,8 +14,9 @@ enum import_caller {
     CALLER_PROGRAM, /* preloaded: any other code, which expects its close to unmap */
 };
 
-#define IMPORT_KEEP_ALL UINT64_MAX /* an allowance with which a program is treated as the API is   \
-                                    */
+#define IMPORT_KEEP_ALL                                                                            \
+    UINT64_MAX /* an allowance with which a program is treated as the API is                       \
+                */
 
 /* A descriptor or a native handle, and where to map it. */
 struct import_request {
@@ -83,7 +84,7 @@ void import_trim(void);
 /* The same for the mapping that holds ptr, if there is one. */
 void import_trim_at(const void *ptr);
 /* The same for the mappings of a context, or with NULL of a device. Gives how many are in use. */
-size_t import_trim_context(const void *context, int device);
+size_t import_trim_context(const struct backend *backend, const void *context, int device);
 /* Closes in this thread what is queued. */
 void import_close_queued(void);
 /* The device memory that the cache may give back with no call from the program: freed memory that

@@ -1,4 +1,5 @@
 /* Each thread's cache: its lease memory, and its two indexes. */
+#include "base/fork.h"
 #include "import/internal.h"
 
 #include <stdlib.h>
@@ -32,6 +33,21 @@ void thread_cache_init(void)
     else
         have_exit_key = pthread_key_create(&exit_key, thread_cache_hand_over) == 0;
 }
+
+/* A fork handler of the program that runs in the child before ours must not hit: the child has
+ * neither the mappings nor the liveness pages. */
+static void thread_cache_hide(void)
+{
+    if (have_exit_key && pthread_getspecific(exit_key))
+        hit_thread = NULL;
+}
+
+static void thread_cache_show(void)
+{
+    if (have_exit_key && pthread_getspecific(exit_key))
+        hit_thread = pthread_getspecific(exit_key);
+}
+FORK_BRACKETS(thread_cache_hide, thread_cache_show);
 
 static void index_add(struct lease_index *index, enum lease_by by, struct lease *lease)
 {

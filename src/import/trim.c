@@ -86,16 +86,23 @@ void import_trim_at(const void *ptr)
     trim_close_here(trim_has_address, ptr);
 }
 
+struct trim_context {
+    const struct backend *backend;
+    const void *handle;
+    int device;
+};
+
 static bool trim_is_in_context(const struct entry *entry, const void *arg)
 {
-    const struct backend_context *wanted = arg;
+    const struct trim_context *wanted = arg;
     const struct backend_context *ctx = &entry->context->ctx;
-    return wanted->handle ? ctx->handle == wanted->handle : ctx->device == wanted->device;
+    return entry->mapping.kind->backend == wanted->backend &&
+           (wanted->handle ? ctx->handle == wanted->handle : ctx->device == wanted->device);
 }
 
-size_t import_trim_context(const void *context, int device)
+size_t import_trim_context(const struct backend *backend, const void *context, int device)
 {
-    struct backend_context wanted = {device, (void *)context, 0};
+    struct trim_context wanted = {backend, context, device};
     cache_lock();
     cache.closing_in_caller = true;
     size_t in_use = trim_evict(trim_is_in_context, &wanted);

@@ -4,17 +4,13 @@
 #include "export/export.h"
 #include "runtime/runtime.h"
 
-static ipccache_status_t inspect(struct import_request *request)
+static ipccache_status_t request_inspect(struct import_request *request)
 {
-    if (!gate_enter())
-        return gate_closed_error();
-    ipccache_status_t status = request->backend->inspect(request->handle, &request->traits);
-    gate_leave();
-    return status;
+    return GATED(request->backend->inspect(request->handle, &request->traits));
 }
 
-static ipccache_status_t make_request(const struct descriptor *descriptor, int device,
-                                      struct import_request *request)
+static ipccache_status_t request_from_descriptor(const struct descriptor *descriptor, int device,
+                                                 struct import_request *request)
 {
     const struct descriptor_head *head = &descriptor->head;
     *request = (struct import_request){
@@ -36,7 +32,7 @@ static ipccache_status_t make_request(const struct descriptor *descriptor, int d
     if (status == IPCCACHE_SUCCESS)
         status = import_set_context(request, backend, device);
     if (status == IPCCACHE_SUCCESS && head->kind == IPCCACHE_KIND_DEVICE)
-        status = inspect(request);
+        status = request_inspect(request);
     request->traits.self_contained = head->flags & DESCRIPTOR_SELF_CONTAINED;
     return status;
 }
@@ -66,7 +62,7 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
 
     struct import_request request;
     ipccache_ref_t whole;
-    status = make_request(&descriptor, device, &request);
+    status = request_from_descriptor(&descriptor, device, &request);
     if (status == IPCCACHE_SUCCESS)
         status = runtime_start();
     if (status == IPCCACHE_SUCCESS)
@@ -79,19 +75,20 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
     return IPCCACHE_SUCCESS;
 }
 
-static bool is_blank(const void *handle)
+static bool handle_is_blank(const void *handle)
 {
     static const unsigned char blank[IPCCACHE_HANDLE_SIZE];
     return memcmp(handle, blank, sizeof(blank)) == 0;
 }
 
-ipccache_status_t runtime_open(void **ptr, const void *handle, enum import_caller caller)
+ipccache_status_t runtime_open(void **ptr, const void *handle, const struct backend *backend,
+                               enum import_caller caller)
 {
-    if (is_blank(handle))
+    if (handle_is_blank(handle))
         return error_set(IPCCACHE_ERR_INVALID, "the handle is all zeros");
-    const struct backend *backend = &backend_host;
-    ipccache_status_t status =
-        host_is_handle(handle) ? IPCCACHE_SUCCESS : backend_need_gpu(&backend);
+    if (host_is_handle(handle))
+        backend = &backend_host;
+    ipccache_status_t status = backend ? IPCCACHE_SUCCESS : backend_need_gpu(&backend);
     if (status != IPCCACHE_SUCCESS)
         return status;
     struct import_request request = {
@@ -112,7 +109,7 @@ ipccache_status_t runtime_open(void **ptr, const void *handle, enum import_calle
     if (status == IPCCACHE_SUCCESS && !whole.ptr) {
         status = import_set_context(&request, backend, IPCCACHE_CURRENT_DEVICE);
         if (status == IPCCACHE_SUCCESS)
-            status = inspect(&request);
+            status = request_inspect(&request);
         if (status == IPCCACHE_SUCCESS)
             status = runtime_start();
         if (status == IPCCACHE_SUCCESS && caller == CALLER_PROGRAM)
@@ -135,21 +132,22 @@ ipccache_status_t runtime_close(const void *ptr)
                      ptr);
 }
 
-int runtime_find_device(const struct descriptor *descriptor)
+static int device_with_uuid(const struct backend *gpu, const unsigned char *wanted)
 {
-    const struct backend *gpu =
-        descriptor->head.backend == IPCCACHE_BACKEND_HOST ? NULL : backend_gpu();
-    if (!gpu || gpu->id != descriptor->head.backend || !gate_enter())
-        return -1;
-    error_mute(true);
-    int found = -1;
-    for (int device = 0, count = gpu->device_count(); device < count && found < 0; device++) {
+    for (int device = 0, count = gpu->device_count(); device < count; device++) {
         unsigned char uuid[BACKEND_UUID_SIZE];
         if (gpu->device_uuid(device, uuid) == IPCCACHE_SUCCESS &&
-            memcmp(uuid, descriptor->uuid, sizeof(uuid)) == 0)
-            found = device;
+            memcmp(uuid, wanted, sizeof(uuid)) == 0)
+            return device;
     }
+    return -1;
+}
+
+int runtime_find_device(const struct descriptor *descriptor)
+{
+    const struct backend *gpu = backend_try_gpu(descriptor->head.backend);
+    error_mute(true);
+    int device = gpu ? GATED_OR(device_with_uuid(gpu, descriptor->uuid), -1) : -1;
     error_mute(false);
-    gate_leave();
-    return found;
+    return device;
 }

@@ -34,7 +34,7 @@ void runtime_stats(ipccache_stats_t *stats)
     stats->copies_gdr = runtime_copies[COPY_GDR];
 }
 
-static void print_stats(void)
+static void runtime_print_stats(void)
 {
     ipccache_stats_t stats;
     runtime_stats(&stats);
@@ -47,28 +47,28 @@ static void print_stats(void)
 }
 
 /* Mappings are left to the kernel: closing them could wait for the GPU. */
-static void at_exit(void)
+static void runtime_at_exit(void)
 {
     if (process_exiting)
         return;
-    const struct backend *gpu = backend_chosen();
     gate_close();
-    if (gpu && gpu->at_exit)
-        gpu->at_exit();
+    BACKEND_FOR_EACH (gpu, backend_started())
+        if (gpu->at_exit)
+            gpu->at_exit();
     gate_abandon();
     bool cache_free = import_begin_exit();
     if (!export_begin_exit() || !cache_free)
         return;
     sweep_at_exit();
     if (settings_get(SETTING_STATS) && (started || !forked))
-        print_stats();
+        runtime_print_stats();
 }
 
-/* Handlers run in reverse order, so ours is registered again once the vendor has had its turn. */
-static void register_exit(void)
+/* Handlers run in reverse order, so ours is registered again after each vendor has started. */
+static void runtime_register_exit(void)
 {
     fork_bar(FORK_BRIEF); /* or the child could find the C library's list of handlers locked */
-    int failure = atexit(at_exit);
+    int failure = atexit(runtime_at_exit);
     fork_unbar();
     if (failure)
         log_warn("cannot register an exit handler; files will be left in IPCCACHE_DIR");
@@ -81,25 +81,25 @@ static void runtime_start_anew(void)
 }
 FORK_CALLS(runtime_start_anew);
 
-static void init(void)
+static void runtime_init_once(void)
 {
     process_init();
     import_init();
     export_init();
-    backend_on_chosen(register_exit);
+    backend_on_start(runtime_register_exit);
     if (!fork_install())
         log_warn("cannot register a fork handler; a forked child must not use the library");
-    register_exit();
+    runtime_register_exit();
 }
 
 void runtime_init(void)
 {
-    pthread_once(&init_once, init);
+    pthread_once(&init_once, runtime_init_once);
 }
 
 /* Without the socket a process can still hold and export what is self-contained. It tries again at
  * each miss, since what was short may be there by then. */
-static void try_to_listen(void)
+static void runtime_try_to_listen(void)
 {
     struct error before = *error_last();
     if (!settings_get(SETTING_TRACK)) {
@@ -124,7 +124,7 @@ ipccache_status_t runtime_start(void)
     ipccache_status_t status = service_start();
     if (status == IPCCACHE_SUCCESS && !listening) {
         started = true;
-        try_to_listen();
+        runtime_try_to_listen();
     }
     pthread_mutex_unlock(&start_lock);
     return status;

@@ -1,235 +1,136 @@
-/* Refs that are released once a stream has reached a mark. The service thread asks after the marks:
- * a callback in the stream would stall it, and a thread that waited would need one for each stream.
- */
+/* Refs that are released once a stream has reached an event. The service thread polls the events: a
+ * callback in the stream would stall it, and waiting would take a thread for each stream.
+ *
+ * A stream reaches its events in order. So each stream has a queue, and only its head is polled. */
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/hash.h"
 #include "base/process.h"
 #include "ipc/poller.h"
 #include "runtime/runtime.h"
 
 #include <stdlib.h>
 
-/* The pause doubles while nothing comes due. The thread goes on looking for a while after the last
- * one, so that a steady stream of releases never has to wake it. */
+/* The pause between polls doubles while nothing changes. Polling goes on for LINGER after the last
+ * release, so that a steady flow of them never has to wake the thread. */
 #define SHORTEST_PAUSE CLOCK_MS
 #define LONGEST_PAUSE (16 * CLOCK_MS)
-#define AFTERGLOW (50 * CLOCK_MS)
+#define LINGER (50 * CLOCK_MS)
 
 enum {
-    COLLECT_EVERY = 64, /* with no service thread, a caller collects after adding this many */
-    TWIN_SEARCH = 8     /* how many of the latest releases are looked through for a twin */
+    STREAMS_PER_POLL = 256, /* the service thread takes more than this many in turns */
+    COLLECT_EVERY = 64,     /* with no service thread, a caller polls after adding this many */
+    MERGE_SEARCH = 8        /* how many of a stream's latest releases a new one may merge with */
 };
 
 struct release {
     ipccache_ref_t ref;
-    void *stream, *mark;
+    void *event;
     uint64_t count; /* of the program's releases that it stands for */
     struct release *prev, *next;
 };
 
+/* A default stream has a small number for a handle, and is another stream in each context or
+ * thread. For any other stream the last three are 0. */
+struct stream_key {
+    const struct backend *backend;
+    void *stream;
+    uint64_t current_token, memory_token, thread;
+};
+
+struct stream_queue {
+    struct stream_key key;
+    struct release *releases; /* oldest first */
+    unsigned adders; /* threads that are about to append, and so keep it from being freed */
+    UT_hash_handle hh;
+};
+
 static struct {
     /* Held for a whole collection, and so across driver calls: the service thread only tries it.
-     * Taken before any other lock. */
+     * Taken before any other lock. Only its holder frees a queue. */
     pthread_mutex_t collecting;
     pthread_mutex_t lock; /* guards the rest; no other is taken under it */
-    struct release *waiting, *spare;
+    struct stream_queue *queues;
+    struct stream_queue *next_to_poll; /* NULL for the first */
     uint64_t count, added;
-    bool looking; /* the service thread will come by without being woken */
+    bool polling; /* the service thread will poll without being woken */
     uint64_t due, pause, last_busy, added_seen;
 } pending = {.collecting = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
+FORK_ZEROES(pending);
 
-/* Takes out a waiting release of the same lease on what looks like the same stream. Out of the
- * list, its mark is the caller's alone. */
-static struct release *take_twin(const ipccache_ref_t *ref, const void *stream)
+/* ---- Polling ---- */
+
+/* Called with the lock held, which it releases meanwhile. Gives whether the head was done. */
+static bool queue_poll_head(struct stream_queue *queue)
 {
-    struct release *twin = NULL;
-    pthread_mutex_lock(&pending.lock);
-    struct release *release = pending.waiting;
-    for (int left = TWIN_SEARCH; release && !twin && left > 0; left--) {
-        release = release->prev;
-        if (release->stream == stream && release->ref.opaque[0] == ref->opaque[0])
-            twin = release;
-        else if (release == pending.waiting)
-            break;
-    }
-    if (twin)
-        DL_DELETE(pending.waiting, twin);
+    struct release *head = queue->releases;
+    DL_DELETE(queue->releases, head);
     pthread_mutex_unlock(&pending.lock);
-    return twin;
-}
-
-static struct release *new_release(void)
-{
+    bool done = GATED_OR(queue->key.backend->streams->event_done(head->event), false);
+    if (done)
+        (void)import_release(&head->ref, false);
     pthread_mutex_lock(&pending.lock);
-    struct release *release = pending.spare;
-    if (release)
-        pending.spare = release->next;
-    pthread_mutex_unlock(&pending.lock);
-    return release ? release : malloc(sizeof(*release));
-}
-
-/* `added` is false for a twin that goes back as it was. */
-static void enqueue(struct release *release, bool added)
-{
-    pthread_mutex_lock(&pending.lock);
-    DL_APPEND(pending.waiting, release);
-    release->count += added;
-    pending.count += added;
-    bool turn = added && ++pending.added % COLLECT_EVERY == 0;
-    bool ring = !pending.looking;
-    pending.looking = true;
-    pthread_mutex_unlock(&pending.lock);
-    if (ring)
-        poller_ring();
-    if (turn && !service_is_running())
-        pending_collect();
-}
-
-/* The memory is held until the later of two releases on a stream anyway, so one ref and one mark
- * can stand for both. A loop of copies then leaves the service thread one mark to ask after, and
- * not thousands, for each of which it would compete with the loop for the driver's lock. */
-static bool join_twin(const struct backend *gpu, const struct backend_context *ctx,
-                      const ipccache_ref_t *ref, void *stream)
-{
-    struct release *twin = gpu->streams->event_move ? take_twin(ref, stream) : NULL;
-    if (!twin)
-        return false;
-    bool moved = gpu->streams->event_move(ctx, stream, twin->mark);
-    if (moved)
-        (void)import_release(ref, false);
-    enqueue(twin, moved);
-    return moved;
-}
-
-static ipccache_status_t defer(const struct backend *gpu, const struct backend_context *ctx,
-                               const ipccache_ref_t *ref, void *stream)
-{
-    if (join_twin(gpu, ctx, ref, stream))
-        return IPCCACHE_SUCCESS;
-    struct release *release = new_release();
-    if (!release)
-        return error_no_memory();
-    *release = (struct release){.ref = *ref, .stream = stream};
-    ipccache_status_t status = gpu->streams->event_record(ctx, stream, &release->mark);
-    if (status == IPCCACHE_SUCCESS)
-        enqueue(release, true);
-    else
-        free(release);
-    return status;
-}
-
-ipccache_status_t pending_release(const ipccache_ref_t *ref, void *stream)
-{
-    struct import_target target;
-    ipccache_status_t status = import_target(ref, &target);
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-    const struct backend *gpu = stream == IPCCACHE_SYNC ? NULL : backend_gpu();
-    if (!gpu || !gpu->streams)
-        return import_release(ref, true);
-
-    if (gate_enter()) {
-        status = defer(gpu, target.backend == gpu ? target.ctx : NULL, ref, stream);
-        gate_leave();
+    if (done) {
+        pending.count -= head->count;
+        free(head);
     } else {
-        status = gate_closed_error();
+        DL_PREPEND(queue->releases, head);
     }
-    /* With no context there is no default stream, and so no work on host memory to wait for. */
-    if (status == IPCCACHE_ERR_NO_BACKEND && !stream && target.backend != gpu)
-        return import_release(ref, true);
-    return status;
+    return done;
 }
 
-/* Moves the reached ones to *reached, and gives how many. A stream reaches its marks in order, so
- * after one that is not reached the next ones of that stream are passed over. */
-static uint64_t sift(struct release **list, struct release **reached)
+/* Polls up to that many streams. Called with pending.collecting held, which it releases. Gives
+ * whether it has released anything. */
+static bool pending_poll_and_unlock(size_t most)
 {
-    if (!*list || !gate_enter())
-        return 0;
-    const struct backend *gpu = backend_chosen();
-    const void *behind = IPCCACHE_SYNC;
-    uint64_t count = 0;
-    struct release *release;
-    struct release *next;
-    struct release *all = *list;
-    *list = NULL;
-    DL_FOREACH_SAFE (all, release, next) {
-        /* A small handle is a default stream, which is another in each thread or context. */
-        bool passed_over = release->stream == behind && (uintptr_t)behind > UINT8_MAX;
-        if (passed_over || process_exiting || !gpu->streams->event_done(release->mark)) {
-            behind = release->stream;
-            DL_APPEND(*list, release);
-        } else {
-            DL_APPEND(*reached, release);
-            count += release->count;
+    pthread_mutex_lock(&pending.lock);
+    size_t streams = HASH_COUNT(pending.queues);
+    bool released = false;
+    for (size_t left = streams < most ? streams : most; left > 0; left--) {
+        struct stream_queue *queue = pending.next_to_poll ? pending.next_to_poll : pending.queues;
+        /* Counted, or a thread that goes on adding could keep us here. */
+        for (uint64_t turns = pending.count; turns > 0 && queue->releases && queue_poll_head(queue);
+             turns--)
+            released = true;
+        pending.next_to_poll = queue->hh.next;
+        if (!queue->releases && queue->adders == 0) {
+            HASH_DEL(pending.queues, queue);
+            free(queue);
         }
-    }
-    gate_leave();
-    return count;
-}
-
-/* Called with pending.collecting held, which it releases. */
-static uint64_t collect_and_unlock(void)
-{
-    pthread_mutex_lock(&pending.lock);
-    struct release *list = pending.waiting;
-    pending.waiting = NULL;
-    pthread_mutex_unlock(&pending.lock);
-
-    struct release *reached = NULL;
-    uint64_t count = sift(&list, &reached);
-    for (const struct release *release = reached; release; release = release->next)
-        (void)import_release(&release->ref, false);
-
-    pthread_mutex_lock(&pending.lock);
-    DL_CONCAT(list, pending.waiting);
-    pending.waiting = list;
-    pending.count -= count;
-    if (reached) {
-        reached->prev->next = pending.spare;
-        pending.spare = reached;
     }
     pthread_mutex_unlock(&pending.lock);
     pthread_mutex_unlock(&pending.collecting);
-    return count;
+    return released;
 }
 
 void pending_collect(void)
 {
     pthread_mutex_lock(&pending.collecting);
-    (void)collect_and_unlock();
+    (void)pending_poll_and_unlock(SIZE_MAX);
 }
 
 uint64_t pending_serve(uint64_t now)
 {
     pthread_mutex_lock(&pending.lock);
-    bool looking = pending.looking && !process_exiting;
+    bool polling = pending.polling && !process_exiting;
     uint64_t due = pending.due;
     pthread_mutex_unlock(&pending.lock);
-    if (!looking || now < due)
-        return looking ? due : CLOCK_NEVER;
+    if (!polling || now < due)
+        return polling ? due : CLOCK_NEVER;
 
-    bool moved = pthread_mutex_trylock(&pending.collecting) == 0 && collect_and_unlock() > 0;
-    struct release *unneeded = NULL;
+    bool changed = pthread_mutex_trylock(&pending.collecting) == 0 &&
+                   pending_poll_and_unlock(STREAMS_PER_POLL);
     pthread_mutex_lock(&pending.lock);
-    moved |= pending.added != pending.added_seen;
+    changed |= pending.added != pending.added_seen;
     pending.added_seen = pending.added;
-    pending.pause = moved ? SHORTEST_PAUSE : clock_earlier(2 * pending.pause, LONGEST_PAUSE);
-    if (moved || pending.count > 0)
+    pending.pause = changed ? SHORTEST_PAUSE : clock_earlier(2 * pending.pause, LONGEST_PAUSE);
+    if (changed || pending.queues)
         pending.last_busy = now;
-    pending.looking = now - pending.last_busy < AFTERGLOW;
-    pending.due = pending.looking ? clock_after(pending.pause) : 0;
-    due = pending.looking ? pending.due : CLOCK_NEVER;
-    if (!pending.looking) {
-        unneeded = pending.spare;
-        pending.spare = NULL;
-    }
+    pending.polling = now - pending.last_busy < LINGER;
+    pending.due = pending.polling ? clock_after(pending.pause) : 0;
+    due = pending.polling ? pending.due : CLOCK_NEVER;
     pthread_mutex_unlock(&pending.lock);
-    struct release *release;
-    struct release *next;
-    LL_FOREACH_SAFE (unneeded, release, next)
-        free(release);
     return due;
 }
 
@@ -241,4 +142,149 @@ uint64_t pending_count(void)
     return count;
 }
 
-FORK_ZEROES(pending);
+/* ---- Adding ---- */
+
+static struct stream_key stream_key_of(const struct backend *gpu, const struct backend_context *ctx,
+                                       void *stream)
+{
+    struct stream_key key = {.backend = gpu, .stream = stream};
+    if ((uintptr_t)stream <= UINT8_MAX) {
+        key.current_token = gpu->current ? gpu->current() : 0;
+        key.memory_token = ctx ? ctx->token : 0;
+        key.thread = (uint64_t)pthread_self();
+    }
+    return key;
+}
+
+/* With the lock held. NULL if there is no memory. */
+static struct stream_queue *queue_get(const struct stream_key *key)
+{
+    struct stream_queue *queue;
+    HASH_FIND(hh, pending.queues, key, sizeof(*key), queue);
+    if (queue || !(queue = calloc(1, sizeof(*queue))))
+        return queue;
+    queue->key = *key;
+    HASH_ADD(hh, pending.queues, key, sizeof(*key), queue);
+    if (HASH_ADDED(hh, queue))
+        return queue;
+    free(queue);
+    return NULL;
+}
+
+/* With the lock held. Unlinks a recent release of the same lease, whose event is then the caller's
+ * alone. */
+static struct release *queue_take_mergeable(struct stream_queue *queue, const ipccache_ref_t *ref)
+{
+    struct release *release = queue->releases;
+    for (int left = MERGE_SEARCH; release && left > 0; left--) {
+        release = release->prev;
+        if (release->ref.opaque[0] == ref->opaque[0]) {
+            DL_DELETE(queue->releases, release);
+            return release;
+        }
+        if (release == queue->releases)
+            break;
+    }
+    return NULL;
+}
+
+/* The memory is held until the later of two releases on a stream anyway, so one ref and one event
+ * can stand for both. A loop of copies then leaves the service thread one event to poll, and not
+ * thousands, for each of which it would compete with the loop for the driver's lock. */
+static bool release_merge(struct release *earlier, const struct stream_key *key,
+                          const struct backend_context *ctx, const ipccache_ref_t *ref)
+{
+    if (!key->backend->streams->event_move(ctx, key->stream, earlier->event))
+        return false;
+    (void)import_release(ref, false);
+    earlier->count++;
+    return true;
+}
+
+static ipccache_status_t release_create(struct release **created, const struct stream_key *key,
+                                        const struct backend_context *ctx,
+                                        const ipccache_ref_t *ref)
+{
+    struct release *release = malloc(sizeof(*release));
+    if (!release)
+        return error_no_memory();
+    *release = (struct release){.ref = *ref, .count = 1};
+    ipccache_status_t status =
+        key->backend->streams->event_record(ctx, key->stream, &release->event);
+    if (status == IPCCACHE_SUCCESS)
+        *created = release;
+    else
+        free(release);
+    return status;
+}
+
+static ipccache_status_t pending_add(const struct backend *gpu, const struct backend_context *ctx,
+                                     const ipccache_ref_t *ref, void *stream)
+{
+    struct stream_key key = stream_key_of(gpu, ctx, stream);
+    pthread_mutex_lock(&pending.lock);
+    struct stream_queue *queue = queue_get(&key);
+    struct release *earlier =
+        queue && gpu->streams->event_move ? queue_take_mergeable(queue, ref) : NULL;
+    if (queue)
+        queue->adders++;
+    pthread_mutex_unlock(&pending.lock);
+    if (!queue)
+        return error_no_memory();
+
+    struct release *created = NULL;
+    ipccache_status_t status = earlier && release_merge(earlier, &key, ctx, ref)
+                                   ? IPCCACHE_SUCCESS
+                                   : release_create(&created, &key, ctx, ref);
+
+    pthread_mutex_lock(&pending.lock);
+    if (earlier)
+        DL_APPEND(queue->releases, earlier);
+    if (created)
+        DL_APPEND(queue->releases, created);
+    queue->adders--;
+    pending.count += status == IPCCACHE_SUCCESS;
+    bool collect = ++pending.added % COLLECT_EVERY == 0;
+    bool wake = !pending.polling;
+    pending.polling = true;
+    pthread_mutex_unlock(&pending.lock);
+    if (wake)
+        poller_ring();
+    if (collect && !service_is_running()) {
+        pthread_mutex_lock(&pending.collecting);
+        (void)pending_poll_and_unlock(STREAMS_PER_POLL);
+    }
+    return status;
+}
+
+/* Whose stream goes with host memory, or with the process's own memory at `own`. */
+static const struct backend *pending_guess_vendor(const void *own)
+{
+    const struct backend *gpu = backend_gpu();
+    struct backend_memory memory;
+    if (own && gpu && backend_started() != backend_bit(gpu))
+        (void)backend_query(backend_started(), own, &gpu, &memory);
+    return gpu;
+}
+
+ipccache_status_t pending_release(const ipccache_ref_t *ref, const struct backend *gpu,
+                                  void *stream)
+{
+    struct import_target target;
+    ipccache_status_t status = import_target(ref, &target);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    bool on_gpu = target.backend && target.backend != &backend_host;
+    if (on_gpu)
+        gpu = target.backend;
+    else if (!gpu && stream != IPCCACHE_SYNC)
+        gpu = pending_guess_vendor(target.backend ? NULL : ref->ptr);
+    if (stream == IPCCACHE_SYNC || !gpu || !gpu->streams)
+        return import_release(ref, true);
+
+    status = GATED(pending_add(gpu, on_gpu ? target.ctx : NULL, ref, stream));
+    /* With no context there is no default stream, and so no work on host memory to wait for. */
+    if (status == IPCCACHE_ERR_NO_BACKEND && !stream && !on_gpu)
+        return import_release(ref, true);
+    return status;
+}

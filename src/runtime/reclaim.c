@@ -18,8 +18,7 @@ void runtime_close_due(void)
 void runtime_forget_unused(bool may_wait)
 {
     keep_forget();
-    const struct backend *gpu = backend_chosen();
-    if (gpu)
+    BACKEND_FOR_EACH (gpu, backend_started())
         backend_forget(gpu, 0, may_wait);
 }
 
@@ -31,8 +30,8 @@ void runtime_trim(void)
 }
 
 /* With CLOSE=manual nothing else closes, and the holder that we wait for may be waiting for us. */
-static ipccache_status_t wait_for_holders(const struct export_wait *wait, uint64_t deadline,
-                                          bool may_wait)
+static ipccache_status_t reclaim_wait(const struct export_wait *wait, uint64_t deadline,
+                                      bool may_wait)
 {
     while (may_wait && settings_get(SETTING_CLOSE) == SETTING_CLOSE_MANUAL) {
         import_close_queued();
@@ -49,7 +48,7 @@ static ipccache_status_t wait_for_holders(const struct export_wait *wait, uint64
 }
 
 /* An exiting process closes nothing, so two that waited for each other for ever would never end. */
-static uint64_t deadline_of(int timeout_ms)
+static uint64_t reclaim_deadline(int timeout_ms)
 {
     if (timeout_ms >= 0)
         return clock_after((uint64_t)timeout_ms * CLOCK_MS);
@@ -58,20 +57,19 @@ static uint64_t deadline_of(int timeout_ms)
 
 ipccache_status_t runtime_revoke(const void *ptr, size_t size, int timeout_ms)
 {
-    uint64_t deadline = deadline_of(timeout_ms);
+    uint64_t deadline = reclaim_deadline(timeout_ms);
     size = size ? size : 1; /* every export of an allocation covers all of it */
     struct export_wait wait;
     export_end_range(ptr, size, false);
     export_wait_for_range(&wait, ptr, size);
-    return wait_for_holders(&wait, deadline, timeout_ms != 0);
+    return reclaim_wait(&wait, deadline, timeout_ms != 0);
 }
 
 ipccache_status_t runtime_reclaim(int timeout_ms)
 {
-    uint64_t deadline = deadline_of(timeout_ms);
+    uint64_t deadline = reclaim_deadline(timeout_ms);
     bool sure = export_find_freed();
-    ipccache_status_t status =
-        wait_for_holders(&(struct export_wait){0}, deadline, timeout_ms != 0);
+    ipccache_status_t status = reclaim_wait(&(struct export_wait){0}, deadline, timeout_ms != 0);
     if (status == IPCCACHE_SUCCESS && !sure)
         return error_set(IPCCACHE_ERR_DRIVER, "the driver cannot say whether every export is still "
                                               "allocated, as after a GPU fault");
@@ -79,34 +77,35 @@ ipccache_status_t runtime_reclaim(int timeout_ms)
 }
 
 /* Its ordinal may be given to another context's device. */
-static void forget_device(const struct backend *backend, int device)
+static void context_forget_device(const struct backend *backend, int device)
 {
-    export_end_device(device);
+    export_end_device(backend, device);
     for (int other = 0; other < BACKEND_MAX_DEVICES; other++) {
         (void)runtime_set_peer(backend, device, other, false);
         (void)runtime_set_peer(backend, other, device, false);
     }
 }
 
-ipccache_status_t runtime_remove_context(const struct backend *backend, void *context)
+static ipccache_status_t context_remove(const struct backend *backend, void *context)
 {
-    pending_collect();
-    size_t in_use = import_trim_context(context, -1);
-    if (in_use)
-        return error_set(IPCCACHE_ERR_BUSY,
-                         "%zu mappings of that context are in use; release them first", in_use);
-    if (!gate_enter())
-        return gate_closed_error();
     error_mute(true);
     for (int device = 0; device < backend->device_count(); device++) {
         struct backend_context ctx;
         if (backend->get_context(device, &ctx) == IPCCACHE_SUCCESS && ctx.handle == context)
-            forget_device(backend, device);
+            context_forget_device(backend, device);
     }
     error_mute(false);
-    ipccache_status_t status = backend->added_contexts->remove(context);
-    gate_leave();
-    return status;
+    return backend->added_contexts->remove(context);
+}
+
+ipccache_status_t runtime_remove_context(const struct backend *backend, void *context)
+{
+    pending_collect();
+    size_t in_use = import_trim_context(backend, context, -1);
+    if (in_use)
+        return error_set(IPCCACHE_ERR_BUSY,
+                         "%zu mappings of that context are in use; release them first", in_use);
+    return GATED(context_remove(backend, context));
 }
 
 ipccache_status_t runtime_host_alloc(void **ptr, size_t size)

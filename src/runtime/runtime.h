@@ -18,8 +18,8 @@ ipccache_status_t service_start(void);
 bool service_is_running(void);
 /* An error if the thread has had to stop. */
 ipccache_status_t service_health(void);
-/* Has the GPU back end's short_copy_sweep() called until it has nothing left. */
-void service_sweep_short_copies(void);
+/* Has the back end's short_copies->sweep() called until it has nothing left. */
+void service_sweep_short_copies(const struct backend *gpu);
 
 /* acquire.c: what follows a failed hit. */
 enum acquire_mode {
@@ -29,13 +29,17 @@ enum acquire_mode {
 };
 ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
                                   enum acquire_mode mode);
-ipccache_status_t runtime_open(void **ptr, const void *handle, enum import_caller caller);
+/* With `backend` NULL, a handle that is not host memory's is taken for backend_gpu()'s. */
+ipccache_status_t runtime_open(void **ptr, const void *handle, const struct backend *backend,
+                               enum import_caller caller);
 ipccache_status_t runtime_close(const void *ptr);
 /* The ordinal of the descriptor's device in this process; -1 if there is none. */
 int runtime_find_device(const struct descriptor *descriptor);
 
-/* pending.c. Releases the ref after the stream's work so far. On failure the ref stays held. */
-ipccache_status_t pending_release(const ipccache_ref_t *ref, void *stream);
+/* pending.c. Releases the ref after the stream's work so far. On failure the ref stays held. The
+ * stream is of the memory's vendor; for host memory of `gpu`, or with NULL of backend_gpu(). */
+ipccache_status_t pending_release(const ipccache_ref_t *ref, const struct backend *gpu,
+                                  void *stream);
 /* Releases those whose work is done. */
 void pending_collect(void);
 uint64_t pending_serve(uint64_t now);
@@ -57,7 +61,7 @@ ipccache_status_t runtime_revoke(const void *ptr, size_t size, int timeout_ms);
 ipccache_status_t runtime_reclaim(int timeout_ms);
 void runtime_trim(void);
 void runtime_close_due(void);
-/* Drops what the back end caches beside mappings. */
+/* Drops what the back ends cache beside mappings. */
 void runtime_forget_unused(bool may_wait);
 ipccache_status_t runtime_remove_context(const struct backend *backend, void *context);
 ipccache_status_t runtime_host_alloc(void **ptr, size_t size);

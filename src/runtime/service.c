@@ -1,4 +1,4 @@
-/* The service thread: it reads the links, keeps the timers, and never waits for a GPU. */
+/* The service thread: it reads the sockets, keeps the timers, and never waits for a GPU. */
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/fork.h"
@@ -17,9 +17,13 @@
 #define SHORT_COPY_PERIOD (50 * CLOCK_MS)
 
 static atomic_bool running, broken;
-static atomic_bool short_copies; /* there has been one since the last sweep, or it left something */
+FORK_ZEROES(running);
+FORK_ZEROES(broken);
+/* The back ends that have made a short copy since their last sweep, or kept something in it. */
+static atomic_uint to_sweep;
+FORK_ZEROES(to_sweep);
 
-static void answer(int fd, const struct wire_message *question)
+static void service_answer(int fd, const struct wire_message *question)
 {
     if (question->header.type == WIRE_TRIM) {
         import_evict_all();
@@ -27,7 +31,9 @@ static void answer(int fd, const struct wire_message *question)
     }
     if (question->header.type == WIRE_STATUS && (question->first & WIRE_SHORTAGE))
         import_relieve_shortage();
-    struct wire_report report = {.header = wire_header(WIRE_REPORT)};
+    static struct wire_report report; /* too large for a stack frame; only this thread uses it */
+    memset(&report, 0, sizeof(report));
+    report.header = wire_header(WIRE_REPORT);
     (void)snprintf(report.name, sizeof(report.name), "%s", program_invocation_short_name);
     import_report(&report);
     export_report(&report);
@@ -36,28 +42,27 @@ static void answer(int fd, const struct wire_message *question)
                       NULL);
 }
 
-void service_sweep_short_copies(void)
+void service_sweep_short_copies(const struct backend *gpu)
 {
-    if (!short_copies && !atomic_exchange(&short_copies, true))
+    if (!(to_sweep & backend_bit(gpu)) && atomic_fetch_or(&to_sweep, backend_bit(gpu)) == 0)
         poller_ring();
 }
 
-static uint64_t serve_short_copies(uint64_t now, uint64_t due)
+/* Takes the deadline that it gave last, and gives the next. */
+static uint64_t service_sweep(uint64_t now, uint64_t due)
 {
-    if (!short_copies)
+    if (!to_sweep)
         return CLOCK_NEVER;
     if (due == CLOCK_NEVER || now < due)
         return clock_earlier(due, now + SHORT_COPY_PERIOD);
-    short_copies = false;
-    if (!gate_enter())
-        return CLOCK_NEVER;
-    if (backend_chosen()->short_copies->sweep())
-        short_copies = true;
-    gate_leave();
+    unsigned set = atomic_exchange(&to_sweep, 0);
+    BACKEND_FOR_EACH (gpu, set)
+        if (GATED_OR(gpu->short_copies->sweep(), false))
+            to_sweep |= backend_bit(gpu);
     return now + SHORT_COPY_PERIOD;
 }
 
-static void *serve(void *arg)
+static void *service_run(void *arg)
 {
     (void)arg;
     uint64_t short_copies_due = CLOCK_NEVER;
@@ -67,11 +72,11 @@ static void *serve(void *arg)
         if (ready & 1U << POLLER_OWNER)
             export_read_holders();
         uint64_t now = clock_now();
-        uint64_t due = export_serve(now, answer);
+        uint64_t due = export_serve(now, service_answer);
         due = clock_earlier(due, pending_serve(now));
         due = clock_earlier(due, import_serve(now));
         due = clock_earlier(due, sweep_serve(now));
-        short_copies_due = serve_short_copies(now, short_copies_due);
+        short_copies_due = service_sweep(now, short_copies_due);
         if (!poller_sleep(clock_earlier(due, short_copies_due), &ready))
             break;
     }
@@ -89,7 +94,7 @@ ipccache_status_t service_start(void)
         return service_health();
     ipccache_status_t status = poller_open();
     if (status == IPCCACHE_SUCCESS)
-        status = process_thread("ipccache", serve, NULL);
+        status = process_thread("ipccache", service_run, NULL);
     running = status == IPCCACHE_SUCCESS;
     return status;
 }
@@ -103,9 +108,3 @@ ipccache_status_t service_health(void)
 {
     return broken || fd_are_lost() ? fd_lost_error() : IPCCACHE_SUCCESS;
 }
-
-static void service_after_fork(void)
-{
-    running = broken = short_copies = false;
-}
-FORK_CALLS(service_after_fork);

@@ -23,6 +23,7 @@ static const struct backend_short_copies cuda_short_copies = {
 const struct backend backend_cuda = {
     .id = IPCCACHE_BACKEND_CUDA,
     .name = "cuda",
+    .library = CUDA_SONAME,
     .kinds = {[IPCCACHE_KIND_DEVICE] = &cuda_ipc_kind,
               [IPCCACHE_KIND_VMM] = &cuda_vmm_kind,
               [IPCCACHE_KIND_POOL] = &cuda_pool_kind},

@@ -8,21 +8,16 @@
 #include <string.h>
 
 struct cuda_driver cuda;
-static int device_count;
+static atomic_int device_count;
 
 /* ---- Finding the driver and its devices ---- */
 
-static ipccache_status_t bind_driver(void)
+static ipccache_status_t cuda_bind_driver(void)
 {
-    static const char *const sonames[] = {CUDA_SONAME, NULL};
-    static unsigned long long seen;
-    static void *library;
-    static bool bound;
-
+    static atomic_bool bound;
     if (bound)
         return IPCCACHE_SUCCESS;
-    if (!library)
-        library = loader_find(sonames, &seen);
+    void *library = loader_find(CUDA_SONAME, 0);
     if (!library)
         return error_set(IPCCACHE_ERR_NO_BACKEND, "the program has not loaded " CUDA_SONAME);
     const char *missing = cuda_bind(&cuda, dlsym, library, false);
@@ -36,7 +31,7 @@ static ipccache_status_t bind_driver(void)
 
 ipccache_status_t cuda_probe(void)
 {
-    ipccache_status_t status = bind_driver();
+    ipccache_status_t status = cuda_bind_driver();
     if (status != IPCCACHE_SUCCESS)
         return status;
     int count = 0;

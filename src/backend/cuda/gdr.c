@@ -6,8 +6,6 @@
 #include "base/log.h"
 #include "base/process.h"
 
-#include <dlfcn.h>
-
 #define GDR_SONAME "libgdrapi.so.2"
 /* Pins take scarce BAR space, and keep the service thread sweeping. */
 #define PIN_IDLE_LIFE (2 * CLOCK_SECOND)
@@ -54,6 +52,7 @@ static struct {
     pthread_mutex_t lock;
     atomic_bool absent;     /* read without the lock, as is `count` */
     atomic_bool sweep_owed; /* the service thread found the lock taken, so the next copy sweeps */
+    atomic_bool loaded;     /* `call` is filled; set without the lock */
     struct gdr_functions call;
     void *connection;
     struct pin pins[PINS_MAX];
@@ -75,19 +74,30 @@ static bool bind_library(void *library)
     return status == IPCCACHE_SUCCESS;
 }
 
-static bool start(void)
+static bool gdr_give_up(const char *why)
 {
-    if (gdr.connection || atomic_load(&gdr.absent))
-        return gdr.connection != NULL;
-    void *library = dlopen(GDR_SONAME, RTLD_NOW | RTLD_LOCAL);
-    if (library && bind_library(library))
-        gdr.connection = gdr.call.gdr_open();
-    if (gdr.connection)
-        return true;
-    log_info("short copies use the driver, since %s",
-             library ? "GDRCopy did not open; is gdrdrv loaded?" : GDR_SONAME " is not installed");
-    atomic_store(&gdr.absent, true);
+    if (!atomic_exchange(&gdr.absent, true))
+        log_info("short copies use the driver, since %s", why);
     return false;
+}
+
+/* Before the lock is taken, as loader.h requires. */
+static bool gdr_load(void)
+{
+    if (gdr.loaded)
+        return true;
+    void *library = loader_load(GDR_SONAME);
+    if (!library || !bind_library(library))
+        return gdr_give_up(GDR_SONAME " is not installed, or is too old");
+    gdr.loaded = true;
+    return true;
+}
+
+static bool gdr_connect(void)
+{
+    if (!gdr.connection && !gdr.absent)
+        gdr.connection = gdr.call.gdr_open();
+    return gdr.connection || gdr_give_up("GDRCopy did not open; is gdrdrv loaded?");
 }
 
 /* ---- Pins ---- */
@@ -238,8 +248,10 @@ bool cuda_short_copy(void *dst, const void *src, size_t size)
     if (found->memory.kind == IPCCACHE_KIND_MANAGED || size > found->memory.size - offset)
         return false;
 
+    if (!gdr_load())
+        return false;
     pthread_mutex_lock(&gdr.lock);
-    bool copied = start() && copy_locked(found, to_device, dst, src, size);
+    bool copied = gdr_connect() && copy_locked(found, to_device, dst, src, size);
     if (gdr.sweep_owed)
         sweep_locked();
     pthread_mutex_unlock(&gdr.lock);

@@ -31,19 +31,24 @@ static struct drm {
     } gpus[BACKEND_MAX_DEVICES];
 } drm;
 
-void hip_drm_probe(void)
+static atomic_bool has_functions;
+
+void hip_drm_bind(void *rocr)
 {
 #define REQUIRED(name, parameters) {#name, offsetof(struct drm, name), false},
     static const struct loader_symbol symbols[] = {DRM_FUNCTIONS(REQUIRED)};
+    if (!has_functions &&
+        !symbols_bind(dlsym, rocr, symbols, sizeof(symbols) / sizeof(*symbols), &drm))
+        has_functions = true;
+}
+
+void hip_drm_probe(void)
+{
     uint16_t minor = 0;
     drm.leaks = hip_at_least(7, 2) && hip_is_known() &&
                 hip.hsa_system_get_info(ROCR_INFO_AMD_MINOR, &minor) == 0 &&
                 minor == LEAKING_ROCR_MINOR;
-    struct error before = *error_last();
-    drm.bound =
-        drm.leaks && loader_bind(hip.rocr, "libdrm_amdgpu", symbols,
-                                 sizeof(symbols) / sizeof(*symbols), &drm) == IPCCACHE_SUCCESS;
-    error_restore(&before);
+    drm.bound = drm.leaks && has_functions;
 }
 
 bool hip_drm_leaks(void)

@@ -12,6 +12,8 @@
 
 /* Once the version is known, and before the rest. */
 void hip_drm_probe(void);
+/* Before that, with no lock held: finds libdrm among the dependencies of that handle of ROCr. */
+void hip_drm_bind(void *rocr);
 /* False also if the kernel driver cannot be asked. */
 bool hip_kfd_tells_free_memory(void);
 /* Whether this process's ROCr is one that leaks. */

@@ -101,6 +101,7 @@ static const struct backend_stand_ins hip_stand_ins = {
 const struct backend backend_hip = {
     .id = IPCCACHE_BACKEND_HIP,
     .name = "hip",
+    .library = HIP_FILE_PREFIX,
     .kinds = {[IPCCACHE_KIND_DEVICE] = &hip_ipc_kind, [IPCCACHE_KIND_VMM] = &hip_vmm_kind},
     .native_kind = &hip_ipc_kind,
     .probe = hip_probe,

@@ -15,7 +15,6 @@ extern struct hip_runtime {
     ROCR_FUNCTIONS(HIP_FUNCTION_POINTER)
     ROCR_VMM_FUNCTIONS(HIP_FUNCTION_POINTER)
     const char *(*hipGetErrorName)(int);
-    void *rocr; /* for dlsym */
     int version;
     int device_count;
     /* Guesses from the environment, which ROCm read when it started. */

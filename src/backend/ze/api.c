@@ -4,6 +4,8 @@
 #include "backend/loader.h"
 #include "base/error.h"
 
+#include <stdatomic.h>
+
 struct ze_api ze_api;
 
 #define REQUIRED(name, ...) {#name, offsetof(struct ze_api, name), false},
@@ -13,17 +15,16 @@ static const struct loader_symbol symbols[] = {
 
 ipccache_status_t ze_bind(void)
 {
-    static const char *const sonames[] = {ZE_SONAME, NULL};
-    static unsigned long long seen;
-    static bool bound;
+    static atomic_bool bound;
     if (bound)
         return IPCCACHE_SUCCESS;
-    void *library = loader_find(sonames, &seen);
+    void *library = loader_find(ZE_SONAME, 0);
     if (!library)
         return error_set(IPCCACHE_ERR_NO_BACKEND, "the program has not loaded " ZE_SONAME);
     ipccache_status_t status =
         loader_bind(library, ZE_SONAME, symbols, sizeof(symbols) / sizeof(*symbols), &ze_api);
-    bound = status == IPCCACHE_SUCCESS;
+    if (status == IPCCACHE_SUCCESS)
+        bound = true;
     return status;
 }
 

@@ -36,6 +36,7 @@ static const struct backend_added_contexts ze_added_contexts = {
 const struct backend backend_ze = {
     .id = IPCCACHE_BACKEND_ZE,
     .name = "ze",
+    .library = ZE_SONAME,
     .kinds = {[IPCCACHE_KIND_DEVICE] = &ze_kind},
     .native_kind = &ze_kind,
     .probe = ze_probe,

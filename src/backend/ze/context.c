@@ -13,9 +13,6 @@
  * them. It prefers readers, so a removal that waits for a long copy holds up nobody else. */
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
 FORK_ZEROES(lock);
-/* Guards the binding to the loader. No other lock of ours is held with it. */
-static pthread_mutex_t bind_lock = PTHREAD_MUTEX_INITIALIZER;
-FORK_ZEROES(bind_lock);
 
 static struct {
     struct ze_context *contexts;
@@ -82,17 +79,9 @@ struct ze_device *ze_device_in(struct ze_context *context, ze_device_handle_t ha
     return NULL;
 }
 
-static ipccache_status_t bind_loader(void)
-{
-    pthread_mutex_lock(&bind_lock);
-    ipccache_status_t status = ze_bind();
-    pthread_mutex_unlock(&bind_lock);
-    return status;
-}
-
 ipccache_status_t ze_probe(void)
 {
-    ipccache_status_t status = bind_loader();
+    ipccache_status_t status = ze_bind();
     return status == IPCCACHE_SUCCESS && ze_current() == 0 ? no_context() : status;
 }
 
@@ -217,7 +206,7 @@ ipccache_status_t ze_add_context(void *handle, void *const *devices, unsigned co
 {
     if (count > BACKEND_MAX_DEVICES)
         return too_many(count);
-    ipccache_status_t status = bind_loader();
+    ipccache_status_t status = ze_bind();
     if (status == IPCCACHE_SUCCESS)
         status = ZE_CALL(zeContextGetStatus, handle);
     if (status != IPCCACHE_SUCCESS)

@@ -1,10 +1,8 @@
 /* Finding the functions that the wrappers forward to. */
+#include "compat/private.h"
 #include "hook.h"
 
 #include <dlfcn.h>
-#include <limits.h>
-#include <link.h>
-#include <stdio.h>
 #include <string.h>
 
 #if defined(__x86_64__)
@@ -36,27 +34,17 @@ bool hook_is_named(const char *path, const char *prefix)
     return strncmp(basename(path), prefix, strlen(prefix)) == 0;
 }
 
-struct search {
-    const char *prefix;
-    unsigned skip;
-    char path[PATH_MAX];
-};
-
-static int find_copy(struct dl_phdr_info *info, size_t size, void *arg)
+static void *hook_function_in(void *library, const char *name)
 {
-    (void)size;
-    struct search *search = arg;
-    return hook_is_named(info->dlpi_name, search->prefix) && search->skip-- == 0 &&
-           snprintf(search->path, sizeof(search->path), "%s", info->dlpi_name) > 0;
+    void *function = library ? next_dlsym()(library, name) : NULL;
+    (void)dlerror(); /* Our misses are not the program's. */
+    return function;
 }
 
 /* The library is never closed, so that the pointers we keep stay valid. */
 void *hook_function_under(const char *path, const char *name)
 {
-    void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-    void *function = library ? next_dlsym()(library, name) : NULL;
-    (void)dlerror(); /* Our misses are not the program's. */
-    return function;
+    return hook_function_in(dlopen(path, RTLD_LAZY | RTLD_NOLOAD), name);
 }
 
 void *hook_function_beside(const void *address, const char *name)
@@ -67,14 +55,13 @@ void *hook_function_beside(const void *address, const char *name)
 
 void *hook_function_of_copy(const char *prefix, unsigned copy, const char *name)
 {
-    struct search search = {.prefix = prefix, .skip = copy};
-    return dl_iterate_phdr(find_copy, &search) ? hook_function_under(search.path, name) : NULL;
+    return hook_function_in(ipccache_private_find_library(prefix, copy), name);
 }
 
 void *hook_vendor_function(ipccache_backend_t backend, const char *name)
 {
-    return backend == IPCCACHE_BACKEND_CUDA ? hook_function_under("libcuda.so.1", name)
-                                            : hook_function_of_copy(HIP_PREFIX, 0, name);
+    return hook_function_of_copy(backend == IPCCACHE_BACKEND_CUDA ? "libcuda.so" : HIP_PREFIX, 0,
+                                 name);
 }
 
 static bool lies_in_hip(const void *function)
@@ -154,10 +141,7 @@ void *hook_target(struct hook *hook, const void *caller)
     void *function = hook_recall(hook->sites, caller, learn_target, hook->name);
     if (function != UNKNOWN_CALLER)
         return function;
-    struct search second_copy;
-    second_copy.prefix = HIP_PREFIX;
-    second_copy.skip = 1;
-    function = dl_iterate_phdr(find_copy, &second_copy) ? function_in_use(hook->name) : NULL;
+    function = ipccache_private_find_library(HIP_PREFIX, 1) ? function_in_use(hook->name) : NULL;
     return function ? function : hook->next;
 }
 

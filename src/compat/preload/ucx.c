@@ -9,7 +9,6 @@
 #include "hook.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -143,7 +142,6 @@ static bool is_for_a_copy(const void *caller)
 /* ---- Mapping in a device's primary context, as UCX does ---- */
 
 static struct cuda_driver driver;
-static bool driver_is_bound;
 
 /* The driver's own function, not our wrapper of it. */
 static void *find_in_driver(void *unused, const char *name)
@@ -152,18 +150,20 @@ static void *find_in_driver(void *unused, const char *name)
     return hook_vendor_function(IPCCACHE_BACKEND_CUDA, name);
 }
 
-static void bind_driver(void)
+/* Not by pthread_once: a constructor could wait for that while we wait for the loader's lock. */
+static bool bind_driver(void)
 {
-    driver_is_bound = !cuda_bind(&driver, find_in_driver, NULL, false);
+    static atomic_bool bound;
+    if (!bound && !cuda_bind(&driver, find_in_driver, NULL, false))
+        bound = true;
+    return bound;
 }
 
 static bool map_on_device(int device, void **mapped, const void *handle)
 {
-    static pthread_once_t bound = PTHREAD_ONCE_INIT;
     static void *_Atomic primaries[MOST_DEVICES];
-    pthread_once(&bound, bind_driver);
     CUcontext context = NULL;
-    if (!driver_is_bound || device < 0 || device >= MOST_DEVICES ||
+    if (!bind_driver() || device < 0 || device >= MOST_DEVICES ||
         driver.cuCtxGetCurrent(&context) != 0)
         return false;
     if (context && context == primaries[device])

@@ -65,9 +65,10 @@ enum {
     struct compat_shortage shortage = {0};                                                         \
     for (bool hope = true; (code = (call)) == VENDOR_OUT_OF_MEMORY && hope;                        \
          forget_failure(backend, (void *)real))                                                    \
-    hope = ipccache_private_await_memory(&shortage, bytes)
-#define END_CONTEXT(backend, call) code = (ipccache_private_before_reset(ptr, -1), (call))
-#define END_DEVICE(backend, call) code = (ipccache_private_before_reset(NULL, device), (call))
+    hope = ipccache_private_await_memory(backend, &shortage, bytes)
+#define END_CONTEXT(backend, call) code = (ipccache_private_before_reset(backend, ptr, -1), (call))
+#define END_DEVICE(backend, call)                                                                  \
+    code = (ipccache_private_before_reset(backend, NULL, device), (call))
 #define END_ALL(backend, call) code = ((void)ipccache_trim(), (call))
 #define CHECKPOINT(backend, call) code = (ipccache_private_before_checkpoint(pid), (call))
 #define SUBSTITUTE(backend, call)                                                                  \
