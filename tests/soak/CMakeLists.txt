@@ -8,7 +8,9 @@ add_custom_command(OUTPUT ${counted}
   DEPENDS ipccache_static VERBATIM)
 add_executable(soak churn.c heap.c soak.c timing.c ${counted})
 target_link_libraries(soak PRIVATE ${counted} conformance_harness)
-target_compile_definitions(soak PRIVATE SANITIZED=$<BOOL:${IPCCACHE_SANITIZE}>)
+if(NOT IPCCACHE_SANITIZE)
+  target_compile_definitions(soak PRIVATE UNSANITIZED)
+endif()
 
 get_property(variants GLOBAL PROPERTY conformance_variants)
 foreach(variant IN LISTS variants)

@@ -49,7 +49,9 @@ static void measure_here(void *arg)
     usage->of[FILE_MAPPINGS] =
         real_driver ? count_maps("memfd:ipccache") + count_maps(scratch_path("ipccache").text)
                     : count_maps("s 0");
-    usage->of[ALL_MAPPINGS] = real_driver || SANITIZED ? 0 : count_maps("\n");
+#ifdef UNSANITIZED
+    usage->of[ALL_MAPPINGS] = real_driver ? 0 : count_maps("\n");
+#endif
     usage->of[FILES] = (long)scratch_count_files(scratch_path("ipccache").text);
 }
 
