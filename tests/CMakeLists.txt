@@ -1,6 +1,7 @@
 # One folder for each kind of test.
 add_subdirectory(doubles)
 add_subdirectory(conformance)
+add_subdirectory(runtime)
 add_subdirectory(stress)
 add_subdirectory(soak)
 add_subdirectory(interleavings)
