@@ -99,8 +99,8 @@ struct backend {
     /* Devices. */
     int (*device_count)(void);
     ipccache_status_t (*device_uuid)(int device, unsigned char uuid[BACKEND_UUID_SIZE]);
-    /* On every hit for the current device, so nothing but the vendor's own query. 0 if no context
-     * is current. Optional where the current device never changes. */
+    /* The current context's token, or 0 if there is none. Each hit for the current device calls it,
+     * so it makes one driver query at most. Optional where the current device never changes. */
     uint64_t (*current)(void);
     /* device may be IPCCACHE_CURRENT_DEVICE. */
     ipccache_status_t (*get_context)(int device, struct backend_context *ctx);
@@ -166,7 +166,7 @@ static inline const struct backend *backend_next(unsigned set, unsigned id)
          each = backend_next(set, each->id + 1U))
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* The set of GPU back ends whose probe() has succeeded. It only grows. */
+/* The set of GPU back ends whose probe() has succeeded. Once sharing has begun, it only grows. */
 static inline unsigned backend_started(void)
 {
     extern HIDDEN atomic_uint backend_started_set;
@@ -175,6 +175,8 @@ static inline unsigned backend_started(void)
 /* The same, after probing the others that IPCCACHE_BACKEND allows. Sets no error. This and the
  * other calls that may probe are made with no lock held. */
 unsigned backend_start_all(void);
+/* Drops from the set those that IPCCACHE_BACKEND now rules out. */
+void backend_settings_changed(void);
 /* Has `callback` run whenever a GPU back end starts. Set before any other call. */
 void backend_on_start(void (*callback)(void));
 

@@ -33,6 +33,14 @@ static unsigned backend_allowed_set(void)
     return set & ~backend_bit(&backend_host);
 }
 
+void backend_settings_changed(void)
+{
+    unsigned set = backend_started_set &= backend_allowed_set();
+    const struct backend *chosen = backend_chosen();
+    if (chosen && !(set & backend_bit(chosen)))
+        backend_choice = backend_next(set, 0);
+}
+
 /* Those whose library the program has loaded. */
 static unsigned backend_loaded_set(void)
 {

@@ -18,7 +18,7 @@ int clock_poll_timeout(uint64_t deadline);
 void clock_init_condition(pthread_cond_t *condition);
 /* False once the deadline has passed. May return early, like any wait on a condition. */
 bool clock_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline);
-/* Between two tries at something that gives no wake-up. False once the deadline has passed. */
+/* Sleeps for up to 1 ms, in a polling loop. False once the deadline has passed. */
 bool clock_pause(uint64_t deadline);
 
 static inline uint64_t clock_earlier(uint64_t a, uint64_t b)

@@ -21,7 +21,7 @@ static pthread_key_t key, mute_key;
 static bool have_key;
 
 static const struct error no_error = {0, ""};
-/* Stands in the key of a thread that had no memory for an error of its own. */
+/* The last error of a thread for which no struct error could be allocated. */
 static const struct error lost_error = {ENOMEM, "out of host memory"};
 
 static void error_free(void *error)

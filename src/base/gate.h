@@ -31,10 +31,10 @@ bool gate_drain(uint64_t patience);
 /* Says that exit has stopped waiting. */
 void gate_abandon(void);
 
-/* Says that the calling thread is the library's own, and that nobody waits for its end. */
+/* Marks the calling thread as one of the library's that gate_halt_if_outlived() may stop. */
 void gate_allow_halt(void);
-/* After a driver call that can take long, with no lock held. In such a thread it never returns if
- * exit has stopped waiting for that call. */
+/* After a driver call that can take long, with no lock held. In a marked thread it never returns
+ * once exit has stopped waiting, since the next step could use a runtime that has shut down. */
 void gate_halt_if_outlived(void);
 
 #endif

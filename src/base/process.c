@@ -23,8 +23,8 @@ enum {
 _Atomic uint64_t process_identity;
 atomic_bool process_exiting;
 
-/* Where getrandom is filtered out: the kernel's 16 random bytes for this program, stirred with what
- * tells a forked child from its parent and one call from the next. */
+/* Where getrandom is filtered out: the kernel's 16 random bytes for this program, hashed with the
+ * pid, the time and a counter. */
 static uint64_t process_fallback_random(void)
 {
     static _Atomic uint64_t calls;

@@ -66,14 +66,16 @@ int ipccache_vendor_get(ipccache_backend_t backend, ipccache_vendor_get_fn vendo
                    ? GATED_OR(compat_stand_in_get(served, vendor_get, handle, ptr),
                               vendor_get(handle, ptr))
                    : vendor_get(handle, ptr);
-    /* Only so that holders learn of the free; without it they map untracked. */
+    /* Exports the allocation, so that holders learn of its free. If that fails, they map it
+     * untracked. */
     unsigned char again[IPCCACHE_HANDLE_SIZE];
     if (served && code == 0)
         (void)ipc_handle_get(again, ptr);
     return code;
 }
 
-/* Holds the cache's open of `cached` until the program's close; else gives it back. */
+/* If `wanted`, keeps the cache's open of `cached` until the program's close. Else, or if there is
+ * no memory to note it, closes it and gives false. */
 static bool compat_hold(enum opened_kind kind, void *cached, bool wanted, int device)
 {
     if (wanted && opened_add(kind, cached, device))
@@ -101,8 +103,7 @@ static bool compat_close_promptly(enum opened_kind kind, void *ptr)
     return true;
 }
 
-/* For a vendor whose open the cache stands in for. Gives the current device, or -1 if it may not.
- */
+/* For a back end with stand-ins: the current device, or -1 if the vendor would refuse the open. */
 static int compat_device_to_open_on(const struct backend *backend, const void *handle,
                                     unsigned flags)
 {
@@ -246,7 +247,9 @@ void *ipccache_private_find_library(const char *name, unsigned copy)
 
 void ipccache_private_log(ipccache_log_level_t level, const char *text)
 {
+    struct process_call call = process_begin_call();
     log_line(level, "%s", text);
+    process_end_call(call);
 }
 
 void ipccache_vendor_trims_before_reset(void)
@@ -257,9 +260,11 @@ void ipccache_vendor_trims_before_reset(void)
 
 void ipccache_vendor_report(void)
 {
+    struct process_call call = process_begin_call();
     if (settings_get(SETTING_STATS) && !called)
         log_always(IPCCACHE_LOG_INFO,
                    "the preload library caught nothing in %s: no CUDA or HIP memory handle was "
                    "made, opened or closed",
                    program_invocation_short_name);
+    process_end_call(call);
 }

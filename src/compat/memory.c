@@ -26,7 +26,7 @@ enum {
 
 void ipccache_private_before_free(const void *ptr)
 {
-    static _Atomic uint64_t empty_at; /* when the budget would have had to start from 0 */
+    static _Atomic uint64_t empty_at; /* the budget is what has accrued since then */
     if (!ptr)
         return;
     struct process_call call = api_enter();
@@ -71,8 +71,7 @@ static uint64_t shortage_returning_bytes(bool hurry)
         import_relieve_shortage();
     if (hurry && settings_get(SETTING_CLOSE) == SETTING_CLOSE_MANUAL)
         import_close_queued();
-    /* A holder of release 1.0, or one that is stopped, reports nothing; but we know what we freed.
-     */
+    /* A stopped or 1.0 holder reports nothing, so our own frees are counted too. */
     uint64_t freed_here = export_returning_bytes(hurry);
     uint64_t reported = 0;
     size_t count;
@@ -91,7 +90,7 @@ static bool shortage_may_fit(ipccache_backend_t backend, size_t size, uint64_t r
     if (!gpu || !gpu->free_bytes || !GATED_OR(gpu->free_bytes(NULL, &free_bytes), false))
         return true;
     const struct helper_context *helper = gpu->native_kind->helper;
-    /* A helper context that is being made is in neither figure. */
+    /* A helper context that is being created counts as neither free nor returning. */
     return size <= free_bytes + returning + (helper ? 2 * helper->bytes : 0);
 }
 

@@ -4,7 +4,6 @@
 #include "base/parse.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -100,12 +99,15 @@ static bool read_setting(const struct runtime *runtime, const char *variable,
     const char *name = variable + strlen(runtime->file_prefix);
     for (const struct runtime_file *file = runtime->files; file->name; file++) {
         const char *folder = file->folder ? getenv(file->folder) : "";
-        char path[PATH_MAX];
-        if (folder &&
-            snprintf(path, sizeof(path), "%s%s%s", folder, *folder ? "/" : "", file->name) > 0 &&
-            read_file(path, name, value))
-            return snprintf(cause, RUNTIME_CAUSE_SIZE, "%s=%s is set in %.256s", name, value,
-                            path) > 0;
+        char *path;
+        if (!folder || asprintf(&path, "%s%s%s", folder, *folder ? "/" : "", file->name) < 0)
+            continue;
+        bool found = read_file(path, name, value);
+        if (found)
+            (void)snprintf(cause, RUNTIME_CAUSE_SIZE, "%s=%s is set in %.256s", name, value, path);
+        free(path);
+        if (found)
+            return true;
     }
     return false;
 }

@@ -17,7 +17,7 @@ _Atomic uint64_t runtime_copies[COPY_ROUTES];
 FORK_ZEROES(runtime_copies);
 
 static pthread_once_t init_once = PTHREAD_ONCE_INIT;
-/* Makes starts take turns. First in the lock order. */
+/* Serialises runtime_start(). First in the lock order. */
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 FORK_ZEROES(start_lock);
 static atomic_bool started, listening;
@@ -98,7 +98,7 @@ void runtime_init(void)
 }
 
 /* Without the socket a process can still hold and export what is self-contained. It tries again at
- * each miss, since what was short may be there by then. */
+ * each miss, since the failure may have been a passing shortage. */
 static void runtime_try_to_listen(void)
 {
     struct error before = *error_last();
@@ -135,6 +135,7 @@ ipccache_status_t runtime_settings_changed(void)
     pthread_mutex_lock(&start_lock);
     ipccache_status_t status = started ? service_start() : IPCCACHE_SUCCESS;
     pthread_mutex_unlock(&start_lock);
+    backend_settings_changed();
     import_settings_changed();
     return status;
 }

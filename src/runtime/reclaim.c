@@ -9,7 +9,7 @@
 void runtime_close_due(void)
 {
     pending_collect();
-    /* Whatever the service thread has not got round to, or all of it if there is none. */
+    /* The service thread's work, since it may be behind or may not exist. */
     import_read_owners();
     (void)import_serve(clock_now());
     import_close_queued();
@@ -29,7 +29,8 @@ void runtime_trim(void)
     runtime_forget_unused(true);
 }
 
-/* With CLOSE=manual nothing else closes, and the holder that we wait for may be waiting for us. */
+/* With CLOSE=manual it also closes our queued mappings meanwhile: no other thread will, and the
+ * holder that we wait for may be revoking one of them. */
 static ipccache_status_t reclaim_wait(const struct export_wait *wait, uint64_t deadline,
                                       bool may_wait)
 {
@@ -76,7 +77,7 @@ ipccache_status_t runtime_reclaim(int timeout_ms)
     return status;
 }
 
-/* Its ordinal may be given to another context's device. */
+/* Ends the device's exports and peers, since a later context may reuse its ordinal. */
 static void context_forget_device(const struct backend *backend, int device)
 {
     export_end_device(backend, device);
@@ -111,7 +112,7 @@ ipccache_status_t runtime_remove_context(const struct backend *backend, void *co
 ipccache_status_t runtime_host_alloc(void **ptr, size_t size)
 {
     ipccache_status_t status = host_alloc(ptr, size);
-    if (status == IPCCACHE_SUCCESS) /* plain memory that was freed without a revoke */
+    if (status == IPCCACHE_SUCCESS) /* plain memory may have been exported here, and freed */
         export_end_range(*ptr, size, true);
     return status;
 }

@@ -6,9 +6,9 @@
 #include "import/hit.h"
 #include "import/import.h"
 
-/* lifecycle.c. First in every call that gets past the hit. Starts nothing. */
+/* lifecycle.c. Every call but a hit begins with this. It starts no thread and makes no file. */
 void runtime_init(void);
-/* Sharing begins: the service thread, the socket, the exit handler. Quick after the first time. */
+/* Before an export or a miss: starts the service thread and listens. Quick after the first time. */
 ipccache_status_t runtime_start(void);
 ipccache_status_t runtime_settings_changed(void);
 void runtime_stats(ipccache_stats_t *stats);

@@ -1,4 +1,4 @@
-/* The service thread: it reads the sockets, keeps the timers, and never waits for a GPU. */
+/* The service thread: it reads the sockets, runs the timers, and never waits for a GPU. */
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/fork.h"

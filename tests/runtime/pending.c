@@ -2,10 +2,20 @@
 #include "harness/gate.h"
 #include "harness/test.h"
 
+#include <stdatomic.h>
+
 enum {
     BUFFERS = 32, /* too many for their releases to be merged */
     RELEASES = 1024
 };
+
+static atomic_bool go;
+
+static void wait_for_go(void *unused)
+{
+    (void)unused;
+    eventually(go);
+}
 
 static long queries_of_one_poll(void)
 {
@@ -22,7 +32,9 @@ TEST(a_poll_asks_once_for_each_busy_stream, .needs = CAP_CUDA | CAP_DOUBLE | CAP
         touch(NULL, &buffers[i]);
     struct gate gates[] = {gate_shut(), gate_shut()};
     void *streams[] = {gates[0].stream, gates[1].stream, NULL};
-    expect_zero(kit->launch_wait(NULL, gates[1].flag));
+    int (*launch)(void *, void (*)(void *), void *) =
+        (int (*)(void *, void (*)(void *), void *))dlsym(driver_library, "cuLaunchHostFunc");
+    expect_zero(launch(NULL, wait_for_go, NULL));
     for (size_t i = 0; i < COUNT_OF(streams) * RELEASES; i++) {
         ipccache_ref_t ref;
         expect_ok(ipc_handle_acquire(&ref, &buffers[i % BUFFERS].desc, IPCCACHE_CURRENT_DEVICE));
@@ -30,13 +42,13 @@ TEST(a_poll_asks_once_for_each_busy_stream, .needs = CAP_CUDA | CAP_DOUBLE | CAP
     }
     expect_eq(queries_of_one_poll(), 3);
 
-    gate_open(&gates[0]);
-    expect_zero(kit->stream_sync(streams[0]));
+    go = true;
+    expect_zero(kit->stream_sync(NULL));
     expect_eq(queries_of_one_poll(), RELEASES + 2);
     expect_eq(stats().releases_pending, 2 * RELEASES);
 
+    gate_open(&gates[0]);
     gate_open(&gates[1]);
-    expect_zero(kit->stream_sync(NULL));
     gate_end(&gates[0]);
     gate_end(&gates[1]);
     expect_ok(ipccache_progress());

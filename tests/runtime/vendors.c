@@ -1,4 +1,5 @@
 /* CUDA and HIP in one process. The kit is CUDA's, and HIP's double is loaded beside it. */
+#include "harness/teardown.h"
 #include "harness/test.h"
 
 #include <ipccache/vendor.h>
@@ -45,6 +46,7 @@ struct both {
 /* Each side uses CUDA first. */
 static struct both share_both(void)
 {
+    teardown_note_start(false); /* HIP's double keeps fds too */
     struct both both = {.owner = peer_start()};
     both.cuda = share(both.owner, BLOCK);
     peer_call(both.owner, share_hip_here, &both.hip);
@@ -62,6 +64,7 @@ static ipccache_backend_t backend_of(const void *ptr)
 
 TEST(export_and_query_ask_each_vendor, .needs = NEEDS)
 {
+    teardown_note_start(false);
     struct shared cuda = share(NULL, BLOCK);
     struct shared hip;
     share_hip_here(&hip);
@@ -98,6 +101,7 @@ TEST(each_descriptor_is_mapped_and_closed_by_its_own_vendor, .needs = NEEDS)
     peer_call(both.owner, free_hip_here, &both.hip);
     eventually(HIP_DRIVER(count)(DOUBLE_MAPPINGS) == 0 && stats().mappings == 1);
     expect_eq(DRIVER(count)(DOUBLE_MAPPINGS), 1);
+    peer_kill(both.owner);
 }
 
 TEST(a_stream_is_of_the_vendor_whose_memory_it_copies, .needs = NEEDS)
@@ -126,6 +130,7 @@ TEST(a_stream_is_of_the_vendor_whose_memory_it_copies, .needs = NEEDS)
     expect_error("between cuda and hip");
     expect_zero(HIP(hipStreamDestroy, void *)(stream));
     free_hip_here(&own);
+    peer_kill(both.owner);
 }
 
 TEST(a_vendors_signature_names_it_and_a_plain_open_goes_to_the_first, .needs = NEEDS)
@@ -144,6 +149,7 @@ TEST(a_vendors_signature_names_it_and_a_plain_open_goes_to_the_first, .needs = N
     }
     expect_eq(HIP_DRIVER(count)(DOUBLE_OPENS), 1);
     expect_eq(stats().driver_opens, 2);
+    peer_kill(both.owner);
 }
 
 TEST(a_named_back_end_rules_out_the_other, .needs = NEEDS)
@@ -152,4 +158,15 @@ TEST(a_named_back_end_rules_out_the_other, .needs = NEEDS)
     struct both both = share_both();
     expect_status(acquire_status(NULL, &both.hip), IPCCACHE_ERR_NO_BACKEND);
     expect_error("IPCCACHE_BACKEND rules out");
+    peer_kill(both.owner);
+}
+
+TEST(a_back_end_can_be_ruled_out_until_sharing_begins, .needs = CAP_GPU)
+{
+    struct shared theirs = share(peer_start(), BLOCK);
+    expect_eq(backend_of(memory_alloc(BLOCK, MEMORY_DEVICE)), kit->backend);
+    expect_ok(ipccache_configure("BACKEND", "host"));
+    expect_status(acquire_status(NULL, &theirs), IPCCACHE_ERR_NO_BACKEND);
+    expect_ok(ipccache_configure("BACKEND", "auto"));
+    touch(NULL, &theirs);
 }

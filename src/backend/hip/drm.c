@@ -80,7 +80,7 @@ static uint32_t gpu_of(int dmabuf)
 /* The number after `key` in a file of KFD's topology. Gives -1 and errno on failure. */
 static long node_value(unsigned node, const char *file, const char *key)
 {
-    char text[4096];
+    static char text[4096]; /* like the table of devices, used by one thread at a time */
     snprintf(text, sizeof(text), TOPOLOGY, node, file);
     int fd = FD_NEW(open(text, O_RDONLY | O_CLOEXEC));
     ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof(text) - 1);

@@ -23,7 +23,7 @@ static long mpich_version(const void *mpich)
     static const char label[] = "MPICH Version:";
     int (*describe)(char *, int *) =
         (int (*)(char *, int *))hook_function_beside(mpich, "PMPI_Get_library_version");
-    char text[MPICH_VERSION_SIZE];
+    static char text[MPICH_VERSION_SIZE];
     int length;
     if (!describe || describe(text, &length) != 0 || strncmp(text, label, strlen(label)) != 0)
         return 0;
