@@ -14,7 +14,10 @@ static ipccache_status_t api_export(ipccache_desc_t *desc, const void *ptr, size
     ipccache_status_t status = api_check_range("ptr", ptr, size);
     if (status == IPCCACHE_SUCCESS)
         status = runtime_start();
-    return status == IPCCACHE_SUCCESS ? export_range(desc, ptr, size, native) : status;
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    (void)backend_start_all();
+    return export_range(desc, ptr, size, native);
 }
 
 static SLOW ipccache_status_t export_slowly(ipccache_desc_t *desc, const void *ptr, size_t size,

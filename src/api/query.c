@@ -15,6 +15,7 @@ static ipccache_status_t api_query(ipccache_memory_info_t *theirs, size_t info_s
                                    const void *ptr, size_t size)
 {
     struct export_memory memory;
+    (void)backend_start_all();
     ipccache_status_t status = api_check_range("ptr", ptr, size);
     if (status == IPCCACHE_SUCCESS)
         status = export_describe(ptr, size, &memory);

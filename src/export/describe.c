@@ -10,7 +10,7 @@ static ipccache_status_t first_part(const void *ptr, size_t size, const struct b
     *backend = &backend_host;
     ipccache_status_t status = backend_host.query(ptr, part);
     if (!part->id)
-        status = backend_query(backend_start_all(), ptr, backend, part);
+        status = backend_query(backend_started(), ptr, backend, part);
     if (status != IPCCACHE_SUCCESS || part->id)
         return status;
     return plain_describe(ptr, size ? size : 1, part);

@@ -25,7 +25,8 @@ struct export_memory {
     size_t size;
     const char *remedy; /* if any part cannot be shared */
 };
-/* size 0 stands for the allocation at ptr. */
+/* size 0 stands for the allocation at ptr. This and export_range() ask only the started back ends,
+ * since a probe must not run under a lock. */
 ipccache_status_t export_describe(const void *ptr, size_t size, struct export_memory *memory);
 
 /* A repeated export, with no lock and one driver query at most. False if it is not that simple.

@@ -105,6 +105,22 @@ TEST(a_constructor_may_call_while_another_thread_binds_the_vendor, .needs = CAP_
     race_with_a_constructor(query_device);
 }
 
+static void export_device(void)
+{
+    ipccache_desc_t desc;
+    expect_ok(ipc_handle_export(&desc, device, BLOCK));
+}
+
+/* The service thread is started first, since a worker that waits for that would also sleep. */
+TEST(a_constructor_may_export_while_another_threads_export_binds_the_vendor, .needs = CAP_GPU)
+{
+    struct shared host = share_kind(peer_start(), BLOCK, MEMORY_HOST);
+    expect_ok(acquire_status(NULL, &host));
+    device = memory_alloc(BLOCK, MEMORY_DEVICE);
+    race_with_a_constructor(export_device);
+    expect_eq(stats().exports, 1);
+}
+
 static void copy_short(void)
 {
     char bytes[8];
