@@ -9,15 +9,15 @@ deps=$1 jobs=$2 pattern=${3:-*} copy=$PWD/build/mutants
 # place, and the test that must catch that. That is a conformance test, on the host back end (host:)
 # or the CUDA double (cuda:), or a test of tests/interleavings (race:).
 mutants=(
-    "a lease with one user counts as idle" import/lease.c
+    "a lease with one user counts as idle" import/hit.h
     'word >= 0 && word < LEASE_ONE' 'word >= 0 && word < 2 * LEASE_ONE'
     host:a_trim_closes_idle_mappings_before_it_returns_and_spares_those_in_use
 
     "a recycled lease takes its old refs" import/lease.c
-    'lease->ticket += UINT64_C(1) << 32;' ''
+    'lease->ref_check += UINT64_C(1) << 32;' ''
     host:a_second_release_takes_nothing_from_a_later_acquire
 
-    "another thread's close gives back no count" import/lease.c
+    "another thread's close gives back no count" import/release.c
     'swap(lease, &word, word - LEASE_ONE)' 'swap(lease, &word, word)'
     host:a_thread_with_no_context_releases_and_closes
 
@@ -26,7 +26,7 @@ mutants=(
     host:with_the_cache_off_users_share_a_mapping_and_the_last_closes_it
 
     "eviction is plain LRU" import/evict.c
-    'return cache.fresh ? cache.fresh : oldest(NULL);' 'return oldest(NULL);'
+    'eviction.fresh ? eviction.fresh : evict_oldest(NULL);' 'evict_oldest(NULL);'
     host:a_loop_over_125_hits_70_percent_with_room_for_100
 
     "a key that returns is not recognised" import/evict.c
@@ -34,7 +34,7 @@ mutants=(
     host:a_new_working_set_is_learnt_within_five_passes
 
     "an evicted mapping's bytes stay counted" import/evict.c
-    'cache.resident_bytes -= mapping->mapped.size;' ''
+    'eviction.bytes -= entry->mapping.size;' ''
     host:idle_mappings_are_evicted_to_stay_within_max_bytes
 
     "a hit does not compare the tag" import/hit.h
@@ -58,43 +58,43 @@ mutants=(
     host:a_holder_that_links_just_before_a_deletion_stays_tracked
 
     "disabling a peer does not wait for closes" import/peers.c
-    'is_closing_with_old_peers(device) && !process_exiting' 'is_closing_with_old_peers(-2)'
+    'peers_are_closing(device) && !process_exiting' 'false'
     cuda:disabling_a_peer_waits_for_a_pool_pointer_that_is_being_closed
 
-    "a dead owner's mappings stay" import/owners.c
-    'mapping_end_names(name->mapping);' ''
+    "a dead owner's mappings stay" import/notice.c
+    'entry_end_aliases(alias->entry);' ''
     host:a_killed_owners_idle_mappings_go_and_the_one_in_use_stays
 
     "a repeated export reads the tag only once" export/repeat.c
     'return READ(record->tag) == tag;' 'return true;'
     race:a_repeated_export_beside_a_revoke_never_describes_other_memory
 
-    "a failed hit does not make up for a count that a close took" import/lease.c
+    "a failed hit does not make up for a count that a close took" import/release.c
     '(void)import_close(lease->base);' ''
     race:a_failed_hit_whose_count_a_close_has_taken_leaves_nothing_in_use
 
-    "another thread's close reads the leases only once" import/lease.c
-    'return drop_any(ptr, may_close);' 'return NULL;'
+    "another thread's close reads the leases only once" import/release.c
+    'if (entry->mapping.base != ptr)' 'if (true)'
     race:a_close_succeeds_though_the_open_moves_between_other_threads
 
     "a mapping without peer access is reused" import/miss.c
-    'mapping->unfit = status != IPCCACHE_SUCCESS;' ''
+    'entry_mark_stale(entry);' ';'
     cuda:a_mapping_whose_peer_access_failed_serves_no_later_acquire
 
-    "a dead owner's mapping is reused" import/owners.c
-    'name->mapping->orphaned = true;' ''
+    "a dead owner's mapping is reused" import/notice.c
+    'entry_mark_stale(alias->entry);' ''
     cuda:a_dead_owners_mapping_does_not_serve_an_untracked_handle_with_the_same_bytes
 
-    "an ended alias stays attached beside a current one" import/table.c
-    '(vouched || !name->owner)' '!name->owner'
+    "an ended alias stays attached beside a current one" import/entry.c
+    '(attached || !alias->owner)' '!alias->owner'
     cuda:a_reclaim_does_not_wait_for_a_mapping_that_a_live_allocation_has_taken_over
 
-    "untracked aliases outlive a tracked one" import/table.c
-    'name_unlist(other);' ';'
+    "untracked aliases outlive a tracked one" import/entry.c
+    'alias_unlink(other);' ';'
     cuda:a_revoke_closes_a_mapping_that_was_also_opened_untracked
 
     "a miss waits for the close of the same memory" import/miss.c
-    'if (same && !miss->request.traits.may_repeat)' 'if (false)'
+    '(same && !request->traits.may_repeat)' 'false'
     cuda:an_acquire_does_not_wait_for_the_close_of_the_same_memory
 
     "a freed small allocation starts no scan of the others" export/watch.c
@@ -106,12 +106,20 @@ mutants=(
     cuda:hits_keep_an_untracked_mapping_past_the_idle_timeout
 
     "all devices share one closing thread" import/closer.c
-    '? mapping->key.place->where.device + 1' '? 1'
+    '&entry->context->device->queue' '&cache.devices->queue'
     cuda:a_close_that_waits_for_one_device_holds_up_none_on_another
 
     "each release on a stream takes an event" runtime/pending.c
     'queue && gpu->streams->event_move ?' 'false ?'
     cuda:releases_of_one_buffer_on_one_stream_share_an_event
+
+    "each new thread takes a new lease" import/lease.c
+    'lease && lease->alias == alias && !(lease->word & LEASE_CLOSED)' 'false'
+    host:short_lived_threads_that_use_one_buffer_leave_no_memory_behind
+
+    "an abandoned try's mapping is never evicted" import/request.c
+    'miss_abandon(&requests.finished->key);' ''
+    host:the_mappings_of_abandoned_tries_are_evicted_and_leave_room_for_others
 )
 
 stop() {
