@@ -7,7 +7,7 @@ deps=$1 jobs=$2 pattern=${3:-*} copy=$PWD/build/mutants
 
 # Five fields each: the fault, a file under src/, a text that occurs once in it, what takes its
 # place, and the test that must catch that. That is a conformance test, on the host back end (host:)
-# or the CUDA double (cuda:), or a test of tests/interleavings (race:).
+# or the CUDA double (cuda:), a test of tests/interleavings (race:), or the soak test (soak:).
 mutants=(
     "a lease with one user counts as idle" import/hit.h
     'word >= 0 && word < LEASE_ONE' 'word >= 0 && word < 2 * LEASE_ONE'
@@ -120,6 +120,15 @@ mutants=(
     "an abandoned try's mapping is never evicted" import/request.c
     'miss_abandon(&requests.finished->key);' ''
     host:the_mappings_of_abandoned_tries_are_evicted_and_leave_room_for_others
+
+    "an unused context is never freed" import/context.c
+    'free(known);' ''
+    'soak:*'
+
+    "a dead owner's liveness page stays mapped" import/owner.c
+    'page_unmap(owner->page);
+    LL_PREPEND2' 'LL_PREPEND2'
+    'soak:*'
 )
 
 stop() {
@@ -132,18 +141,28 @@ build() {
     cmake --build "$copy/build" --parallel "$jobs" --target "$@" >"$copy/log" 2>&1
 }
 
-# passes TEST LIBRARY_FOLDER
+# passes TEST FOLDER  FOLDER has the shared library, or the soak test, which has the static one.
 passes() {
-    local tests=$copy/build/tests command
+    local built=$copy/build/tests command
     case $1 in
-    host:*) command=("$tests/conformance/conformance" host) ;;
-    cuda:*) command=("$tests/conformance/conformance" --double cuda) ;;
-    race:*) command=("$tests/interleavings/interleavings" host) ;;
+    host:*) command=("$built/conformance/conformance" host) ;;
+    cuda:*) command=("$built/conformance/conformance" --double cuda) ;;
+    race:*) command=("$built/interleavings/interleavings" host) ;;
+    soak:*) command=("$2/soak" --double cuda) ;;
     esac
-    LD_LIBRARY_PATH=$2:$tests/doubles/double_cuda "${command[@]}" "${1#*:}"
+    LD_LIBRARY_PATH=$2:$built/doubles/double_cuda "${command[@]}" "${1#*:}"
 }
 
-# plant FILE TEXT REPLACEMENT FOLDER  Builds the faulty library into FOLDER, or prints why not.
+# build_for TEST FOLDER
+build_for() {
+    if [[ $1 == soak:* ]]; then
+        build soak && cp "$copy/build/tests/soak/soak" "$2"
+    else
+        build ipccache && cp -L "$copy/build/lib/libipccache.so.1" "$2"
+    fi
+}
+
+# plant FILE TEXT REPLACEMENT TEST FOLDER  Builds the faulty library into FOLDER, or prints why not.
 plant() {
     local file=src/$1 text='' rest
     [[ ! -f $file ]] || text=$(<"$file")
@@ -153,17 +172,13 @@ plant() {
         return
     fi
     printf '%s\n' "${text%%"$2"*}$3$rest" >"$copy/tree/$file"
-    if build ipccache; then
-        cp -L "$copy/build/lib/libipccache.so.1" "$4"
-    else
-        echo "DOES NOT BUILD"
-    fi
+    build_for "$4" "$5" || echo "DOES NOT BUILD"
     cp "$file" "$copy/tree/$file"
 }
 
 # The build folder stays between runs, so the copy keeps each file's time.
 rm -rf "$copy/tree" "$copy/faults"
-mkdir -p "$copy/tree"
+mkdir -p "$copy/tree" "$copy/faults/none"
 for entry in *; do
     [[ $entry == build ]] || cp -Rp "$entry" "$copy/tree"
 done
@@ -173,19 +188,24 @@ find "$copy/tree/src" -type f -exec touch {} + # an object may still hold the la
 build conformance interleavings double_cuda || stop "the build failed with no fault planted"
 
 chosen=()
+declare -A tests=()
 for ((i = 0; i < ${#mutants[@]}; i += 5)); do
     # shellcheck disable=SC2053 # it is a pattern
     [[ ${mutants[i]} == $pattern ]] || continue
     chosen+=("$i")
-    passes "${mutants[i + 4]}" "$copy/build/lib" >"$copy/log" 2>&1 ||
-        stop "${mutants[i + 4]} fails with no fault planted"
+    tests[${mutants[i + 4]}]=1
+done
+((${#chosen[@]})) || stop "no fault matches '$pattern'"
+for test in "${!tests[@]}"; do
+    build_for "$test" "$copy/faults/none" || stop "the build failed with no fault planted"
+    passes "$test" "$copy/faults/none" >"$copy/log" 2>&1 || stop "$test fails with no fault planted"
 done
 
 # A failing test mostly waits for its deadline, so each runs while the next faults are built.
 for i in "${chosen[@]}"; do
     folder=$copy/faults/$i
     mkdir -p "$folder"
-    plant "${mutants[@]:i+1:3}" "$folder" >"$folder/verdict"
+    plant "${mutants[@]:i+1:4}" "$folder" >"$folder/verdict"
     [[ ! -s $folder/verdict ]] || continue
     if passes "${mutants[i + 4]}" "$folder" >"$folder/log" 2>&1; then
         echo SURVIVED
