@@ -16,8 +16,8 @@ struct pause_point {
     void *arg;
 };
 
-/* Returns once a new thread has paused in point.call. One thread at a time. */
-void pause_thread_at(struct pause_point point);
+/* Returns once a new thread has paused in chosen.call. One thread at a time. */
+void pause_thread_at(struct pause_point chosen);
 /* Lets the thread go on, and joins it. */
 void pause_end(void);
 
