@@ -45,6 +45,7 @@ if [[ $mode == fix ]]; then
 else
     on code clang-format --dry-run -Werror
     scripts/layers.sh || failed+=(layers)
+    scripts/structure.py build/clang || failed+=(structure)
     on shell shellcheck -x
     on python ruff format --check
     on python ruff check
