@@ -28,13 +28,13 @@ extern HIDDEN const struct fork_entry *const end_of_entries[] __asm__("__stop_ip
     for (const struct fork_entry *const *at = first_entry; (at) < end_of_entries; (at)++)
 
 static struct {
-    pthread_mutex_t turn;     /* held from the prepare handler to the parent's */
+    atomic_bool forking;      /* from the prepare handler to the parent's; makes forks take turns */
     _Atomic pthread_t forker; /* 0 unless the bar is down */
     pid_t parent_pid;
     _Atomic clockid_t forker_clock;
     _Atomic uint64_t sleep_limit; /* on forker_sleep_time()'s scale */
     alignas(CACHE_LINE) atomic_int inside[FORK_SLOW + 1];
-} bar = {.turn = PTHREAD_MUTEX_INITIALIZER};
+} bar;
 FORK_ZEROES(bar);
 
 /* This thread's outermost section. The handlers keep off it: a first use can allocate. */
@@ -134,7 +134,8 @@ static void fork_prepare(void)
     int saved_errno = errno;
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    pthread_mutex_lock(&bar.turn);
+    while (atomic_exchange(&bar.forking, true))
+        (void)clock_pause(CLOCK_NEVER);
     bar.parent_pid = getpid();
     bar_lower();
     FOR_EACH_ENTRY (at)
@@ -150,7 +151,7 @@ static void fork_in_parent(void)
         if ((*at)->parent)
             (*at)->parent();
     bar.forker = 0;
-    pthread_mutex_unlock(&bar.turn);
+    bar.forking = false;
 }
 
 static void fork_in_child(void)

@@ -9,8 +9,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* AddressSanitizer's allocator would reach the child locked if another thread were in it. */
+static inline void before_fork(void)
+{
+    eventually(library_is_at_rest());
+}
+
 static inline void in_child(void (*run)(void))
 {
+    before_fork();
     pid_t child = fork();
     expect(child >= 0);
     if (child == 0) {

@@ -67,6 +67,7 @@ static struct shared buffer;
 static void revoke_buffer(void)
 {
     expect_ok(share_revoke(NULL, &buffer, PATIENCE_MS, NULL));
+    before_fork();
 }
 
 TEST(a_fork_handler_may_wait_for_another_process, .needs = CAP_HOST)
