@@ -25,8 +25,8 @@ if(IPCCACHE_HAVE_START_STOP_GC AND NOT IPCCACHE_SANITIZE)
 endif()
 ipccache_add_conformance(runtime_static_host host PROGRAM runtime_static)
 
-# A sanitizer needs large frames and address space, and has its own close and fcntl.
-add_executable(runtime_limits limits.c)
+# A sanitizer needs large frames and address space, and replaces the libc calls that these do.
+add_executable(runtime_limits limits.c sections.c)
 target_link_libraries(runtime_limits PRIVATE conformance_harness)
 set_target_properties(runtime_limits PROPERTIES ENABLE_EXPORTS ON)
 ipccache_add_conformance(runtime_limits_host host PROGRAM runtime_limits LABELS plain)
