@@ -138,20 +138,18 @@ static void samplers_start(struct child **samplers, size_t count)
             die("cannot measure the library in %s", setups[i].folder);
 }
 
-/* `ns` has each process's median. The noise is three times the median distance of a process from
- * its build's median, which is about three standard errors of the ratio of the builds. */
+/* `ns` has each process's median. The noise is three times the mean distance of the other
+ * processes from their build's median one: about three standard errors of the builds' ratio. */
 static void baseline_report(const char *name, double ns[BUILDS][PROCESSES], size_t processes)
 {
     double medians[BUILDS];
-    double distances[BUILDS * PROCESSES] = {0};
-    size_t count = 0;
+    double distances = 0;
     for (size_t build = 0; build < BUILDS; build++) {
         medians[build] = timer_median(ns[build], processes);
         for (size_t i = 0; i < processes; i++)
-            if (i != processes / 2) /* which, now that they are sorted, is the median itself */
-                distances[count++] = fabs(ns[build][i] / medians[build] - 1);
+            distances += fabs(ns[build][i] / medians[build] - 1);
     }
-    double noise = fmax(LEAST_NOISE, count ? 3 * timer_median(distances, count) : 0);
+    double noise = fmax(LEAST_NOISE, 3 * distances / (BUILDS * (PROCESSES - 1)));
     bool clear = noise <= MOST_NOISE || fabs(medians[NEW] / medians[OLD] - 1) > noise;
     report(name, medians[NEW], "the old build", medians[OLD], TIMES_PEER, clear ? 1 + noise : NAN,
            .note = "the machine is too noisy");
