@@ -23,6 +23,9 @@ if(IPCCACHE_HAVE_TLS_GNU2)
   target_compile_options(ipccache_objects PRIVATE -mtls-dialect=gnu2)
 endif()
 
+# A caller may have only 16 KiB of stack, of which lazy binding alone can take 3.
+target_compile_options(ipccache_objects PRIVATE -fno-plt)
+
 add_subdirectory(base)
 add_subdirectory(backend)
 add_subdirectory(ipc)

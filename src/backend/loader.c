@@ -35,7 +35,7 @@ static void loader_note_inherited(void)
     inherited.forks++;
     inherited.count = 0;
     inherited.torn = _r_debug.r_state != RT_CONSISTENT;
-    const struct link_map *map = inherited.torn ? NULL : _r_debug.r_map;
+    const struct link_map *map = _r_debug.r_map;
     for (; map && inherited.count < INHERITED_MAX; map = map->l_next) {
         inherited.libraries[inherited.count].map = map;
         inherited.libraries[inherited.count++].dynamic = map->l_ld;
@@ -47,8 +47,8 @@ FORK_CALLS(loader_note_inherited);
 /* Reads the list with no lock, so it follows a pointer only if that is the one expected. */
 __attribute__((no_sanitize("address", "thread"))) static bool loader_list_is_inherited(void)
 {
-    if (!inherited.current || inherited.torn)
-        return inherited.current;
+    if (!inherited.current)
+        return false;
     const struct link_map *map = _r_debug.r_map;
     size_t at = 0;
     for (; at < inherited.count && map == inherited.libraries[at].map &&
@@ -122,7 +122,7 @@ bool loader_has(const char *name)
 
 static void *loader_open(const char *path, int flags)
 {
-    void *library = inherited.torn ? NULL : dlopen(path, flags);
+    void *library = inherited.current && inherited.torn ? NULL : dlopen(path, flags);
     if (!library)
         (void)dlerror(); /* The program must not see our failure as its own. */
     return library;
