@@ -35,7 +35,8 @@ static unsigned backend_allowed_set(void)
 
 void backend_settings_changed(void)
 {
-    unsigned set = backend_started_set &= backend_allowed_set();
+    backend_started_set &= backend_allowed_set();
+    unsigned set = backend_started();
     const struct backend *chosen = backend_chosen();
     if (chosen && !(set & backend_bit(chosen)))
         backend_choice = backend_next(set, 0);
