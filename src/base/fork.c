@@ -24,16 +24,18 @@ enum {
 extern HIDDEN const struct fork_entry *const first_entry[] __asm__("__start_ipccache_fork");
 extern HIDDEN const struct fork_entry *const end_of_entries[] __asm__("__stop_ipccache_fork");
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a declarator
 #define FOR_EACH_ENTRY(at)                                                                         \
     for (const struct fork_entry *const *at = first_entry; (at) < end_of_entries; (at)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static struct {
     atomic_bool forking;      /* from the prepare handler to the parent's; makes forks take turns */
     _Atomic pthread_t forker; /* 0 unless the bar is down */
     pid_t parent_pid;
     _Atomic clockid_t forker_clock;
-    _Atomic uint64_t sleep_limit; /* on forker_sleep_time()'s scale */
-    alignas(CACHE_LINE) atomic_int inside[FORK_SLOW + 1];
+    _Atomic uint64_t sleep_limit;     /* on forker_sleep_time()'s scale */
+    atomic_int inside[FORK_SLOW + 1]; /* threads in each kind of section */
 } bar;
 FORK_ZEROES(bar);
 

@@ -87,7 +87,7 @@ static bool pending_poll_and_unlock(size_t most)
     pthread_mutex_lock(&pending.lock);
     size_t streams = HASH_COUNT(pending.queues);
     bool released = false;
-    for (size_t left = streams < most ? streams : most; left > 0; left--) {
+    for (size_t left = streams < most ? streams : most; left > 0 && pending.queues; left--) {
         struct stream_queue *queue = pending.next_to_poll ? pending.next_to_poll : pending.queues;
         /* Counted, or a thread that goes on adding could keep us here. */
         for (uint64_t turns = pending.count; turns > 0 && queue->releases && queue_poll_head(queue);
