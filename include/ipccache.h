@@ -94,7 +94,7 @@ IPCCACHE_API ipccache_status_t ipc_handle_release(ipccache_ref_t *ref);
 /* Releases once the stream's work so far is done. Blocks neither the caller nor the stream. */
 IPCCACHE_API ipccache_status_t ipc_handle_release_async(ipccache_ref_t *ref, void *stream);
 
-/* ---- Giving memory back. timeout_ms: 0 does not wait, negative waits for ever ---- */
+/* ---- Giving memory back. timeout_ms: 0 waits for no holder, negative waits for ever ---- */
 
 /* Makes the descriptors of every allocation in the range stale (size 0: the allocation at ptr),
  * and waits until no tracked holder has them mapped. */

@@ -41,8 +41,8 @@ mutants=(
     '(lease->key[0] ^ lease->key[1])' '*lease->tag_at'
     cuda:a_hit_is_stale_before_its_holder_has_heard
 
-    "the owner does not clear the tag" export/presence.c
-    'page_clear(exports.pages, record->slot);' ';'
+    "the owner does not clear the tag" ipc/presence.c
+    'page_clear(&presence.page, entry->locator.slot);' ';'
     cuda:a_hit_is_stale_before_its_holder_has_heard
 
     "a revoke does not accept waiting holders" export/holders.c
@@ -50,11 +50,11 @@ mutants=(
     cuda:a_revoke_finds_a_holder_whose_attach_is_unread
 
     "a revoke does not read waiting attaches" export/holders.c
-    'complete &= read_all();' ''
+    'complete &= holders_read_all();' ''
     cuda:a_revoke_finds_a_holder_whose_attach_is_unread
 
-    "a deleted liveness page goes while a holder reads it" export/holders.c
-    'client->last_page = UINT32_MAX;' 'client->last_page = 0;'
+    "a deleted liveness page goes while a holder reads it" ipc/page_writer.c
+    'file->readers > 0 || ' ''
     host:a_holder_that_links_just_before_a_deletion_stays_tracked
 
     "disabling a peer does not wait for closes" import/peers.c
@@ -66,7 +66,7 @@ mutants=(
     host:a_killed_owners_idle_mappings_go_and_the_one_in_use_stays
 
     "a repeated export reads the tag only once" export/repeat.c
-    'return READ(record->tag) == tag;' 'return true;'
+    'return READ(export->tag) == tag;' 'return true;'
     race:a_repeated_export_beside_a_revoke_never_describes_other_memory
 
     "a failed hit does not make up for a count that a close took" import/release.c
@@ -97,7 +97,7 @@ mutants=(
     '(same && !request->traits.may_repeat)' 'false'
     cuda:an_acquire_does_not_wait_for_the_close_of_the_same_memory
 
-    "a freed small allocation starts no scan of the others" export/watch.c
+    "a freed small allocation starts no scan of the others" export/monitor/poll.c
     'slab_due ? SIZE_MAX : SMALL_PER_ROUND' 'SMALL_PER_ROUND'
     cuda:thousands_of_freed_small_allocations_are_found_in_one_round_of_polling
 

@@ -1,8 +1,9 @@
 /* The calls that only ask. */
 #include "api/api.h"
+#include "backend/range.h"
 #include "base/process.h"
 #include "base/settings.h"
-#include "export/export.h"
+#include "ipc/dir.h"
 
 #include <stdlib.h>
 
@@ -14,11 +15,11 @@ static ipccache_share_t api_share_of(ipccache_kind_t kind)
 static ipccache_status_t api_query(ipccache_memory_info_t *theirs, size_t info_size,
                                    const void *ptr, size_t size)
 {
-    struct export_memory memory;
     (void)backend_start_all();
+    struct backend_range memory;
     ipccache_status_t status = api_check_range("ptr", ptr, size);
     if (status == IPCCACHE_SUCCESS)
-        status = export_describe(ptr, size, &memory);
+        status = backend_range_find(ptr, size, &memory);
     if (status != IPCCACHE_SUCCESS)
         return status;
     ipccache_memory_info_t info = {.backend = memory.backend->id,
@@ -62,7 +63,8 @@ static ipccache_status_t api_desc_info(ipccache_desc_info_t *theirs, size_t info
                                  .allocation_size = descriptor.allocation_size,
                                  .owner = descriptor.owner,
                                  .own = descriptor.owner == process_id()};
-    info.local = info.own || (descriptor.dir_mark != 0 && descriptor.dir_mark == dir_peek_mark());
+    info.local = info.own || (descriptor.dir_mark != 0 && (descriptor.dir_mark == dir_peek_mark() ||
+                                                           dir_has(descriptor.owner, DIR_SOCKET)));
     memcpy(info.device_uuid, descriptor.uuid, sizeof(info.device_uuid));
     return api_give(theirs, info_size, &info, sizeof(info));
 }

@@ -1,4 +1,4 @@
-target_sources(ipccache_objects PRIVATE list.c loader.c)
+target_sources(ipccache_objects PRIVATE list.c loader.c range.c)
 
 add_subdirectory(common)
 add_subdirectory(cuda)

@@ -88,7 +88,8 @@ struct backend_request {
 
 /* What an owner can do beyond 1.0. It says so in its liveness page: a released format. */
 enum {
-    OWNER_SENDS_DEVICE_PARTS = 1 << 0 /* it has a part for hipMalloc memory too */
+    OWNER_SENDS_DEVICE_PARTS = 1 << 0, /* it has a part for hipMalloc memory too */
+    OWNER_READS_BACKLOG = 1 << 1,      /* it understands WIRE_BACKLOG */
 };
 
 /* What it would cost a program that has closed a mapping if the cache kept it. */

@@ -102,10 +102,15 @@ bool packet_wait(int fd, short events, uint64_t deadline)
 
 int packet_peer(int fd, int *pid)
 {
+    return packet_peer_of(fd, geteuid(), pid);
+}
+
+int packet_peer_of(int fd, uid_t user, int *pid)
+{
     struct ucred peer;
     socklen_t size = sizeof(peer);
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
         return errno;
     *pid = peer.pid;
-    return peer.uid == geteuid() ? 0 : EACCES;
+    return peer.uid == user || peer.uid == geteuid() ? 0 : EACCES;
 }

@@ -25,5 +25,7 @@ void packet_close_fds(struct packet_fds *fds);
 bool packet_wait(int fd, short events, uint64_t deadline);
 /* Gives 0 or an errno; EACCES if the peer is another user. *pid is 0 if it cannot be seen. */
 int packet_peer(int fd, int *pid);
+/* The same, but also allows `user`. */
+int packet_peer_of(int fd, uid_t user, int *pid);
 
 #endif

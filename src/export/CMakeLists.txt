@@ -1,2 +1,2 @@
-target_sources(ipccache_objects PRIVATE answer.c describe.c holders.c own.c presence.c publish.c
-                                        record.c repeat.c revoke.c watch.c)
+target_sources(ipccache_objects PRIVATE create.c holders.c monitor/poll.c own.c repeat.c revoke.c
+                                        state.c)

@@ -1,72 +1,79 @@
-/* A repeated export: a guess at the record from the address, checked by its tag and by the driver's
+/* A repeated export: a guess at the export from the address, checked by its tag and by the driver's
  * id for that address. It takes no lock and writes nothing shared. */
 #include "base/process.h"
 #include "export/internal.h"
 
-#define WORD_OF(member) (offsetof(struct descriptor, member) / sizeof(uint64_t))
+#include <stdlib.h>
 
-/* A wrong or missing guess only means the slow path. Drivers align allocations to 512 bytes. */
-static inline size_t set_for(const void *ptr)
+#define WORD_OF(member) (offsetof(struct descriptor, member) / sizeof(uint64_t))
+/* Each is an acquire, so that the second reading of the tag cannot come before it. */
+#define READ(field) atomic_load_explicit(&(field), memory_order_acquire)
+
+enum {
+    HINT_SETS = (1 << 17) - 1, /* a prime, so that addresses at any even spacing do not collide */
+    HINT_WAYS = 4,
+    /* The usual descriptor, which ends with the third cache line of its export. */
+    SHORT_DESCRIPTOR = offsetof(struct descriptor, handle) + IPCCACHE_HANDLE_SIZE,
+    PREFETCH_DISTANCE = 4,
+};
+
+/* The latest exports from the addresses that hash to this set, newest first. */
+struct hint_set {
+    struct export *_Atomic ways[HINT_WAYS];
+};
+
+/* A wrong or missing hint only means the slow path. Drivers align allocations to 512 bytes. */
+static inline size_t repeat_set_of(const void *ptr)
 {
     return ((uintptr_t)ptr >> 9) % HINT_SETS;
 }
 
-void repeat_remember(const void *ptr, struct record *record)
+typedef uint64_t word_pair __attribute__((vector_size(16), may_alias));
+
+/* Two words at a time, which no atomic load gives. If the slot is being reused meanwhile, the
+ * second reading of the tag says so, and the copy is thrown away. */
+static inline __attribute__((no_sanitize("thread"))) word_pair
+repeat_read_pair(const struct export *export, size_t at)
 {
-    struct hint_set *set = &exports.hints[set_for(ptr)];
-    struct record *moved = record;
-    for (int way = 0; way < HINT_WAYS && (way == 0 || moved != record); way++)
-        moved = atomic_exchange(&set->ways[way], moved);
+    return ((const volatile word_pair *)(const void *)export->words)[at / sizeof(word_pair)];
 }
 
-/* Each is an acquire, so that the second reading of the tag cannot come before it. */
-#define READ(field) atomic_load_explicit(&(field), memory_order_acquire)
-
-typedef uint64_t pair __attribute__((vector_size(16), may_alias));
-
-/* A pair of words at a time, which no atomic load gives. If the record is being reused meanwhile,
- * the second reading of its tag says so, and the copy is thrown away. */
-static inline __attribute__((no_sanitize("thread"))) pair read_pair(const struct record *record,
-                                                                    size_t at)
+static inline __attribute__((always_inline)) void
+repeat_copy(const struct export *export, ipccache_desc_t *desc, uint64_t offset, uint64_t size)
 {
-    return ((const volatile pair *)(const void *)record->words)[at / sizeof(pair)];
-}
-
-static inline __attribute__((always_inline)) void describe(const struct record *record,
-                                                           uint64_t flags, ipccache_desc_t *desc,
-                                                           uint64_t offset, uint64_t size)
-{
+    uint64_t length = READ(export->words[0]) >> 8 * offsetof(struct descriptor_head, length);
 #pragma GCC unroll 16
-    for (size_t at = 0; at < sizeof(*desc); at += sizeof(pair)) {
-        pair words = {0};
-        if (at < SHORT_DESCRIPTOR || UNLIKELY(flags & RECORD_LONG))
-            words = read_pair(record, at);
+    for (size_t at = 0; at < sizeof(*desc); at += sizeof(word_pair)) {
+        word_pair words = {0};
+        if (at < SHORT_DESCRIPTOR || UNLIKELY(length > SHORT_DESCRIPTOR))
+            words = repeat_read_pair(export, at);
         memcpy(desc->bytes + at, &words, sizeof(words));
     }
     atomic_thread_fence(memory_order_acquire);
-    uint64_t key[2] = {READ(record->words[WORD_OF(head.key[0])]),
-                       READ(record->words[WORD_OF(head.key[1])])};
+    uint64_t key[2] = {READ(export->words[WORD_OF(head.key[0])]),
+                       READ(export->words[WORD_OF(head.key[1])])};
     uint32_t check = descriptor_range_check(key, offset, size);
     memcpy(desc->bytes + offsetof(struct descriptor_head, offset), &offset, sizeof(offset));
     memcpy(desc->bytes + offsetof(struct descriptor_head, size), &size, sizeof(size));
     memcpy(desc->bytes + offsetof(struct descriptor_head, range_check), &check, sizeof(check));
 }
 
-void repeat_describe(const struct record *record, ipccache_desc_t *desc, const void *ptr,
-                     size_t size)
+void repeat_describe(struct export *export, ipccache_desc_t *desc, const void *ptr, size_t size)
 {
-    describe(record, record->flags, desc, (uintptr_t)ptr - record->base, size);
+    repeat_copy(export, desc, (uintptr_t)ptr - export->base, size);
+    if (!exports.hints) /* untouched pages cost nothing */
+        exports.hints = calloc(HINT_SETS, sizeof(struct hint_set));
+    struct export *moved = export;
+    for (int way = 0; exports.hints && way < HINT_WAYS && (way == 0 || moved != export); way++)
+        moved = atomic_exchange(&exports.hints[repeat_set_of(ptr)].ways[way], moved);
 }
 
-/* Records lie in the order of their first export, and programs repeat their order. */
-static inline void fetch_ahead(const struct record *record)
+/* Exports lie in the order in which they were made, and programs repeat their order. */
+static inline void repeat_prefetch(const struct export *export)
 {
-    enum {
-        RECORDS_AHEAD = 4
-    };
-    uintptr_t later = (uintptr_t)record + RECORDS_AHEAD * sizeof(*record);
+    uintptr_t later = (uintptr_t) export + PREFETCH_DISTANCE * sizeof(*export);
 #pragma GCC unroll 4
-    for (size_t at = 0; at < offsetof(struct record, words) + SHORT_DESCRIPTOR; at += CACHE_LINE)
+    for (size_t at = 0; at < offsetof(struct export, words) + SHORT_DESCRIPTOR; at += CACHE_LINE)
         __builtin_prefetch((const void *)(later + at));
 }
 
@@ -75,46 +82,25 @@ bool export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size, bool nat
     const struct hint_set *hints = READ(exports.hints);
     if (UNLIKELY(!hints || atomic_load_explicit(&process_exiting, memory_order_relaxed)))
         return false;
-    const struct hint_set *set = &hints[set_for(ptr)];
+    const struct hint_set *set = &hints[repeat_set_of(ptr)];
     for (int way = 0; way < HINT_WAYS; way++) {
-        const struct record *record = READ(set->ways[way]);
-        if (UNLIKELY(!record))
+        const struct export *export = READ(set->ways[way]);
+        if (UNLIKELY(!export))
             return false;
-        uint64_t tag = READ(record->tag);
-        uint64_t flags = READ(record->flags);
-        uint64_t offset = (uintptr_t)ptr - READ(record->base);
-        uint64_t whole = READ(record->words[WORD_OF(allocation_size)]);
+        uint64_t tag = READ(export->tag);
+        const struct backend_kind *kind = READ(export->kind);
+        uint64_t offset = (uintptr_t)ptr - READ(export->base);
+        uint64_t whole = READ(export->words[WORD_OF(allocation_size)]);
         if (UNLIKELY(!tag || !descriptor_range_fits(offset, size, whole) ||
-                     ((flags & RECORD_EXACT) && size != whole)))
+                     (!kind->maps && size != whole)))
             continue;
-        fetch_ahead(record);
-        if (UNLIKELY(
-                (flags & RECORD_CHUNKED) || (native && !(flags & RECORD_NATIVE)) ||
-                ((flags & RECORD_ASK) &&
-                 backend_listed((flags >> RECORD_BACKEND_SHIFT) % BACKEND_COUNT)->identify(ptr) !=
-                     READ(record->id))))
+        repeat_prefetch(export);
+        uint64_t id = READ(export->id);
+        if (UNLIKELY(!id || (native && !READ(export->native)) ||
+                     (kind->on_device && kind->backend->identify(ptr) != id)))
             return false;
-        describe(record, flags, desc, offset, size);
-        return READ(record->tag) == tag;
+        repeat_copy(export, desc, offset, size);
+        return READ(export->tag) == tag;
     }
     return false;
-}
-
-ipccache_status_t export_own_descriptor(const struct descriptor *descriptor, void **ptr)
-{
-    const struct record *record = record_at(descriptor->slot);
-    uint64_t tag = descriptor_tag(descriptor->head.key);
-    if (record && READ(record->tag) == tag) {
-        uintptr_t address = READ(record->base) + descriptor->head.offset;
-        uint64_t whole = READ(record->words[WORD_OF(allocation_size)]);
-        if (READ(record->tag) == tag) {
-            if (descriptor->allocation_size != whole)
-                return error_set(IPCCACHE_ERR_INVALID,
-                                 "the descriptor is damaged: its size is not its allocation's");
-            *ptr = (void *)address;
-            return IPCCACHE_SUCCESS;
-        }
-    }
-    return error_set(IPCCACHE_ERR_STALE,
-                     "this process has freed or revoked the memory; export it again");
 }

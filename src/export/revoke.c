@@ -1,20 +1,25 @@
-/* Ending exports on request, and waiting for their holders to let go. */
+/* Ending exports on request, and waiting for their holders to unmap them. */
 #include "base/fd.h"
 #include "export/internal.h"
+#include "ipc/survey.h"
 
-/* For a driver call of our own threads, which is waited for whatever the caller's timeout. */
-#define OUR_PATIENCE CLOCK_SECOND
+/* How long a caller waits for our own driver calls about its memory, whatever its timeout. */
+#define DRIVER_PATIENCE CLOCK_SECOND
+
+struct wait {
+    const void *ptr;
+    size_t size;
+    bool freed_only;
+    uint64_t id_now; /* of the allocation at ptr, if an export in the range has been freed */
+    uint64_t deadline;
+    void (*progress)(void);
+};
 
 void export_end_range(const void *ptr, size_t size, bool freed)
 {
     exports_lock();
-    struct record *record = record_overlapping(ptr, size, NULL);
-    bool any = record != NULL;
-    for (; record; record = record_overlapping(ptr, size, record)) {
-        record->awaited |= !freed && record_is_live(record); /* a revoke goes on to wait */
-        record_end(record, freed);
-    }
-    if (any)
+    exports_end_range(ptr, size, freed);
+    if (exports.ending)
         holders_confirm();
     exports_unlock();
 }
@@ -22,105 +27,127 @@ void export_end_range(const void *ptr, size_t size, bool freed)
 void export_end_device(const struct backend *backend, int device)
 {
     exports_lock();
-    for (int state = RECORD_UNPOLLED; state <= RECORD_WATCHED; state++) {
-        struct record *record;
-        struct record *next;
-        DL_FOREACH_SAFE (exports.lists[state], record, next) {
-            if (record->memory.backend == backend && record->memory.parts->device == device)
-                record_end(record, true);
-        }
-    }
+    EXPORT_FOREACH (export, TREE_MAPPED, NULL, SIZE_MAX)
+        if (export->kind->backend == backend && export->memory.parts->device == device)
+            export_end(export, true);
     holders_confirm();
     exports_unlock();
 }
 
-/* What keeps a wait from ending; the worse of two is the later here. OURSELVES is a thread of ours
- * that has the record pinned for a moment: worth waiting for, but no failure. */
-struct obstacle {
-    enum {
-        CLEAR,
-        OURSELVES,
-        LEAKED, /* no wait will end it */
-        UNREAD,
-        PINNED,
-        SILENT,
-        IN_USE
-    } kind;
-    const struct record *record;
-    const struct attachment *attachment;
-};
-
-static void look_at(struct record *record, struct obstacle *worst)
+bool export_find_freed(void)
 {
-    holders_hurry(record);
-    if (worst->kind == CLEAR)
-        worst->kind = OURSELVES;
-    if (record->state == RECORD_ENDING && worst->kind < UNREAD)
-        *worst = (struct obstacle){UNREAD, record, NULL};
-    for (const struct attachment *at = record->attachments; at; at = at->next) {
-        struct obstacle holder = {at->in_use ? IN_USE : SILENT, record, at};
-        if (at->pinned_by)
-            holder.kind = at->pinned_by == BACKEND_CLOSE_LEAKED ? LEAKED : PINNED;
-        if (worst->kind < holder.kind)
-            *worst = holder;
+    exports_lock();
+    bool sure = monitor_look_now();
+    holders_confirm();
+    exports_unlock();
+    return sure;
+}
+
+static bool wait_covers(const struct wait *wait, const struct export *export)
+{
+    if (wait->freed_only) /* where a free cannot be seen, a revoke stands for one */
+        return export->freed || export->kind->monitor == MONITOR_NONE;
+    if (!export->freed || !wait->id_now || wait->id_now == BACKEND_ID_UNKNOWN)
+        return true;
+    /* A revoke is not about freed memory that was at the address before. But an export is also
+     * marked as freed if the driver once failed to find it, so the ids decide. */
+    for (size_t i = 0; i < export->memory.count; i++)
+        if (export->memory.parts[i].id == wait->id_now)
+            return true;
+    return false;
+}
+
+#define WAIT_FOREACH(export, wait)                                                                 \
+    EXPORT_FOREACH (export, TREE_ENDED, (wait)->ptr, (wait)->size)                                 \
+        if (wait_covers(wait, export))
+
+/* The last holder_state that one of its attachments is in; -1 if it has none. */
+static int export_worst_holder(const struct export *export)
+{
+    int state = HOLDER_STATES - 1;
+    while (state >= 0 && export->holders[state] == 0)
+        state--;
+    return state;
+}
+
+/* Whether waiting may yet change who maps it. No wait ends a leak. */
+static bool export_is_draining(const struct export *export)
+{
+    return export->state == EXPORT_ENDING || export_worst_holder(export) > HOLDER_LEAKED;
+}
+
+/* Releases the lock until something changes. False once the deadline has passed. */
+static bool wait_sleep(const struct wait *wait)
+{
+    if (!wait->progress && !exports.dead)
+        return clock_wait(&exports.changed, &exports.lock, wait->deadline);
+    exports_unlock();
+    if (wait->progress)
+        wait->progress();
+    bool in_time = wait->progress ? clock_pause(wait->deadline) : clock_now() < wait->deadline;
+    exports_lock();
+    return in_time;
+}
+
+/* Waits for one export after another, so that a wake-up does not cost a look at them all. */
+static void wait_for_holders(const struct wait *wait)
+{
+    for (bool in_time = true, waited = true; in_time && waited;) {
+        waited = false;
+        WAIT_FOREACH (export, wait)
+            export_hurry(export);
+        WAIT_FOREACH (export, wait) {
+            export_pin(export);
+            for (; in_time && export_is_draining(export); waited = true)
+                in_time = wait_sleep(wait);
+            export_unpin(export);
+        }
     }
 }
 
-/* Whether a reclaim waits for it. Where a free cannot be seen, a revoke stands for one. */
-static bool counts_as_freed(const struct record *record)
+static bool wait_meets_driver_call(const struct wait *wait)
 {
-    ipccache_kind_t kind = record->memory.parts->kind;
-    return record->freed || kind == IPCCACHE_KIND_POOL || kind == IPCCACHE_KIND_PLAIN;
+    for (const struct driver_call *call = exports.driver_calls; call; call = call->next)
+        if (call->start < (uintptr_t)wait->ptr + wait->size && (uintptr_t)wait->ptr < call->end)
+            return true;
+    return exports.dead != NULL;
 }
 
-/* A record also passes for freed when the driver once failed to find it, so its ids decide. */
-static bool has_successor(const struct record *record, const struct export_wait *wait)
+/* The program frees next. CUDA's queries are not safe beside a free of what they ask about, and an
+ * fd that unshare() has yet to close pins the memory as a holder does. Running out is no failure.
+ */
+static void wait_for_driver_calls(const void *ptr, size_t size)
 {
-    if (!record->freed || !wait->successor || wait->successor == BACKEND_ID_UNKNOWN)
-        return false;
-    for (size_t i = 0; i < record->memory.count; i++)
-        if (record->memory.parts[i].id == wait->successor)
-            return false;
-    return true;
+    struct wait wait = {.ptr = ptr, .size = size, .deadline = clock_after(DRIVER_PATIENCE)};
+    while (wait_meets_driver_call(&wait) && wait_sleep(&wait))
+        continue;
 }
 
-/* Hurries the holders that it comes across. Unless `thorough`, it stops at the first. */
-static struct obstacle find_obstacle(const struct export_wait *wait, bool thorough)
+static ipccache_status_t wait_explain_unread(void)
 {
-    struct obstacle worst = {CLEAR, NULL, NULL};
-    if (wait->ptr) {
-        for (struct record *record = NULL;
-             (thorough || worst.kind <= OURSELVES) &&
-             (record = record_overlapping(wait->ptr, wait->size, record)) != NULL;)
-            if (!record_is_live(record) && !has_successor(record, wait))
-                look_at(record, &worst);
-        return worst;
-    }
-    for (int state = RECORD_ENDING; state <= RECORD_DRAINING; state++)
-        for (struct record *record = exports.lists[state];
-             record && (thorough || worst.kind <= OURSELVES); record = record->next)
-            if (counts_as_freed(record))
-                look_at(record, &worst);
-    return worst;
+    for (const struct client *client = exports.clients; client; client = client->next)
+        if (client->backlogged)
+            return error_set(IPCCACHE_ERR_TIMEOUT,
+                             "process %d has yet to say what it mapped while this one was not "
+                             "reading: it is stopped or busy, and may have this mapped",
+                             client->peer.channel.pid);
+    return error_set(IPCCACHE_ERR_NO_RESOURCES,
+                     "a holder's connection cannot be read for lack of file descriptors or "
+                     "memory, so it may have this mapped; raise ulimit -n");
 }
 
-static ipccache_status_t explain(struct obstacle obstacle)
+static ipccache_status_t wait_explain_holder(const struct export *export)
 {
-    if (obstacle.kind <= OURSELVES)
-        return IPCCACHE_SUCCESS;
-    if (fd_are_lost())
-        return fd_lost_error();
-    if (obstacle.kind == UNREAD)
-        return error_set(IPCCACHE_ERR_NO_RESOURCES,
-                         "a holder's connection cannot be read for lack of file descriptors or "
-                         "memory, so it may have this mapped; raise ulimit -n");
-    size_t size = obstacle.record->memory.size;
-    void *base = obstacle.record->memory.base;
-    int pid = obstacle.attachment->client->channel.pid;
-    if (obstacle.kind == PINNED || obstacle.kind == LEAKED)
+    const struct attachment *at = export->attachments;
+    while ((int)at->state != export_worst_holder(export))
+        at = at->next;
+    size_t size = export->memory.size;
+    void *base = export->memory.base;
+    int pid = at->client->peer.channel.pid;
+    if (at->state == HOLDER_PINNED || at->state == HOLDER_LEAKED)
         return error_set(IPCCACHE_ERR_BUSY, "process %d still pins the %zu bytes at %p: %s", pid,
-                         size, base, wire_pin_cause(obstacle.attachment->pinned_by));
-    if (obstacle.kind == IN_USE)
+                         size, base, wire_pin_cause(at->closure));
+    if (at->state == HOLDER_IN_USE)
         return error_set(IPCCACHE_ERR_BUSY,
                          "process %d is still using the %zu bytes at %p; call again once it has "
                          "released them",
@@ -132,67 +159,82 @@ static ipccache_status_t explain(struct obstacle obstacle)
         pid, size, base);
 }
 
-/* The program frees next. CUDA's queries are not safe beside a free of what they ask about, and
- * what unshare() lets go of, a descriptor say, may pin the memory as a holder does. */
-static bool are_we_busy(void)
+/* Asks the other processes for untracked mappings, if any export of the wait may have one. */
+static ipccache_status_t wait_for_untracked(const struct wait *wait)
 {
-    return exports.lists[RECORD_DEAD] || exports.in_driver > 0;
+    bool unsure = wait->freed_only && exports.unsure_freed;
+    WAIT_FOREACH (export, wait)
+        unsure |= export->unsure;
+    if (!unsure)
+        return IPCCACHE_SUCCESS;
+    exports_unlock();
+    ipccache_status_t status = survey_await_no_untracked(wait->deadline);
+    exports_lock();
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    exports.unsure_freed = false;
+    WAIT_FOREACH (export, wait)
+        export_rule_out_untracked(export);
+    return IPCCACHE_SUCCESS;
 }
 
-ipccache_status_t export_wait(const struct export_wait *wait, uint64_t deadline)
+static ipccache_status_t wait_verdict(const struct wait *wait)
 {
-    exports_lock();
-    (void)find_obstacle(wait, true);
-    for (uint64_t our_deadline = 0;;) {
-        struct obstacle obstacle = find_obstacle(wait, false);
-        if (obstacle.kind == CLEAR && !are_we_busy())
-            break;
-        if (obstacle.kind == LEAKED && find_obstacle(wait, true).kind == LEAKED)
-            break;
-        if (obstacle.kind <= OURSELVES && !our_deadline)
-            our_deadline = clock_after(OUR_PATIENCE);
-        if (!clock_wait(&exports.drained, &exports.lock,
-                        obstacle.kind <= OURSELVES ? our_deadline : deadline))
-            break;
+    const struct export *worst = NULL;
+    bool unread = false;
+    WAIT_FOREACH (export, wait) {
+        unread |= export->state == EXPORT_ENDING;
+        if (export_worst_holder(export) > (worst ? export_worst_holder(worst) : -1))
+            worst = export;
     }
-    ipccache_status_t status = explain(find_obstacle(wait, true));
+    if (!worst && !unread)
+        return wait_for_untracked(wait);
+    if (fd_are_lost())
+        return fd_lost_error();
+    if (!worst || (unread && export_worst_holder(worst) == HOLDER_LEAKED))
+        return wait_explain_unread();
+    return wait_explain_holder(worst);
+}
+
+static void wait_identify(struct wait *wait)
+{
+    const struct backend *backend = NULL;
+    EXPORT_FOREACH (export, TREE_ENDED, wait->ptr, wait->size)
+        backend = export->freed ? export->kind->backend : backend;
+    if (!backend)
+        return;
+    exports_unlock();
+    wait->id_now = GATED_OR(backend->identify(wait->ptr), 0);
+    exports_lock();
+}
+
+ipccache_status_t export_wait(const void *ptr, size_t size, uint64_t deadline,
+                              void (*progress)(void))
+{
+    struct wait wait = {ptr, ptr ? size : SIZE_MAX, !ptr, 0, deadline, progress};
+    exports_lock();
+    if (ptr)
+        wait_identify(&wait);
+    wait_for_holders(&wait);
+    ipccache_status_t status = wait_verdict(&wait);
+    if (status == IPCCACHE_SUCCESS)
+        wait_for_driver_calls(wait.ptr, wait.size);
     exports_unlock();
     return status;
-}
-
-void export_wait_for_range(struct export_wait *wait, const void *ptr, size_t size)
-{
-    *wait = (struct export_wait){.ptr = ptr, .size = size};
-    exports_lock();
-    struct record *record = NULL;
-    while ((record = record_overlapping(ptr, size, record)) != NULL && !record->freed)
-        continue;
-    const struct backend *backend = record ? record->memory.backend : NULL;
-    exports_unlock();
-    if (backend && gate_enter()) {
-        wait->successor = backend->identify(ptr);
-        gate_leave();
-    }
-}
-
-static bool is_close_imminent(const void *ptr)
-{
-    for (struct record *record = NULL; (record = record_overlapping(ptr, 1, record)) != NULL;)
-        for (const struct attachment *at = record->attachments; at; at = at->next)
-            if (!at->in_use && !at->later)
-                return true;
-    return false;
 }
 
 void export_before_free(const void *ptr, uint64_t deadline)
 {
     export_end_range(ptr, 1, true);
     exports_lock();
-    while (is_close_imminent(ptr) && clock_wait(&exports.drained, &exports.lock, deadline))
-        continue;
-    deadline = clock_after(OUR_PATIENCE);
-    while (are_we_busy() && clock_wait(&exports.drained, &exports.lock, deadline))
-        continue;
+    EXPORT_FOREACH (export, TREE_ENDED, ptr, 1) {
+        export_pin(export);
+        while (export->holders[HOLDER_SILENT] > 0 &&
+               clock_wait(&exports.changed, &exports.lock, deadline))
+            continue;
+        export_unpin(export);
+    }
+    wait_for_driver_calls(ptr, 1);
     exports_unlock();
 }
 
@@ -200,16 +242,14 @@ uint64_t export_returning_bytes(bool hurry)
 {
     uint64_t bytes = 0;
     exports_lock();
-    for (int state = RECORD_ENDING; state <= RECORD_DRAINING; state++) {
-        for (struct record *record = exports.lists[state]; record; record = record->next) {
-            bool returning =
-                record->freed && record->attachments && record->memory.backend != &backend_host;
-            for (const struct attachment *at = record->attachments; at; at = at->next)
-                returning &= !at->in_use;
-            bytes += returning ? record->memory.size : 0;
-            if (returning && hurry)
-                holders_hurry(record);
-        }
+    EXPORT_FOREACH (export, TREE_ENDED, NULL, SIZE_MAX) {
+        const unsigned *holders = export->holders;
+        if (!export->freed || !export->kind->on_device || !export->attachments ||
+            holders[HOLDER_IN_USE] || holders[HOLDER_PINNED] || holders[HOLDER_LEAKED])
+            continue;
+        bytes += export->memory.size;
+        if (hurry)
+            export_hurry(export);
     }
     exports_unlock();
     return bytes;

@@ -53,6 +53,8 @@ void alias_free(struct alias *alias)
         LL_DELETE(alias->entry->aliases, alias);
     if (alias->owner)
         owner_remove_alias(alias);
+    if (alias->findable)
+        presence_release();
     free(alias);
 }
 

@@ -41,28 +41,25 @@ static ipccache_status_t attach_wait(struct miss *miss, int fd)
     return again ? IPCCACHE_SUCCESS : wait_gave_up(&miss->limit, "the owner, whose socket is full");
 }
 
+static ipccache_status_t attach_system_error(struct miss *miss, int failure)
+{
+    ipccache_status_t status = error_system(failure, "cannot link to the owner");
+    if (status == IPCCACHE_ERR_NO_RESOURCES)
+        miss->refusal = BACKEND_REFUSED_FULL;
+    return status;
+}
+
 /* *owner is NULL if nobody of that identity is in our directory. */
 static ipccache_status_t attach_find_owner(struct miss *miss, uint64_t id, struct owner **owner)
 {
-    for (bool reopened = false;;) {
+    for (;;) {
         int failure = owner_connect(id, owner);
-        if (!failure)
+        if (!failure || dir_absent(failure))
             return IPCCACHE_SUCCESS;
-        if (dir_absent(failure)) {
-            if (reopened || dir_open() != IPCCACHE_SUCCESS)
-                return IPCCACHE_SUCCESS;
-            reopened = true; /* it may have been deleted and made again */
-            continue;
-        }
         if (failure == EPROTO)
             return error_set(IPCCACHE_ERR_VERSION, "the owner runs an incompatible release");
-        if (failure != EAGAIN) {
-            ipccache_status_t status = error_system(failure, "cannot link to the owner");
-            if (status == IPCCACHE_ERR_NO_RESOURCES)
-                miss->refusal = BACKEND_REFUSED_FULL;
-            return status;
-        }
-        ipccache_status_t status = attach_wait(miss, -1);
+        ipccache_status_t status =
+            failure == EAGAIN ? attach_wait(miss, -1) : attach_system_error(miss, failure);
         if (status != IPCCACHE_SUCCESS)
             return status;
     }
@@ -79,8 +76,11 @@ static ipccache_status_t attach_send(struct miss *miss)
     for (;;) {
         cache_unlock();
         int failure = packet_send(owner->channel.fd, &message, sizeof(message), NULL);
-        atomic_thread_fence(memory_order_seq_cst);
         cache_lock();
+        if (failure == EAGAIN && (owner->view.features & OWNER_READS_BACKLOG) &&
+            channel_queue_attach(&owner->channel, &message))
+            failure = 0;
+        atomic_thread_fence(memory_order_seq_cst);
         if (failure == EPIPE || failure == ECONNRESET || failure == ENOTCONN)
             notice_owner_gone(owner);
         else if (failure && failure != EAGAIN)
@@ -97,7 +97,10 @@ static ipccache_status_t attach_to(struct miss *miss, struct owner *owner)
 {
     struct alias *alias = miss->alias;
     const struct locator *locator = &miss->request.locator;
-    const _Atomic uint64_t *tag_at = page_tag(owner->page, locator->slot);
+    const _Atomic uint64_t *tag_at;
+    int failure = page_find_tag(&owner->view, locator->slot, &tag_at);
+    if (failure)
+        return attach_system_error(miss, failure);
     if (!tag_at || *tag_at != locator->tag)
         return attach_stale_error();
     if (!owner_add_alias(owner, alias))
@@ -108,39 +111,11 @@ static ipccache_status_t attach_to(struct miss *miss, struct owner *owner)
     return attach_send(miss);
 }
 
-/* For memory that cannot do without its owner, who was looked for in the directory with `mark`. */
-static ipccache_status_t attach_explain_failure(struct miss *miss, uint32_t mark)
-{
-    if (!settings_get(SETTING_TRACK))
-        return error_set(IPCCACHE_ERR_UNSUPPORTED, "this memory needs a link to its owner, which "
-                                                   "IPCCACHE_TRACK=n rules out");
-    ipccache_status_t status = dir_open();
-    if (status != IPCCACHE_SUCCESS)
-        return error_driver(status == IPCCACHE_ERR_DRIVER ? IPCCACHE_ERR_UNREACHABLE : status,
-                            error_last()->code, "this memory needs a link to its owner: %s",
-                            error_last()->text);
-    if (dir_mark() != mark) /* it has opened only now */
-        return attach_alias(miss);
-    uint64_t id = miss->request.traits.owner;
-    struct owner *owner = NULL;
-    if (id == process_id() || (id && owner_connect(id, &owner) == 0))
-        return attach_stale_error();
-    /* A handle that does not name its owner looks the same once its export has ended. */
-    return error_set(IPCCACHE_ERR_UNREACHABLE,
-                     "this memory needs a link to its owner, which %sis gone, on another node, or "
-                     "in a container or job that does not share this process's IPCCACHE_DIR",
-                     miss->request.native && !id ? "has freed or revoked it, or " : "");
-}
-
 /* Finds what ipc_handle_get left for a native handle. */
 static ipccache_status_t attach_locate(struct import_request *request)
 {
-    uint64_t id = dir_link_id(request->key);
-    uint32_t mark = dir_mark();
     cache_unlock();
-    int failure = dir_link_read(id, &request->locator);
-    if (failure == ENOENT && dir_open() == IPCCACHE_SUCCESS && dir_mark() != mark)
-        failure = dir_link_read(id, &request->locator);
+    int failure = dir_link_read(dir_link_id(request->key), &request->locator);
     cache_lock();
     request->tracked = !failure;
     request->dir_mark = dir_mark();
@@ -151,24 +126,57 @@ static ipccache_status_t attach_locate(struct import_request *request)
     return IPCCACHE_SUCCESS;
 }
 
-ipccache_status_t attach_alias(struct miss *miss)
+/* Also succeeds, with the alias left untracked, if the owner is not in the directory. */
+static ipccache_status_t attach_try(struct miss *miss)
 {
     struct import_request *request = &miss->request;
-    uint32_t mark = dir_mark();
-    bool linked = settings_get(SETTING_TRACK) && mark != 0;
-    ipccache_status_t status =
-        linked && request->native ? attach_locate(request) : IPCCACHE_SUCCESS;
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-    if (linked && request->tracked) {
-        struct owner *owner;
+    struct owner *owner = NULL;
+    ipccache_status_t status = request->native ? attach_locate(request) : IPCCACHE_SUCCESS;
+    if (status == IPCCACHE_SUCCESS && request->tracked)
         status = attach_find_owner(miss, request->locator.owner, &owner);
-        if (status != IPCCACHE_SUCCESS)
-            return status;
-        if (owner)
-            return attach_to(miss, owner);
-        if (request->dir_mark == dir_mark())
-            return attach_gone_error();
-    }
-    return request->traits.self_contained ? IPCCACHE_SUCCESS : attach_explain_failure(miss, mark);
+    return owner ? attach_to(miss, owner) : status;
+}
+
+static ipccache_status_t attach_do_without(struct miss *miss)
+{
+    const struct import_request *request = &miss->request;
+    if (request->tracked && dir_has_mark(request->dir_mark))
+        return attach_gone_error();
+    ipccache_status_t status = presence_explain_absence(
+        request->tracked ? request->dir_mark : 0, request->native ? dir_link_id(request->key) : 0,
+        request->traits.self_contained);
+    miss->alias->findable = status == IPCCACHE_SUCCESS && request->traits.self_contained;
+    if (miss->alias->findable)
+        presence_hold();
+    if (status != IPCCACHE_SUCCESS || request->traits.self_contained)
+        return status;
+    uint64_t id = request->traits.owner;
+    struct owner *owner = NULL;
+    if (id == process_id() || (id && owner_connect(id, &owner) == 0))
+        return attach_stale_error();
+    /* A handle that does not name its owner looks the same once its export has ended. */
+    return error_set(IPCCACHE_ERR_UNREACHABLE,
+                     "this memory needs a link to its owner, which %sis gone, on another node, or "
+                     "in a container or job that does not share this process's IPCCACHE_DIR",
+                     request->native && !id ? "has freed or revoked it, or " : "");
+}
+
+ipccache_status_t attach_alias(struct miss *miss)
+{
+    if (!settings_get(SETTING_TRACK))
+        return miss->request.traits.self_contained
+                   ? IPCCACHE_SUCCESS
+                   : error_set(IPCCACHE_ERR_UNSUPPORTED, "this memory needs a link to its owner, "
+                                                         "which IPCCACHE_TRACK=n rules out");
+    uint32_t mark = dir_mark();
+    ipccache_status_t status = attach_try(miss);
+    if (miss->alias->owner || (status != IPCCACHE_SUCCESS && status != IPCCACHE_ERR_ACCESS))
+        return status;
+    /* The directory may have been replaced, or this process may have changed its user. */
+    cache_unlock();
+    presence_check();
+    cache_lock();
+    if (dir_mark() != mark)
+        status = attach_try(miss);
+    return miss->alias->owner || status != IPCCACHE_SUCCESS ? status : attach_do_without(miss);
 }

@@ -47,7 +47,7 @@ void import_settings_changed(void)
     evict_enforce();
     closer_wake();
     cache_unlock();
-    poller_ring();
+    poller_wake();
 }
 
 uint64_t import_serve(uint64_t now)

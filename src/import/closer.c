@@ -147,7 +147,7 @@ static void queue_wake(struct close_queue *queue)
     log_warn_once("%s; mappings wait to be closed until it starts", error_last()->text);
     error_restore(&before);
     if (!thread_failed)
-        poller_ring();
+        poller_wake();
     thread_failed = true;
 }
 
@@ -156,7 +156,7 @@ void closer_wake(void)
     for (struct close_queue *queue = &cache.queues; queue; queue = queue->next) {
         queue_wake(queue);
         if (queue->postponed)
-            poller_ring();
+            poller_wake();
     }
 }
 
@@ -199,7 +199,7 @@ void closer_add(struct entry *entry)
         return;
     queue_wake(queue);
     if (entry->state == ENTRY_POSTPONED)
-        poller_ring(); /* the queue is due sooner now */
+        poller_wake(); /* the queue is due sooner now */
 }
 
 void closer_remove(struct entry *entry)

@@ -47,7 +47,7 @@ static void entry_set_timed(struct entry *entry, bool timed)
 {
     if (timed && !entry->prev) {
         if (!cache.timed)
-            poller_ring();
+            poller_wake();
         entry->seen_at = entry->idle_since = 0;
         DL_PREPEND(cache.timed, entry);
     } else if (!timed && entry->prev) {
@@ -160,7 +160,7 @@ static void entry_pin(struct entry *entry, enum backend_closure closure)
     entry->retry_due = clock_after(entry->retry_pause);
     cache.retries_due = clock_earlier(cache.retries_due, entry->retry_due);
     DL_APPEND(cache.retries, entry);
-    poller_ring();
+    poller_wake();
 }
 
 bool entry_close(struct entry *entry, bool background)

@@ -14,8 +14,7 @@
 #include "base/wait.h"
 #include "import/hit.h"
 #include "import/import.h"
-#include "ipc/channel.h"
-#include "ipc/page.h"
+#include "ipc/presence.h"
 
 /* The entries that one thread closes in the background. */
 struct close_queue {
@@ -54,7 +53,7 @@ struct context {
 struct owner {
     struct channel channel;
     uint64_t id;
-    const struct page *page;
+    struct page_view view;
     struct alias *aliases; /* attached; while there are any, the socket and the page stay */
     bool gone;
     struct owner *next_unused;
@@ -76,6 +75,7 @@ struct alias {
     bool resolving; /* a miss is working on it, and alone may free it */
     bool transient; /* untracked, and its bytes may name other memory once nobody uses it */
     bool urgent;    /* its owner is waiting for the close */
+    bool findable;  /* untracked, and counted by presence_hold() */
     struct entry *entry;
     struct alias *next; /* among the entry's */
     struct lease *leases;

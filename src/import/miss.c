@@ -33,7 +33,7 @@ static ipccache_status_t miss_call_driver(struct miss *miss, struct backend_mapp
     struct fetch fetch = {.source = {fetch_next},
                           .locator = wanted->locator,
                           .proof = wanted->key,
-                          .page = owner ? owner->page : NULL,
+                          .page = owner ? owner->view.page : NULL,
                           .owner_pid = owner ? owner->channel.pid : 0,
                           .many_parts = wanted->kind->chunked,
                           .limit = &miss->limit};
@@ -45,7 +45,7 @@ static ipccache_status_t miss_call_driver(struct miss *miss, struct backend_mapp
                                       .owner = wanted->locator.owner,
                                       .owner_pid = fetch.owner_pid,
                                       .source = owner ? &fetch.source : NULL,
-                                      .owner_features = owner ? owner->page->features : 0};
+                                      .owner_features = owner ? owner->view.features : 0};
     if (miss->background)
         request.stage = BACKEND_STAGE_AHEAD;
     else if (miss->fetched && !miss->limit.may_wait)

@@ -20,7 +20,7 @@ int owner_connect(uint64_t id, struct owner **connected)
         goto free_owner;
     failure = channel_open(&owner->channel, fd, POLLER_HOLDER);
     if (!failure)
-        failure = page_map(id, &owner->page);
+        failure = page_open(&owner->view, id);
     if (failure)
         goto close_channel;
     HASH_ADD(hh, cache.owners, id, sizeof(id), owner);
@@ -29,7 +29,7 @@ int owner_connect(uint64_t id, struct owner **connected)
         return 0;
     }
     failure = ENOMEM;
-    page_unmap(owner->page);
+    page_close(&owner->view);
 close_channel:
     channel_close(&owner->channel);
 free_owner:
@@ -44,9 +44,9 @@ void owner_discard(struct owner *owner)
 {
     ASSERT(!owner->aliases);
     channel_close(&owner->channel);
-    page_unmap(owner->page);
+    page_close(&owner->view);
     LL_PREPEND2(cache.unused_owners, owner, next_unused);
-    poller_ring();
+    poller_wake();
 }
 
 size_t owners_drop_unused(uint64_t wanted)

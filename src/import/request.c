@@ -62,7 +62,7 @@ static void request_finish(struct open_request *request, ipccache_status_t statu
     uint64_t life = clock_earlier(settings_get(SETTING_TIMEOUT), LONGEST_LIFE);
     request->expires = clock_after(life > SHORTEST_LIFE ? life : SHORTEST_LIFE);
     if (!requests.finished)
-        poller_ring();
+        poller_wake();
     DL_APPEND(requests.finished, request);
 }
 

@@ -122,8 +122,9 @@ ipccache_status_t room_make(struct miss *miss, ipccache_status_t status)
     if (!changed && !room_is_coming(miss))
         notice_read_owners(); /* what an owner has just freed goes before what is alive */
     if (!changed && !room_is_coming(miss)) {
-        changed =
-            error_last()->code == EMFILE && owners_drop_unused(miss->request.locator.owner) > 0;
+        int code = error_last()->code; /* a connection takes an fd, and its page address space */
+        changed = (code == EMFILE || code == ENOMEM) &&
+                  owners_drop_unused(miss->request.locator.owner) > 0;
         if (!changed && room_evict(miss) == 0)
             return room_give_up(miss, status);
         miss->evictions += !changed;

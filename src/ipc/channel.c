@@ -9,41 +9,64 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 struct queued {
     struct queued *prev, *next;
     struct wire_message message;
 };
 
-int channel_open_again(struct channel *channel)
+int channel_open_as(struct channel *channel, int fd, enum poller_side side, uid_t user)
 {
-    int failure = packet_peer(channel->fd, &channel->pid);
+    *channel = (struct channel){.fd = fd, .side = side};
+    int failure = packet_peer_of(fd, user, &channel->pid);
     if (!failure)
-        failure = poller_add(channel->side, channel->fd, channel);
+        failure = poller_add(side, fd, channel);
     channel->polled = !failure;
     return failure;
 }
 
 int channel_open(struct channel *channel, int fd, enum poller_side side)
 {
-    *channel = (struct channel){.fd = fd, .side = side};
-    return channel_open_again(channel);
+    return channel_open_as(channel, fd, side, geteuid());
 }
 
-static void dequeue(struct channel *channel)
+static void channel_dequeue(struct channel *channel)
 {
     struct queued *first = channel->queue;
     DL_DELETE(channel->queue, first);
+    channel->queue_length--;
     free(first);
+}
+
+static bool channel_enqueue(struct channel *channel, const struct wire_message *message)
+{
+    struct queued *queued = malloc(sizeof(*queued));
+    if (!queued)
+        return false;
+    queued->message = *message;
+    DL_APPEND(channel->queue, queued);
+    channel->queue_length++;
+    return true;
+}
+
+/* Has the poller report room in the socket for as long as something waits for it. */
+static void channel_watch_for_room(struct channel *channel)
+{
+    bool waiting = channel->queue || channel->backlogged;
+    if (waiting != channel->waiting)
+        poller_change(channel->side, channel->fd, channel, waiting ? EPOLLIN | EPOLLOUT : EPOLLIN);
+    channel->waiting = waiting;
 }
 
 void channel_silence(struct channel *channel)
 {
     if (channel->polled)
         poller_remove(channel->side, channel->fd);
-    channel->polled = false;
+    channel->polled = channel->backlogged = channel->waiting = false;
     while (channel->queue)
-        dequeue(channel);
+        channel_dequeue(channel);
 }
 
 void channel_close(struct channel *channel)
@@ -53,7 +76,7 @@ void channel_close(struct channel *channel)
 }
 
 /* False if it should be tried again. A peer that has gone is noticed by reading. */
-static bool try_send(const struct channel *channel, const struct wire_message *message)
+static bool channel_try_send(const struct channel *channel, const struct wire_message *message)
 {
     int failure = packet_send(channel->fd, message, sizeof(*message), NULL);
     return failure != EAGAIN && failure != ENOMEM && failure != ENOBUFS;
@@ -61,28 +84,52 @@ static bool try_send(const struct channel *channel, const struct wire_message *m
 
 void channel_post(struct channel *channel, const struct wire_message *message)
 {
-    if (!channel->polled || (!channel->queue && try_send(channel, message)))
+    if (!channel->polled || (!channel->queue && channel_try_send(channel, message)))
         return;
-    struct queued *queued = malloc(sizeof(*queued));
-    if (!queued) {
+    /* These two can be repeated without end, and only explain a wait. */
+    if (channel->queue_length >= CHANNEL_QUEUE_LIMIT &&
+        (message->header.type == WIRE_IN_USE || message->header.type == WIRE_LATER))
+        return;
+    if (!channel_enqueue(channel, message))
         log_error("no memory to queue a message for process %d; a revoke may time out",
                   channel->pid);
-        return;
-    }
-    queued->message = *message;
-    if (!channel->queue)
-        poller_change(channel->side, channel->fd, channel, EPOLLIN | EPOLLOUT);
-    DL_APPEND(channel->queue, queued);
+    channel_watch_for_room(channel);
+}
+
+/* The socket is full, so its buffer is enlarged for this one message. The kernel doubles the size
+ * that it is given. */
+static bool channel_announce_backlog(const struct channel *channel)
+{
+    int size;
+    socklen_t length = sizeof(size);
+    if (getsockopt(channel->fd, SOL_SOCKET, SO_SNDBUF, &size, &length) != 0 ||
+        setsockopt(channel->fd, SOL_SOCKET, SO_SNDBUF, &size, length) != 0)
+        return false;
+    struct wire_message message = {.header = wire_header(WIRE_BACKLOG), .first = 1};
+    bool sent = packet_send(channel->fd, &message, sizeof(message), NULL) == 0;
+    size /= 2;
+    (void)setsockopt(channel->fd, SOL_SOCKET, SO_SNDBUF, &size, length);
+    return sent;
+}
+
+bool channel_queue_attach(struct channel *channel, const struct wire_message *attach)
+{
+    if (!channel->polled || channel->queue_length >= CHANNEL_QUEUE_LIMIT)
+        return false;
+    channel->backlogged = channel->backlogged || channel_announce_backlog(channel);
+    bool queued = channel->backlogged && channel_enqueue(channel, attach);
+    channel_watch_for_room(channel);
+    return queued;
 }
 
 void channel_flush(struct channel *channel)
 {
-    if (!channel->queue)
-        return;
-    while (channel->queue && try_send(channel, &channel->queue->message))
-        dequeue(channel);
-    if (!channel->queue)
-        poller_change(channel->side, channel->fd, channel, EPOLLIN);
+    while (channel->queue && channel_try_send(channel, &channel->queue->message))
+        channel_dequeue(channel);
+    if (!channel->queue && channel->backlogged)
+        channel->backlogged =
+            !channel_try_send(channel, &(struct wire_message){.header = wire_header(WIRE_BACKLOG)});
+    channel_watch_for_room(channel);
 }
 
 enum channel_event channel_read(struct channel *channel, struct wire_message *message)

@@ -2,6 +2,7 @@
 #include "ipc/descriptor.h"
 
 #include "base/error.h"
+#include "base/process.h"
 
 #include <string.h>
 
@@ -15,6 +16,19 @@ uint32_t descriptor_checksum(const struct descriptor *descriptor)
     copy.head.offset = copy.head.size = 0;
     copy.head.range_check = copy.checksum = 0;
     return (uint32_t)hash64(&copy, copy.head.length, 0);
+}
+
+void descriptor_fill(struct descriptor *descriptor, const struct backend_range *memory,
+                     const struct backend_share *share)
+{
+    descriptor->head.backend = (uint8_t)memory->backend->id;
+    descriptor->head.kind = (uint8_t)memory->kind->id;
+    descriptor->head.flags = share->self_contained ? DESCRIPTOR_SELF_CONTAINED : 0;
+    descriptor->head.handle_size = (uint8_t)share->handle_size;
+    descriptor->owner = process_id();
+    descriptor->allocation_size = memory->size;
+    descriptor->stamp = (uint32_t)(memory->parts->id ^ memory->parts->id >> 32);
+    memcpy(descriptor->handle, share->handle, share->handle_size);
 }
 
 void descriptor_seal(struct descriptor *descriptor)
@@ -37,7 +51,7 @@ size_t descriptor_length(const ipccache_desc_t *bytes)
     return valid ? head.length : 0;
 }
 
-static ipccache_status_t damaged(const char *what)
+static ipccache_status_t descriptor_damaged(const char *what)
 {
     return error_set(IPCCACHE_ERR_INVALID,
                      "the descriptor is damaged (%s); all of its ipccache_desc_size() bytes must "
@@ -60,13 +74,13 @@ ipccache_status_t descriptor_decode(const ipccache_desc_t *bytes, struct descrip
                          head->major, DESCRIPTOR_MAJOR);
     size_t length = descriptor_length(bytes);
     if (length < FIXED_SIZE)
-        return damaged("length");
+        return descriptor_damaged("length");
     memcpy(descriptor, bytes, length);
     if (head->length != length || descriptor->checksum != descriptor_checksum(descriptor))
-        return damaged("checksum");
+        return descriptor_damaged("checksum");
     if (head->range_check != descriptor_range_check(head->key, head->offset, head->size) ||
         !descriptor_range_fits(head->offset, head->size, descriptor->allocation_size))
-        return damaged("range");
+        return descriptor_damaged("range");
     if (head->backend >= BACKEND_COUNT || head->kind > IPCCACHE_KIND_POOL)
         return error_set(IPCCACHE_ERR_VERSION,
                          "the descriptor is of a back end or a kind of memory that this release "
@@ -78,7 +92,7 @@ ipccache_status_t descriptor_decode(const ipccache_desc_t *bytes, struct descrip
         (native && head->handle_size != IPCCACHE_HANDLE_SIZE) ||
         on_host != (head->backend == IPCCACHE_BACKEND_HOST) || descriptor_tag(head->key) == 0 ||
         descriptor->owner == 0)
-        return damaged("fields");
+        return descriptor_damaged("fields");
     return IPCCACHE_SUCCESS;
 }
 

@@ -2,7 +2,7 @@
 #ifndef IPCCACHE_IPC_DESCRIPTOR_H
 #define IPCCACHE_IPC_DESCRIPTOR_H
 
-#include "backend/backend.h"
+#include "backend/range.h"
 #include "base/hash.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
@@ -60,6 +60,9 @@ static inline bool descriptor_range_fits(uint64_t offset, uint64_t size, uint64_
 
 /* Of its first head.length bytes. */
 uint32_t descriptor_checksum(const struct descriptor *descriptor);
+/* Fills in what this process and its back end say about the memory. */
+void descriptor_fill(struct descriptor *descriptor, const struct backend_range *memory,
+                     const struct backend_share *share);
 /* Fills in the magic, the version, the length and the checksum. */
 void descriptor_seal(struct descriptor *descriptor);
 /* 0 if the bytes are no descriptor, of any version. */

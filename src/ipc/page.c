@@ -1,161 +1,124 @@
-/* Everyone maps the largest size at once, and the file grows underneath. */
+/* The holder's side of the liveness page. */
 #include "ipc/page.h"
 
-#include "backend/kind.h"
 #include "base/fd.h"
-#include "base/process.h"
 #include "ipc/dir.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
+#include <sys/resource.h>
+#include <sys/shm.h>
 #include <unistd.h>
 
-#define PAGE_MAGIC UINT64_C(0x316576696c435049) /* "IPClive1" */
-
 enum {
-    STEP = 4096,
-    TAGS_AT = offsetof(struct page, tags)
+    SMALLEST_VIEW = 64 << 10,
+    SMALLEST_FILE = 4096,
+    HEADER_WORDS = offsetof(struct page, tags) / sizeof(uint64_t)
 };
 
-static int map(int fd, int protection, struct page **page)
+#define HEADER(words, field) ((words)[offsetof(struct page, field) / sizeof(uint64_t)])
+
+struct page *page_adopt_mapping(void *mapping, size_t size)
 {
-    *page = mmap(NULL, sizeof(**page), protection, MAP_SHARED, fd, 0);
-    if (*page == MAP_FAILED)
+    if (mapping == MAP_FAILED)
+        return NULL;
+    (void)madvise(mapping, size, MADV_DONTFORK);
+    (void)madvise(mapping, size, MADV_DONTDUMP);
+    return mapping;
+}
+
+static size_t page_view_size(int index)
+{
+    return index == PAGE_VIEW_SIZES - 1 ? sizeof(struct page) : (size_t)SMALLEST_VIEW << index;
+}
+
+static int page_add_mapping(struct page_view *view, int index)
+{
+    size_t size = page_view_size(index);
+    char *mapping = MAP_FAILED;
+    if (view->segment >= 0)
+        mapping = shmat(view->segment, NULL, SHM_RDONLY);
+    else if (!fd_are_lost())
+        mapping = mmap(NULL, size, PROT_READ, MAP_SHARED, view->fd, 0);
+    if (mapping == MAP_FAILED)
         return errno;
-    (void)madvise(*page, sizeof(**page), MADV_DONTFORK);
-    (void)madvise(*page, sizeof(**page), MADV_DONTDUMP);
+    if (view->segment >= 0 && size < sizeof(struct page)) /* shmat() maps it all */
+        munmap(mapping + size, sizeof(struct page) - size);
+    view->mappings[index] = page_adopt_mapping(mapping, size);
     return 0;
 }
 
-void page_unmap(const struct page *page)
+/* ENOENT if the owner is still writing the file, or has yet to mend it. */
+static int page_read_header(int fd, uint64_t header[HEADER_WORDS])
 {
-    munmap((void *)page, sizeof(*page));
-}
-
-/* Writes real zeros, so that a full file system is an error here and not a SIGBUS later. */
-static int append_step(int fd, size_t size)
-{
-    static const char zeros[STEP];
-    if (!fd_size_allowed(size + STEP))
-        return EFBIG;
-    ssize_t written = pwrite(fd, zeros, STEP, (off_t)size);
-    if (written < 0)
+    struct stat file;
+    memset(header, 0, HEADER_WORDS * sizeof(*header));
+    if (fstat(fd, &file) != 0 || pread(fd, header, HEADER_WORDS * sizeof(*header), 0) < 0)
         return errno;
-    return written == STEP ? 0 : ENOSPC;
+    if (file.st_size < SMALLEST_FILE || !HEADER(header, magic))
+        return ENOENT;
+    return HEADER(header, magic) == PAGE_MAGIC ? 0 : EPROTO;
 }
 
-static int grow(struct page_writer *writer, uint64_t wanted)
+/* Reading a mapped file that has been truncated raises SIGBUS, so we prefer the owner's segment.
+ * In another IPC namespace its id means nothing, or another segment. */
+static bool page_map_segment(struct page_view *view, uint64_t segment, uint64_t owner, int index)
 {
-    for (uint64_t slots = writer->page->slots; slots < wanted;) {
-        int failure = append_step(writer->fd, TAGS_AT + slots * sizeof(uint64_t));
-        if (failure)
-            return failure;
-        slots += STEP / sizeof(uint64_t);
-        writer->page->slots = slots;
+    struct shmid_ds facts;
+    view->segment = (int)(segment - 1);
+    if (view->segment >= 0 && shmctl(view->segment, IPC_STAT, &facts) == 0 &&
+        facts.shm_perm.cuid == geteuid() && facts.shm_segsz == sizeof(struct page) &&
+        page_add_mapping(view, index) == 0) {
+        if (view->mappings[index]->owner == owner)
+            return true;
+        munmap((void *)view->mappings[index], page_view_size(index));
+        view->mappings[index] = NULL;
     }
-    return 0;
+    view->segment = -1;
+    return false;
 }
 
-int page_publish(struct page_writer **pages)
+int page_open(struct page_view *view, uint64_t owner)
 {
-    struct page_writer *writer = calloc(1, sizeof(*writer));
-    if (!writer)
-        return ENOMEM;
-    dir_remove(process_id(), DIR_PAGE);
-    writer->fd = dir_open_file(process_id(), DIR_PAGE, O_RDWR | O_CREAT | O_EXCL);
-    int failure = writer->fd < 0 ? errno : append_step(writer->fd, 0);
-    if (!failure)
-        failure = map(writer->fd, PROT_READ | PROT_WRITE, &writer->page);
-    if (failure)
-        goto remove_file;
-    writer->page->slots = (STEP - TAGS_AT) / sizeof(uint64_t);
-    uint64_t slots = *pages ? (*pages)->page->slots : 0;
-    failure = grow(writer, slots);
-    if (failure)
-        goto unmap;
-    for (uint64_t slot = 0; slot < slots && slot < PAGE_SLOTS; slot++)
-        writer->page->tags[slot] = (*pages)->page->tags[slot];
-    writer->page->features = OWNER_SENDS_DEVICE_PARTS;
-    writer->page->magic = PAGE_MAGIC;
-    writer->number = page_newest(*pages) + 1;
-    writer->older = *pages;
-    *pages = writer;
-    return 0;
-
-unmap:
-    page_unmap(writer->page);
-remove_file:
-    dir_remove(process_id(), DIR_PAGE);
-    fd_close(writer->fd);
-    free(writer);
+    *view = (struct page_view){.segment = -1, .fd = dir_open_file(owner, DIR_PAGE, O_RDONLY)};
+    if (view->fd < 0)
+        return errno;
+    struct rlimit space;
+    bool limited = getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur != RLIM_INFINITY;
+    int index = limited ? 0 : PAGE_VIEW_SIZES - 1;
+    uint64_t header[HEADER_WORDS];
+    int failure = page_read_header(view->fd, header);
+    if (!failure && !page_map_segment(view, HEADER(header, segment), owner, index))
+        failure = page_add_mapping(view, index);
+    if (failure || !limited || view->segment >= 0) {
+        fd_close(view->fd);
+        view->fd = -1;
+    }
+    view->page = view->mappings[index];
+    view->features = HEADER(header, features);
     return failure;
 }
 
-int page_set(struct page_writer *pages, uint32_t slot, uint64_t tag)
+void page_close(struct page_view *view)
 {
-    for (struct page_writer *writer = pages; writer; writer = writer->older) {
-        int failure = grow(writer, (uint64_t)slot + 1);
-        if (failure)
-            return failure;
-    }
-    for (; pages; pages = pages->older)
-        atomic_store_explicit(&pages->page->tags[slot], tag, memory_order_release);
-    return 0;
+    for (int index = 0; index < PAGE_VIEW_SIZES; index++)
+        if (view->mappings[index])
+            munmap((void *)view->mappings[index], page_view_size(index));
+    fd_close(view->fd);
 }
 
-void page_clear(struct page_writer *pages, uint32_t slot)
+int page_find_tag(struct page_view *view, uint32_t slot, const _Atomic uint64_t **tag)
 {
-    (void)page_set(pages, slot, 0);
-    atomic_thread_fence(memory_order_seq_cst);
-}
-
-void page_set_full(struct page_writer *pages, bool full)
-{
-    for (; pages; pages = pages->older)
-        if (pages->page->full != full)
-            pages->page->full = full;
-}
-
-void page_drop_unread(struct page_writer *pages, bool (*may_be_read)(uint32_t number))
-{
-    for (struct page_writer **link = &pages->older, *writer; (writer = *link) != NULL;) {
-        if (may_be_read(writer->number)) {
-            link = &writer->older;
-            continue;
-        }
-        *link = writer->older;
-        page_unmap(writer->page);
-        fd_close(writer->fd);
-        free(writer);
-    }
-}
-
-int page_map(uint64_t owner, const struct page **page)
-{
-    int fd = dir_open_file(owner, DIR_PAGE, O_RDONLY);
-    if (fd < 0)
-        return errno;
-    struct stat file;
-    struct page *mapped = NULL;
-    int failure = fstat(fd, &file) == 0 ? 0 : errno;
+    *tag = NULL;
+    if (slot >= PAGE_SLOTS || slot >= view->page->slots)
+        return 0;
+    int index = view->mappings[PAGE_VIEW_SIZES - 1] ? PAGE_VIEW_SIZES - 1 : 0;
+    while (page_view_size(index) <= offsetof(struct page, tags) + slot * sizeof(uint64_t))
+        index++;
+    int failure = view->mappings[index] ? 0 : page_add_mapping(view, index);
     if (!failure)
-        failure = file.st_size < STEP ? ENOENT : map(fd, PROT_READ, &mapped);
-    fd_close(fd);
-    if (failure)
-        return failure;
-    uint64_t magic = mapped->magic;
-    if (magic != PAGE_MAGIC) {
-        page_unmap(mapped);
-        return magic ? EPROTO : ENOENT; /* the owner is still writing it */
-    }
-    *page = mapped;
-    return 0;
-}
-
-const _Atomic uint64_t *page_tag(const struct page *page, uint32_t slot)
-{
-    return slot < PAGE_SLOTS && slot < page->slots ? &page->tags[slot] : NULL;
+        *tag = &view->mappings[index]->tags[slot];
+    return failure;
 }

@@ -6,48 +6,44 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
+#define PAGE_MAGIC UINT64_C(0x316576696c435049) /* "IPClive1" */
+
 enum {
-    PAGE_SLOTS = 1 << 20
+    PAGE_SLOTS = 1 << 20,
+    PAGE_VIEW_SIZES = 8
 };
 
 struct page {
     _Atomic uint64_t magic; /* written last, so whoever sees it sees the tags */
     _Atomic uint64_t slots; /* how many tags the file holds; past them a read would fault */
     _Atomic uint64_t full;  /* 1 while the owner has no room to accept a connection */
-    _Atomic uint64_t features;
-    uint64_t reserved[4];
+    uint64_t features;      /* OWNER_* bits */
+    /* The owner's identity, and 1 more than the id of its System V segment, which holds the same
+     * bytes and cannot be truncated. Either is 0 if not given. */
+    uint64_t owner, segment;
+    uint64_t reserved[2];
     _Atomic uint64_t tags[PAGE_SLOTS];
 };
 
-/* The owner's pages, newest first: holders go on reading one whose file was deleted. */
-struct page_writer {
-    struct page_writer *older;
-    struct page *page;
-    int fd;
-    uint32_t number; /* one above that of the page before */
+/* A holder's mappings of one owner's page. Ordinarily there is one, of the largest size. Under a
+ * limit on address space it starts with a small one, and adds larger ones as it needs them. */
+struct page_view {
+    const struct page *page; /* the first of `mappings` to be made */
+    uint64_t features;
+    int segment, fd; /* what to map them from: at least one is -1 */
+    const struct page *mappings[PAGE_VIEW_SIZES];
 };
 
-static inline uint32_t page_newest(const struct page_writer *pages)
-{
-    return pages ? pages->number : 0;
-}
+/* Gives 0 or an errno: EPROTO if the file is not a page of our format. */
+int page_open(struct page_view *view, uint64_t owner);
+void page_close(struct page_view *view);
+/* Gives 0 or an errno. *tag is NULL if the page has no such slot, else valid until page_close(). */
+int page_find_tag(struct page_view *view, uint32_t slot, const _Atomic uint64_t **tag);
 
-/* These give 0 or an errno. Adds a page under this process's name, with the tags so far. */
-int page_publish(struct page_writer **pages);
-int page_set(struct page_writer *pages, uint32_t slot, uint64_t tag);
-/* Ends with a fence: whoever reads the tag after our next system call finds it cleared. */
-void page_clear(struct page_writer *pages, uint32_t slot);
-
-void page_set_full(struct page_writer *pages, bool full);
-/* Closes the pages, other than the newest, that nobody may be reading. */
-void page_drop_unread(struct page_writer *pages, bool (*may_be_read)(uint32_t number));
-
-/* EPROTO if the file is not a page of our format. */
-int page_map(uint64_t owner, const struct page **page);
-void page_unmap(const struct page *page);
-/* NULL if the page has no such slot. */
-const _Atomic uint64_t *page_tag(const struct page *page, uint32_t slot);
+/* Keeps what mmap() or shmat() gave out of forked children and core dumps. NULL if they failed. */
+struct page *page_adopt_mapping(void *mapping, size_t size);
 
 #endif

@@ -84,7 +84,7 @@ int poller_collect(enum poller_side side, void *objects[POLLER_BATCH])
     return count;
 }
 
-void poller_ring(void)
+void poller_wake(void)
 {
     if (atomic_load(&is_open) && !atomic_exchange(&rung, true) &&
         (fd_are_lost() || eventfd_write(fds[BELL], 1) != 0))

@@ -16,7 +16,7 @@ enum {
     POLLER_BATCH = 64
 };
 
-/* Before the other calls, but for poller_ring(). Not thread-safe; does nothing the second time. */
+/* Before the other calls, but for poller_wake(). Not thread-safe; does nothing the second time. */
 ipccache_status_t poller_open(void);
 /* Gives 0 or an errno. */
 int poller_add(enum poller_side side, int fd, void *object);
@@ -28,7 +28,7 @@ void poller_remove(enum poller_side side, int fd);
 int poller_collect(enum poller_side side, void *objects[POLLER_BATCH]);
 
 /* Makes the service thread look at its work and its deadlines again. */
-void poller_ring(void);
+void poller_wake(void);
 /* Sleeps until a side has an event, the bell rings or the deadline passes, and sets bit `side` of
  * *ready. False if the program has closed our descriptors. */
 bool poller_sleep(uint64_t deadline, unsigned *ready);

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/packet.h"
 #include "base/process.h"
+#include "base/settings.h"
 #include "ipc/dir.h"
 #include "ipc/sweep.h"
 
@@ -13,52 +14,25 @@
 #include <poll.h>
 #include <stdlib.h>
 
-struct asked {
-    uint64_t id;
-    int fd, pid;
+enum {
+    UNTRACKED_ANSWER_MS = 100, /* the least time that the others get to answer */
+    UNTRACKED_PAUSES = 20      /* between two surveys */
 };
 
 struct survey {
-    struct asked *asked;
-    size_t count;
-    int trim_pid, failure;
+    struct survey_entry *entries;
+    size_t count, heard; /* those from `heard` on have been asked, and still have their fd */
+    int timeout_ms, trim_pid, failure;
     uint32_t flags;
 };
 
-static void ask(uint64_t id, enum dir_file file, void *arg)
-{
-    struct survey *survey = arg;
-    if (file != DIR_SOCKET || id == process_id() || survey->failure)
-        return;
-    struct asked asked = {.id = id, .fd = dir_connect(id)};
-    if (asked.fd < 0 && errno != EAGAIN) { /* a full backlog is a silent process */
-        survey->failure = dir_absent(errno) ? 0 : errno;
-        return;
-    }
-    struct asked *grown = realloc(survey->asked, (survey->count + 1) * sizeof(*grown));
-    if (!grown) {
-        fd_close(asked.fd);
-        survey->failure = ENOMEM;
-        return;
-    }
-    if (asked.fd >= 0 && packet_peer(asked.fd, &asked.pid) == 0) {
-        bool trim = survey->trim_pid != 0 && asked.pid == survey->trim_pid;
-        struct wire_message question = {.header = wire_header(trim ? WIRE_TRIM : WIRE_STATUS),
-                                        .first = trim ? 0 : survey->flags};
-        (void)packet_send(asked.fd, &question, sizeof(question), NULL);
-    }
-    survey->asked = grown;
-    survey->asked[survey->count++] = asked;
-}
-
 /* False if the process has gone meanwhile. */
-static bool listen_to(const struct asked *asked, uint64_t deadline, struct survey_entry *entry)
+static bool survey_receive(struct survey_entry *entry, uint64_t deadline)
 {
-    *entry = (struct survey_entry){.id = asked->id, .pid = asked->pid};
-    if (asked->fd < 0 || !packet_wait(asked->fd, POLLIN, deadline))
+    if (entry->fd < 0 || !packet_wait(entry->fd, POLLIN, deadline))
         return true;
     struct wire_report *report = &entry->report;
-    ssize_t size = packet_receive(asked->fd, report, sizeof(*report), NULL);
+    ssize_t size = packet_receive(entry->fd, report, sizeof(*report), NULL);
     entry->answered = size > 0 && wire_is(report->header, WIRE_REPORT) &&
                       (size_t)size >= offsetof(struct wire_report, rows) +
                                           report->row_count * sizeof(struct wire_row);
@@ -68,26 +42,80 @@ static bool listen_to(const struct asked *asked, uint64_t deadline, struct surve
     return size != 0;
 }
 
+static void survey_collect(struct survey *survey)
+{
+    uint64_t deadline = clock_after((uint64_t)survey->timeout_ms * CLOCK_MS);
+    for (size_t i = survey->heard; i < survey->count; i++) {
+        struct survey_entry *entry = &survey->entries[i];
+        bool kept = !survey->failure && survey_receive(entry, deadline);
+        fd_close(entry->fd);
+        if (kept)
+            memmove(&survey->entries[survey->heard++], entry, sizeof(*entry));
+    }
+    survey->count = survey->heard;
+}
+
+static bool survey_make_room(struct survey *survey)
+{
+    if (survey->count & (survey->count - 1)) /* the array is full only at powers of two */
+        return true;
+    struct survey_entry *grown =
+        realloc(survey->entries, (survey->count ? 2 * survey->count : 1) * sizeof(*grown));
+    if (grown)
+        survey->entries = grown;
+    return grown != NULL;
+}
+
+static void survey_ask(uint64_t id, enum dir_file file, void *arg)
+{
+    struct survey *survey = arg;
+    if (file != DIR_SOCKET || id == process_id() || survey->failure)
+        return;
+    int fd = dir_connect(id);
+    if (fd < 0 && errno == EMFILE && survey->heard < survey->count) {
+        survey_collect(survey); /* there are more processes than fds, so they take turns */
+        fd = dir_connect(id);
+    }
+    if (fd < 0 && errno != EAGAIN) { /* a full backlog is a silent process */
+        survey->failure = dir_absent(errno) ? 0 : errno;
+        return;
+    }
+    if (!survey_make_room(survey)) {
+        fd_close(fd);
+        survey->failure = ENOMEM;
+        return;
+    }
+    struct survey_entry *entry = &survey->entries[survey->count++];
+    memset(entry, 0, sizeof(*entry));
+    entry->id = id;
+    entry->fd = fd;
+    if (fd >= 0 && packet_peer(fd, &entry->pid) == 0) {
+        bool trim = survey->trim_pid != 0 && entry->pid == survey->trim_pid;
+        struct wire_message request = {.header = wire_header(trim ? WIRE_TRIM : WIRE_STATUS),
+                                       .first = trim ? 0 : survey->flags};
+        (void)packet_send(fd, &request, sizeof(request), NULL);
+    }
+}
+
 ipccache_status_t survey_others(int timeout_ms, int trim_pid, uint32_t flags,
                                 struct survey_entry **entries, size_t *count)
 {
+    *entries = NULL;
+    *count = 0;
     ipccache_status_t status = dir_open();
     if (status != IPCCACHE_SUCCESS)
         return status;
-    struct survey survey = {.trim_pid = trim_pid, .flags = flags};
-    int failure = dir_scan(ask, &survey);
-    failure = failure ? failure : survey.failure;
-    *entries = failure ? NULL : calloc(survey.count + 1, sizeof(**entries));
-    *count = 0;
-    uint64_t deadline = clock_after((uint64_t)timeout_ms * CLOCK_MS);
-    for (size_t i = 0; i < survey.count; i++) {
-        if (*entries && listen_to(&survey.asked[i], deadline, &(*entries)[*count]))
-            ++*count;
-        fd_close(survey.asked[i].fd);
+    struct survey survey = {.timeout_ms = timeout_ms, .trim_pid = trim_pid, .flags = flags};
+    int failure = survey_make_room(&survey) ? dir_scan(survey_ask, &survey) : ENOMEM;
+    survey.failure = failure ? failure : survey.failure;
+    survey_collect(&survey);
+    if (survey.failure) {
+        free(survey.entries);
+        return error_system(survey.failure, "cannot ask the processes");
     }
-    free(survey.asked);
-    return *entries ? IPCCACHE_SUCCESS
-                    : error_system(failure ? failure : ENOMEM, "cannot ask the processes");
+    *entries = survey.entries;
+    *count = survey.count;
+    return IPCCACHE_SUCCESS;
 }
 
 ipccache_status_t survey_run(int timeout_ms, int trim_pid, struct survey_entry **entries,
@@ -98,4 +126,43 @@ ipccache_status_t survey_run(int timeout_ms, int trim_pid, struct survey_entry *
         return status;
     sweep_all();
     return survey_others(timeout_ms, trim_pid, 0, entries, count);
+}
+
+/* A process that has an untracked mapping, or else one that is silent, or NULL. */
+static const struct survey_entry *survey_find_untracked(const struct survey_entry *entries,
+                                                        size_t count)
+{
+    const struct survey_entry *found = NULL;
+    for (const struct survey_entry *entry = entries; entry < entries + count; entry++) {
+        if (!entry->answered && !found)
+            found = entry;
+        for (uint32_t i = 0; i < entry->report.row_count; i++)
+            if (entry->report.rows[i].owner == 0 && entry->report.rows[i].mappings > 0)
+                found = entry;
+    }
+    return found;
+}
+
+ipccache_status_t survey_await_no_untracked(uint64_t deadline)
+{
+    deadline = clock_earlier(deadline, clock_after(settings_get(SETTING_TIMEOUT)));
+    for (;;) {
+        struct survey_entry *entries;
+        size_t count;
+        int left_ms = clock_poll_timeout(clock_earlier(deadline, clock_after(CLOCK_SECOND)));
+        ipccache_status_t status = survey_others(
+            left_ms > UNTRACKED_ANSWER_MS ? left_ms : UNTRACKED_ANSWER_MS, 0, 0, &entries, &count);
+        const struct survey_entry *found = count ? survey_find_untracked(entries, count) : NULL;
+        int pid = found ? found->pid : 0;
+        bool answered = found && found->answered;
+        free(entries);
+        if (!found)
+            return status;
+        for (int i = 0; i < UNTRACKED_PAUSES; i++)
+            if (!clock_pause(deadline))
+                return error_set(answered ? IPCCACHE_ERR_BUSY : IPCCACHE_ERR_TIMEOUT,
+                                 "this process's files were missing from IPCCACHE_DIR for a while, "
+                                 "so a holder may have mapped the memory untracked; process %d %s",
+                                 pid, answered ? "has untracked mappings" : "does not answer");
+    }
 }

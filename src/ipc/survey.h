@@ -7,6 +7,7 @@
 struct survey_entry {
     uint64_t id;
     int pid; /* 0 if it cannot be seen from here */
+    int fd;  /* only while it is being asked */
     bool answered;
     struct wire_report report; /* its name ends with a NUL, but is any text */
 };
@@ -19,5 +20,9 @@ ipccache_status_t survey_run(int timeout_ms, int trim_pid, struct survey_entry *
  * of WIRE_STATUS. */
 ipccache_status_t survey_others(int timeout_ms, int trim_pid, uint32_t flags,
                                 struct survey_entry **entries, size_t *count);
+
+/* Waits until no other process has an untracked mapping. Such a one may be of anybody's memory, so
+ * the wait ends after IPCCACHE_TIMEOUT even if the deadline is later. */
+ipccache_status_t survey_await_no_untracked(uint64_t deadline);
 
 #endif

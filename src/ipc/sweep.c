@@ -94,7 +94,7 @@ void sweep_all_soon(void)
     suspects.everyone = true;
     suspects.due = 0;
     pthread_mutex_unlock(&lock);
-    poller_ring();
+    poller_wake();
 }
 
 /* A new suspect puts the look off, so that one scan serves the deaths of a whole job. */
@@ -119,7 +119,7 @@ static void suspect(uint64_t id, uint8_t looks)
 void sweep_soon(uint64_t id)
 {
     suspect(id, 0);
-    poller_ring();
+    poller_wake();
 }
 
 /* With the lock held. */

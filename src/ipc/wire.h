@@ -15,19 +15,22 @@ enum {
 };
 
 enum wire_type {
-    /* On a holder's lasting link to an owner. The holder numbers its attachments by `serial`. */
+    /* On a holder's lasting connection to an owner. The holder numbers its attachments by `serial`.
+     */
     WIRE_ATTACH = 1, /* holder: I am about to map this export */
     WIRE_DETACH = 2, /* holder: I no longer have it mapped */
     WIRE_ENDED = 3,  /* owner: it has been freed or revoked */
     WIRE_IN_USE = 4, /* holder: it is still in use, or pinned by the backend_closure in `first` */
-    /* Questions, each answered on a connection of the asker's own. */
+    /* Requests, each answered on a connection of its own. */
     WIRE_FETCH = 5, /* `count` parts of this export, from `first` on */
     WIRE_PARTS = 6,
     WIRE_STATUS = 7,
     WIRE_TRIM = 8, /* start closing all that is idle; answered like STATUS */
     WIRE_REPORT = 9,
-    /* On the lasting link, in answer to a WIRE_UNHURRIED end. */
+    /* On the lasting connection, in answer to a WIRE_UNHURRIED end. */
     WIRE_LATER = 10, /* holder: I cannot close it at once */
+    /* On the lasting connection, and only to an owner with OWNER_READS_BACKLOG. */
+    WIRE_BACKLOG = 11, /* holder: with `first` 1, ATTACHes are queued here; with 0, all are sent */
 };
 
 /* Flags in `first`. Release 1.0 sends none, and ignores them. */
@@ -52,7 +55,7 @@ struct wire_message {
 
 struct wire_part {
     uint64_t size;
-    uint32_t has_fd, reserved; /* the descriptors travel beside the message, in the parts' order */
+    uint32_t has_fd, reserved; /* the fds travel beside the message, in the parts' order */
     unsigned char data[BACKEND_PART_DATA];
 };
 

@@ -7,6 +7,7 @@
 #include "base/settings.h"
 #include "export/export.h"
 #include "ipc/poller.h"
+#include "ipc/presence.h"
 #include "ipc/sweep.h"
 #include "runtime/runtime.h"
 
@@ -104,7 +105,7 @@ static void runtime_try_to_listen(void)
     struct error before = *error_last();
     if (!settings_get(SETTING_TRACK)) {
         listening = true;
-    } else if (export_listen() == IPCCACHE_SUCCESS) {
+    } else if (presence_listen() == IPCCACHE_SUCCESS) {
         listening = true;
         sweep_all_soon();
     } else {

@@ -249,7 +249,7 @@ static ipccache_status_t pending_add(const struct backend *gpu, const struct bac
     pending.polling = true;
     pthread_mutex_unlock(&pending.lock);
     if (wake)
-        poller_ring();
+        poller_wake();
     if (collect && !service_is_running()) {
         pthread_mutex_lock(&pending.collecting);
         (void)pending_poll_and_unlock(STREAMS_PER_POLL);

@@ -31,21 +31,13 @@ void runtime_trim(void)
 
 /* With CLOSE=manual it also closes our queued mappings meanwhile: no other thread will, and the
  * holder that we wait for may be revoking one of them. */
-static ipccache_status_t reclaim_wait(const struct export_wait *wait, uint64_t deadline,
+static ipccache_status_t reclaim_wait(const void *ptr, size_t size, uint64_t deadline,
                                       bool may_wait)
 {
-    while (may_wait && settings_get(SETTING_CLOSE) == SETTING_CLOSE_MANUAL) {
+    bool closes = may_wait && settings_get(SETTING_CLOSE) == SETTING_CLOSE_MANUAL;
+    if (closes)
         import_close_queued();
-        if (clock_now() >= deadline)
-            break;
-        error_mute(true);
-        ipccache_status_t status =
-            export_wait(wait, clock_earlier(deadline, clock_after(CLOCK_MS)));
-        error_mute(false);
-        if (status == IPCCACHE_SUCCESS)
-            return status;
-    }
-    return export_wait(wait, deadline);
+    return export_wait(ptr, size, deadline, closes ? import_close_queued : NULL);
 }
 
 /* An exiting process closes nothing, so two that waited for each other for ever would never end. */
@@ -60,17 +52,15 @@ ipccache_status_t runtime_revoke(const void *ptr, size_t size, int timeout_ms)
 {
     uint64_t deadline = reclaim_deadline(timeout_ms);
     size = size ? size : 1; /* every export of an allocation covers all of it */
-    struct export_wait wait;
     export_end_range(ptr, size, false);
-    export_wait_for_range(&wait, ptr, size);
-    return reclaim_wait(&wait, deadline, timeout_ms != 0);
+    return reclaim_wait(ptr, size, deadline, timeout_ms != 0);
 }
 
 ipccache_status_t runtime_reclaim(int timeout_ms)
 {
     uint64_t deadline = reclaim_deadline(timeout_ms);
     bool sure = export_find_freed();
-    ipccache_status_t status = reclaim_wait(&(struct export_wait){0}, deadline, timeout_ms != 0);
+    ipccache_status_t status = reclaim_wait(NULL, 0, deadline, timeout_ms != 0);
     if (status == IPCCACHE_SUCCESS && !sure)
         return error_set(IPCCACHE_ERR_DRIVER, "the driver cannot say whether every export is still "
                                               "allocated, as after a GPU fault");

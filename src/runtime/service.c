@@ -45,7 +45,7 @@ static void service_answer(int fd, const struct wire_message *question)
 void service_sweep_short_copies(const struct backend *gpu)
 {
     if (!(to_sweep & backend_bit(gpu)) && atomic_fetch_or(&to_sweep, backend_bit(gpu)) == 0)
-        poller_ring();
+        poller_wake();
 }
 
 /* Takes the deadline that it gave last, and gives the next. */

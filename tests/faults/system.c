@@ -15,8 +15,10 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -55,6 +57,8 @@ ALLOCATOR(realloc, (void *a, size_t b), (a, b))
 ALLOCATOR(aligned_alloc, (size_t a, size_t b), (a, b))
 STAND_IN(void *, mmap, (void *a, size_t b, int c, int d, int e, off_t f), (a, b, c, d, e, f),
          MAP_FAILED, ENOMEM, EAGAIN)
+CALL(shmget, (key_t a, size_t b, int c), (a, b, c), ENOSPC, ENOSYS)
+STAND_IN(void *, shmat, (int a, const void *b, int c), (a, b, c), MAP_FAILED, ENOMEM, EACCES)
 CALL(madvise, (void *a, size_t b, int c), (a, b, c), EAGAIN, ENOMEM)
 CALL(msync, (void *a, size_t b, int c), (a, b, c), EBUSY, ENOSYS)
 CALL(memfd_create, (text a, unsigned b), (a, b), ENFILE, ENOMEM)
@@ -73,11 +77,13 @@ CALL(fstatat, (int a, text b, struct stat *c, int d), (a, b, c, d), ENOMEM, EIO)
 CALL(ftruncate, (int a, off_t b), (a, b), ENOMEM, EIO)
 CALL(renameat, (int a, text b, int c, text d), (a, b, c, d), ENOMEM, ENOSPC)
 CALL(symlinkat, (text a, int b, text c), (a, b, c), ENOMEM, ENOSPC)
+CALL(linkat, (int a, text b, int c, text d, int e), (a, b, c, d, e), ENOMEM, ENOSPC)
 CALL(unlinkat, (int a, text b, int c), (a, b, c), ENOMEM, EIO)
 TRANSFER(readlinkat, (int a, text b, char *c, size_t d), (a, b, c, d), ENOMEM, EIO)
 TRANSFER(getdents64, (int a, void *b, size_t c), (a, b, c), ENOMEM, EIO)
 TRANSFER(read, (int a, void *b, size_t c), (a, b, c), EINTR, ENOMEM)
 TRANSFER(write, (int a, const void *b, size_t c), (a, b, c), EINTR, EIO)
+TRANSFER(pread, (int a, void *b, size_t c, off_t d), (a, b, c, d), ENOMEM, EIO)
 TRANSFER(pwrite, (int a, const void *b, size_t c, off_t d), (a, b, c, d), ENOMEM, ENOSPC)
 STAND_IN(char *, getcwd, (char *a, size_t b), (a, b), NULL, ENOMEM, ENOENT)
 
@@ -87,6 +93,7 @@ CALL(listen, (int a, int b), (a, b), ENOMEM, ENOBUFS)
 CALL(connect, (int a, const struct sockaddr *b, socklen_t c), (a, b, c), ENOMEM, EAGAIN)
 CALL(accept4, (int a, struct sockaddr *b, socklen_t *c, int d), (a, b, c, d), ENOMEM, ENFILE)
 CALL(getsockopt, (int a, int b, int c, void *d, socklen_t *e), (a, b, c, d, e), ENOMEM, ENOBUFS)
+CALL(setsockopt, (int a, int b, int c, const void *d, socklen_t e), (a, b, c, d, e), ENOMEM, ENOBUFS)
 TRANSFER(send, (int a, const void *b, size_t c, int d), (a, b, c, d), ENOMEM, ENOBUFS)
 TRANSFER(sendmsg, (int a, const struct msghdr *b, int c), (a, b, c), EAGAIN, ENOBUFS)
 TRANSFER(recvmsg, (int a, struct msghdr *b, int c), (a, b, c), EINTR, ENOMEM)
@@ -106,7 +113,6 @@ TRANSFER(process_vm_readv, (pid_t a, pieces b, size_t c, pieces d, size_t e, siz
          (a, b, c, d, e, f), ENOMEM, EPERM)
 TRANSFER(process_vm_writev, (pid_t a, pieces b, size_t c, pieces d, size_t e, size_t f),
          (a, b, c, d, e, f), ENOMEM, EPERM)
-STAND_IN(long, syscall, (long a, long b, long c, long d), (a, b, c, d), -1, ENOMEM, EMFILE)
 
 CALL(atexit, (handler *a), (a), ENOMEM, ENOMEM)
 THREAD_CALL(pthread_atfork, (handler *a, handler *b, handler *c), (a, b, c), ENOMEM)
@@ -122,6 +128,18 @@ int faulty_fcntl(int fd, int command, long argument)
 {
     bool fallible = command != F_GETFD && command != F_SETFD;
     return fallible && fails("fcntl", EMFILE, ENOMEM) ? -1 : fcntl(fd, command, argument);
+}
+
+long faulty_syscall(long number, long a, long b, long c, long d, long e, long f)
+{
+    return number != SYS_futex && fails("syscall", ENOMEM, EMFILE)
+               ? -1
+               : syscall(number, a, b, c, d, e, f);
+}
+
+int faulty_shmctl(int id, int command, struct shmid_ds *facts)
+{
+    return command == IPC_STAT && fails("shmctl", EINVAL, EACCES) ? -1 : shmctl(id, command, facts);
 }
 
 int faulty_epoll_ctl(int set, int operation, int fd, struct epoll_event *event)

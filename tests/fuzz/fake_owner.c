@@ -139,14 +139,15 @@ static void make_models(void)
 
 static void make_page(void)
 {
-    const struct page *own;
-    REQUIRE(page_map(process_id(), &own) == 0);
+    struct page_view view;
+    REQUIRE(page_open(&view, process_id()) == 0);
+    const struct page *own = view.page;
     int fd = dir_open_file(identity, DIR_PAGE, O_RDWR | O_CREAT);
     size_t size = offsetof(struct page, tags) + own->slots * sizeof(uint64_t);
     REQUIRE(write(fd, own, size) == (ssize_t)size);
     page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     REQUIRE(page != MAP_FAILED);
-    page_unmap(own);
+    page_close(&view);
 }
 
 void fake_start(void)

@@ -114,7 +114,9 @@ TEST(a_close_succeeds_though_the_open_moves_between_other_threads, .needs = CAP_
 static const void *find_liveness_page(void)
 {
     const char *maps = scratch_read("/proc/self/maps");
-    const char *line = strstr(maps, scratch_path("ipccache").text);
+    const char *line = strstr(maps, "/SYSV");
+    if (!line) /* System V segments cannot be had here */
+        line = strstr(maps, ".live");
     expect(line);
     while (line > maps && line[-1] != '\n')
         line--;

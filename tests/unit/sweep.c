@@ -54,7 +54,7 @@ static void leave_a_dead_socket(void)
     pid_t child = fork();
     if (child == 0) {
         process_init();
-        _exit(dir_open() != IPCCACHE_SUCCESS || dir_listen() < 0);
+        _exit(dir_open() != IPCCACHE_SUCCESS || dir_listen(&(ino_t){0}) < 0);
     }
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(status, 0);
@@ -85,7 +85,7 @@ static int suspect_a_listener(void)
     assert_int_equal(dir_open(), IPCCACHE_SUCCESS);
     process_init();
     uint64_t id = process_id();
-    int listener = dir_listen();
+    int listener = dir_listen(&(ino_t){0});
     assert_true(listener >= 0);
     process_init();
     sweep_soon(id);

@@ -1,0 +1,207 @@
+/* The monitor of last resort: it asks the driver for the ids of the exported allocations. It reads
+ * the blocks' probes and not the exports, so that a round costs little more than the driver does.
+ */
+#include "base/fork.h"
+#include "base/process.h"
+#include "export/internal.h"
+
+/* The period stretches with the cost of a round, to keep to 1 part in CPU_SHARE of a core; but no
+ * further than leaves a holder time to act within the promised 100 ms. */
+#define SHORTEST_PERIOD (20 * CLOCK_MS)
+#define LONGEST_PERIOD (90 * CLOCK_MS)
+
+enum {
+    CPU_SHARE = 300,
+    BATCH = 24,
+    /* Drivers carve small allocations out of aligned slabs, and a slab comes back only as a whole.
+     */
+    SLAB_BITS = 21,
+    /* Allocations asked about in one round; the rest take their turns in later rounds. A query
+     * costs up to half a microsecond once the driver's tables have left the CPU's caches. */
+    URGENT_PER_ROUND = 16384,
+    SMALL_PER_ROUND = 1024,
+    QUIET_PER_ROUND = 256,
+};
+
+/* Which exports a pass asks about. */
+enum pass {
+    PASS_URGENT, /* attached: each large one, and of the small ones at least one in each slab */
+    PASS_SMALL,  /* attached and small */
+    PASS_QUIET,  /* not attached, so that their free leaves nothing pinned */
+    PASS_ALL,    /* also the revoked ones, which may have been freed since */
+};
+
+/* What a pass has found. */
+enum {
+    FOUND_SMALL_FREED = 1 << 0,
+    FOUND_UNKNOWN = 1 << 1,
+};
+
+struct query {
+    struct monitor_probe probe;
+    uint32_t slot; /* its export is pinned if probe.id is 0 */
+    enum backend_liveness liveness;
+};
+
+/* Guarded by exports.lock. */
+static struct {
+    size_t live; /* polled exports that have not ended */
+    uint64_t due;
+    uint32_t next_block[PASS_ALL];
+} polling;
+FORK_ZEROES(polling);
+
+static struct monitor_block *poll_block_of(const struct export *export)
+{
+    return &exports.blocks[export->slot / MONITOR_BLOCK_SIZE]->monitor;
+}
+
+static uint64_t poll_bit_of(const struct export *export)
+{
+    return UINT64_C(1) << export->slot % MONITOR_BLOCK_SIZE;
+}
+
+static void poll_set_bits(const struct export *export, bool polled)
+{
+    struct monitor_block *block = poll_block_of(export);
+    uint64_t bit = poll_bit_of(export);
+    bool live = polled && export->state == EXPORT_LIVE;
+    polling.live += (size_t)live - ((block->live & bit) != 0);
+    block->polled = (block->polled & ~bit) | (polled ? bit : 0);
+    block->live = (block->live & ~bit) | (live ? bit : 0);
+    block->attached = (block->attached & ~bit) | (export->attachments ? bit : 0);
+    block->small = (block->small & ~bit) | (export->memory.size >> SLAB_BITS ? 0 : bit);
+}
+
+void monitor_start(const struct export *export)
+{
+    if (export->kind->monitor != MONITOR_POLL)
+        return;
+    poll_block_of(export)->probes[export->slot % MONITOR_BLOCK_SIZE] = (struct monitor_probe){
+        export->kind->backend->identify, export->memory.base, export->memory.size, export->id};
+    poll_set_bits(export, true);
+    if (polling.live == 1)
+        poller_wake();
+}
+
+void monitor_update(const struct export *export)
+{
+    poll_set_bits(export, poll_block_of(export)->polled & poll_bit_of(export));
+}
+
+void monitor_stop(const struct export *export)
+{
+    poll_set_bits(export, false);
+}
+
+static uint64_t poll_choose(const struct monitor_block *block, enum pass pass)
+{
+    uint64_t attached = block->live & block->attached;
+    uint64_t small = attached & block->small;
+    if (pass == PASS_SMALL)
+        return small;
+    if (pass == PASS_QUIET)
+        return block->live & ~attached;
+    if (pass == PASS_ALL)
+        return block->polled;
+    uint64_t chosen = attached & ~small;
+    for (uintptr_t last_slab = 0; small; small &= small - 1) {
+        uintptr_t slab = (uintptr_t)block->probes[__builtin_ctzll(small)].base >> SLAB_BITS;
+        chosen |= slab != last_slab ? small & -small : 0;
+        last_slab = slab;
+    }
+    return chosen;
+}
+
+static void poll_ask_driver(struct query *first, const struct query *end)
+{
+    for (struct query *at = first; at < end && !process_exiting; at++)
+        at->liveness = at->probe.id
+                           ? backend_compare_ids(at->probe.identify(at->probe.base), at->probe.id)
+                           : backend_range_check(&export_at(at->slot)->memory);
+}
+
+/* Releases the lock meanwhile. Gives what it has found. */
+static unsigned poll_batch(struct query *first, const struct query *end)
+{
+    uintptr_t low = UINTPTR_MAX;
+    uintptr_t high = 0;
+    for (const struct query *at = first; at < end; at++) {
+        uintptr_t base = (uintptr_t)at->probe.base;
+        low = base < low ? base : low;
+        high = base + at->probe.size > high ? base + at->probe.size : high;
+    }
+    struct driver_call call;
+    exports_begin_driver_call(&call, low, high);
+    GATED_VOID(poll_ask_driver(first, end));
+    exports_end_driver_call(&call);
+    unsigned found = 0;
+    for (const struct query *at = first; at < end; at++) {
+        struct export *export = export_at(at->slot);
+        found |= at->liveness == BACKEND_UNKNOWN ? FOUND_UNKNOWN : 0;
+        /* The slot of one that was not pinned may by now be another export's. */
+        if (at->liveness == BACKEND_FREED &&
+            (poll_block_of(export)->polled & poll_bit_of(export)) &&
+            export->memory.base == at->probe.base && export->id == at->probe.id) {
+            found |= export->memory.size >> SLAB_BITS == 0 ? FOUND_SMALL_FREED : 0;
+            export_end(export, true);
+        }
+        if (!at->probe.id)
+            export_unpin(export);
+    }
+    return found;
+}
+
+/* Starts at block *cursor, and leaves it where the budget ran out. Gives what it has found. */
+static unsigned poll_pass(enum pass pass, size_t budget, uint32_t *cursor)
+{
+    struct query batch[BATCH];
+    struct query *end = batch;
+    size_t spent = 0;
+    unsigned found = 0;
+    uint32_t blocks = exports.block_count;
+    for (uint32_t left = blocks; left > 0 && spent < budget; left--) {
+        uint32_t first_slot = *cursor * MONITOR_BLOCK_SIZE;
+        struct export_block *block = exports.blocks[*cursor];
+        *cursor = (*cursor + 1) % blocks;
+        for (uint64_t wanted = poll_choose(&block->monitor, pass); wanted;) {
+            uint32_t at = (uint32_t)__builtin_ctzll(wanted);
+            wanted &= wanted - 1;
+            *end = (struct query){block->monitor.probes[at], first_slot + at, BACKEND_ALLOCATED};
+            if (!end->probe.id)
+                export_pin(&block->exports[at]);
+            spent += end->probe.id ? 1 : block->exports[at].memory.count;
+            if (++end < batch + BATCH)
+                continue;
+            found |= poll_batch(batch, end);
+            end = batch;
+            /* The rest of the block may have ended while the lock was released. */
+            wanted &= pass == PASS_ALL ? block->monitor.polled : block->monitor.live;
+        }
+    }
+    return found | (end > batch ? poll_batch(batch, end) : 0);
+}
+
+uint64_t monitor_serve(uint64_t now)
+{
+    if (process_exiting || polling.live == 0)
+        return CLOCK_NEVER;
+    if (now >= polling.due) {
+        uint32_t *next = polling.next_block;
+        uint64_t start = clock_now();
+        /* Where one small allocation has gone, its whole slab may have. */
+        bool slab_due =
+            poll_pass(PASS_URGENT, URGENT_PER_ROUND, &next[PASS_URGENT]) & FOUND_SMALL_FREED;
+        (void)poll_pass(PASS_SMALL, slab_due ? SIZE_MAX : SMALL_PER_ROUND, &next[PASS_SMALL]);
+        (void)poll_pass(PASS_QUIET, QUIET_PER_ROUND, &next[PASS_QUIET]);
+        uint64_t period = clock_earlier((clock_now() - start) * CPU_SHARE, LONGEST_PERIOD);
+        polling.due = start + (period > SHORTEST_PERIOD ? period : SHORTEST_PERIOD);
+    }
+    return polling.due;
+}
+
+bool monitor_look_now(void)
+{
+    uint32_t first = 0;
+    return !(poll_pass(PASS_ALL, SIZE_MAX, &first) & FOUND_UNKNOWN);
+}
