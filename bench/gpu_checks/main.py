@@ -43,7 +43,7 @@ def plans(suites: Sequence[str], stress_rounds: int) -> dict[str, Plan]:
         "mpi": Plan(part_mpi.run, 180, ("hooks", "ucx", "smcuda")),
         "torch": Plan(part_programs.run_torch, 180, ("empty_cache", "pipeline", "handover")),
         "opens": Plan(part_programs.run_opens, 90, ("static", "cupy"), ("shared",)),
-        "suites": Plan(part_suites.run, 360, [name for name in suites if name not in soaks], soaks),
+        "suites": Plan(part_suites.run, 420, [name for name in suites if name not in soaks], soaks),
         "targets": Plan(
             part_targets.run,
             180,

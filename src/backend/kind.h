@@ -33,10 +33,15 @@ struct backend_share {
     /* The native handle of the base, for a kind that has one; else free-form. It travels in
      * descriptors, so its layout is a released format. Zeroed before share(). */
     unsigned char handle[BACKEND_HANDLE_MAX];
-    size_t handle_size;  /* a multiple of 8 */
-    bool self_contained; /* open() needs no part from the owner */
-    void *state;         /* the back end's own, until unshare() */
+    size_t handle_size;    /* a multiple of 8 */
+    bool self_contained;   /* open() needs no part from the owner */
+    bool free_is_reported; /* set by watch(): the export need not be polled */
+    void *state;           /* the back end's own, until unshare() */
 };
+
+/* Called from inside the program's free of the allocation at `base`, before its address can be used
+ * again. The vendor may hold any lock meanwhile, so it must not call the vendor. */
+typedef void backend_free_fn(const void *base);
 
 /* What a holder needs from the owner for one allocation or chunk. */
 struct backend_part {
@@ -145,7 +150,7 @@ struct helper_context {
 
 /* How the owner learns of a free. */
 enum kind_monitor {
-    MONITOR_NONE,      /* it does not, so a revoke stands for the free */
+    MONITOR_NONE,      /* it does not, so a revoke counts as the free */
     MONITOR_ALLOCATOR, /* the memory is from this library's own allocator */
     MONITOR_POLL,      /* by asking the driver, unless a hook or a callback tells it first */
 };
@@ -162,7 +167,7 @@ struct backend_kind {
     const struct backend *backend;
     ipccache_kind_t id;
 
-    /* False for memory that holders can only copy. An export of it stands for exactly one range,
+    /* False for memory that holders can only copy. An export of it covers exactly one range,
      * since its allocation is not known, and its entries count towards no limit. */
     bool maps;
     bool on_device;  /* a mapping pins device memory */
@@ -184,6 +189,13 @@ struct backend_kind {
      * longer holds that allocation. */
     ipccache_status_t (*share_part)(const struct backend_memory *memory,
                                     const struct backend_share *share, struct backend_part *part);
+    /* Optional, with MONITOR_POLL. After share(): has the vendor call `freed`, if it can. That
+     * stays so after unshare(). It fails only if polling would not see the free either. */
+    ipccache_status_t (*watch)(const struct backend_memory *memory, struct backend_share *share,
+                               backend_free_fn *freed);
+    /* Optional, where identify() is not safe beside a free of that memory: the same for polling.
+     * It may wait for the free, and so for the GPU. */
+    uint64_t (*poll)(const void *ptr, int device);
     /* Optional, where it is quicker than identify() on each: whether all the chunks are intact. */
     bool (*identify_chunks)(const struct backend_memory *parts, size_t count);
 

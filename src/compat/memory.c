@@ -24,16 +24,16 @@ enum {
     PAUSES_BETWEEN_SURVEYS = 3,
 };
 
-void ipccache_private_before_free(const void *ptr)
+void ipccache_private_before_free(const void *ptr, size_t size)
 {
     static _Atomic uint64_t empty_at; /* the budget is what has accrued since then */
-    if (!ptr)
+    if (!ptr || size == 0 || size > UINTPTR_MAX - (uintptr_t)ptr)
         return;
     struct process_call call = api_enter();
     uint64_t start = clock_now();
     uint64_t budget =
         clock_earlier((start - clock_earlier(empty_at, start)) / FREE_SHARE, FREE_BUDGET);
-    export_before_free(ptr, start + budget);
+    export_before_free(ptr, size, start + budget);
     uint64_t end = clock_now();
     empty_at = end - (budget - clock_earlier(end - start, budget)) * FREE_SHARE;
     process_end_call(call);

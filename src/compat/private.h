@@ -29,7 +29,8 @@ struct compat_shortage {
  * back after that try. */
 IPCCACHE_API bool ipccache_private_await_memory(ipccache_backend_t backend,
                                                 struct compat_shortage *shortage, size_t size);
-IPCCACHE_API void ipccache_private_before_free(const void *ptr);
+/* Ends the exports that overlap a range which the program is about to free or unmap. */
+IPCCACHE_API void ipccache_private_before_free(const void *ptr, size_t size);
 /* Closes the idle mappings of a context, or with NULL of a device. */
 IPCCACHE_API void ipccache_private_before_reset(ipccache_backend_t backend, const void *context,
                                                 int device);

@@ -114,6 +114,11 @@ static ipccache_status_t export_first(const struct export_request *request)
         free(memory.parts);
         return status;
     }
+    status = monitor_register(&memory, &share);
+    if (status != IPCCACHE_SUCCESS) {
+        backend_range_unshare(&memory, &share);
+        return status;
+    }
     while (descriptor_tag(descriptor.head.key) == 0)
         process_random(descriptor.head.key, sizeof(descriptor.head.key));
 

@@ -30,9 +30,9 @@ bool export_find_freed(void);
  * `progress`, unless NULL, is called every millisecond meanwhile, with no lock. */
 ipccache_status_t export_wait(const void *ptr, size_t size, uint64_t deadline,
                               void (*progress)(void));
-/* The program is about to free the allocation at ptr: ends its exports, and waits, no longer than
+/* The program is about to free or unmap that range: ends its exports, and waits, no longer than
  * the deadline, for the holders that can close at once. */
-void export_before_free(const void *ptr, uint64_t deadline);
+void export_before_free(const void *ptr, size_t size, uint64_t deadline);
 /* The device memory that this process has freed, and that only idle mappings still pin. With
  * `hurry`, their holders are told that we are waiting. */
 uint64_t export_returning_bytes(bool hurry);

@@ -223,18 +223,20 @@ ipccache_status_t export_wait(const void *ptr, size_t size, uint64_t deadline,
     return status;
 }
 
-void export_before_free(const void *ptr, uint64_t deadline)
+void export_before_free(const void *ptr, size_t size, uint64_t deadline)
 {
-    export_end_range(ptr, 1, true);
     exports_lock();
-    EXPORT_FOREACH (export, TREE_ENDED, ptr, 1) {
+    exports_end_range(ptr, size, true);
+    if (exports.ending)
+        holders_confirm();
+    EXPORT_FOREACH (export, TREE_ENDED, ptr, size) {
         export_pin(export);
         while (export->holders[HOLDER_SILENT] > 0 &&
                clock_wait(&exports.changed, &exports.lock, deadline))
             continue;
         export_unpin(export);
     }
-    wait_for_driver_calls(ptr, 1);
+    wait_for_driver_calls(ptr, size);
     exports_unlock();
 }
 

@@ -26,6 +26,8 @@ choose_kit() {
         # It waits for cuMemFree of a pool pointer, which is not safe beside a wait for a stream.
         # Today's library calls cuMemFreeAsync.
         outdated='a_pool_close_that_returns_after_*'
+        # These stop the service thread by holding up a poll, which now has a thread of its own.
+        outdated+='|a_hit_is_stale_before_its_holder_*|*_that_a_freed_namesake_keeps'
         ;;
     hip)
         # In dma-buf mode the release's suite would count the double's socket as a leak.

@@ -49,7 +49,7 @@ function(ipccache_add_conformance name kit)
 endfunction()
 
 add_executable(conformance
-  cuda_faults.c cuda_held_calls.c cuda_hidden.c
+  cuda_churn.c cuda_faults.c frees.c cuda_held_calls.c cuda_hidden.c
   hip_closing.c hip_copies.c hip_dmabuf.c hip_driver.c hip_handles.c hip_runtime.c
   sharing.c errors.c staleness.c lifetime.c revoke.c waiting.c eviction.c concurrency.c process.c
   device.c contexts.c surroundings.c clusters.c limits.c settings.c unread.c late_calls.c

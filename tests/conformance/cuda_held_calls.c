@@ -1,6 +1,7 @@
 /* A call that hangs in the CUDA driver holds up its own thread, and no other process. */
 #include "harness/gate.h"
 #include "harness/test.h"
+#include "held_service.h"
 
 #include <stdatomic.h>
 #include <sys/wait.h>
@@ -231,19 +232,18 @@ static void progress_until_enough(void *unused)
 }
 
 /* Whichever thread queries the event hangs, so the service thread is kept away until the
- * program's has got there: it is held in the free watch meanwhile. */
+ * program's has got there. */
 TEST(others_are_served_while_the_program_queries_an_event, .needs = NEEDS | CAP_GATE)
 {
     struct neighbours all = meet_neighbours();
     struct shared buffer = share(all.owner, BLOCK);
     ipccache_ref_t ref = hold(NULL, &buffer);
-    DRIVER(hold)("cuPointerGetAttribute", true);
-    eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) == 1);
+    struct peer *asker = service_hold();
     expect_ok(ipc_handle_release_async(&ref, NULL));
     DRIVER(hold)("cuEventQuery", true);
     pthread_t thread = thread_start(progress_until_enough, NULL);
     eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) == 2);
-    DRIVER(hold)("cuPointerGetAttribute", false);
+    service_resume(asker);
     expect_service(&all);
     enough = true;
     end_held("cuEventQuery", thread);

@@ -30,7 +30,7 @@ ipccache_add_test(preload_programs LABELS dropin native plain
 
 # ---- The same tests by every route to a vendor ----
 
-add_executable(dropin calls.c copies.c keeping.c memory.c program.c)
+add_executable(dropin calls.c copies.c keeping.c memory.c program.c unmap.c)
 target_link_libraries(dropin PRIVATE conformance_harness)
 add_dependencies(dropin ipccache_preload)
 

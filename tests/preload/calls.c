@@ -327,9 +327,9 @@ TEST(calls_that_allocate_and_free_are_the_vendors_own_by_dlsym, .needs = CAP_DOU
     if (the_route()->header.open)
         skip_test("it is about the preload library");
     bool hip = kit_has(CAP_HIP);
-    const char *const names[] = {hip ? "hipMalloc" : "cuMemAlloc_v2",
-                                 hip ? "hipFree" : "cuMemFree_v2",
-                                 hip ? "hipMemCreate" : "cuMemCreate"};
+    const char *const names[] = {
+        hip ? "hipMalloc" : "cuMemAlloc_v2", hip ? "hipFree" : "cuMemFree_v2",
+        hip ? "hipMemUnmap" : "cuMemUnmap", hip ? "hipMemCreate" : "cuMemCreate"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         void *function = dlsym(driver_library, names[i]);
         expect(function && !lies_in_the_preload_library(function));

@@ -66,6 +66,15 @@ static int free_memory(void *ptr)
     return (int)FREE((ptr_t)ptr);
 }
 
+#if !defined(VENDOR_HEADER) && !defined(ROUTE_RUNTIME)
+static int unmap_memory(void *ptr, size_t size)
+{
+    return NAME(, MemUnmap)(ptr, size);
+}
+#else
+#define unmap_memory NULL
+#endif
+
 static int reset(void)
 {
     return (int)RESET();
@@ -92,6 +101,7 @@ const struct route route = {
 #endif
     .alloc = alloc_memory,
     .free = free_memory,
+    .unmap = unmap_memory,
     .reset = reset,
     .last_error = last_error,
 #ifdef ROUTE_HIP

@@ -17,6 +17,7 @@ struct route {
     struct route_calls header; /* the same with ipccache_ before each name; else NULLs */
     int (*alloc)(void **ptr, size_t size);
     int (*free)(void *ptr);
+    int (*unmap)(void *ptr, size_t size); /* NULL for the CUDA runtime, and for a header */
     int (*reset)(void);
     int (*last_error)(void);  /* clears it */
     int (*hip_version)(void); /* as 602 for 6.2; NULL on CUDA */

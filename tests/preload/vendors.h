@@ -21,6 +21,7 @@ int cuCtxGetCurrent(void **context);
 int cuCtxSetCurrent(void *context);
 int cuMemAlloc(CUdeviceptr *ptr, size_t size);
 int cuMemFree(CUdeviceptr ptr);
+int cuMemUnmap(CUdeviceptr ptr, size_t size);
 int cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr ptr);
 int cuIpcOpenMemHandle(CUdeviceptr *ptr, CUipcMemHandle handle, unsigned flags);
 int cuIpcCloseMemHandle(CUdeviceptr ptr);
@@ -35,6 +36,7 @@ int cuIpcCloseMemHandle(CUdeviceptr ptr);
     int vendor##IpcCloseMemHandle(void *ptr);
 RUNTIME_FUNCTIONS(cuda)
 RUNTIME_FUNCTIONS(hip)
+int hipMemUnmap(void *ptr, size_t size);
 int hipRuntimeGetVersion(int *version);
 
 #endif

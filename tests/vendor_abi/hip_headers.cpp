@@ -108,6 +108,7 @@ void layouts_match(void **)
 
     EXPECT_FIELD(rocr_pointer_info, size, hsa_amd_pointer_info_t, size);
     EXPECT_FIELD(rocr_pointer_info, type, hsa_amd_pointer_info_t, type);
+    EXPECT_FIELD(rocr_pointer_info, agent_base, hsa_amd_pointer_info_t, agentBaseAddress);
     EXPECT_FIELD(rocr_pointer_info, user_data, hsa_amd_pointer_info_t, userData);
     EXPECT_FIELD(hip_location, type, hipMemLocation, type);
     EXPECT_FIELD(hip_location, id, hipMemLocation, id);

@@ -76,11 +76,11 @@ static ipccache_status_t primary_context(int device, struct backend_context *ctx
 }
 
 /* A context that has been reset no longer says which device it is for, so learn that in time. */
-static void primary_learn(int device)
+void cuda_primary_learn(int device)
 {
     unsigned flags;
     int active = 0;
-    if (!atomic_load(&primaries[device].context) &&
+    if (device < BACKEND_MAX_DEVICES && !atomic_load(&primaries[device].context) &&
         cuda.cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active)
         (void)primary_retain(device, false);
 }
@@ -112,7 +112,7 @@ static ipccache_status_t current_context(struct backend_context *ctx)
     if (device >= cuda_device_count())
         return error_set(IPCCACHE_ERR_UNSUPPORTED, "only the first %d devices can be used",
                          BACKEND_MAX_DEVICES);
-    primary_learn(device);
+    cuda_primary_learn(device);
     *ctx = (struct backend_context){device, context, token};
     return IPCCACHE_SUCCESS;
 }
@@ -125,6 +125,13 @@ ipccache_status_t cuda_get_context(int device, struct backend_context *ctx)
         return error_set(IPCCACHE_ERR_INVALID, "there is no CUDA device %d; this process sees %d",
                          device, cuda_device_count());
     return primary_context(device, ctx);
+}
+
+CUcontext cuda_primary_if_running(int device)
+{
+    CUcontext context =
+        device < BACKEND_MAX_DEVICES ? atomic_load(&primaries[device].context) : NULL;
+    return context && context_token(context) ? context : NULL;
 }
 
 bool cuda_is_primary(const struct backend_context *ctx)

@@ -1,5 +1,5 @@
 /* What the files of the CUDA back end offer each other. A function that is named after an operation
- * of struct backend keeps that operation's contract. */
+ * of struct backend or struct backend_kind keeps that operation's contract. */
 #ifndef IPCCACHE_BACKEND_CUDA_INTERNAL_H
 #define IPCCACHE_BACKEND_CUDA_INTERNAL_H
 
@@ -15,6 +15,10 @@ ipccache_status_t cuda_get_context(int device, struct backend_context *ctx);
  * destroyed, or reset and unused. A context with the token 0 would pass for lost. */
 CUresult cuda_ask_token(CUcontext context, uint64_t *token);
 bool cuda_context_lost(const struct backend_context *ctx);
+/* Finds the device's primary context, if the program has started it. */
+void cuda_primary_learn(int device);
+/* NULL unless it has been found, and is running. */
+CUcontext cuda_primary_if_running(int device);
 bool cuda_is_primary(const struct backend_context *ctx);
 bool cuda_free_bytes(const struct backend_context *ctx, size_t *bytes);
 
@@ -34,6 +38,7 @@ ipccache_status_t cuda_query(const void *ptr, struct backend_memory *memory);
 uint64_t cuda_identify(const void *ptr);
 /* The same, but 0 only if the driver says that nothing is there. */
 uint64_t cuda_identify_strictly(const void *ptr);
+uint64_t cuda_poll(const void *ptr, int device);
 bool cuda_identify_chunks(const struct backend_memory *parts, size_t count);
 /* Whether the address is known not to hold that id any more. */
 bool cuda_is_gone(const void *ptr, uint64_t id);

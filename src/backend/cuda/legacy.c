@@ -36,6 +36,7 @@ static ipccache_status_t legacy_share(const struct backend_memory *parts, size_t
                                       struct backend_share *share)
 {
     (void)count;
+    cuda_primary_learn(parts->device); /* for cuda_poll() */
     struct cuda_memory found;
     ipccache_status_t status = cuda_describe_again(parts, &found);
     if (status != IPCCACHE_SUCCESS)
@@ -233,6 +234,7 @@ const struct backend_kind cuda_ipc_kind = {
     .closing = CLOSE_DEVICE_THREAD,
     .helper = &legacy_helper,
     .share = legacy_share,
+    .poll = cuda_poll,
     .open = legacy_open,
     .close = legacy_close,
     .set_peer = legacy_set_peer,

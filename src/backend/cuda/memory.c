@@ -1,4 +1,4 @@
-/* What kind of CUDA memory an address holds. No query here needs a current context. */
+/* What kind of CUDA memory an address holds. The caller needs no current context. */
 #include "backend/cuda/internal.h"
 #include "base/error.h"
 
@@ -13,7 +13,7 @@ struct attributes {
     int device;
 };
 
-static CUresult get_attributes(const void *ptr, struct attributes *all)
+static CUresult memory_get_attributes(const void *ptr, struct attributes *all)
 {
     /* Not const, since the driver's parameter is not. */
     static CUpointer_attribute names[] = {
@@ -43,7 +43,7 @@ static CUresult get_attributes(const void *ptr, struct attributes *all)
                                        cuda_address(ptr));
 }
 
-static ipccache_kind_t kind_of(const struct attributes *all)
+static ipccache_kind_t memory_kind(const struct attributes *all)
 {
     if (all->managed)
         return IPCCACHE_KIND_MANAGED;
@@ -58,7 +58,7 @@ static ipccache_kind_t kind_of(const struct attributes *all)
 /* The driver describes an import just as it does memory that was made unshareable. */
 #define IF_IMPORTED "; if it was mapped from another process, pass on that process's descriptor"
 
-static const char *remedy_for(ipccache_kind_t kind, const struct attributes *all)
+static const char *memory_remedy(ipccache_kind_t kind, const struct attributes *all)
 {
     bool exportable = (all->handle_types &
                        (CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR | CU_MEM_HANDLE_TYPE_FABRIC)) != 0;
@@ -81,10 +81,10 @@ ipccache_status_t cuda_describe(const void *ptr, struct cuda_memory *found)
 {
     struct attributes all;
     *found = (struct cuda_memory){0};
-    CUresult result = get_attributes(ptr, &all);
+    CUresult result = memory_get_attributes(ptr, &all);
     if (cuda_cannot_say(result))
         return cuda_check(result, "cuPointerGetAttributes");
-    ipccache_kind_t kind = kind_of(&all);
+    ipccache_kind_t kind = memory_kind(&all);
     if (result != CUDA_SUCCESS || all.id == 0 || kind == IPCCACHE_KIND_PLAIN)
         return IPCCACHE_SUCCESS;
     /* For VMM the range is the whole reservation; for the others the mapping is a whole block. */
@@ -93,7 +93,7 @@ ipccache_status_t cuda_describe(const void *ptr, struct cuda_memory *found)
         .memory = {.base = cuda_pointer(chunk ? all.mapping_start : all.range_start),
                    .size = chunk ? all.mapping_size : all.range_size,
                    .id = all.id,
-                   .remedy = remedy_for(kind, &all),
+                   .remedy = memory_remedy(kind, &all),
                    .device = all.device > 0 ? all.device : 0,
                    .kind = kind},
         .context = all.context,
@@ -121,7 +121,7 @@ ipccache_status_t cuda_query(const void *ptr, struct backend_memory *memory)
     return status;
 }
 
-static CUresult ask_id(const void *ptr, unsigned long long *id)
+static CUresult memory_ask_id(const void *ptr, unsigned long long *id)
 {
     return cuda.cuPointerGetAttribute(id, CU_POINTER_ATTRIBUTE_BUFFER_ID, cuda_address(ptr));
 }
@@ -131,7 +131,7 @@ static CUresult ask_id(const void *ptr, unsigned long long *id)
 uint64_t cuda_identify(const void *ptr)
 {
     unsigned long long id;
-    CUresult result = ask_id(ptr, &id);
+    CUresult result = memory_ask_id(ptr, &id);
     if (result == CUDA_SUCCESS)
         return id;
     return cuda_is_sticky(result) ? BACKEND_ID_UNKNOWN : 0;
@@ -140,10 +140,29 @@ uint64_t cuda_identify(const void *ptr)
 uint64_t cuda_identify_strictly(const void *ptr)
 {
     unsigned long long id;
-    CUresult result = ask_id(ptr, &id);
+    CUresult result = memory_ask_id(ptr, &id);
     if (result == CUDA_SUCCESS)
         return id;
     return cuda_cannot_say(result) ? BACKEND_ID_UNKNOWN : 0;
+}
+
+/* The id query does not wait for a free or an unmap of that memory, and reads what it destroys. The
+ * range query does wait, but cannot tell an allocation from the next at its address. So the id is
+ * asked right after the range: a free that begins in between takes a thousand times as long as the
+ * query. The range query needs a context, and only a primary one cannot be destroyed under us. */
+uint64_t cuda_poll(const void *ptr, int device)
+{
+    CUcontext context = cuda_primary_if_running(device);
+    if (!context || cuda.cuCtxPushCurrent(context) != CUDA_SUCCESS)
+        return cuda_identify(ptr);
+    CUdeviceptr base;
+    size_t size;
+    (void)cuda.cuMemGetAddressRange(&base, &size, cuda_address(ptr));
+    gate_halt_if_outlived();
+    uint64_t id = cuda_identify(ptr);
+    gate_halt_if_outlived();
+    (void)cuda.cuCtxPopCurrent(&context);
+    return id;
 }
 
 /* The query for a chunk takes half as long again when a context is current. */

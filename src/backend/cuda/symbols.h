@@ -38,6 +38,7 @@
       (void *, CUmemGenericAllocationHandle, CUmemAllocationHandleType, unsigned long long))       \
     X(cuMemFree, _v2, (CUdeviceptr))                                                               \
     X(cuMemFreeAsync, , (CUdeviceptr, CUstream))                                                   \
+    X(cuMemGetAddressRange, _v2, (CUdeviceptr *, size_t *, CUdeviceptr))                           \
     X(cuMemGetInfo, _v2, (size_t *, size_t *))                                                     \
     X(cuMemImportFromShareableHandle, ,                                                            \
       (CUmemGenericAllocationHandle *, void *, CUmemAllocationHandleType))                         \

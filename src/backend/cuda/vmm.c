@@ -61,6 +61,7 @@ static bool vmm_fits_as_fabric(const struct backend_memory *parts, size_t count)
 static ipccache_status_t vmm_share(const struct backend_memory *parts, size_t count,
                                    struct backend_share *share)
 {
+    cuda_primary_learn(parts->device); /* for cuda_poll() */
     if (!vmm_fits_as_fabric(parts, count))
         return IPCCACHE_SUCCESS;
     ipccache_status_t status = IPCCACHE_SUCCESS;
@@ -269,6 +270,7 @@ const struct backend_kind cuda_vmm_kind = {
     .closing = CLOSE_SHARED_THREAD,
     .share = vmm_share,
     .share_part = vmm_share_part,
+    .poll = cuda_poll,
     .open = vmm_open,
     .close = vmm_close,
     .set_peer = vmm_set_peer,

@@ -104,6 +104,7 @@ struct rocr_pointer_info {
 };
 
 typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
+typedef void (*rocr_free_callback)(void *ptr, void *arg);
 typedef int (*rocr_agent_callback)(uint64_t agent, void *arg);
 
 /* X(name, parameters); each returns an int. A stream or a chunk's handle is a void *. All of them
@@ -162,6 +163,8 @@ typedef int (*rocr_agent_callback)(uint64_t agent, void *arg);
     X(hsa_agent_get_info, (uint64_t, int, void *))                                                 \
     X(hsa_amd_pointer_info, (const void *, void *, void *, void *, void *))                        \
     X(hsa_amd_pointer_info_set_userdata, (const void *, void *))                                   \
+    X(hsa_amd_register_deallocation_callback, (void *, rocr_free_callback, void *))                \
+    X(hsa_amd_deregister_deallocation_callback, (void *, rocr_free_callback))                      \
     X(hsa_amd_ipc_memory_detach, (void *))
 /* These exist from 6.0. */
 #define ROCR_VMM_FUNCTIONS(X)                                                                      \

@@ -99,6 +99,27 @@ static ipccache_status_t ipc_share(const struct backend_memory *memory, size_t c
     return IPCCACHE_SUCCESS;
 }
 
+static void ipc_report_free(void *base, void *freed)
+{
+    ((backend_free_fn *)freed)(base);
+}
+
+/* ROCr reports the end of its own allocations, so memory that HIP has carved out of a larger one is
+ * left to polling. */
+static ipccache_status_t ipc_watch(const struct backend_memory *memory, struct backend_share *share,
+                                   backend_free_fn *freed)
+{
+    struct rocr_pointer_info info = hip_rocr_info(memory->base);
+    if (info.type != ROCR_POINTER_ALLOCATED || info.agent_base != memory->base)
+        return IPCCACHE_SUCCESS;
+    /* ROCr does not count registrations, so one made for an earlier export goes only now. */
+    (void)hip.hsa_amd_deregister_deallocation_callback(memory->base, ipc_report_free);
+    share->free_is_reported = hip.hsa_amd_register_deallocation_callback(
+                                  memory->base, ipc_report_free, (void *)freed) == 0 &&
+                              hip_is_known();
+    return IPCCACHE_SUCCESS;
+}
+
 static ipccache_status_t ipc_share_part(const struct backend_memory *memory,
                                         const struct backend_share *share,
                                         struct backend_part *part)
@@ -278,6 +299,7 @@ const struct backend_kind hip_ipc_kind = {
     .closing = CLOSE_DEVICE_THREAD,
     .share = ipc_share,
     .share_part = ipc_share_part,
+    .watch = ipc_watch,
     .open = ipc_open,
     .close = ipc_close,
 };

@@ -1,2 +1,2 @@
 target_sources(ipccache_objects PRIVATE
-  api.c backend.c context.c events.c quirks.c handle.c holder.c imports.c owner.c stream.c)
+  api.c backend.c context.c events.c quirks.c handle.c holder.c imports.c owner.c reuse.c stream.c)

@@ -16,6 +16,7 @@ static const struct backend_kind ze_kind = {
     .share = ze_share,
     .unshare = ze_unshare,
     .share_part = ze_share_part,
+    .watch = ze_watch,
     .open = ze_open,
     .close = ze_close,
     .set_peer = ze_set_peer,

@@ -7,6 +7,7 @@
 
 /* In every loader, and used by both the library and the tools. */
 #define ZE_COMMON_FUNCTIONS(X)                                                                     \
+    X(zeDriverGet, uint32_t *, ze_driver_handle_t *)                                               \
     X(zeDeviceGetProperties, ze_device_handle_t, ze_device_properties_t *)                         \
     X(zeMemAllocDevice, ze_context_handle_t, const ze_device_mem_alloc_desc_t *, size_t, size_t,   \
       ze_device_handle_t, void **)                                                                 \
@@ -19,6 +20,7 @@
       ze_event_handle_t, uint32_t, ze_event_handle_t *)
 
 #define ZE_LIBRARY_FUNCTIONS(X)                                                                    \
+    X(zeDriverGetExtensionFunctionAddress, ze_driver_handle_t, const char *, void **)              \
     X(zeContextGetStatus, ze_context_handle_t)                                                     \
     X(zeContextMakeMemoryResident, ze_context_handle_t, ze_device_handle_t, void *, size_t)        \
     X(zeContextEvictMemory, ze_context_handle_t, ze_device_handle_t, void *, size_t)               \
@@ -45,13 +47,13 @@
 
 /* Missing from old loaders. A new loader over an old driver has them, and gives an error. */
 #define ZE_OPTIONAL_FUNCTIONS(X)                                                                   \
+    X(zelLoaderTranslateHandle, uint32_t, void *, void **)                                         \
     X(zeMemPutIpcHandle, ze_context_handle_t, ze_ipc_mem_handle_t)                                 \
     X(zeCommandListGetContextHandle, ze_command_list_handle_t, ze_context_handle_t *)              \
     X(zeCommandListIsImmediate, ze_command_list_handle_t, ze_bool_t *)
 
 #define ZE_TOOLS_FUNCTIONS(X)                                                                      \
     X(zeInit, uint32_t)                                                                            \
-    X(zeDriverGet, uint32_t *, ze_driver_handle_t *)                                               \
     X(zeDriverGetProperties, ze_driver_handle_t, ze_driver_properties_t *)                         \
     X(zeDeviceGet, ze_driver_handle_t, uint32_t *, ze_device_handle_t *)                           \
     X(zeContextCreate, ze_driver_handle_t, const ze_context_desc_t *, ze_context_handle_t *)       \

@@ -9,6 +9,8 @@ ipccache_status_t ze_query(const void *ptr, struct backend_memory *memory);
 uint64_t ze_identify(const void *ptr);
 ipccache_status_t ze_share(const struct backend_memory *memory, size_t count,
                            struct backend_share *share);
+ipccache_status_t ze_watch(const struct backend_memory *memory, struct backend_share *share,
+                           backend_free_fn *freed);
 void ze_unshare(const struct backend_memory *memory, struct backend_share *share);
 ipccache_status_t ze_share_part(const struct backend_memory *memory,
                                 const struct backend_share *share, struct backend_part *part);

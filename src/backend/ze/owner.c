@@ -21,7 +21,7 @@ struct allocation {
     struct ze_device *device; /* NULL if it is on none that was handed over */
     void *base;
     size_t size;
-    uint64_t id;
+    uint64_t id, driver_id;
     bool shared;
     /* If nothing was found: a query that failed with more than "there is no such memory". */
     const char *failed_call;
@@ -40,7 +40,10 @@ struct get {
 /* A revoked export lasts while a holder has it mapped. A new export of that allocation shares its
  * get, so that the handle is the same, and with it the holder's mapping. */
 struct shared_get {
-    uint64_t id;
+    const void *base;
+    uint64_t id, signature;
+    bool listed; /* in shared_gets, which has the latest for each base */
+    bool freed;  /* as the driver has reported, though it still answers for the allocation */
     size_t exports;
     struct get get;
     UT_hash_handle hh;
@@ -51,6 +54,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 FORK_ZEROES(lock);
 static struct shared_get *shared_gets;
 FORK_ZEROES(shared_gets);
+static uint64_t frees_reported;
+static backend_free_fn *_Atomic free_listener;
 
 static bool query_answered(ze_result_t result, const char *call, struct allocation *found)
 {
@@ -87,6 +92,7 @@ static bool allocation_find(const void *ptr, struct allocation *found)
                                      .base = base,
                                      .size = size,
                                      .id = hash64(id, sizeof(id), 0) | 1,
+                                     .driver_id = properties.id,
                                      .shared = properties.type == ZE_MEMORY_TYPE_SHARED};
     }
     return found->context != NULL;
@@ -105,6 +111,13 @@ static ipccache_kind_t allocation_kind(const struct allocation *allocation)
     return reserved ? IPCCACHE_KIND_VMM : IPCCACHE_KIND_DEVICE;
 }
 
+static bool allocation_hides_free(const struct allocation *allocation)
+{
+    const struct ze_context *context = allocation->context;
+    return ze_reuse_hides_free(context->handle, &context->quirks.reuse, allocation->base,
+                               allocation->size, allocation->driver_id);
+}
+
 static const char *allocation_remedy(const struct allocation *allocation, ipccache_kind_t kind)
 {
     if (kind == IPCCACHE_KIND_MANAGED)
@@ -119,6 +132,10 @@ static const char *allocation_remedy(const struct allocation *allocation, ipccac
     if (allocation->device->tiled)
         return "the memory is spread over several tiles, and a handle covers only one; allocate it "
                "on a sub-device, or set ZE_FLAT_DEVICE_HIERARCHY=FLAT";
+    if (!allocation->context->quirks.reuse.register_callback && allocation_hides_free(allocation))
+        return "this Level Zero driver reuses freed memory and cannot report a free, so an old "
+               "descriptor would show the next allocation; use a later driver, or set "
+               "NEOReadDebugKeys=1 ExperimentalEnableDeviceAllocationCache=0";
     return allocation->context->quirks.remedy;
 }
 
@@ -198,12 +215,25 @@ static ipccache_status_t get_begin(const struct ze_context *context, const void 
     return IPCCACHE_SUCCESS;
 }
 
-static struct shared_get *shared_get_join(uint64_t id)
+/* With the lock. Takes the latest get of an address out of the table; NULL if there is none. */
+static struct shared_get *shared_get_unlist(const void *base)
+{
+    struct shared_get *shared;
+    HASH_FIND(hh, shared_gets, &base, sizeof(base), shared);
+    if (shared) {
+        HASH_DEL(shared_gets, shared);
+        shared->listed = false;
+    }
+    return shared;
+}
+
+static struct shared_get *shared_get_join(const struct backend_memory *memory)
 {
     struct shared_get *shared;
     pthread_mutex_lock(&lock);
-    HASH_FIND(hh, shared_gets, &id, sizeof(id), shared);
-    if (shared && !ze_fd_is(ze_handle_fd(&shared->get.handle), &shared->get.buffer))
+    HASH_FIND(hh, shared_gets, &memory->base, sizeof(memory->base), shared);
+    if (shared && (shared->id != memory->id ||
+                   !ze_fd_is(ze_handle_fd(&shared->get.handle), &shared->get.buffer)))
         shared = NULL;
     if (shared)
         shared->exports++;
@@ -215,11 +245,12 @@ static void shared_get_leave(const struct backend_memory *memory, struct shared_
 {
     pthread_mutex_lock(&lock);
     bool last = --shared->exports == 0;
-    if (last && HASH_ADDED(hh, shared))
+    if (last && shared->listed)
         HASH_DEL(shared_gets, shared);
     pthread_mutex_unlock(&lock);
     if (last) {
-        get_end(memory, &shared->get);
+        if (!shared->freed)
+            get_end(memory, &shared->get);
         free(shared);
     }
 }
@@ -240,11 +271,16 @@ static struct shared_get *shared_get_new(const struct ze_context *context,
         free(shared);
         return NULL;
     }
+    shared->base = memory->base;
     shared->id = memory->id;
     shared->exports = 1;
-    /* If there is no memory for this, it is merely not shared. */
     pthread_mutex_lock(&lock);
-    HASH_ADD(hh, shared_gets, id, sizeof(shared->id), shared);
+    /* An allocation that the driver has reused has the old one's id, but must not have its handle.
+     */
+    shared->signature = hash64(&memory->id, sizeof(memory->id), process_id() + frees_reported);
+    (void)shared_get_unlist(memory->base);
+    HASH_ADD(hh, shared_gets, base, sizeof(shared->base), shared);
+    shared->listed = HASH_ADDED(hh, shared); /* if not, it is merely not shared */
     pthread_mutex_unlock(&lock);
     return shared;
 }
@@ -256,15 +292,14 @@ static ipccache_status_t owner_share(const struct backend_memory *memory,
     if (!device)
         return memory_freed_error();
     ipccache_status_t status = IPCCACHE_SUCCESS;
-    struct shared_get *shared = shared_get_join(memory->id);
+    struct shared_get *shared = shared_get_join(memory);
     if (!shared)
         shared = shared_get_new(device->context, memory, &status);
     if (!shared)
         return status;
     memcpy(share->handle, &shared->get.handle, IPCCACHE_HANDLE_SIZE);
     share->handle_size = IPCCACHE_HANDLE_SIZE;
-    uint64_t signature = hash64(&memory->id, sizeof(memory->id), process_id());
-    status = ze_handle_sign(share->handle, device->context->quirks.format, signature);
+    status = ze_handle_sign(share->handle, device->context->quirks.format, shared->signature);
     if (status == IPCCACHE_SUCCESS)
         share->state = shared;
     else
@@ -278,6 +313,39 @@ ipccache_status_t ze_share(const struct backend_memory *memory, size_t count,
     (void)count;
     ze_contexts_enter();
     ipccache_status_t status = owner_share(memory, share);
+    ze_contexts_leave();
+    return status;
+}
+
+static void owner_report_free(void *base)
+{
+    pthread_mutex_lock(&lock);
+    frees_reported++;
+    struct shared_get *shared = shared_get_unlist(base);
+    if (shared)
+        shared->freed = true;
+    pthread_mutex_unlock(&lock);
+    free_listener(base);
+}
+
+/* An allocation has room for one callback, which the program may want. So we take it only where
+ * polling is blind, and go on polling in case the program takes it back. */
+ipccache_status_t ze_watch(const struct backend_memory *memory, struct backend_share *share,
+                           backend_free_fn *freed)
+{
+    (void)share;
+    free_listener = freed;
+    ipccache_status_t status = IPCCACHE_SUCCESS;
+    ze_contexts_enter();
+    const struct ze_device *device = ze_device_at(memory->device);
+    struct allocation found;
+    if (device && device->context->quirks.reuse.register_callback) {
+        if (!allocation_find(memory->base, &found))
+            status = found.failed_call ? ze_check(found.failure, found.failed_call)
+                                       : memory_freed_error();
+        else if (allocation_hides_free(&found))
+            status = ze_reuse_watch(&device->context->quirks.reuse, found.base, owner_report_free);
+    }
     ze_contexts_leave();
     return status;
 }

@@ -48,6 +48,9 @@ ipccache_status_t ze_quirks_learn(ze_context_handle_t context, ze_device_handle_
         if (quirks->fd_per_get)
             close(ze_handle_fd(&second));
     }
+    ze_memory_allocation_properties_t properties = {
+        .stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
+    status = ZE_CALL(zeMemGetAllocProperties, context, scratch, &properties, NULL);
     ze_result_t freed = ze_api.zeMemFree(context, scratch);
     if (quirks->format != ZE_FORMAT_UNKNOWN) {
         bool left_open = ze_fd_is(ze_handle_fd(&first), &buffer);
@@ -58,5 +61,9 @@ ipccache_status_t ze_quirks_learn(ze_context_handle_t context, ze_device_handle_
     /* A driver with no IPC can still copy. */
     if (result != ZE_RESULT_SUCCESS && result != ZE_RESULT_ERROR_UNSUPPORTED_FEATURE)
         return ze_check(result, "zeMemGetIpcHandle");
-    return ze_check(freed, "zeMemFree");
+    if (status == IPCCACHE_SUCCESS)
+        status = ze_check(freed, "zeMemFree");
+    return status == IPCCACHE_SUCCESS
+               ? ze_reuse_learn(context, scratch, properties.id, &quirks->reuse)
+               : status;
 }

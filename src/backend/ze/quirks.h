@@ -1,16 +1,18 @@
-/* What a driver does with the file descriptors of its handles. Its version would not tell: some of
- * this also depends on the GPU and on the environment. */
+/* What a driver does with freed memory, and with the fds of its handles. Its version would not
+ * tell: some of this also depends on the GPU and on the environment. */
 #ifndef IPCCACHE_BACKEND_ZE_QUIRKS_H
 #define IPCCACHE_BACKEND_ZE_QUIRKS_H
 
 #include "backend/ze/handle.h"
+#include "backend/ze/reuse.h"
 #include "base/fd.h"
 
 #include <sys/stat.h>
 
 struct ze_quirks {
     enum ze_format format;
-    bool fd_per_get;    /* each get makes an fd that is the caller's; else the driver owns one */
+    bool fd_per_get; /* each get makes an fd that is the caller's; else the driver owns one */
+    struct ze_reuse reuse;
     const char *remedy; /* why memory of this driver cannot be shared; else NULL */
 };
 

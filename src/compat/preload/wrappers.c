@@ -24,6 +24,7 @@ enum {
 #define GET (void *handle, void *ptr), (handle, ptr)
 #define OPEN (void **ptr, ipccache_vendor_handle_t handle, unsigned flags), (ptr, handle, flags)
 #define POINTER (void *ptr), (ptr)
+#define RANGE (void *ptr, size_t size), (ptr, size)
 #define DEVICE (int device), (device)
 #define RETAIN (void *out, int device), (out, device)
 #define PROCESS (int pid, void *options), (pid, options)
@@ -55,7 +56,8 @@ enum {
                                   caller_is_runtime(CALLER))
 #define CACHE_CLOSE(backend, call)                                                                 \
     code = ipccache_private_close(backend, real, ptr, caller_is_runtime(CALLER))
-#define FREE(backend, call) code = (ipccache_private_before_free(ptr), (call))
+#define FREE(backend, call) code = (ipccache_private_before_free(ptr, 1), (call))
+#define UNMAP(backend, call) code = (ipccache_private_before_free(ptr, size), (call))
 #define ALLOC(backend, call) ALLOC_BYTES(backend, call, size)
 #define ALLOC_2D(backend, call) ALLOC_BYTES(backend, call, width *height)
 /* The size says little if a pool has part of it already, or the device is not the current one. */
@@ -78,7 +80,7 @@ enum {
 /* Whether dlsym gives the vendor's own function. */
 /* clang-format off */
 enum {
-    HIDDEN_FREE = 1, HIDDEN_ALLOC = 1, HIDDEN_ALLOC_2D = 1, HIDDEN_ALLOC_SOME = 1,
+    HIDDEN_FREE = 1, HIDDEN_UNMAP = 1, HIDDEN_ALLOC = 1, HIDDEN_ALLOC_2D = 1, HIDDEN_ALLOC_SOME = 1,
     HIDDEN_SUBSTITUTE = 0, HIDDEN_CACHE_GET = 0, HIDDEN_CACHE_OPEN = 0, HIDDEN_CACHE_CLOSE = 0,
     HIDDEN_END_CONTEXT = 0, HIDDEN_END_DEVICE = 0, HIDDEN_END_ALL = 0, HIDDEN_CHECKPOINT = 0,
 };
@@ -91,6 +93,7 @@ enum {
     CUDA(cuIpcOpenMemHandle,       ,      4010,  0,                 CACHE_OPEN,   OPEN)            \
     CUDA(cuIpcCloseMemHandle,      ,      4010,  0,                 CACHE_CLOSE,  POINTER)         \
     CUDA(cuMemFree,                _v2,   3020,  0,                 FREE,         POINTER)         \
+    CUDA(cuMemUnmap,               ,      10020, 0,                 UNMAP,        RANGE)           \
     CUDA(cuMemAlloc,               _v2,   3020,  0,                 ALLOC,        SIZED)           \
     CUDA(cuMemAllocPitch,          _v2,   3020,  0,                 ALLOC_2D,     PITCHED_ITEMS)   \
     CUDA(cuMemAllocAsync,          _ptsz, 11020, PER_THREAD_STREAM, ALLOC_SOME,   ASYNC)           \
@@ -109,6 +112,7 @@ enum {
     HIP(hipIpcOpenMemHandle,    CACHE_OPEN,   OPEN)                                                \
     HIP(hipIpcCloseMemHandle,   CACHE_CLOSE,  POINTER)                                             \
     HIP(hipFree,                FREE,         POINTER)                                             \
+    HIP(hipMemUnmap,            UNMAP,        RANGE)                                               \
     HIP(hipMalloc,              ALLOC,        SIZED)                                               \
     HIP(hipExtMallocWithFlags,  ALLOC,        FLAGGED)                                             \
     HIP(hipMallocPitch,         ALLOC_2D,     PITCHED)                                             \

@@ -1,9 +1,10 @@
-/* The monitors, which tell the owner that exported memory has been freed. An export's kind says
- * which one watches it. The monitor_*() functions are called with exports.lock held. */
+/* The monitors, which tell the owner that exported memory has been freed: a vendor's callback
+ * (callback.c) and polling (poll.c). The preload library's hooks call export_before_free().
+ * Each function is called with exports.lock held, unless it says otherwise. */
 #ifndef IPCCACHE_EXPORT_MONITOR_H
 #define IPCCACHE_EXPORT_MONITOR_H
 
-#include "backend/backend.h"
+#include "backend/range.h"
 
 enum {
     MONITOR_BLOCK_SIZE = 64
@@ -13,10 +14,11 @@ struct export;
 
 /* What polling asks the driver about one export. id is 0 if it has several allocations. */
 struct monitor_probe {
-    uint64_t (*identify)(const void *ptr);
+    const struct backend_kind *kind;
     const void *base;
     size_t size;
     uint64_t id;
+    int device;
 };
 
 /* The monitors' own data about a block of exports. It starts as zeros. */
@@ -24,6 +26,12 @@ struct monitor_block {
     uint64_t polled, live, attached, small; /* a bit for each export */
     struct monitor_probe probes[MONITOR_BLOCK_SIZE];
 };
+
+/* For a test, before its first export. */
+extern HIDDEN bool monitor_poll_without_pause;
+
+/* Without the lock, after the kind's share(). Asks the vendor for a callback, if it has one. */
+ipccache_status_t monitor_register(const struct backend_range *memory, struct backend_share *share);
 
 /* These three keep the lock, and so must not call a driver. */
 /* The export has become live. */
@@ -36,10 +44,11 @@ void monitor_stop(const struct export *export);
 /* These two may release the lock, and end what they find with export_end(). */
 /* Looks at every export. False if the driver could not say of them all. */
 bool monitor_look_now(void);
-/* For the service thread. Gives the time at which to call it again. */
+/* For the service thread: starts the polling thread, and does its work while it cannot be started.
+ * Gives the time at which to call it again. */
 uint64_t monitor_serve(uint64_t now);
 
-/* Without the lock: how a hook or a vendor's callback reports a free. Calls no driver. */
+/* Without the lock: how a vendor's callback reports a free. Calls no driver. */
 void export_range_freed(const void *ptr, size_t size);
 
 #endif

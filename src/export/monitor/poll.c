@@ -1,6 +1,6 @@
 /* The monitor of last resort: it asks the driver for the ids of the exported allocations. It reads
  * the blocks' probes and not the exports, so that a round costs little more than the driver does.
- */
+ * A query may wait behind a free, and so for the GPU, which is why it has a thread of its own. */
 #include "base/fork.h"
 #include "base/process.h"
 #include "export/internal.h"
@@ -48,8 +48,12 @@ static struct {
     size_t live; /* polled exports that have not ended */
     uint64_t due;
     uint32_t next_block[PASS_ALL];
+    bool has_thread;
+    pthread_cond_t wake; /* `live` is no longer 0 */
 } polling;
 FORK_ZEROES(polling);
+
+bool monitor_poll_without_pause;
 
 static struct monitor_block *poll_block_of(const struct export *export)
 {
@@ -75,12 +79,15 @@ static void poll_set_bits(const struct export *export, bool polled)
 
 void monitor_start(const struct export *export)
 {
-    if (export->kind->monitor != MONITOR_POLL)
+    if (export->kind->monitor != MONITOR_POLL || export->share.free_is_reported)
         return;
-    poll_block_of(export)->probes[export->slot % MONITOR_BLOCK_SIZE] = (struct monitor_probe){
-        export->kind->backend->identify, export->memory.base, export->memory.size, export->id};
+    poll_block_of(export)->probes[export->slot % MONITOR_BLOCK_SIZE] =
+        (struct monitor_probe){export->kind, export->memory.base, export->memory.size, export->id,
+                               export->memory.parts->device};
     poll_set_bits(export, true);
-    if (polling.live == 1)
+    if (polling.live == 1 && polling.has_thread)
+        pthread_cond_signal(&polling.wake);
+    else if (polling.live == 1)
         poller_wake();
 }
 
@@ -113,12 +120,28 @@ static uint64_t poll_choose(const struct monitor_block *block, enum pass pass)
     return chosen;
 }
 
+static enum backend_liveness poll_one(const struct backend_kind *kind, const void *base, int device,
+                                      uint64_t id)
+{
+    return backend_compare_ids(
+        kind->poll ? kind->poll(base, device) : kind->backend->identify(base), id);
+}
+
 static void poll_ask_driver(struct query *first, const struct query *end)
 {
-    for (struct query *at = first; at < end && !process_exiting; at++)
-        at->liveness = at->probe.id
-                           ? backend_compare_ids(at->probe.identify(at->probe.base), at->probe.id)
-                           : backend_range_check(&export_at(at->slot)->memory);
+    for (struct query *at = first; at < end && !process_exiting; at++) {
+        const struct monitor_probe *probe = &at->probe;
+        if (probe->id) {
+            at->liveness = poll_one(probe->kind, probe->base, probe->device, probe->id);
+            continue;
+        }
+        const struct backend_range *memory = &export_at(at->slot)->memory;
+        for (const struct backend_memory *part = memory->parts;
+             part < memory->parts + memory->count && at->liveness == BACKEND_ALLOCATED &&
+             !process_exiting;
+             part++)
+            at->liveness = poll_one(probe->kind, part->base, part->device, part->id);
+    }
 }
 
 /* Releases the lock meanwhile. Gives what it has found. */
@@ -182,22 +205,49 @@ static unsigned poll_pass(enum pass pass, size_t budget, uint32_t *cursor)
     return found | (end > batch ? poll_batch(batch, end) : 0);
 }
 
-uint64_t monitor_serve(uint64_t now)
+/* Makes a round if one is due. Gives the time of the next. */
+static uint64_t poll_round(void)
 {
     if (process_exiting || polling.live == 0)
         return CLOCK_NEVER;
-    if (now >= polling.due) {
-        uint32_t *next = polling.next_block;
-        uint64_t start = clock_now();
-        /* Where one small allocation has gone, its whole slab may have. */
-        bool slab_due =
-            poll_pass(PASS_URGENT, URGENT_PER_ROUND, &next[PASS_URGENT]) & FOUND_SMALL_FREED;
-        (void)poll_pass(PASS_SMALL, slab_due ? SIZE_MAX : SMALL_PER_ROUND, &next[PASS_SMALL]);
-        (void)poll_pass(PASS_QUIET, QUIET_PER_ROUND, &next[PASS_QUIET]);
-        uint64_t period = clock_earlier((clock_now() - start) * CPU_SHARE, LONGEST_PERIOD);
-        polling.due = start + (period > SHORTEST_PERIOD ? period : SHORTEST_PERIOD);
-    }
+    uint64_t start = clock_now();
+    if (start < polling.due && !monitor_poll_without_pause)
+        return polling.due;
+    uint32_t *next = polling.next_block;
+    /* Where one small allocation has gone, its whole slab may have. */
+    bool slab_due =
+        poll_pass(PASS_URGENT, URGENT_PER_ROUND, &next[PASS_URGENT]) & FOUND_SMALL_FREED;
+    (void)poll_pass(PASS_SMALL, slab_due ? SIZE_MAX : SMALL_PER_ROUND, &next[PASS_SMALL]);
+    (void)poll_pass(PASS_QUIET, QUIET_PER_ROUND, &next[PASS_QUIET]);
+    uint64_t period = clock_earlier((clock_now() - start) * CPU_SHARE, LONGEST_PERIOD);
+    polling.due = start + (period > SHORTEST_PERIOD ? period : SHORTEST_PERIOD);
+    if (exports.ending || exports.dead)
+        poller_wake(); /* the service thread finishes what has been ended */
     return polling.due;
+}
+
+static void *poll_run(void *unused)
+{
+    gate_allow_halt();
+    exports_lock();
+    while (!process_exiting) {
+        uint64_t due = poll_round();
+        if (due == CLOCK_NEVER || !monitor_poll_without_pause)
+            (void)clock_wait(&polling.wake, &exports.lock, due);
+    }
+    pthread_mutex_unlock(&exports.lock);
+    return unused;
+}
+
+uint64_t monitor_serve(uint64_t now)
+{
+    if (polling.has_thread || polling.live == 0 || process_exiting)
+        return CLOCK_NEVER;
+    if (now < polling.due)
+        return polling.due;
+    clock_init_condition(&polling.wake);
+    polling.has_thread = process_thread("ipccache-poll", poll_run, NULL) == IPCCACHE_SUCCESS;
+    return polling.has_thread ? CLOCK_NEVER : poll_round();
 }
 
 bool monitor_look_now(void)

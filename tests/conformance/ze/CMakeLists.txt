@@ -1,5 +1,5 @@
 # Level Zero: the suite on each double and on a real card, and the tests that concern only it.
-add_executable(conformance_ze_only contexts.c double.c handles.c raw.c)
+add_executable(conformance_ze_only contexts.c double.c handles.c raw.c reuse.c)
 target_link_libraries(conformance_ze_only PRIVATE conformance_harness)
 
 ipccache_add_conformance(conformance_ze ze)

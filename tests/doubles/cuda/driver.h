@@ -83,6 +83,9 @@ int check_device(int device);
 /* context.c */
 int context_current(cu_context *context);
 
+/* memory.c. A free or an unmap is under way while its region is `unlisted`. */
+void memory_begin_free(struct sim_region *region); /* waits */
+
 /* ipc.c */
 void ipc_lose(struct sim_region *region); /* with its context */
 

@@ -90,6 +90,28 @@ int cuMemRangeGetAttribute(void *value, size_t value_size, int attribute, cu_ptr
     return CU_NOT_SUPPORTED;
 }
 
+/* The address whose range this thread has just asked for. Any free of it has begun since, and so is
+ * still far from destroying anything. */
+static _Thread_local const void *range_just_asked;
+
+void memory_begin_free(struct sim_region *region)
+{
+    long microseconds = sim_setting("DOUBLE_CUDA_FREE_US", 0);
+    if (microseconds <= 0)
+        return;
+    region->unlisted = true;
+    sim_sleep((uint64_t)microseconds);
+    sim_wake();
+}
+
+static void check_no_free_under_way(const void *ptr, const char *function)
+{
+    const struct sim_region *region = sim_find(ptr);
+    if (region && region->unlisted && ptr != range_just_asked)
+        sim_violation("%s reads memory that another thread is freeing", function);
+    range_just_asked = NULL;
+}
+
 /* Waits for the context's work, and holds up its launches meanwhile. */
 static int free_after_work(struct sim_region *region)
 {
@@ -99,6 +121,7 @@ static int free_after_work(struct sim_region *region)
     sim_drain(region->domain, SIM_DRAIN_STALLING);
     region = sim_find(base);
     REQUIRE(region && region->id == id, CU_INVALID_VALUE);
+    memory_begin_free(region);
     sim_free(region);
     return CU_OK;
 }
@@ -134,7 +157,10 @@ int cuMemGetAddressRange_v2(cu_ptr *base, size_t *size, cu_ptr ptr)
     CU_CALL();
     cu_context context = NULL;
     TRY(context_current(&context));
-    const struct sim_region *region = sim_find(ptr);
+    const struct sim_region *region;
+    while ((region = sim_find(ptr)) != NULL && region->unlisted)
+        sim_wait();
+    range_just_asked = ptr;
     REQUIRE(region, CU_NOT_FOUND);
     if (base)
         *base = region->base;
@@ -250,6 +276,7 @@ static int attribute_of(void *value, int attribute, const char *ptr)
 int cuPointerGetAttribute(void *value, int attribute, cu_ptr ptr)
 {
     CU_CALL();
+    check_no_free_under_way(ptr, __func__);
     REQUIRE(sim_find(ptr), CU_INVALID_VALUE);
     return attribute_of(value, attribute, ptr);
 }
@@ -258,6 +285,7 @@ int cuPointerGetAttributes(unsigned count, const int *attributes, void **values,
 {
     CU_CALL();
     REQUIRE(count > 0 && attributes && values, CU_INVALID_VALUE);
+    check_no_free_under_way(ptr, __func__);
     for (unsigned i = 0; i < count; i++)
         TRY(attribute_of(values[i], attributes[i], ptr));
     return CU_OK;

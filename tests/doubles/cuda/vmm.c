@@ -171,6 +171,7 @@ int cuMemUnmap(cu_ptr ptr, size_t size)
     TRY(check_whole_chunks(ptr, size));
     for (size_t done = 0; done < size;) {
         struct sim_region *chunk = sim_find(ptr + done);
+        memory_begin_free(chunk);
         cu_allocation allocation = chunk->data;
         done += chunk->size;
         sim_count(DOUBLE_CLOSES, chunk->imported);

@@ -60,10 +60,12 @@ struct object {
     unsigned char key[40]; /* an import's ROCr bytes and offset */
     bool exported;         /* in dma-buf mode */
     void *user_data;       /* ROCr's */
+    rocr_free_callback on_free;
+    void *on_free_arg;
 };
 
 size_t size_of(const struct sim_region *region);
-void region_free(struct sim_region *region);
+void region_free(struct sim_region *region); /* waits, if it has a callback */
 void pools_trim(int device);
 /* What HIP, as opposed to ROCr, has at an address. */
 struct sim_region *listed_at(const void *ptr);

@@ -28,6 +28,16 @@ size_t size_of(const struct sim_region *region)
 
 void region_free(struct sim_region *region)
 {
+    struct object *object = object_of(region);
+    if (object && object->on_free) {
+        rocr_free_callback callback = object->on_free;
+        object->on_free = NULL;
+        object->cached = false;
+        region->unlisted = true;
+        sim_unlock();
+        callback(region->base, object->on_free_arg);
+        sim_lock();
+    }
     if (region->kind == KIND_IMPORT) {
         region->base -= region->offset;
         region->size += region->offset;

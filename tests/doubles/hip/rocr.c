@@ -61,6 +61,8 @@ int hsa_amd_pointer_info(const void *ptr, void *info, void *alloc, void *count, 
     answer->type = ROCR_POINTER_ALLOCATED;
     if (region->kind == KIND_IMPORT)
         answer->type = dmabuf_mode() ? ROCR_POINTER_DMABUF : ROCR_POINTER_IMPORTED;
+    answer->agent_base = region->base;
+    answer->bytes = size_of(region);
     answer->user_data = ((struct object *)region->data)->user_data;
     return 0;
 }
@@ -72,6 +74,31 @@ int hsa_amd_pointer_info_set_userdata(const void *ptr, void *user_data)
     if (!region)
         return ROCR_INVALID_ARGUMENT;
     ((struct object *)region->data)->user_data = user_data;
+    return 0;
+}
+
+int hsa_amd_register_deallocation_callback(void *ptr, rocr_free_callback callback, void *arg)
+{
+    SIM_CALL();
+    const struct sim_region *region = allocation_at(ptr);
+    if (!region || region->kind == KIND_IMPORT)
+        return ROCR_INVALID_ALLOCATION;
+    struct object *object = region->data;
+    if (object->on_free && object->on_free != callback)
+        return ROCR_OUT_OF_RESOURCES; /* ROCr has room for any number */
+    object->on_free = callback;
+    object->on_free_arg = arg;
+    return 0;
+}
+
+int hsa_amd_deregister_deallocation_callback(void *ptr, rocr_free_callback callback)
+{
+    SIM_CALL();
+    const struct sim_region *region = allocation_at(ptr);
+    struct object *object = region ? region->data : NULL;
+    if (!object || object->on_free != callback)
+        return ROCR_INVALID_ARGUMENT;
+    object->on_free = NULL;
     return 0;
 }
 

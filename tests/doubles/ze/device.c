@@ -29,6 +29,8 @@ ze_result_t zeInit(ze_init_flags_t flags)
     behaviour = (struct behaviour){.release = sim_setting("DOUBLE_ZE_DRIVER", RELEASE_OFFSET),
                                    .pools = sim_setting("DOUBLE_ZE_POOLS", 0),
                                    .stale_fds = sim_setting("DOUBLE_ZE_STALE_FDS", 0),
+                                   .reuse = sim_setting("DOUBLE_ZE_REUSE", 0),
+                                   .free_callback = sim_setting("DOUBLE_ZE_FREE_CALLBACK", 1),
                                    .tiles = sim_setting("DOUBLE_ZE_TILES", 0)};
     for (int ordinal = 0; ordinal < SIM_MAX_DEVICES; ordinal++)
         for (int tile = 0; tile <= TILES; tile++)
@@ -76,6 +78,16 @@ ze_result_t zeDriverGetExtensionProperties(ze_driver_handle_t hDriver, uint32_t 
 {
     (void)hDriver;
     (void)to_list(pCount, pExtensionProperties, 0);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeDriverGetExtensionFunctionAddress(ze_driver_handle_t hDriver, const char *name,
+                                                void **ppFunctionAddress)
+{
+    (void)hDriver;
+    if (!behaviour.free_callback || strcmp(name, "zexMemFreeRegisterCallbackExt") != 0)
+        return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    *ppFunctionAddress = (void *)zexMemFreeRegisterCallbackExt;
     return ZE_RESULT_SUCCESS;
 }
 

@@ -23,7 +23,7 @@ enum release {
 /* Read by zeInit. */
 extern struct behaviour {
     long release;
-    bool pools, stale_fds, tiles;
+    bool pools, stale_fds, tiles, reuse, free_callback;
 } behaviour;
 
 struct _ze_device_handle_t {
@@ -58,6 +58,16 @@ ze_result_t zeCommandListGetContextHandle(ze_command_list_handle_t hCommandList,
                                           ze_context_handle_t *phContext);
 ze_result_t zeCommandListIsImmediate(ze_command_list_handle_t hCommandList,
                                      ze_bool_t *pIsImmediate);
+
+/* Intel's extension, with the layout of its header. */
+struct free_callback {
+    ze_structure_type_t stype;
+    const void *pNext;
+    void (*pfnCallback)(void *pUserData);
+    void *pUserData;
+};
+ze_result_t zexMemFreeRegisterCallbackExt(ze_context_handle_t hContext,
+                                          const struct free_callback *desc, void *ptr);
 
 /* SIM_CALL() for a function that takes a context. */
 #define CONTEXT_CALL(context)                                                                      \

@@ -1,17 +1,45 @@
 /* Allocations, their properties and their residency. A region's kind is its ze_memory_type_t, its
- * domain the context and its data the device. As in the real driver, any context knows them all. */
+ * domain the context and its data the device. As in the real driver, any context knows them all. An
+ * `unlisted` one has been freed, and is kept for reuse. */
 #include "driver.h"
 
+#include <stdlib.h>
+#include <utlist.h>
+
 enum {
-    ADDRESS_NOT_FOUND = 0x78000021
+    ADDRESS_NOT_FOUND = 0x78000021,
+    LARGEST_REUSED = 256 << 20,
 };
+
+/* One for each buffer, and so for a whole pool. */
+static struct registration {
+    sim_block_t block;
+    struct free_callback callback;
+    struct registration *next;
+} * registrations;
+
+static struct sim_region *reusable(ze_context_handle_t context, ze_device_handle_t device,
+                                   size_t size)
+{
+    struct sim_region *region = sim_next(NULL);
+    while (region && !(region->unlisted && region->domain == context && region->data == device &&
+                       region->size == size))
+        region = sim_next(region->base);
+    return region;
+}
 
 static ze_result_t allocate(ze_context_handle_t context, ze_device_handle_t device,
                             ze_memory_type_t type, size_t size, void **ptr)
 {
     if (device && !(context->devices >> device->ordinal & 1))
         return ZE_RESULT_ERROR_DEVICE_LOST;
-    struct sim_region *region;
+    struct sim_region *region =
+        behaviour.reuse && type == ZE_MEMORY_TYPE_DEVICE ? reusable(context, device, size) : NULL;
+    if (region) {
+        region->unlisted = false;
+        *ptr = region->base;
+        return ZE_RESULT_SUCCESS;
+    }
     unsigned flags = behaviour.pools && type == ZE_MEMORY_TYPE_DEVICE ? SIM_PACK : 0;
     enum sim_status status =
         sim_alloc(device ? device->ordinal : SIM_HOST, context, size, flags, &region);
@@ -80,10 +108,53 @@ static ze_result_t release(const void *ptr)
     return ZE_RESULT_SUCCESS;
 }
 
+ze_result_t zexMemFreeRegisterCallbackExt(ze_context_handle_t hContext,
+                                          const struct free_callback *desc, void *ptr)
+{
+    CONTEXT_CALL(hContext);
+    const struct sim_region *region = sim_find(ptr);
+    if (!region || !desc->pfnCallback)
+        return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    struct registration *registration;
+    LL_SEARCH_SCALAR(registrations, registration, block, region->block);
+    if (!registration) {
+        registration = calloc(1, sizeof(*registration));
+        if (!registration)
+            return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+        LL_PREPEND(registrations, registration);
+    }
+    registration->block = region->block;
+    registration->callback = *desc;
+    return ZE_RESULT_SUCCESS;
+}
+
+/* Waits. */
+static void run_free_callback(sim_block_t block)
+{
+    struct registration *registration;
+    LL_SEARCH_SCALAR(registrations, registration, block, block);
+    if (!registration)
+        return;
+    LL_DELETE(registrations, registration);
+    sim_unlock();
+    registration->callback.pfnCallback(registration->callback.pUserData);
+    sim_lock();
+    free(registration);
+}
+
 ze_result_t zeMemFree(ze_context_handle_t hContext, void *ptr)
 {
     CONTEXT_CALL(hContext);
-    return release(ptr);
+    struct sim_region *region = sim_find(ptr);
+    if (!region)
+        return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    run_free_callback(region->block);
+    if (!behaviour.reuse || region->kind != ZE_MEMORY_TYPE_DEVICE || region->imported ||
+        region->slice || region->size > LARGEST_REUSED)
+        return release(ptr);
+    region->unlisted = true;
+    export_freed(region->block, true);
+    return ZE_RESULT_SUCCESS;
 }
 
 /* The ordinary free: it frees a local allocation too, and leaves the importer's fd open. */

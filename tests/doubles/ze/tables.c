@@ -38,7 +38,8 @@ static void set_slot(void *table, size_t slot, void (*function)(void))
 
 TABLE(zeGetGlobal, ze_global_dditable_t, SET(ze, Init))
 TABLE(zeGetDriver, ze_driver_dditable_t, SET(zeDriver, Get), SET(zeDriver, GetApiVersion),
-      SET(zeDriver, GetProperties), SET(zeDriver, GetExtensionProperties))
+      SET(zeDriver, GetProperties), SET(zeDriver, GetExtensionProperties),
+      SET(zeDriver, GetExtensionFunctionAddress))
 TABLE(zeGetDevice, ze_device_dditable_t, SET(zeDevice, Get), SET(zeDevice, GetSubDevices),
       SET(zeDevice, GetProperties), SET(zeDevice, CanAccessPeer))
 TABLE(zeGetContext, ze_context_dditable_t, SET(zeContext, Create), SET(zeContext, CreateEx),
