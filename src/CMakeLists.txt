@@ -24,7 +24,11 @@ if(IPCCACHE_HAVE_TLS_GNU2)
 endif()
 
 # A caller may have only 16 KiB of stack, of which lazy binding alone can take 3.
-target_compile_options(ipccache_objects PRIVATE -fno-plt)
+set(small_stack_options -fno-plt)
+if(NOT IPCCACHE_SANITIZE)
+  list(APPEND small_stack_options -Wframe-larger-than=2048)
+endif()
+target_compile_options(ipccache_objects PRIVATE ${small_stack_options})
 
 add_subdirectory(base)
 add_subdirectory(backend)

@@ -2,6 +2,7 @@
 add_library(ipccache_preload MODULE
   callers.c dlsym.c environment.c report.c resolve.c ucx.c wrappers.c)
 target_link_libraries(ipccache_preload PRIVATE ipccache_runtimes ipccache::ipccache ${CMAKE_DL_LIBS})
+target_compile_options(ipccache_preload PRIVATE ${small_stack_options})
 # The wrappers that dlsym hands out must be ours, even where another tool has the same names.
 target_link_options(ipccache_preload PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 set_target_properties(ipccache_preload PROPERTIES
