@@ -217,7 +217,7 @@ ipccache_status_t export_add(const struct backend_range *memory, const struct ba
 
     export->memory = *memory;
     export->share = *share;
-    export->node.start = export->base = (uintptr_t)memory->base;
+    export->base = export->node.start = (uintptr_t)memory->base;
     export->node.end = export->node.start + memory->size;
     export->id = memory->count == 1 ? memory->parts->id : 0;
     for (size_t i = 0; i < sizeof(*descriptor) / sizeof(uint64_t); i++) {

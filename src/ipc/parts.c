@@ -50,7 +50,9 @@ static int parts_write(int fd, const struct wire_parts *answer, const struct pac
 void parts_send(int fd, const struct wire_message *fetch, const struct backend_range *range,
                 const struct backend_share *share)
 {
-    struct wire_parts answer = {.header = wire_header(WIRE_PARTS)};
+    static struct wire_parts answer; /* too large for a stack frame */
+    memset(&answer, 0, sizeof(answer));
+    answer.header = wire_header(WIRE_PARTS);
     struct packet_fds fds = {0};
     ipccache_status_t status = parts_make(fetch, range, share, &answer, &fds);
     int failure = status == IPCCACHE_SUCCESS ? parts_write(fd, &answer, &fds) : 0;
