@@ -28,6 +28,7 @@ TEST(the_free_of_memory_that_a_stream_has_just_used_is_noticed, .needs = CAP_STR
     void *other = memory_alloc(BLOCK, MEMORY_DEVICE);
     struct shared buffer = share(NULL, BLOCK);
     expect_zero(kit->copy_async(other, buffer.ptr, BLOCK, stream));
+    expect_zero(kit->copy_async(buffer.ptr, other, BLOCK, stream));
     if (!kit_has(CAP_HIP)) /* hipFree waits by itself */
         expect_zero(kit->stream_sync(stream));
     share_free(NULL, &buffer);
@@ -56,6 +57,16 @@ TEST(rocr_reports_a_free_after_an_earlier_export_has_gone, .needs = CAP_HIP)
     eventually(stats_of(holder).mappings == 0);
     share_free(NULL, &buffer);
     expect_ended(&buffer, 0);
+}
+
+TEST(a_reset_ends_the_exports_of_its_device, .needs = CAP_RESET)
+{
+    void *ptr;
+    ipccache_desc_t desc;
+    expect_zero(tools->alloc(&ptr, BLOCK));
+    expect_ok(ipc_handle_export(&desc, ptr, BLOCK));
+    expect_zero(kit->reset());
+    eventually(stats().exports == 0);
 }
 
 TEST(memory_for_which_rocr_refuses_a_callback_is_polled, .needs = CAP_HIP | CAP_DOUBLE)

@@ -114,9 +114,11 @@ static ipccache_status_t ipc_watch(const struct backend_memory *memory, struct b
         return IPCCACHE_SUCCESS;
     /* ROCr does not count registrations, so one made for an earlier export goes only now. */
     (void)hip.hsa_amd_deregister_deallocation_callback(memory->base, ipc_report_free);
-    share->free_is_reported = hip.hsa_amd_register_deallocation_callback(
-                                  memory->base, ipc_report_free, (void *)freed) == 0 &&
-                              hip_is_known();
+    int code =
+        hip.hsa_amd_register_deallocation_callback(memory->base, ipc_report_free, (void *)freed);
+    /* The reset of HIP 5 forgets memory and does not free it. Only the tested releases go unpolled.
+     */
+    share->free_is_reported = code == 0 && hip_at_least(6, 3) && hip_is_known();
     return IPCCACHE_SUCCESS;
 }
 
