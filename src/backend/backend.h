@@ -111,7 +111,7 @@ struct backend {
     /* Owner. query() gives the id 0 for memory that is not this back end's, pinned host memory
      * included, and fails if the driver cannot say. It has no side effect. */
     ipccache_status_t (*query)(const void *ptr, struct backend_memory *memory);
-    /* On every repeated export and in the free watch: one driver query, with any context current
+    /* On every repeated export and in polling: one driver query, with any context current
      * or none. 0 if nothing of this back end's is there, BACKEND_ID_UNKNOWN if the driver cannot
      * say. Never waits for the GPU. */
     uint64_t (*identify)(const void *ptr);

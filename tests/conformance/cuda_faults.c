@@ -139,7 +139,7 @@ TEST(a_cuda_owners_gpu_fault_is_not_taken_for_a_free, .needs = NEEDS)
         touch(holder, &buffers[i]);
 
     fault(NULL, true);
-    eventually(DRIVER(count)(DOUBLE_INJECTED) > 20); /* by the free watch */
+    eventually(DRIVER(count)(DOUBLE_INJECTED) > 20); /* by polling */
     ipccache_desc_t desc;
     expect_status(ipc_handle_export(&desc, unexported, BLOCK), IPCCACHE_ERR_DRIVER);
     expect_error("GPU fault");

@@ -265,7 +265,7 @@ TEST(holders_are_served_while_gdrcopy_pins_memory, .needs = NEEDS)
     DOUBLE_FIND(gdr, double_hold)("gdr_pin_buffer", true);
     pthread_t thread = thread_start(copy_a_byte, memory_alloc(BLOCK, MEMORY_DEVICE));
     eventually(DOUBLE_FIND(gdr, double_count)(DOUBLE_WAITING_CALLS) == 1);
-    /* Ten rounds of the free watch take longer than the pause between two sweeps. */
+    /* Ten rounds of polling take longer than the pause between two sweeps. */
     long queries = DRIVER(calls)("cuPointerGetAttribute");
     eventually(DRIVER(calls)("cuPointerGetAttribute") > queries + 10);
     touch(holder, &mine);

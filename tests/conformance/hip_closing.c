@@ -150,11 +150,13 @@ TEST(memory_that_stays_pinned_can_be_mapped_again, .needs = CAP_HIP | CAP_DOUBLE
 TEST(an_owners_gpu_fault_is_not_taken_for_a_free, .needs = CAP_HIP | CAP_DOUBLE)
 {
     struct peer *holder = peer_start();
+    /* Without the callback it is polled. */
+    DRIVER(fail)("hsa_amd_register_deallocation_callback", 0, 1, ROCR_OUT_OF_RESOURCES);
     struct shared buffer = share(NULL, BLOCK);
     void *other = memory_alloc(BLOCK, MEMORY_DEVICE);
     touch(holder, &buffer);
     fault(true);
-    eventually(DRIVER(count)(DOUBLE_INJECTED) > 10); /* by the free watch */
+    eventually(DRIVER(count)(DOUBLE_INJECTED) > 10); /* by polling */
     ipccache_desc_t desc;
     expect_status(ipc_handle_export(&desc, buffer.ptr, BLOCK), IPCCACHE_ERR_DRIVER);
     expect_error("GPU fault");

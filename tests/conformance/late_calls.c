@@ -96,7 +96,7 @@ TEST(a_sweep_of_gdrcopys_pins_ends_when_exit_begins, .needs = CAP_DOUBLE | CAP_C
     exit_during((struct late_call){.name = "gdr_unmap", .in_gdrcopy = true}, start_a_sweep);
 }
 
-static void start_a_round_of_the_watch(void *unused)
+static void start_a_round_of_polling(void *unused)
 {
     (void)unused;
     (void)share_many(NULL, 100, BLOCK);
@@ -104,7 +104,7 @@ static void start_a_round_of_the_watch(void *unused)
     eventually(LATE(count)(DOUBLE_WAITING_CALLS) > 0);
 }
 
-TEST(a_round_of_the_free_watch_ends_when_exit_begins, .needs = CAP_DOUBLE | CAP_CUDA)
+TEST(a_round_of_polling_ends_when_exit_begins, .needs = CAP_DOUBLE | CAP_CUDA)
 {
-    exit_during((struct late_call){.name = "cuPointerGetAttribute"}, start_a_round_of_the_watch);
+    exit_during((struct late_call){.name = "cuPointerGetAttribute"}, start_a_round_of_polling);
 }

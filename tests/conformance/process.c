@@ -276,7 +276,7 @@ static void call_after_the_vendor_has_gone(void)
     (void)ipccache_revoke(lasting.mine.ptr, 0, 0);
     (void)ipccache_trim();
     (void)ipccache_progress();
-    sleep_ms(150); /* long enough for the free watch's next round */
+    sleep_ms(150); /* long enough for the next round of polling */
 }
 
 static void start_the_vendor_after_a_handler(void *unused)

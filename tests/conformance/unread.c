@@ -53,7 +53,7 @@ TEST(a_revoke_waits_for_a_mapping_that_a_freed_namesake_keeps, .needs = CAP_CUDA
 }
 
 /* A free follows, and the real driver's query is not safe beside one. */
-TEST(a_revoke_waits_for_a_query_that_the_free_watch_has_begun, .needs = CAP_CUDA | CAP_DOUBLE)
+TEST(a_revoke_waits_for_a_query_that_polling_has_begun, .needs = CAP_CUDA | CAP_DOUBLE)
 {
     struct shared buffer = share(NULL, BLOCK);
     DRIVER(hold)("cuPointerGetAttribute", true);
