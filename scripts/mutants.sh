@@ -55,7 +55,7 @@ mutants=(
 
     "a deleted liveness page goes while a holder reads it" ipc/page_writer.c
     'file->readers > 0 || ' ''
-    host:a_holder_that_links_just_before_a_deletion_stays_tracked
+    host:a_holder_that_maps_the_pages_file_just_before_a_deletion_stays_tracked
 
     "disabling a peer does not wait for closes" import/peers.c
     'peers_are_closing(device) && !process_exiting' 'false'
@@ -126,7 +126,7 @@ mutants=(
     'soak:*'
 
     "a dead owner's liveness page stays mapped" import/owner.c
-    'page_unmap(owner->page);
+    'page_close(&owner->view);
     LL_PREPEND2' 'LL_PREPEND2'
     'soak:*'
 )

@@ -1,4 +1,5 @@
 /* What clusters, batch systems, containers and daemons do to a process and to its directory. */
+#include "harness/filter.h"
 #include "harness/test.h"
 
 #include <errno.h>
@@ -72,9 +73,8 @@ TEST(a_deleted_liveness_page_is_kept_only_while_a_holder_reads_it, .needs = CAP_
 }
 
 /* It has mapped the old page, and the owner has yet to hear from it. */
-TEST(a_holder_that_links_just_before_a_deletion_stays_tracked, .needs = CAP_HOST)
+static void link_just_before_a_deletion(struct peer *owner)
 {
-    struct peer *owner = peer_start();
     struct shared *buffers = share_many(owner, 2, BLOCK);
     expect_ok(share_revoke(owner, &buffers[0], PATIENCE_MS, NULL));
     peer_stop(owner);
@@ -83,6 +83,20 @@ TEST(a_holder_that_links_just_before_a_deletion_stays_tracked, .needs = CAP_HOST
     peer_continue(owner);
     struct shared later = share(owner, BLOCK);
     touch(NULL, &later);
+}
+
+TEST(a_holder_that_links_just_before_a_deletion_stays_tracked, .needs = CAP_HOST)
+{
+    link_just_before_a_deletion(peer_start());
+}
+
+/* As in another IPC namespace, where the owner's System V segment is out of reach. */
+TEST(a_holder_that_maps_the_pages_file_just_before_a_deletion_stays_tracked, .needs = CAP_HOST)
+{
+    struct peer *owner = peer_start();
+    filter_calls((const unsigned[]){SYS_shmat}, 1, SECCOMP_RET_ERRNO | EINVAL, SECCOMP_RET_ALLOW);
+    link_just_before_a_deletion(owner);
+    expect_eq(count_maps(".live"), 1);
 }
 
 TEST(an_export_just_after_the_directory_is_deleted_can_be_acquired, .needs = CAP_HOST)

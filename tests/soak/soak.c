@@ -46,9 +46,9 @@ static void measure_here(void *arg)
     usage->at_rest = usage->of[THREADS] <= 1 && library_is_at_rest();
     usage->of[HEAP] = heap_bytes();
     usage->of[FDS] = real_driver ? count_lasting_fds() : count_fds("");
-    usage->of[FILE_MAPPINGS] =
-        real_driver ? count_maps("memfd:ipccache") + count_maps(scratch_path("ipccache").text)
-                    : count_maps("s 0");
+    usage->of[FILE_MAPPINGS] = real_driver ? count_maps("memfd:ipccache") + count_maps("/SYSV") +
+                                                 count_maps(scratch_path("ipccache").text)
+                                           : count_maps("s 0");
 #ifdef UNSANITIZED
     usage->of[ALL_MAPPINGS] = real_driver ? 0 : count_maps("\n");
 #endif
