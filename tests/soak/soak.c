@@ -42,8 +42,9 @@ static void measure_here(void *arg)
 {
     struct usage *usage = arg;
     bool real_driver = kit_has(CAP_GPU) && !kit_has(CAP_DOUBLE);
-    usage->of[THREADS] = library_threads().count;
-    usage->at_rest = usage->of[THREADS] <= 1 && library_is_at_rest();
+    struct thread_census threads = library_threads();
+    usage->of[THREADS] = threads.count;
+    usage->at_rest = threads.closing == 0 && library_is_at_rest();
     usage->of[HEAP] = heap_bytes();
     usage->of[FDS] = real_driver ? count_lasting_fds() : count_fds("");
     usage->of[FILE_MAPPINGS] = real_driver ? count_maps("memfd:ipccache") + count_maps("/SYSV") +

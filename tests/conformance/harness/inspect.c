@@ -61,6 +61,7 @@ struct thread_census library_threads(void)
         if (entry->d_name[0] == '.' || !strstr(status, "Name:\tipc"))
             continue;
         census.count++;
+        census.closing += strstr(status, "Name:\tipccache-close") != NULL;
         census.asleep += strstr(status, "State:\tS") != NULL;
         while ((status = strstr(status, switches))) {
             status += strlen(switches);

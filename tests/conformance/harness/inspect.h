@@ -20,6 +20,7 @@ const char *ps_output(void);
 /* The library's threads. */
 struct thread_census {
     unsigned count;
+    unsigned closing; /* these linger for a while after their last close */
     unsigned asleep;
     unsigned long wakes; /* context switches so far */
 };
