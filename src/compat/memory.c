@@ -33,7 +33,7 @@ void ipccache_private_before_free(const void *ptr, size_t size)
     uint64_t start = clock_now();
     uint64_t budget =
         clock_earlier((start - clock_earlier(empty_at, start)) / FREE_SHARE, FREE_BUDGET);
-    export_before_free(ptr, size, start + budget);
+    runtime_before_free(ptr, size, start + budget);
     uint64_t end = clock_now();
     empty_at = end - (budget - clock_earlier(end - start, budget)) * FREE_SHARE;
     process_end_call(call);

@@ -1,2 +1,2 @@
-target_sources(ipccache_objects PRIVATE channel.c descriptor.c dir.c fetch.c page.c page_writer.c
-                                        parts.c poller.c presence.c survey.c sweep.c)
+target_sources(ipccache_objects PRIVATE channel.c descriptor.c dir.c fetch.c instances.c page.c
+                                        page_writer.c parts.c poller.c presence.c survey.c sweep.c)

@@ -13,21 +13,21 @@
 #include <sys/eventfd.h>
 
 enum {
-    BELL = POLLER_SIDES,
+    WAKEUP = POLLER_SIDES,
     FD_COUNT
 };
 
 static int fds[FD_COUNT]; /* fixed while is_open */
 static atomic_bool is_open;
-static atomic_bool rung; /* saves the system call while a ring is unanswered */
+static atomic_bool wake_pending; /* saves the system call until the thread has woken */
 
 ipccache_status_t poller_open(void)
 {
     if (atomic_load(&is_open))
         return IPCCACHE_SUCCESS;
     for (int i = 0; i < FD_COUNT; i++) {
-        fds[i] = i == BELL ? FD_NEW(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))
-                           : FD_NEW(epoll_create1(EPOLL_CLOEXEC));
+        fds[i] = i == WAKEUP ? FD_NEW(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))
+                             : FD_NEW(epoll_create1(EPOLL_CLOEXEC));
         if (fds[i] >= 0)
             continue;
         while (i > 0)
@@ -38,12 +38,13 @@ ipccache_status_t poller_open(void)
     return IPCCACHE_SUCCESS;
 }
 
-static bool is_usable(void)
+static bool poller_is_usable(void)
 {
     return atomic_load(&is_open) && !fd_are_lost();
 }
 
-static int control(enum poller_side side, int operation, int fd, void *object, unsigned events)
+static int poller_control(enum poller_side side, int operation, int fd, void *object,
+                          unsigned events)
 {
     struct epoll_event event = {.events = events, .data.ptr = object};
     if (fd_are_lost())
@@ -53,23 +54,23 @@ static int control(enum poller_side side, int operation, int fd, void *object, u
 
 int poller_add(enum poller_side side, int fd, void *object)
 {
-    return control(side, EPOLL_CTL_ADD, fd, object, EPOLLIN);
+    return poller_control(side, EPOLL_CTL_ADD, fd, object, EPOLLIN);
 }
 
 void poller_change(enum poller_side side, int fd, void *object, unsigned events)
 {
-    (void)control(side, EPOLL_CTL_MOD, fd, object, events);
+    (void)poller_control(side, EPOLL_CTL_MOD, fd, object, events);
 }
 
 /* Closing would not do: a child between vfork and exec still has the socket open. */
 void poller_remove(enum poller_side side, int fd)
 {
-    (void)control(side, EPOLL_CTL_DEL, fd, NULL, 0);
+    (void)poller_control(side, EPOLL_CTL_DEL, fd, NULL, 0);
 }
 
 int poller_collect(enum poller_side side, void *objects[POLLER_BATCH])
 {
-    if (!is_usable())
+    if (!poller_is_usable())
         return 0;
     struct epoll_event events[POLLER_BATCH];
     /* With no timeout, Linux looks at the ready list without its lock, and finds it empty while the
@@ -86,9 +87,9 @@ int poller_collect(enum poller_side side, void *objects[POLLER_BATCH])
 
 void poller_wake(void)
 {
-    if (atomic_load(&is_open) && !atomic_exchange(&rung, true) &&
-        (fd_are_lost() || eventfd_write(fds[BELL], 1) != 0))
-        atomic_store(&rung, false);
+    if (atomic_load(&is_open) && !atomic_exchange(&wake_pending, true) &&
+        (fd_are_lost() || eventfd_write(fds[WAKEUP], 1) != 0))
+        atomic_store(&wake_pending, false);
 }
 
 bool poller_sleep(uint64_t deadline, unsigned *ready)
@@ -108,13 +109,15 @@ bool poller_sleep(uint64_t deadline, unsigned *ready)
         }
         *ready |= wanted[i].revents ? 1U << i : 0;
     }
-    if (wanted[BELL].revents) {
-        eventfd_t rings;
-        (void)eventfd_read(fds[BELL], &rings);
-        (void)atomic_exchange(&rung, false); /* an exchange, to see what a silent ringer wrote */
+    if (wanted[WAKEUP].revents) {
+        eventfd_t count;
+        (void)eventfd_read(fds[WAKEUP], &count);
+        (void)atomic_exchange(
+            &wake_pending,
+            false); /* an exchange, to see the writes of callers that skipped the eventfd */
     }
     return true;
 }
 
 FORK_ZEROES(is_open);
-FORK_ZEROES(rung);
+FORK_ZEROES(wake_pending);

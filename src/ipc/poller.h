@@ -1,4 +1,4 @@
-/* What the service thread sleeps on: the sockets of each side, and a bell. */
+/* What the service thread sleeps on: the sockets of each side, and an eventfd to wake it. */
 #ifndef IPCCACHE_IPC_POLLER_H
 #define IPCCACHE_IPC_POLLER_H
 
@@ -29,8 +29,8 @@ int poller_collect(enum poller_side side, void *objects[POLLER_BATCH]);
 
 /* Makes the service thread look at its work and its deadlines again. */
 void poller_wake(void);
-/* Sleeps until a side has an event, the bell rings or the deadline passes, and sets bit `side` of
- * *ready. False if the program has closed our descriptors. */
+/* Sleeps until a side has an event, poller_wake() is called or the deadline passes, and sets bit
+ * `side` of *ready. False if the program has closed our fds. */
 bool poller_sleep(uint64_t deadline, unsigned *ready);
 
 #endif

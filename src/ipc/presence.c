@@ -391,7 +391,8 @@ void presence_withdraw(struct presence_entry *entry)
     page_clear(&presence.page, entry->locator.slot);
     presence.holds--;
     if (entry->link_id) {
-        entry->missing |= dir_link_remove(entry->link_id, process_id(), entry->locator.tag) != 0;
+        entry->missing |=
+            dir_link_remove(entry->link_id, process_id(), entry->locator.tag) == ENOENT;
         DL_DELETE(presence.links, entry);
         presence.link_count--;
     }

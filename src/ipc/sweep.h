@@ -8,7 +8,8 @@
 void sweep_all(void);
 /* Has the service thread do that. */
 void sweep_all_soon(void);
-/* A link to this process has ended. Has the service thread look at it over the next seconds. */
+/* A connection to that process has ended. Has the service thread look at it over the next seconds.
+ */
 void sweep_soon(uint64_t id);
 /* Does what is due by `now`, and gives the next deadline. */
 uint64_t sweep_serve(uint64_t now);

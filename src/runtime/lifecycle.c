@@ -122,6 +122,7 @@ ipccache_status_t runtime_start(void)
         return service_health();
     pthread_mutex_lock(&start_lock);
     settings_freeze();
+    instances_join(&runtime_instance);
     ipccache_status_t status = service_start();
     if (status == IPCCACHE_SUCCESS && !listening) {
         started = true;

@@ -48,23 +48,80 @@ static uint64_t reclaim_deadline(int timeout_ms)
     return process_exiting ? clock_after(settings_get(SETTING_TIMEOUT)) : CLOCK_NEVER;
 }
 
-ipccache_status_t runtime_revoke(const void *ptr, size_t size, int timeout_ms)
+static ipccache_status_t reclaim_freed(const struct instance_request *request)
 {
-    uint64_t deadline = reclaim_deadline(timeout_ms);
-    size = size ? size : 1; /* every export of an allocation covers all of it */
-    export_end_range(ptr, size, false);
-    return reclaim_wait(ptr, size, deadline, timeout_ms != 0);
-}
-
-ipccache_status_t runtime_reclaim(int timeout_ms)
-{
-    uint64_t deadline = reclaim_deadline(timeout_ms);
     bool sure = export_find_freed();
-    ipccache_status_t status = reclaim_wait(NULL, 0, deadline, timeout_ms != 0);
+    ipccache_status_t status = reclaim_wait(NULL, 0, request->deadline, request->may_wait);
     if (status == IPCCACHE_SUCCESS && !sure)
         return error_set(IPCCACHE_ERR_DRIVER, "the driver cannot say whether every export is still "
                                               "allocated, as after a GPU fault");
     return status;
+}
+
+static ipccache_status_t reclaim_here(const struct instance_request *request)
+{
+    switch (request->operation) {
+    case INSTANCE_REVOKE:
+    case INSTANCE_FREED:
+        export_end_range(request->ptr, request->size, request->operation == INSTANCE_FREED);
+        return IPCCACHE_SUCCESS;
+    case INSTANCE_BEFORE_FREE:
+        export_before_free(request->ptr, request->size, request->deadline);
+        return IPCCACHE_SUCCESS;
+    case INSTANCE_WAIT:
+        return reclaim_wait(request->ptr, request->size, request->deadline, request->may_wait);
+    case INSTANCE_RECLAIM:
+        return reclaim_freed(request);
+    default:
+        return IPCCACHE_SUCCESS;
+    }
+}
+
+static ipccache_status_t reclaim_for_other_copy(const struct instance_request *request, int *code,
+                                                const char **text)
+{
+    struct process_call call = process_begin_call();
+    ipccache_status_t status = reclaim_here(request);
+    *code = error_last()->code;
+    *text = error_last()->text;
+    process_end_call(call);
+    return status;
+}
+
+struct instance runtime_instance = {.serve = reclaim_for_other_copy};
+
+static ipccache_status_t reclaim_in_every_copy(struct instance_request request)
+{
+    ipccache_status_t here = reclaim_here(&request);
+    ipccache_status_t there = instances_forward(&runtime_instance, &request);
+    return there != IPCCACHE_SUCCESS ? there : here;
+}
+
+static void reclaim_end_range(enum instance_operation operation, const void *ptr, size_t size)
+{
+    (void)reclaim_in_every_copy(
+        (struct instance_request){.operation = operation, .ptr = ptr, .size = size});
+}
+
+ipccache_status_t runtime_revoke(const void *ptr, size_t size, int timeout_ms)
+{
+    uint64_t deadline = reclaim_deadline(timeout_ms);
+    size = size ? size : 1; /* every export of an allocation covers all of it */
+    reclaim_end_range(INSTANCE_REVOKE, ptr, size);
+    return reclaim_in_every_copy(
+        (struct instance_request){INSTANCE_WAIT, timeout_ms != 0, ptr, size, deadline});
+}
+
+ipccache_status_t runtime_reclaim(int timeout_ms)
+{
+    return reclaim_in_every_copy((struct instance_request){INSTANCE_RECLAIM, timeout_ms != 0, NULL,
+                                                           0, reclaim_deadline(timeout_ms)});
+}
+
+void runtime_before_free(const void *ptr, size_t size, uint64_t deadline)
+{
+    (void)reclaim_in_every_copy(
+        (struct instance_request){INSTANCE_BEFORE_FREE, true, ptr, size, deadline});
 }
 
 /* Ends the device's exports and peers, since a later context may reuse its ordinal. */
@@ -103,7 +160,7 @@ ipccache_status_t runtime_host_alloc(void **ptr, size_t size)
 {
     ipccache_status_t status = host_alloc(ptr, size);
     if (status == IPCCACHE_SUCCESS) /* plain memory may have been exported here, and freed */
-        export_end_range(*ptr, size, true);
+        reclaim_end_range(INSTANCE_FREED, *ptr, size);
     return status;
 }
 
@@ -112,7 +169,7 @@ ipccache_status_t runtime_host_free(void *ptr)
     size_t size;
     ipccache_status_t status = host_withdraw(ptr, &size);
     if (status == IPCCACHE_SUCCESS) {
-        export_end_range(ptr, size, true);
+        reclaim_end_range(INSTANCE_FREED, ptr, size);
         host_unmap(ptr, size);
     }
     return status;

@@ -5,6 +5,7 @@
 #include "backend/host/host.h"
 #include "import/hit.h"
 #include "import/import.h"
+#include "ipc/instances.h"
 
 /* lifecycle.c. Every call but a hit begins with this. It starts no thread and makes no file. */
 void runtime_init(void);
@@ -59,6 +60,10 @@ ipccache_status_t runtime_set_peer(const struct backend *backend, int device, in
 /* reclaim.c */
 ipccache_status_t runtime_revoke(const void *ptr, size_t size, int timeout_ms);
 ipccache_status_t runtime_reclaim(int timeout_ms);
+/* export_before_free(). Like the two above, it also reaches the process's other copies of the
+ * library, which find this one as runtime_instance. */
+void runtime_before_free(const void *ptr, size_t size, uint64_t deadline);
+extern HIDDEN struct instance runtime_instance;
 void runtime_trim(void);
 void runtime_close_due(void);
 /* Drops what the back ends cache beside mappings. */

@@ -169,7 +169,7 @@ void round_play(struct ledger *ledger, scenario *play, enum memory_kind kind)
     if (kind == MEMORY_POOL && play == play_owner && kit->pool_destroy)
         expect_zero(kit->pool_destroy());
     eventually(count_fds("") <= fds + LIBRARY_FDS + count_double_sockets());
-    eventually(count_maps(".live") == 1);
+    eventually(count_maps(".live") == 1 && count_maps("/SYSV") <= 1);
     /* A helper context takes memory for some seconds, and so does HIP's canary for good. */
     if (kit_has(CAP_DOUBLE) && DRIVER(count)(DOUBLE_CONTEXTS) == 0)
         eventually(memory_available() + (kit_has(CAP_HIP) ? BLOCK : 0) >= available);

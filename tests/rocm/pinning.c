@@ -96,7 +96,7 @@ TEST(a_leak_that_cannot_be_undone_is_reported, .alone = true)
 
 static void count_owner_pages(void *count)
 {
-    *(unsigned *)count = count_maps(".live");
+    *(unsigned *)count = count_maps("/SYSV") + count_maps(".live");
 }
 
 TEST(a_leaked_mapping_keeps_nothing_of_a_dead_owner, .alone = true)

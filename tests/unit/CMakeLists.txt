@@ -11,3 +11,7 @@ target_include_directories(unit_fork
   PRIVATE $<TARGET_PROPERTY:ipccache,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(unit_fork PRIVATE LIBRARY_PATH="$<TARGET_FILE:ipccache>")
 add_dependencies(unit_fork ipccache)
+
+ipccache_add_test(unit_instances SOURCES instances.c LIBRARIES ipccache_static LABELS unit)
+target_compile_definitions(unit_instances PRIVATE LIBRARY_PATH="$<TARGET_FILE:ipccache>")
+add_dependencies(unit_instances ipccache)
