@@ -30,7 +30,7 @@ mutants=(
     host:a_loop_over_125_hits_70_percent_with_room_for_100
 
     "a key that returns is not recognised" import/evict.c
-    '(struct ghost){check,' '(struct ghost){~check,'
+    'history_get(&eviction.ghosts, key_hash' 'history_get(&eviction.ghosts, ~key_hash'
     host:a_new_working_set_is_learnt_within_five_passes
 
     "an evicted mapping's bytes stay counted" import/evict.c
@@ -117,8 +117,8 @@ mutants=(
     'lease && lease->alias == alias && !(lease->word & LEASE_CLOSED)' 'false'
     host:short_lived_threads_that_use_one_buffer_leave_no_memory_behind
 
-    "an abandoned try's mapping is never evicted" import/request.c
-    'miss_abandon(&requests.finished->key);' ''
+    "an abandoned try's mapping is never evicted" runtime/request.c
+    'import_abandon(&requests.finished->wanted);' ''
     host:the_mappings_of_abandoned_tries_are_evicted_and_leave_room_for_others
 
     "an unused context is never freed" import/context.c

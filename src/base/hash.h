@@ -2,8 +2,10 @@
 #ifndef IPCCACHE_BASE_HASH_H
 #define IPCCACHE_BASE_HASH_H
 
+#include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 struct hash128 {
     uint64_t word[2];
@@ -18,6 +20,30 @@ static inline uint64_t hash_mix(uint64_t a, uint64_t b)
 {
     __extension__ unsigned __int128 product = (unsigned __int128)a * b;
     return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+enum {
+    HASH_NH_WORDS = 8
+};
+
+/* NH, the universal hash of UMAC, of HASH_NH_WORDS words with an optional mask. With a random key,
+ * any two inputs collide with a chance of 1 in 2^64. */
+static inline __attribute__((always_inline)) struct hash128
+hash_nh(const uint64_t *key, const uint64_t *mask, const void *bytes)
+{
+    __extension__ unsigned __int128 sum = 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < HASH_NH_WORDS; i += 2) {
+        atomic_signal_fence(memory_order_seq_cst); /* or gcc loads all at once, and spills them */
+        uint64_t first;
+        uint64_t second;
+        memcpy(&first, (const char *)bytes + 8 * i, sizeof(first));
+        memcpy(&second, (const char *)bytes + 8 * i + 8, sizeof(second));
+        __extension__ unsigned __int128 factor = (first & (mask ? mask[i] : UINT64_MAX)) + key[i];
+        sum += factor * ((second & (mask ? mask[i + 1] : UINT64_MAX)) + key[i + 1]);
+    }
+    /* The low bits choose a table's slot, and need the high ones mixed in. */
+    return (struct hash128){{(uint64_t)sum ^ (uint64_t)(sum >> 64), (uint64_t)sum}};
 }
 
 #define HASH_GOLDEN UINT64_C(0x9e3779b97f4a7c15)

@@ -23,7 +23,7 @@ ipccache_status_t attach_check(const struct miss *miss)
     if (miss->alias->owner && miss->alias->owner->gone)
         return attach_gone_error();
     if (miss->context->lost)
-        return error_set(IPCCACHE_ERR_NO_BACKEND, "the context was reset during the call");
+        return context_lost_error();
     return alias_is_current(miss->alias) ? IPCCACHE_SUCCESS : attach_stale_error();
 }
 

@@ -53,9 +53,7 @@ void import_settings_changed(void)
 uint64_t import_serve(uint64_t now)
 {
     cache_lock();
-    uint64_t due = requests_expire(now);
-    due = clock_earlier(due, idle_serve(now));
-    due = clock_earlier(due, entries_retry(now));
+    uint64_t due = clock_earlier(idle_serve(now), entries_retry(now));
     due = clock_earlier(due, closer_serve(now));
     struct owner *unused = cache.unused_owners;
     cache.unused_owners = NULL;

@@ -18,15 +18,25 @@ struct device *device_get(const struct backend *backend, int ordinal)
     return device;
 }
 
-struct context *context_get(const struct backend *backend, const struct backend_context *ctx)
+uint64_t context_id(const struct backend *backend, const struct backend_context *ctx)
+{
+    uint64_t fields[] = {backend->id, (uint64_t)ctx->device, (uintptr_t)ctx->handle, ctx->token};
+    return hash64(fields, sizeof(fields), 0);
+}
+
+ipccache_status_t context_get(const struct backend *backend, const struct backend_context *ctx,
+                              bool current, struct context **context)
 {
     for (struct context **link = &cache.contexts, *known; (known = *link) != NULL;) {
         bool same = !known->lost && known->device->backend == backend &&
                     known->ctx.device == ctx->device && known->ctx.handle == ctx->handle;
         if (same && known->ctx.token == ctx->token) {
             known->users++;
-            return known;
+            *context = known;
+            return IPCCACHE_SUCCESS;
         }
+        if (same && !current)
+            return context_lost_error();
         if (same)
             entries_lose_context(known);
         if (known->users > 0) {
@@ -37,16 +47,15 @@ struct context *context_get(const struct backend *backend, const struct backend_
         }
     }
     struct device *device = device_get(backend, ctx->device);
-    struct context *context = device ? malloc(sizeof(*context)) : NULL;
-    if (!context)
-        return NULL;
-    uint64_t fields[] = {backend->id, (uint64_t)ctx->device, (uintptr_t)ctx->handle, ctx->token};
-    *context = (struct context){cache.contexts, device, *ctx, hash64(fields, sizeof(fields), 0),
-                                .users = 1};
-    cache.contexts = context;
+    *context = device ? malloc(sizeof(**context)) : NULL;
+    if (!*context)
+        return error_no_memory();
+    **context =
+        (struct context){cache.contexts, device, *ctx, context_id(backend, ctx), .users = 1};
+    cache.contexts = *context;
     if (!process_exiting)
         hit_globals.current[backend->id] = backend->current;
-    return context;
+    return IPCCACHE_SUCCESS;
 }
 
 ipccache_status_t import_set_context(struct import_request *request, const struct backend *backend,

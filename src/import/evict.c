@@ -5,19 +5,11 @@
  * The second lets a new working set in. A hit only writes the time into its own lease, so both
  * lists are put in order lazily, as their ends are looked at. */
 #include "base/fork.h"
+#include "base/history.h"
 #include "import/internal.h"
-
-#include <stdlib.h>
-
-/* When an evicted entry was last used. Each key has a set of cells, and takes the oldest: two
- * keys with one cell between them would wipe each other out, and neither would ever be let in. */
-struct ghost {
-    uint32_t check, last_use;
-};
 
 enum {
     GHOSTS_PER_ENTRY = 8,
-    GHOSTS_PER_SET = 8,
     FEWEST_GHOSTS = 4096
 };
 
@@ -26,8 +18,7 @@ static struct {
      * not been used again, the newest first. */
     struct entry *aged, *fresh;
     uint64_t count, bytes; /* of the open entries */
-    struct ghost *ghosts;
-    size_t ghost_count;
+    struct history ghosts; /* when each evicted entry was last used */
 } eviction;
 FORK_ZEROES(eviction);
 
@@ -36,41 +27,6 @@ uint32_t evict_tick(void)
     uint32_t now = atomic_load_explicit(&hit_globals.clock, memory_order_relaxed) + 1;
     atomic_store_explicit(&hit_globals.clock, now, memory_order_relaxed);
     return now;
-}
-
-/* The entry's own cell, if that has *check; else the one that it would take. */
-static struct ghost *evict_find_ghost(const struct entry *entry, uint32_t *check)
-{
-    uint64_t hash = hash64(&entry->key, sizeof(entry->key), 0);
-    *check = (uint32_t)(hash >> 32) | 1;
-    if (!eviction.ghosts)
-        return NULL;
-    struct ghost *set =
-        &eviction.ghosts[hash % (eviction.ghost_count / GHOSTS_PER_SET) * GHOSTS_PER_SET];
-    struct ghost *taken = set;
-    for (struct ghost *ghost = set; ghost < set + GHOSTS_PER_SET; ghost++) {
-        if (ghost->check == *check || !ghost->check) /* a set fills from its start */
-            return ghost;
-        if (tick_is_earlier(ghost->last_use, taken->last_use))
-            taken = ghost;
-    }
-    return taken;
-}
-
-static void evict_leave_ghost(struct entry *entry)
-{
-    size_t wanted = FEWEST_GHOSTS + eviction.count * GHOSTS_PER_ENTRY;
-    struct ghost *ghosts =
-        wanted > 2 * eviction.ghost_count ? calloc(wanted, sizeof(*ghosts)) : NULL;
-    if (ghosts) {
-        free(eviction.ghosts);
-        eviction.ghosts = ghosts;
-        eviction.ghost_count = wanted;
-    }
-    uint32_t check;
-    struct ghost *ghost = evict_find_ghost(entry, &check);
-    if (ghost)
-        *ghost = (struct ghost){check, aliases_last_use(entry)};
 }
 
 static void evict_promote(struct entry *entry)
@@ -148,7 +104,8 @@ static bool evict_if_idle(struct entry *entry)
     if (aliases_have_leases(entry))
         return false;
     if (settings_get(SETTING_ENABLE)) {
-        evict_leave_ghost(entry);
+        history_put(&eviction.ghosts, FEWEST_GHOSTS + eviction.count * GHOSTS_PER_ENTRY,
+                    key_hash(&entry->key), aliases_last_use(entry));
         cache.stats.evictions++;
     }
     return entry_evict(entry);
@@ -181,11 +138,10 @@ void evict_add(struct entry *entry)
     eviction.count++;
     eviction.bytes += entry->mapping.size;
 
-    uint32_t check;
-    const struct ghost *ghost = evict_find_ghost(entry, &check);
+    uint64_t ghost;
     bool displaced = false;
-    if (ghost && ghost->check == check) {
-        uint32_t before = ghost->last_use;
+    if (history_get(&eviction.ghosts, key_hash(&entry->key), &ghost)) {
+        uint32_t before = (uint32_t)ghost;
         for (struct entry *older; evict_is_too_full() && (older = evict_oldest(&before)) != NULL;)
             displaced |= evict_if_idle(older);
     }

@@ -105,8 +105,8 @@ struct thread_cache {
 struct hit_globals {
     alignas(CACHE_LINE) uint64_t (*_Atomic current[BACKEND_COUNT])(void);
     _Atomic uint64_t cookie; /* random; tells our refs from garbage and a parent's */
-    alignas(CACHE_LINE) uint64_t hash_key[BACKEND_HANDLE_WORDS]; /* random, and fixed */
-    alignas(CACHE_LINE) _Atomic uint32_t clock; /* eviction's: ticks with each miss */
+    alignas(CACHE_LINE) uint64_t hash_key[HASH_NH_WORDS]; /* random, and fixed */
+    alignas(CACHE_LINE) _Atomic uint32_t clock;           /* eviction's: ticks with each miss */
 };
 
 extern HIDDEN struct hit_globals hit_globals;
@@ -199,28 +199,12 @@ HIT_INLINE uint64_t hit_address_hash(const void *ptr)
     return ((uintptr_t)ptr * HASH_GOLDEN) >> 32;
 }
 
-/* NH, the universal hash of UMAC. With a random key, any two handles collide with a chance of 1 in
- * 2^64, so the hash stands for the handle, and its bytes need not be kept or compared. */
-HIT_INLINE struct hash128 hit_masked_hash(const uint64_t *mask, const void *handle)
-{
-    const uint64_t *key = hit_globals.hash_key;
-    __extension__ unsigned __int128 sum = 0;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < BACKEND_HANDLE_WORDS; i += 2) {
-        atomic_signal_fence(memory_order_seq_cst); /* or gcc loads all at once, and spills them */
-        __extension__ unsigned __int128 factor =
-            (hit_word_at(handle, 8 * i) & (mask ? mask[i] : UINT64_MAX)) + key[i];
-        sum += factor *
-               ((hit_word_at(handle, 8 * i + 8) & (mask ? mask[i + 1] : UINT64_MAX)) + key[i + 1]);
-    }
-    /* The low bits choose a slot, and need the high ones mixed in. */
-    return (struct hash128){{(uint64_t)sum ^ (uint64_t)(sum >> 64), (uint64_t)sum}};
-}
-
+/* The hash stands for the handle, so its bytes need not be kept or compared. */
 HIT_INLINE struct hash128 hit_handle_hash(const struct backend *backend, const void *handle)
 {
-    const uint64_t *mask = backend->handle_mask;
-    return UNLIKELY(mask) ? hit_masked_hash(mask, handle) : hit_masked_hash(NULL, handle);
+    const uint64_t *mask = backend ? backend->handle_mask : NULL;
+    return UNLIKELY(mask) ? hash_nh(hit_globals.hash_key, mask, handle)
+                          : hash_nh(hit_globals.hash_key, NULL, handle);
 }
 
 /* Takes a count, and only then reads the tag: without a count its page may be unmapped. An evictor
@@ -314,8 +298,7 @@ HIT_INLINE bool hit_open(void **ptr, const void *handle, const struct backend *b
     if (UNLIKELY(!thread))
         return false;
     uint32_t selector = backend ? hit_ask_current(backend->id) : hit_current_selector(0);
-    struct hash128 hash =
-        backend ? hit_handle_hash(backend, handle) : hit_masked_hash(NULL, handle);
+    struct hash128 hash = hit_handle_hash(backend, handle);
     struct lease *lease = hit_first(thread, LEASE_BY_KEY, hash.word[0]);
     while (LIKELY(lease) &&
            UNLIKELY(lease->key[0] != hash.word[0] || lease->rest_of_hash != hash.word[1] ||

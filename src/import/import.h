@@ -2,6 +2,7 @@
 #ifndef IPCCACHE_IMPORT_H
 #define IPCCACHE_IMPORT_H
 
+#include "base/wait.h"
 #include "ipc/descriptor.h"
 #include "ipc/dir.h"
 #include "ipc/wire.h"
@@ -47,10 +48,18 @@ bool import_begin_exit(void);
 /* Fills in the request's back end, context and selector. Its kind must be set. */
 ipccache_status_t import_set_context(struct import_request *request, const struct backend *backend,
                                      int device);
-/* Gives a ref to the whole mapping, opening it if need be. For a native handle only ref->ptr
- * counts. Unless may_wait, it gives AGAIN instead of waiting. */
-ipccache_status_t import_acquire(const struct import_request *request, bool may_wait,
-                                 ipccache_ref_t *ref);
+
+/* How an acquire may wait, and what it met. */
+struct import_attempt {
+    struct wait_limit limit; /* without may_wait, it gives AGAIN instead of waiting */
+    bool fetched;            /* the owner has sent a part, now or to an earlier attempt */
+};
+/* Gives a ref to the whole mapping, opening it if need be; for a native handle only ref->ptr
+ * counts. With ref NULL, a thread of ours opens it for a caller who will come back. */
+ipccache_status_t import_acquire(const struct import_request *request,
+                                 struct import_attempt *attempt, ipccache_ref_t *ref);
+/* If that caller has not come back, makes it an ordinary idle mapping. */
+void import_abandon(const struct import_request *request);
 /* may_close: this is the program's own call, which closes a CLOSE_IN_RELEASE mapping itself, and
  * with IPCCACHE_ENABLE=n any mapping. */
 ipccache_status_t import_release(const ipccache_ref_t *ref, bool may_close);

@@ -45,7 +45,7 @@ struct context {
     struct device *device;
     struct backend_context ctx;
     uint64_t id;  /* a hash of the back end and `ctx` */
-    size_t users; /* entries, misses and requests; without any, context_get() frees it */
+    size_t users; /* entries and misses; without any, context_get() frees it */
     bool lost;    /* it has been reset or destroyed */
 };
 
@@ -65,6 +65,11 @@ struct key {
     struct hash128 hash;
     uint64_t context_id;
 };
+
+static inline uint64_t key_hash(const struct key *key)
+{
+    return hash64(key, sizeof(*key), 0);
+}
 
 /* A descriptor's key or a native handle, in one context. It is live while it is in cache.aliases.
  * After that a tracked one stays until its entry is closed: freeing it tells the owner that the
@@ -264,9 +269,14 @@ static inline bool entry_is_pending(const struct entry *entry)
     return entry->state >= ENTRY_POSTPONED && entry->state <= ENTRY_CLOSING;
 }
 
-/* context.c. NULL if there is no memory. The caller takes 1 from `users` when it has finished. */
-struct context *context_get(const struct backend *backend, const struct backend_context *ctx);
+/* context.c. The caller takes 1 from `users` when it has finished. If the same context is known
+ * with another token, that one is lost if ctx is `current`, and else ctx is. */
+ipccache_status_t context_get(const struct backend *backend, const struct backend_context *ctx,
+                              bool current, struct context **context);
+uint64_t context_id(const struct backend *backend, const struct backend_context *ctx);
 struct device *device_get(const struct backend *backend, int ordinal);
+#define context_lost_error()                                                                       \
+    error_set(IPCCACHE_ERR_NO_BACKEND, "the context was reset during the call")
 
 /* evict.c. As an entry enters and leaves ENTRY_OPEN. */
 void evict_add(struct entry *entry);
@@ -338,16 +348,8 @@ ipccache_status_t attach_alias(struct miss *miss);
 /* STALE or UNREACHABLE if the owner has ended the alias's export or died; else SUCCESS. */
 ipccache_status_t attach_check(const struct miss *miss);
 
-/* miss.c. Releases the lock meanwhile. */
-ipccache_status_t miss_run(struct miss *miss, struct thread_cache *thread, ipccache_ref_t *ref);
-/* If nobody has collected what a background miss opened, makes it an ordinary idle entry. */
-void miss_abandon(const struct key *key);
-
 /* room.c. After a refused open: SUCCESS if something has been closed, so that a retry may work. */
 ipccache_status_t room_make(struct miss *miss, ipccache_status_t status);
-
-/* request.c. Drops the results that nobody has come for. Gives when the next one expires. */
-uint64_t requests_expire(uint64_t now);
 
 /* peers.c. With peers_lock, and without the lock. Updates *peers as far as it gets. */
 ipccache_status_t peers_apply(const struct context *context, struct backend_mapping *mapping,

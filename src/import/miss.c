@@ -208,15 +208,17 @@ static ipccache_status_t miss_finish(struct miss *miss, struct alias *alias,
     return status;
 }
 
-void miss_abandon(const struct key *key)
+void import_abandon(const struct import_request *request)
 {
-    const struct alias *alias = alias_find(key);
-    struct entry *entry = alias ? alias->entry : NULL;
-    if (!entry || entry->state != ENTRY_READY)
-        return;
-    entry_admit(entry, CALLER_API, RETAIN_CACHED);
-    entry_settle(entry);
-    evict_enforce();
+    cache_lock();
+    const struct alias *alias =
+        alias_find(&(struct key){request->key, context_id(request->backend, &request->ctx)});
+    if (alias && alias->entry && alias->entry->state == ENTRY_READY) {
+        entry_admit(alias->entry, CALLER_API, RETAIN_CACHED);
+        entry_settle(alias->entry);
+        evict_enforce();
+    }
+    cache_unlock();
 }
 
 static ipccache_status_t miss_try_once(struct miss *miss, struct thread_cache *thread,
@@ -243,7 +245,8 @@ static ipccache_status_t miss_try_once(struct miss *miss, struct thread_cache *t
     return status == IPCCACHE_SUCCESS ? miss_finish(miss, miss->alias, thread, ref) : status;
 }
 
-ipccache_status_t miss_run(struct miss *miss, struct thread_cache *thread, ipccache_ref_t *ref)
+static ipccache_status_t miss_run(struct miss *miss, struct thread_cache *thread,
+                                  ipccache_ref_t *ref)
 {
     wait_restart(&miss->limit);
     ipccache_status_t status;
@@ -255,5 +258,27 @@ ipccache_status_t miss_run(struct miss *miss, struct thread_cache *thread, ipcca
     } while (status != IPCCACHE_SUCCESS && miss->refusal != BACKEND_REFUSED_FINAL &&
              (status = room_make(miss, status)) == IPCCACHE_SUCCESS);
     cache.stats.misses += miss->missed && status != IPCCACHE_ERR_AGAIN;
+    return status;
+}
+
+ipccache_status_t import_acquire(const struct import_request *request,
+                                 struct import_attempt *attempt, ipccache_ref_t *ref)
+{
+    struct thread_cache *thread = NULL;
+    ipccache_status_t status = ref ? thread_cache_get(&thread) : IPCCACHE_SUCCESS;
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    struct miss miss = {.request = *request,
+                        .limit = attempt->limit,
+                        .background = !ref,
+                        .fetched = attempt->fetched};
+    cache_lock();
+    status = context_get(request->backend, &request->ctx, !miss.background, &miss.context);
+    if (miss.context) {
+        status = miss_run(&miss, thread, ref);
+        miss.context->users--;
+    }
+    cache_unlock();
+    *attempt = (struct import_attempt){miss.limit, miss.fetched};
     return status;
 }

@@ -1,21 +1,19 @@
 /* When an open is refused: close what may be in its way, the likeliest first, so that it can be
  * tried again. Each call takes one step, and finds the next from the state of the cache alone. */
 #include "base/fork.h"
+#include "base/history.h"
 #include "import/internal.h"
 
 #include <errno.h>
 #include <inttypes.h>
 
 enum {
-    REFUSED_KEPT = 64
+    REFUSED_KEPT = 256
 };
 
-/* The last handles that the driver refused though nothing was left to close. */
-static struct refused {
-    struct key key;
-    uint32_t tick;
-    uint64_t mappings; /* that were open then */
-} refusals[REFUSED_KEPT];
+/* The handles that the driver has refused though nothing was left to close: for each, the tick in
+ * the low half, and in the high half how many mappings there were. */
+static struct history refusals;
 FORK_ZEROES(refusals);
 
 /* An entry whose owner is not known could be anyone's, and owner 0 stands for any. */
@@ -37,41 +35,36 @@ static size_t room_evict_matching(uint64_t owner, const uint32_t *before)
     return evicted;
 }
 
-static struct refused *room_find_refusal(const struct key *identity)
+/* Whether the handle has been refused before, with fewer mappings than the driver allows now. */
+static bool room_is_suspect(const struct miss *miss, uint32_t *refused_at)
 {
-    for (struct refused *refused = refusals; refused < refusals + REFUSED_KEPT; refused++)
-        if (memcmp(&refused->key, identity, sizeof(*identity)) == 0)
-            return refused;
-    return NULL;
+    uint64_t refusal = 0;
+    bool found = history_get(&refusals, key_hash(&miss->identity), &refusal);
+    *refused_at = (uint32_t)refusal;
+    return found && cache.stats.mappings > refusal >> 32;
 }
 
 static size_t room_evict(const struct miss *miss)
 {
-    /* A handle that failed before, with all idle entries closed, is either bad or was kept out by
-     * those then in use. So only those are closed for it, and a bad handle cannot empty the cache
-     * again. That holds once the driver has allowed more mappings than it did then: until then,
-     * newer entries may simply have taken the room. */
-    const struct refused *refused =
-        miss->refusal == BACKEND_REFUSED_FULL ? NULL : room_find_refusal(&miss->identity);
-    bool suspect = refused && cache.stats.mappings > refused->mappings;
+    /* A suspect handle is either bad, or was kept out by the entries that were in use then. Only
+     * those are closed for it, so that a bad handle cannot empty the cache again. */
+    uint32_t refused_at;
+    bool suspect = miss->refusal != BACKEND_REFUSED_FULL && room_is_suspect(miss, &refused_at);
     if (miss->refusal == BACKEND_REFUSED_OWNER)
-        return room_evict_matching(miss->request.locator.owner, suspect ? &refused->tick : NULL);
+        return room_evict_matching(miss->request.locator.owner, suspect ? &refused_at : NULL);
     if (suspect)
-        return room_evict_matching(0, &refused->tick);
+        return room_evict_matching(0, &refused_at);
     return evict_some((size_t)1 << (miss->evictions < 30 ? miss->evictions : 30));
 }
 
 static ipccache_status_t room_give_up(const struct miss *miss, ipccache_status_t status)
 {
-    static unsigned next;
-    if (!room_find_refusal(&miss->identity))
-        refusals[next++ % REFUSED_KEPT] =
-            (struct refused){miss->identity, evict_tick(), cache.stats.mappings};
-    if (miss->refusal == BACKEND_REFUSED_OWNER)
-        return status;
+    uint64_t hash = key_hash(&miss->identity);
+    if (!history_get(&refusals, hash, &(uint64_t){0}))
+        history_put(&refusals, REFUSED_KEPT, hash, cache.stats.mappings << 32 | evict_tick());
     bool unclear = miss->refusal == BACKEND_REFUSED_UNCLEAR;
-    const struct refused *refused = room_find_refusal(&miss->identity);
-    if (unclear && (cache.stats.mappings == 0 || cache.stats.mappings > refused->mappings))
+    if (miss->refusal == BACKEND_REFUSED_OWNER ||
+        (unclear && (cache.stats.mappings == 0 || room_is_suspect(miss, &(uint32_t){0}))))
         return status;
     const struct error *error = error_last();
     return error_driver(IPCCACHE_ERR_NO_RESOURCES, error->code,

@@ -66,7 +66,10 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
     if (status == IPCCACHE_SUCCESS)
         status = runtime_start();
     if (status == IPCCACHE_SUCCESS)
-        status = import_acquire(&request, mode != ACQUIRE_TRY, &whole);
+        status = mode == ACQUIRE_TRY
+                     ? request_try(&request, &whole)
+                     : import_acquire(&request, &(struct import_attempt){.limit.may_wait = true},
+                                      &whole);
     if (status != IPCCACHE_SUCCESS)
         return status;
     *ref = whole;
@@ -115,7 +118,8 @@ ipccache_status_t runtime_open(void **ptr, const void *handle, const struct back
         if (status == IPCCACHE_SUCCESS && caller == CALLER_PROGRAM)
             request.allowance = keep_allowance(&request);
         if (status == IPCCACHE_SUCCESS)
-            status = import_acquire(&request, true, &whole);
+            status =
+                import_acquire(&request, &(struct import_attempt){.limit.may_wait = true}, &whole);
     }
     if (status == IPCCACHE_SUCCESS)
         *ptr = whole.ptr;

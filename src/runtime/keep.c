@@ -6,52 +6,38 @@
  * share of the device's free memory. */
 #include "base/clock.h"
 #include "base/fork.h"
+#include "base/history.h"
 #include "base/parse.h"
 #include "base/settings.h"
 #include "runtime/runtime.h"
 
 enum {
-    RECENT_SETS = 2048,
-    RECENT_WAYS = 8
+    CLOSES_REMEMBERED = 16384
 };
 
-/* The handles that were lately closed as the program asked. There is no lock: if a race loses a
- * cell or mixes up two, one open is merely taken for a first one, or the other way round. */
-static struct recent {
-    _Atomic uint64_t hash, closed_at;
-} recent[RECENT_SETS][RECENT_WAYS];
-static _Atomic uint64_t forgotten_at;
-
-/* The cell that has this hash; else the oldest of its set. */
-static struct recent *keep_find_cell(uint64_t hash)
-{
-    struct recent *set = recent[hash % RECENT_SETS];
-    struct recent *oldest = set;
-    for (struct recent *cell = set; cell < set + RECENT_WAYS; cell++) {
-        if (cell->hash == hash)
-            return cell;
-        if (cell->closed_at < oldest->closed_at)
-            oldest = cell;
-    }
-    return oldest;
-}
+static struct {
+    pthread_mutex_t lock;
+    struct history closed; /* when each handle was closed as the program asked */
+} keep;
+FORK_ZEROES(keep);
 
 void keep_close(const void *ptr)
 {
     struct import_closed closed;
     if (!import_close_after_wait(ptr, &closed))
         return;
-    uint64_t hash = hash64(&closed.key, sizeof(closed.key), closed.context_token);
-    struct recent *cell = keep_find_cell(hash);
-    cell->hash = hash;
-    cell->closed_at = clock_now();
+    pthread_mutex_lock(&keep.lock);
+    history_put(&keep.closed, CLOSES_REMEMBERED,
+                hash64(&closed.key, sizeof(closed.key), closed.context_token), clock_now());
+    pthread_mutex_unlock(&keep.lock);
 }
 
 void keep_forget(void)
 {
-    forgotten_at = clock_now();
+    pthread_mutex_lock(&keep.lock);
+    history_clear(&keep.closed);
+    pthread_mutex_unlock(&keep.lock);
 }
-FORK_CALLS(keep_forget);
 
 uint64_t keep_allowance(const struct import_request *request)
 {
@@ -59,11 +45,12 @@ uint64_t keep_allowance(const struct import_request *request)
     if (share == SETTING_INF)
         return IMPORT_KEEP_ALL;
     uint64_t hash = hash64(&request->key, sizeof(request->key), request->ctx.token);
-    const struct recent *cell = keep_find_cell(hash);
-    uint64_t closed_at = cell->hash == hash ? cell->closed_at : 0;
+    uint64_t closed_at;
+    pthread_mutex_lock(&keep.lock);
+    bool returns = history_get(&keep.closed, hash, &closed_at);
+    pthread_mutex_unlock(&keep.lock);
     /* A handle that returns later than IDLE_TIMEOUT would have gained nothing by being kept. */
-    if (share == 0 || closed_at <= forgotten_at ||
-        clock_now() - closed_at > settings_get(SETTING_IDLE_TIMEOUT))
+    if (share == 0 || !returns || clock_now() - closed_at > settings_get(SETTING_IDLE_TIMEOUT))
         return 0;
     const struct backend *backend = request->backend;
     size_t free_bytes;

@@ -46,6 +46,12 @@ void pending_collect(void);
 uint64_t pending_serve(uint64_t now);
 uint64_t pending_count(void);
 
+/* request.c. An acquire that gives AGAIN instead of waiting, and has a thread wait for the owner.
+ */
+ipccache_status_t request_try(const struct import_request *wanted, ipccache_ref_t *ref);
+/* Drops the results that nobody has come back for. Gives when the next one expires. */
+uint64_t requests_expire(uint64_t now);
+
 /* keep.c. For a preloaded program's open: its allowance, which is 0 unless keep_close() has closed
  * that handle lately. */
 uint64_t keep_allowance(const struct import_request *request);

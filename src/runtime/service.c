@@ -74,6 +74,7 @@ static void *service_run(void *arg)
         uint64_t now = clock_now();
         uint64_t due = export_serve(now, service_answer);
         due = clock_earlier(due, pending_serve(now));
+        due = clock_earlier(due, requests_expire(now));
         due = clock_earlier(due, import_serve(now));
         due = clock_earlier(due, sweep_serve(now));
         short_copies_due = service_sweep(now, short_copies_due);

@@ -10,8 +10,8 @@ static void test_a_mapping_half_a_turn_of_the_clock_old_is_still_chosen(void **s
     import_init();
     cache_lock();
     struct import_request request = {.kind = backend_host.native_kind};
-    struct context *context = context_get(&backend_host, &request.ctx);
-    assert_non_null(context);
+    struct context *context;
+    assert_int_equal(context_get(&backend_host, &request.ctx, true, &context), IPCCACHE_SUCCESS);
     struct entry *entry = entry_new(&(struct key){0}, context, &request);
     assert_non_null(entry);
     entry_opened(entry, &(struct backend_mapping){.kind = request.kind, .size = 1});

@@ -1,7 +1,11 @@
-/* An acquire that missed. One that may not wait leaves its wait for the owner to a thread of ours,
- * as an open request. Each owner has one such thread at most, so a stopped one delays no other. */
+/* try_acquire leaves a wait for the owner to a thread of ours, as an open request. Each owner has
+ * one such thread at most, so a stopped one delays no other. */
+#include "base/error.h"
 #include "base/fork.h"
-#include "import/internal.h"
+#include "base/process.h"
+#include "base/settings.h"
+#include "ipc/poller.h"
+#include "runtime/runtime.h"
 
 #include <stdlib.h>
 
@@ -12,9 +16,15 @@ enum {
 #define SHORTEST_LIFE CLOCK_SECOND
 #define LONGEST_LIFE (60 * CLOCK_SECOND)
 
+struct request_key {
+    struct hash128 export_key;
+    uint64_t device, context_token;
+};
+
 struct open_request {
-    struct key key;
-    struct miss miss;
+    struct request_key key;
+    struct import_request wanted;
+    struct import_attempt attempt;
     struct open_request *prev, *next; /* in its owner's queue, then in requests.finished */
     uint64_t expires;                 /* 0 until it has finished */
     ipccache_status_t status;
@@ -30,6 +40,7 @@ struct request_queue {
 };
 
 static struct {
+    pthread_mutex_t lock; /* guards the rest; comes before the cache's lock */
     struct open_request *by_key, *finished;
     struct request_queue *queues;
     unsigned workers;
@@ -41,17 +52,19 @@ static void request_free(struct open_request *request)
     HASH_DELETE(hh, requests.by_key, request);
     if (request->expires)
         DL_DELETE(requests.finished, request);
-    request->miss.context->users--;
     free(request);
 }
 
 uint64_t requests_expire(uint64_t now)
 {
+    pthread_mutex_lock(&requests.lock);
     while (requests.finished && requests.finished->expires <= now) {
-        miss_abandon(&requests.finished->key);
+        import_abandon(&requests.finished->wanted);
         request_free(requests.finished);
     }
-    return requests.finished ? requests.finished->expires : CLOCK_NEVER;
+    uint64_t due = requests.finished ? requests.finished->expires : CLOCK_NEVER;
+    pthread_mutex_unlock(&requests.lock);
+    return due;
 }
 
 static void request_finish(struct open_request *request, ipccache_status_t status)
@@ -73,8 +86,10 @@ static void request_run_queue(struct request_queue *queue)
     ipccache_status_t status = IPCCACHE_SUCCESS;
     for (struct open_request *request; (request = queue->waiting) != NULL;) {
         DL_DELETE(queue->waiting, request);
+        pthread_mutex_unlock(&requests.lock);
         if (status != IPCCACHE_ERR_TIMEOUT)
-            status = miss_run(&request->miss, NULL, NULL);
+            status = import_acquire(&request->wanted, &request->attempt, NULL);
+        pthread_mutex_lock(&requests.lock);
         if (status == IPCCACHE_ERR_TIMEOUT)
             request_free(request);
         else
@@ -84,7 +99,7 @@ static void request_run_queue(struct request_queue *queue)
 
 static void *request_work(void *arg)
 {
-    cache_lock();
+    pthread_mutex_lock(&requests.lock);
     for (struct request_queue *queue;;) {
         DL_SEARCH_SCALAR(requests.queues, queue, running, false);
         if (!queue)
@@ -95,7 +110,7 @@ static void *request_work(void *arg)
         free(queue);
     }
     requests.workers--;
-    cache_unlock();
+    pthread_mutex_unlock(&requests.lock);
     return arg;
 }
 
@@ -118,79 +133,76 @@ static ipccache_status_t request_get_queue(uint64_t owner, struct request_queue 
     return IPCCACHE_SUCCESS;
 }
 
-static struct open_request *request_find(const struct key *key)
+static struct open_request *request_find(const struct request_key *key)
 {
     struct open_request *request;
     HASH_FIND(hh, requests.by_key, key, sizeof(*key), request);
     return request;
 }
 
-static ipccache_status_t request_submit(const struct miss *miss, const struct key *key)
+static ipccache_status_t request_under_way(void)
 {
+    return error_set(IPCCACHE_ERR_AGAIN, "waiting for the owner; call again");
+}
+
+/* Gives AGAIN if it succeeds. */
+static ipccache_status_t request_submit(const struct import_request *wanted,
+                                        const struct request_key *key)
+{
+    if (request_find(key)) /* another thread has been quicker */
+        return request_under_way();
     struct request_queue *queue;
-    ipccache_status_t status = request_get_queue(miss->request.locator.owner, &queue);
+    ipccache_status_t status = request_get_queue(wanted->locator.owner, &queue);
     if (!queue)
         return status;
     struct open_request *request = calloc(1, sizeof(*request));
     if (!request)
         return error_no_memory();
     request->key = *key;
-    request->miss = (struct miss){.request = miss->request,
-                                  .context = miss->context,
-                                  .limit.may_wait = true,
-                                  .background = true};
+    request->wanted = *wanted;
+    request->attempt.limit.may_wait = true;
     HASH_ADD(hh, requests.by_key, key, sizeof(*key), request);
     if (!HASH_ADDED(hh, request)) {
         free(request);
         return error_no_memory();
     }
-    miss->context->users++;
     DL_APPEND(queue->waiting, request);
-    return IPCCACHE_SUCCESS;
+    return request_under_way();
 }
 
-static ipccache_status_t request_try(struct miss *miss, struct thread_cache *thread,
-                                     ipccache_ref_t *ref)
+/* AGAIN while the request runs, and its failure once; else SUCCESS. */
+static ipccache_status_t request_collect(struct open_request *request, bool *fetched)
 {
-    struct key key = {miss->request.key, miss->context->id};
-    (void)requests_expire(clock_now());
+    if (!request->expires)
+        return request_under_way();
+    ipccache_status_t status = request->status;
+    if (status != IPCCACHE_SUCCESS)
+        error_restore(&request->error);
+    *fetched = request->attempt.fetched;
+    request_free(request);
+    return status;
+}
+
+ipccache_status_t request_try(const struct import_request *wanted, ipccache_ref_t *ref)
+{
+    struct request_key key = {wanted->key, (uint64_t)wanted->ctx.device, wanted->ctx.token};
+    struct import_attempt attempt = {0};
+    pthread_mutex_lock(&requests.lock);
     struct open_request *request = request_find(&key);
-    if (request && !request->expires)
-        return wait_gave_up(&miss->limit, "the owner");
-    ipccache_status_t status = IPCCACHE_SUCCESS;
-    if (request) {
-        status = request->status;
-        if (status != IPCCACHE_SUCCESS)
-            error_restore(&request->error);
-        miss->fetched = request->miss.fetched;
-        request_free(request);
-    }
-    if (status == IPCCACHE_SUCCESS)
-        status = miss_run(miss, thread, ref);
-    /* Another thread may have submitted the same while the lock was released. */
-    if (request_find(&key))
-        return status;
-    miss_abandon(&key);
-    if (status != IPCCACHE_ERR_AGAIN || !miss->limit.for_owner)
-        return status;
-    status = request_submit(miss, &key);
-    return status == IPCCACHE_SUCCESS ? wait_gave_up(&miss->limit, "the owner") : status;
-}
-
-ipccache_status_t import_acquire(const struct import_request *request, bool may_wait,
-                                 ipccache_ref_t *ref)
-{
-    struct thread_cache *thread;
-    ipccache_status_t status = thread_cache_get(&thread);
+    bool collected = request != NULL;
+    ipccache_status_t status =
+        collected ? request_collect(request, &attempt.fetched) : IPCCACHE_SUCCESS;
+    pthread_mutex_unlock(&requests.lock);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    struct miss miss = {.request = *request, .limit.may_wait = may_wait};
-    cache_lock();
-    miss.context = context_get(request->backend, &request->ctx);
-    if (miss.context) {
-        status = may_wait ? miss_run(&miss, thread, ref) : request_try(&miss, thread, ref);
-        miss.context->users--;
-    }
-    cache_unlock();
-    return miss.context ? status : error_no_memory();
+
+    status = import_acquire(wanted, &attempt, ref);
+    if (status != IPCCACHE_SUCCESS && collected)
+        import_abandon(wanted);
+    if (status != IPCCACHE_ERR_AGAIN || !attempt.limit.for_owner)
+        return status;
+    pthread_mutex_lock(&requests.lock);
+    status = request_submit(wanted, &key);
+    pthread_mutex_unlock(&requests.lock);
+    return status;
 }
