@@ -65,6 +65,22 @@ mutants=(
     'entry_end_aliases(alias->entry);' ''
     host:a_killed_owners_idle_mappings_go_and_the_one_in_use_stays
 
+    "deleted links are not looked for" ipc/presence.c
+    'if (dir_link_exists(entry->link_id))' 'if (entry->link_id)'
+    host:deleted_links_are_made_again
+
+    "a revoke overlooks that its files were missing" export/state.c
+    'export->unsure = presence_was_missing(&export->presence);' ''
+    cuda:a_revoke_fails_for_a_holder_that_opened_while_the_link_was_missing
+
+    "a revoke overlooks a holder's queued attaches" export/holders.c
+    'complete && exports.backlogged_clients == 0' 'complete'
+    cuda:misses_pass_a_stopped_owners_full_socket_and_its_revoke_overlooks_none
+
+    "a holder maps the page's file" ipc/page_writer.c
+    'page->segment = (uint64_t)id + 1;' 'page->segment = 0;'
+    host:a_truncated_liveness_page_raises_no_signal_and_is_made_again
+
     "a repeated export reads the tag only once" export/repeat.c
     'return READ(export->tag) == tag;' 'return true;'
     race:a_repeated_export_beside_a_revoke_never_describes_other_memory

@@ -150,8 +150,10 @@ struct hash128 export_range_key(const void *base, size_t size);
 struct export *export_next(enum export_tree tree, const void *ptr, size_t size,
                            const struct export *after);
 /* The exports of a tree that overlap a range. The loop's body may end the one that it is at. */
+// NOLINTBEGIN(bugprone-macro-parentheses): a declarator
 #define EXPORT_FOREACH(export, tree, ptr, size)                                                    \
     for (struct export *export = NULL; ((export) = export_next(tree, ptr, size, export)) != NULL;)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* `descriptor` has its key and its UUID. On success the export owns memory->parts and the share. */
 ipccache_status_t export_add(const struct backend_range *memory, const struct backend_share *share,

@@ -308,7 +308,7 @@ typedef bool entry_filter(const struct entry *entry, const void *arg);
 bool trim_await(entry_filter *chosen, const void *arg, uint64_t deadline, bool help);
 
 /* owner.c. Gives 0 or an errno. */
-int owner_connect(uint64_t id, struct owner **owner);
+int owner_connect(uint64_t id, struct owner **connected);
 struct wire_message owner_message(const struct alias *alias, enum wire_type type);
 /* False if there is no memory. */
 bool owner_add_alias(struct owner *owner, struct alias *alias);

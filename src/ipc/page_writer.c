@@ -102,28 +102,6 @@ static void page_file_close(struct page_file *file)
     free(file);
 }
 
-/* Takes over fd, which may be -1 with errno set. */
-static int page_file_make(int fd, size_t size, struct page_file **made)
-{
-    if (fd < 0)
-        return errno ? errno : EIO;
-    struct page_file *file = calloc(1, sizeof(*file));
-    if (!file) {
-        fd_close(fd);
-        return ENOMEM;
-    }
-    file->fd = fd;
-    struct stat identity = {0};
-    int failure = fstat(fd, &identity) == 0 ? page_file_grow(file, size) : errno;
-    file->device = identity.st_dev;
-    file->inode = identity.st_ino;
-    if (failure)
-        page_file_close(file);
-    else
-        *made = file;
-    return failure;
-}
-
 static void page_grow_master(struct page_writer *writer, size_t wanted)
 {
     while (writer->size < wanted) {
@@ -134,7 +112,7 @@ static void page_grow_master(struct page_writer *writer, size_t wanted)
 
 /* The segment is removed at once, so it goes with its last mapping. Linux still lets others attach
  * it. Only the pages that are touched take memory. */
-static int page_make_master(struct page_writer *writer)
+static bool page_make_master(struct page_writer *writer)
 {
     const size_t size = sizeof(struct page);
     int id = shmget(IPC_PRIVATE, size, SHM_NORESERVE | 0600);
@@ -148,13 +126,13 @@ static int page_make_master(struct page_writer *writer)
                                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
                                   size);
     if (!page)
-        return errno;
+        return false;
     page->features = OWNER_SENDS_DEVICE_PARTS | OWNER_READS_BACKLOG;
     page->owner = process_id();
     page->magic = PAGE_MAGIC;
     writer->master = page;
     page_grow_master(writer, TAGS_AT);
-    return 0;
+    return true;
 }
 
 static void page_drop_unread_files(struct page_writer *writer)
@@ -177,21 +155,31 @@ static int page_file_fill(const struct page_file *file, const struct page_writer
     return failure ? failure : page_file_write(file, writer->master, at, 0);
 }
 
+static int page_file_create(struct page_file *file, const struct page_writer *writer)
+{
+    struct stat identity;
+    file->fd = dir_create_page();
+    if (file->fd < 0 || fstat(file->fd, &identity) != 0)
+        return errno;
+    file->device = identity.st_dev;
+    file->inode = identity.st_ino;
+    int failure = page_file_grow(file, writer->size);
+    return failure ? failure : page_file_fill(file, writer);
+}
+
 int page_publish(struct page_writer *writer)
 {
-    int failure = writer->master ? 0 : page_make_master(writer);
-    if (failure)
-        return failure;
+    if (!writer->master && !page_make_master(writer))
+        return errno;
     if (writer->files) /* if it was truncated, this mends it for those who have it mapped */
         (void)page_file_fill(writer->files, writer);
-    struct page_file *file = NULL;
-    failure = page_file_make(dir_create_page(), writer->size, &file);
-    if (!failure)
-        failure = page_file_fill(file, writer);
+    struct page_file *file = calloc(1, sizeof(*file));
+    if (!file)
+        return ENOMEM;
+    int failure = page_file_create(file, writer);
     if (failure) {
         dir_remove(process_id(), DIR_PAGE);
-        if (file)
-            page_file_close(file);
+        page_file_close(file);
         return failure;
     }
     file->number = page_newest(writer) + 1;

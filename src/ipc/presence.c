@@ -294,11 +294,13 @@ uint64_t presence_serve(uint64_t now)
     if (presence.holds == 0 || process_exiting) {
         presence.check_due = 0;
     } else if (now >= presence.check_due || presence.links_to_repair > 0) {
-        if (presence_repair(presence.page.files != NULL) == IPCCACHE_SUCCESS)
+        bool present = presence_repair(presence.page.files != NULL) == IPCCACHE_SUCCESS;
+        if (present)
             presence_check_links();
-        else
+        else if (!process_exiting)
+            dir_warn_untracked();
+        if (!present || presence.link_count == 0)
             presence.links_to_repair = 0;
-        presence.links_to_repair *= presence.link_count > 0;
         presence.check_due = presence.links_to_repair > 0 ? now : now + CHECK_PERIOD;
     }
     uint64_t due = presence.check_due ? presence.check_due : CLOCK_NEVER;
