@@ -94,7 +94,7 @@ mutants=(
     race:a_close_succeeds_though_the_open_moves_between_other_threads
 
     "a mapping without peer access is reused" import/miss.c
-    'entry_mark_stale(entry);' ';'
+    'entry_mark_unusable(entry);' ';'
     cuda:a_mapping_whose_peer_access_failed_serves_no_later_acquire
 
     "a dead owner's mapping is reused" import/notice.c

@@ -386,6 +386,12 @@ void entry_mark_stale(struct entry *entry)
     entry->stale = true;
 }
 
+void entry_mark_unusable(struct entry *entry)
+{
+    entry->stale = true;
+    entry->owner_id = 0;
+}
+
 /* The back end knows which of these mappings went with the context, and does not close those. */
 void entries_lose_context(struct context *context)
 {

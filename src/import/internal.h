@@ -117,7 +117,7 @@ struct entry {
     enum entry_state state;
     enum retention retention;
     enum import_caller caller;
-    bool stale;     /* no new alias may lead to it */
+    bool stale;     /* equal handle bytes alone no longer mean this memory */
     struct key key; /* a hash of the native handle; for a kind with none, the descriptor's key */
     struct context *context;
     struct backend_mapping mapping;
@@ -253,6 +253,8 @@ bool entry_evict(struct entry *entry);
 void entry_end_alias(struct alias *alias);
 void entry_end_aliases(struct entry *entry);
 void entry_mark_stale(struct entry *entry);
+/* Stale and of no known owner, so that no request matches it. */
+void entry_mark_unusable(struct entry *entry);
 /* Leaves its key to a new entry. */
 void entry_unindex(struct entry *entry);
 void entry_hurry(struct entry *entry);

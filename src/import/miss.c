@@ -15,11 +15,11 @@ static ipccache_status_t miss_wait(const struct miss *miss, const char *what)
 static bool miss_is_same_memory(const struct entry *entry, const struct import_request *request)
 {
     const struct locator *locator = &request->locator;
-    if (entry->stale)
-        return false;
     if (entry->owner_id && locator->owner)
         return entry->owner_id == locator->owner &&
                (!request->traits.may_repeat || entry->stamp == locator->stamp);
+    if (entry->stale)
+        return false;
     /* Memory in use has not been freed, so its bytes have not been given out again. */
     return !request->traits.may_repeat ||
            (aliases_tracking(entry) != TRACKING_NO_LIVE_ALIAS && aliases_in_use(entry));
@@ -80,7 +80,7 @@ static ipccache_status_t miss_open(struct miss *miss)
         entry_add_alias(entry, miss->alias, &miss->request.locator);
     entry_opened(entry, opened || mapping.left_over ? &mapping : NULL);
     if (opened && status != IPCCACHE_SUCCESS)
-        entry_mark_stale(entry); /* its peers have no access */
+        entry_mark_unusable(entry); /* its peers have no access */
     return status;
 }
 
