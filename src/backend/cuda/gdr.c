@@ -63,7 +63,7 @@ FORK_ZEROES(gdr);
 
 /* ---- Loading ---- */
 
-static bool bind_library(void *library)
+static bool gdr_bind(void *library)
 {
 #define SYMBOL(result, name, parameters) {#name, offsetof(struct gdr_functions, name), false},
     static const struct loader_symbol symbols[] = {GDR_SYMBOLS(SYMBOL)};
@@ -87,7 +87,7 @@ static bool gdr_load(void)
     if (gdr.loaded)
         return true;
     void *library = loader_load(GDR_SONAME);
-    if (!library || !bind_library(library))
+    if (!library || !gdr_bind(library))
         return gdr_give_up(GDR_SONAME " is not installed, or is too old");
     gdr.loaded = true;
     return true;
@@ -134,7 +134,7 @@ static void pin_drop(struct pin *pin)
 }
 
 /* Drops the pins of all allocations in a range but the one with that id. */
-static void drop_range(const char *base, size_t size, uint64_t but_id)
+static void pins_drop_range(const char *base, size_t size, uint64_t but_id)
 {
     for (size_t i = gdr.count; i-- > 0;) {
         const struct backend_memory *memory = &gdr.pins[i].memory;
@@ -144,7 +144,7 @@ static void drop_range(const char *base, size_t size, uint64_t but_id)
     }
 }
 
-static void drop_oldest(void)
+static void pins_drop_oldest(void)
 {
     struct pin *oldest = gdr.pins;
     for (size_t i = 1; i < PINS_MAX; i++)
@@ -161,9 +161,9 @@ static struct pin *pin_get(const struct backend_memory *memory, uintptr_t start,
         if (pin->memory.id == memory->id && pin->start <= start && end <= pin->end)
             return pin;
     }
-    drop_range(memory->base, memory->size, memory->id);
+    pins_drop_range(memory->base, memory->size, memory->id);
     if (gdr.count == PINS_MAX)
-        drop_oldest();
+        pins_drop_oldest();
     struct pin *pin = &gdr.pins[gdr.count++];
     *pin = (struct pin){.memory = *memory,
                         .start = start / GDR_PAGE * GDR_PAGE,
@@ -182,7 +182,7 @@ static bool pin_is_due(struct pin *pin, uint64_t now)
     return now > pin->deadline || (!pooled && cuda_identify(pin->memory.base) != pin->memory.id);
 }
 
-static void sweep_locked(void)
+static void pins_sweep(void)
 {
     gdr.sweep_owed = false;
     uint64_t now = clock_now();
@@ -197,7 +197,7 @@ bool cuda_short_copy_sweep(void)
         gdr.sweep_owed = true;
         return true;
     }
-    sweep_locked();
+    pins_sweep();
     bool more = gdr.count > 0;
     pthread_mutex_unlock(&gdr.lock);
     return more;
@@ -208,14 +208,14 @@ void cuda_gdr_unpin(const struct backend_mapping *mapping)
     if (gdr.count == 0)
         return;
     pthread_mutex_lock(&gdr.lock);
-    drop_range(mapping->base, mapping->size, 0);
+    pins_drop_range(mapping->base, mapping->size, 0);
     pthread_mutex_unlock(&gdr.lock);
 }
 
 /* ---- Copying ---- */
 
-static bool copy_locked(const struct cuda_memory *found, bool to_device, void *dst, const void *src,
-                        size_t size)
+static bool gdr_copy(const struct cuda_memory *found, bool to_device, void *dst, const void *src,
+                     size_t size)
 {
     uintptr_t device = (uintptr_t)(to_device ? dst : src);
     struct pin *pin = pin_get(&found->memory, device, device + size);
@@ -251,9 +251,9 @@ bool cuda_short_copy(void *dst, const void *src, size_t size)
     if (!gdr_load())
         return false;
     pthread_mutex_lock(&gdr.lock);
-    bool copied = gdr_connect() && copy_locked(found, to_device, dst, src, size);
+    bool copied = gdr_connect() && gdr_copy(found, to_device, dst, src, size);
     if (gdr.sweep_owed)
-        sweep_locked();
+        pins_sweep();
     pthread_mutex_unlock(&gdr.lock);
     return copied;
 }

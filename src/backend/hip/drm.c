@@ -56,7 +56,7 @@ bool hip_drm_leaks(void)
     return drm.leaks;
 }
 
-static bool ask_kfd(unsigned long request, void *arguments)
+static bool kfd_ask(unsigned long request, void *arguments)
 {
     int kfd = FD_NEW(open("/dev/kfd", O_RDWR | O_CLOEXEC));
     bool answered = kfd >= 0 && ioctl(kfd, request, arguments) == 0;
@@ -67,18 +67,18 @@ static bool ask_kfd(unsigned long request, void *arguments)
 bool hip_kfd_tells_free_memory(void)
 {
     struct kfd_version version = {0};
-    return ask_kfd(KFD_GET_VERSION, &version) && version.minor >= KFD_MINOR_WITH_FREE_MEMORY;
+    return kfd_ask(KFD_GET_VERSION, &version) && version.minor >= KFD_MINOR_WITH_FREE_MEMORY;
 }
 
 /* KFD's number for the GPU that holds the buffer, or 0. */
 static uint32_t gpu_of(int dmabuf)
 {
     struct kfd_dmabuf_info info = {.dmabuf = (uint32_t)dmabuf};
-    return ask_kfd(KFD_GET_DMABUF_INFO, &info) ? info.gpu_id : 0;
+    return kfd_ask(KFD_GET_DMABUF_INFO, &info) ? info.gpu_id : 0;
 }
 
 /* The number after `key` in a file of KFD's topology. Gives -1 and errno on failure. */
-static long node_value(unsigned node, const char *file, const char *key)
+static long kfd_node_value(unsigned node, const char *file, const char *key)
 {
     static char text[4096]; /* like the table of devices, used by one thread at a time */
     snprintf(text, sizeof(text), TOPOLOGY, node, file);
@@ -92,16 +92,16 @@ static long node_value(unsigned node, const char *file, const char *key)
     return found ? strtol(found + strlen(key), NULL, 10) : 0;
 }
 
-static void *open_device(uint32_t gpu_id)
+static void *drm_open_device(uint32_t gpu_id)
 {
     /* A node that a cgroup denies to this process cannot be read. */
     unsigned node = 0;
-    for (long id; (id = node_value(node, "gpu_id", "")) != gpu_id; node++)
+    for (long id; (id = kfd_node_value(node, "gpu_id", "")) != gpu_id; node++)
         if (id < 0 && errno != EPERM)
             return NULL;
     char path[64];
     snprintf(path, sizeof(path), "/dev/dri/renderD%ld",
-             node_value(node, "properties", "drm_render_minor "));
+             kfd_node_value(node, "properties", "drm_render_minor "));
     int fd = FD_NEW(open(path, O_RDWR | O_CLOEXEC));
     uint32_t major;
     uint32_t minor;
@@ -112,13 +112,13 @@ static void *open_device(uint32_t gpu_id)
     return device;
 }
 
-static void *device_of(int dmabuf)
+static void *drm_device_of(int dmabuf)
 {
     uint32_t gpu_id = gpu_of(dmabuf);
     for (unsigned i = 0; i < drm.count; i++)
         if (drm.gpus[i].gpu_id == gpu_id)
             return drm.gpus[i].device;
-    void *device = gpu_id && drm.count < BACKEND_MAX_DEVICES ? open_device(gpu_id) : NULL;
+    void *device = gpu_id && drm.count < BACKEND_MAX_DEVICES ? drm_open_device(gpu_id) : NULL;
     if (device) {
         drm.gpus[drm.count].gpu_id = gpu_id;
         drm.gpus[drm.count++].device = device;
@@ -127,14 +127,14 @@ static void *device_of(int dmabuf)
 }
 
 /* No call gives the count, but it has been the object's first field in every libdrm. */
-static int references(const void *object)
+static int drm_references(const void *object)
 {
     return atomic_load((const atomic_int *)object);
 }
 
 bool hip_drm_begin(struct hip_drm_buffer *buffer, int dmabuf)
 {
-    void *device = drm.bound ? device_of(dmabuf) : NULL;
+    void *device = drm.bound ? drm_device_of(dmabuf) : NULL;
     struct drm_import import;
     if (!device || drm.amdgpu_bo_import(device, DRM_HANDLE_DMABUF, (uint32_t)dmabuf, &import) != 0)
         return false;
@@ -143,7 +143,7 @@ bool hip_drm_begin(struct hip_drm_buffer *buffer, int dmabuf)
         (void)drm.amdgpu_bo_free(import.object);
         return false;
     }
-    *buffer = (struct hip_drm_buffer){import.object, references(import.object),
+    *buffer = (struct hip_drm_buffer){import.object, drm_references(import.object),
                                       info.metadata.size ? info.metadata.words[0] : 0};
     return true;
 }
@@ -159,7 +159,7 @@ bool hip_drm_set_token(struct hip_drm_buffer *buffer)
 
 void hip_drm_end(const struct hip_drm_buffer *buffer, bool undo)
 {
-    if (undo && references(buffer->object) > buffer->references)
+    if (undo && drm_references(buffer->object) > buffer->references)
         (void)drm.amdgpu_bo_free(buffer->object);
     (void)drm.amdgpu_bo_free(buffer->object);
 }
