@@ -81,8 +81,11 @@ static void link_just_before_a_deletion(struct peer *owner)
     expect_status(acquire_status(NULL, &buffers[0]), IPCCACHE_ERR_STALE);
     scratch_remove(directory().text);
     peer_continue(owner);
-    struct shared later = share(owner, BLOCK);
-    touch(NULL, &later);
+    /* The owner lets go of unread pages when it accepts a connection, as for the first miss. */
+    for (int i = 0; i < 3; i++) {
+        struct shared later = share(owner, BLOCK);
+        touch(NULL, &later);
+    }
 }
 
 TEST(a_holder_that_links_just_before_a_deletion_stays_tracked, .needs = CAP_HOST)
