@@ -116,6 +116,7 @@ TEST(idle_mappings_are_evicted_to_stay_within_max_bytes, .in.env = {"IPCCACHE_MA
 {
     struct peer *owner = peer_start();
     pass_over(share_many(owner, 8, BLOCK), 8);
+    expect_eq(stats().evictions, 5);
     eventually(stats().mapped_bytes == 3 * BLOCK);
 
     struct shared too_large = share(owner, 4 * BLOCK);
