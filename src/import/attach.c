@@ -97,6 +97,9 @@ static ipccache_status_t attach_to(struct miss *miss, struct owner *owner)
 {
     struct alias *alias = miss->alias;
     const struct locator *locator = &miss->request.locator;
+    /* A dying process still listens after its connections have ended, so we do not try another. */
+    if (owner->gone)
+        return attach_gone_error();
     const _Atomic uint64_t *tag_at;
     int failure = page_find_tag(&owner->view, locator->slot, &tag_at);
     if (failure)
@@ -152,7 +155,7 @@ static ipccache_status_t attach_do_without(struct miss *miss)
         return status;
     uint64_t id = request->traits.owner;
     struct owner *owner = NULL;
-    if (id == process_id() || (id && owner_connect(id, &owner) == 0))
+    if (id == process_id() || (id && owner_connect(id, &owner) == 0 && !owner->gone))
         return attach_stale_error();
     /* A handle that does not name its owner looks the same once its export has ended. */
     return error_set(IPCCACHE_ERR_UNREACHABLE,

@@ -309,14 +309,14 @@ uint64_t closer_serve(uint64_t now);
 typedef bool entry_filter(const struct entry *entry, const void *arg);
 bool trim_await(entry_filter *chosen, const void *arg, uint64_t deadline, bool help);
 
-/* owner.c. Gives 0 or an errno. */
+/* owner.c. Gives 0 or an errno. An owner that is gone is found while it still has aliases. */
 int owner_connect(uint64_t id, struct owner **connected);
 struct wire_message owner_message(const struct alias *alias, enum wire_type type);
 /* False if there is no memory. */
 bool owner_add_alias(struct owner *owner, struct alias *alias);
 /* Sends DETACH. */
 void owner_remove_alias(struct alias *alias);
-/* Closes its socket and page. It must be out of cache.owners, with no alias. */
+/* Closes its socket and page. It must have no alias. */
 void owner_discard(struct owner *owner);
 /* Disconnects from the owners that nothing is attached to, but for `wanted`. Gives how many. */
 size_t owners_drop_unused(uint64_t wanted);

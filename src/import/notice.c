@@ -8,7 +8,6 @@ void notice_owner_gone(struct owner *owner)
     if (owner->gone)
         return;
     log_debug("the owner in process %d is gone", owner->channel.pid);
-    HASH_DELETE(hh, cache.owners, owner);
     channel_silence(&owner->channel);
     sweep_soon(owner->id);
     /* entry_end_aliases() frees no tracked alias, so `next` stays valid. */

@@ -43,6 +43,7 @@ free_owner:
 void owner_discard(struct owner *owner)
 {
     ASSERT(!owner->aliases);
+    HASH_DELETE(hh, cache.owners, owner);
     channel_close(&owner->channel);
     page_close(&owner->view);
     LL_PREPEND2(cache.unused_owners, owner, next_unused);
@@ -57,7 +58,6 @@ size_t owners_drop_unused(uint64_t wanted)
     HASH_ITER (hh, cache.owners, owner, next) {
         if (owner->aliases || owner->channel.queue || owner->id == wanted)
             continue;
-        HASH_DELETE(hh, cache.owners, owner);
         owner_discard(owner);
         count++;
     }
