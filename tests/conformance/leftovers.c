@@ -54,7 +54,7 @@ TEST(the_mappings_of_abandoned_tries_are_evicted_and_leave_room_for_others, .nee
         ipccache_ref_t ref;
         expect_status(ipc_handle_try_acquire(&ref, &buffers[i].desc, IPCCACHE_CURRENT_DEVICE),
                       IPCCACHE_ERR_AGAIN);
-        eventually(stats().misses > i);
+        eventually(stats().misses > i && library_threads().opening == 0);
     }
     expect_ok(ipccache_configure("TIMEOUT", "30s"));
     eventually(stats().mappings <= ROOM);

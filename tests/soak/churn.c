@@ -111,7 +111,7 @@ static void try_once(void *arg)
 static void wait_for_its_open(void *arg)
 {
     const struct attempt *attempt = arg;
-    eventually(stats().misses > attempt->misses);
+    eventually(stats().misses > attempt->misses && library_threads().opening == 0);
     expect_ok(ipccache_configure("TIMEOUT", "30s"));
 }
 

@@ -62,6 +62,7 @@ struct thread_census library_threads(void)
             continue;
         census.count++;
         census.closing += strstr(status, "Name:\tipccache-close") != NULL;
+        census.opening += strstr(status, "Name:\tipccache-open") != NULL;
         census.asleep += strstr(status, "State:\tS") != NULL;
         while ((status = strstr(status, switches))) {
             status += strlen(switches);

@@ -21,6 +21,7 @@ const char *ps_output(void);
 struct thread_census {
     unsigned count;
     unsigned closing; /* these linger for a while after their last close */
+    unsigned opening; /* for a try_acquire */
     unsigned asleep;
     unsigned long wakes; /* context switches so far */
 };
