@@ -199,6 +199,8 @@ ipccache_status_t error_finish(const char *call, ipccache_status_t status)
     if (status == IPCCACHE_SUCCESS)
         return status;
     const struct error *last = error_last();
+    if (last == &no_error) /* there was no memory even to set the key */
+        last = &lost_error;
     (void)error_driver(status, last->code, "%s: %s", call, last->text);
     log_line(status == IPCCACHE_ERR_AGAIN ? IPCCACHE_LOG_DEBUG : IPCCACHE_LOG_INFO, "%s",
              error_last()->text);

@@ -140,14 +140,16 @@ static ipccache_status_t attach_try(struct miss *miss)
     return owner ? attach_to(miss, owner) : status;
 }
 
-static ipccache_status_t attach_do_without(struct miss *miss)
+static ipccache_status_t attach_do_without(struct miss *miss, uint32_t mark)
 {
     const struct import_request *request = &miss->request;
-    if (request->tracked && dir_has_mark(request->dir_mark))
-        return attach_gone_error();
     ipccache_status_t status = presence_explain_absence(
         request->tracked ? request->dir_mark : 0, request->native ? dir_link_id(request->key) : 0,
         request->traits.self_contained);
+    if (dir_mark() != mark) /* it has opened, or been replaced, since we looked */
+        return attach_alias(miss);
+    if (request->tracked && dir_has_mark(request->dir_mark))
+        return attach_gone_error();
     miss->alias->findable = status == IPCCACHE_SUCCESS && request->traits.self_contained;
     if (miss->alias->findable)
         presence_hold();
@@ -179,7 +181,7 @@ ipccache_status_t attach_alias(struct miss *miss)
     cache_unlock();
     presence_check();
     cache_lock();
-    if (dir_mark() != mark)
-        status = attach_try(miss);
-    return miss->alias->owner || status != IPCCACHE_SUCCESS ? status : attach_do_without(miss);
+    if (status != IPCCACHE_SUCCESS && dir_mark() == mark)
+        return status;
+    return attach_do_without(miss, mark);
 }

@@ -260,8 +260,7 @@ ipccache_status_t presence_explain_absence(uint32_t mark, uint64_t link_id, bool
         return IPCCACHE_SUCCESS;
     ipccache_status_t status = dir_open();
     if (status == IPCCACHE_SUCCESS)
-        return error_set(IPCCACHE_ERR_NO_RESOURCES,
-                         "IPCCACHE_DIR could not be opened a moment ago; try again");
+        return status;
     return error_driver(status == IPCCACHE_ERR_DRIVER ? IPCCACHE_ERR_UNREACHABLE : status,
                         error_last()->code, "this memory needs a link to its owner: %s",
                         error_last()->text);
