@@ -19,7 +19,7 @@ void export_end_range(const void *ptr, size_t size, bool freed)
 {
     exports_lock();
     exports_end_range(ptr, size, freed);
-    if (exports.ending)
+    if (export_next(TREE_ENDED, ptr, size, NULL)) /* a repeated revoke, too, reads what has come */
         holders_confirm();
     exports_unlock();
 }

@@ -268,8 +268,8 @@ static void limit_address_space(void)
 
 TEST(under_a_limit_on_address_space_an_owner_costs_little_and_its_page_can_grow, .needs = CAP_HOST)
 {
+    struct peer *owner = peer_start(); /* first, since ThreadSanitizer cannot start under a limit */
     limit_address_space();
-    struct peer *owner = peer_start();
     struct shared early = share(owner, BLOCK);
     touch(NULL, &early);
     expect_range(page_bytes_mapped(), 1, PAGE_BYTES / 128);
