@@ -35,11 +35,11 @@ static unsigned backend_allowed_set(void)
 
 void backend_settings_changed(void)
 {
-    backend_started_set &= backend_allowed_set();
-    unsigned set = backend_started();
+    unsigned allowed = backend_allowed_set();
+    backend_started_set &= allowed;
     const struct backend *chosen = backend_chosen();
-    if (chosen && !(set & backend_bit(chosen)))
-        backend_choice = backend_next(set, 0);
+    if (chosen && !(allowed & backend_bit(chosen)))
+        backend_choice = backend_next(backend_started(), 0);
 }
 
 /* Those whose library the program has loaded. */

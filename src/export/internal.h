@@ -30,7 +30,7 @@ enum export_tree {
     EXPORT_TREES
 };
 
-/* What a holder has said since the export ended. A failed wait reports the last in this order. */
+/* What a holder has said since the export ended. A failed wait reports the highest value. */
 enum holder_state {
     HOLDER_LEAKED, /* its runtime keeps the memory for good */
     HOLDER_PINNED, /* its close left the memory pinned, and will be tried again */
@@ -57,7 +57,7 @@ struct export
     uint32_t slot; /* fixed */
     enum export_state state;
     struct export *next; /* in exports.unused, .ending or .dead */
-    unsigned pins;       /* while above 0 it cannot die, and the next two can be read unlocked */
+    unsigned pins;       /* while above 0 it cannot die, and `memory` and `share` need no lock */
     struct backend_range memory;
     struct backend_share share;
     struct range node;

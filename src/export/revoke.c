@@ -10,7 +10,8 @@ struct wait {
     const void *ptr;
     size_t size;
     bool freed_only;
-    uint64_t id_now; /* of the allocation at ptr, if an export in the range has been freed */
+    uint64_t id_now;    /* of the allocation at ptr, if an export in the range has been freed */
+    bool chunk_remains; /* such an export has several chunks, and one in the range is still there */
     uint64_t deadline;
     void (*progress)(void);
 };
@@ -47,10 +48,11 @@ static bool wait_covers(const struct wait *wait, const struct export *export)
 {
     if (wait->freed_only) /* where a free cannot be seen, a revoke stands for one */
         return export->freed || export->kind->monitor == MONITOR_NONE;
-    if (!export->freed || !wait->id_now || wait->id_now == BACKEND_ID_UNKNOWN)
+    if (!export->freed || !wait->id_now || wait->id_now == BACKEND_ID_UNKNOWN ||
+        (wait->chunk_remains && export->memory.count > 1))
         return true;
     /* A revoke is not about freed memory that was at the address before. But an export is also
-     * marked as freed if the driver once failed to find it, so the ids decide. */
+     * marked as freed if the driver once failed to find it, so its ids are compared with id_now. */
     for (size_t i = 0; i < export->memory.count; i++)
         if (export->memory.parts[i].id == wait->id_now)
             return true;
@@ -97,6 +99,7 @@ static void wait_for_holders(const struct wait *wait)
         WAIT_FOREACH (export, wait)
             export_hurry(export);
         WAIT_FOREACH (export, wait) {
+            export_hurry(export); /* it may have ended while we waited for an earlier one */
             export_pin(export);
             for (; in_time && export_is_draining(export); waited = true)
                 in_time = wait_sleep(wait);
@@ -114,8 +117,7 @@ static bool wait_meets_driver_call(const struct wait *wait)
 }
 
 /* The program frees next. CUDA's queries are not safe beside a free of what they ask about, and an
- * fd that unshare() has yet to close pins the memory as a holder does. Running out is no failure.
- */
+ * fd that unshare() has yet to close pins the memory as a holder does. A timeout is ignored. */
 static void wait_for_driver_calls(const void *ptr, size_t size)
 {
     struct wait wait = {.ptr = ptr, .size = size, .deadline = clock_after(DRIVER_PATIENCE)};
@@ -196,26 +198,40 @@ static ipccache_status_t wait_verdict(const struct wait *wait)
     return wait_explain_holder(worst);
 }
 
+/* Without the lock. */
+static void wait_identify_export(struct wait *wait, const struct backend_range *memory)
+{
+    const char *start = wait->ptr;
+    wait->id_now = memory->backend->identify(start);
+    for (const struct backend_memory *part = memory->parts; part < memory->parts + memory->count;
+         part++)
+        if (memory->count > 1 && part->base < start + wait->size && start < part->base + part->size)
+            wait->chunk_remains |= memory->backend->identify(part->base) == part->id;
+}
+
 static void wait_identify(struct wait *wait)
 {
-    const struct backend *backend = NULL;
-    EXPORT_FOREACH (export, TREE_ENDED, wait->ptr, wait->size)
-        backend = export->freed ? export->kind->backend : backend;
-    if (!backend)
-        return;
-    exports_unlock();
-    wait->id_now = GATED_OR(backend->identify(wait->ptr), 0);
-    exports_lock();
+    EXPORT_FOREACH (export, TREE_ENDED, wait->ptr, wait->size) {
+        if (!export->freed)
+            continue;
+        export_pin(export);
+        exports_unlock();
+        GATED_VOID(wait_identify_export(wait, &export->memory));
+        exports_lock();
+        export_unpin(export);
+    }
 }
 
 ipccache_status_t export_wait(const void *ptr, size_t size, uint64_t deadline,
                               void (*progress)(void))
 {
-    struct wait wait = {ptr, ptr ? size : SIZE_MAX, !ptr, 0, deadline, progress};
+    struct wait wait = {ptr, ptr ? size : SIZE_MAX, !ptr, 0, false, deadline, progress};
     exports_lock();
     if (ptr)
         wait_identify(&wait);
     wait_for_holders(&wait);
+    if (exports.ending) /* a monitor has just ended it */
+        holders_confirm();
     ipccache_status_t status = wait_verdict(&wait);
     if (status == IPCCACHE_SUCCESS)
         wait_for_driver_calls(wait.ptr, wait.size);

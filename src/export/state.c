@@ -236,7 +236,7 @@ ipccache_status_t export_publish_native(struct export *export)
     ASSERT(export->state == EXPORT_LIVE && !export->native);
     struct hash128 key = descriptor_handle_key(export->kind->backend, export->share.handle);
     struct export *older = export_by_key(key);
-    if (older) /* equal bytes mean that it has been freed, wherever it was */
+    if (older) /* its native handle has been given out again, so its memory has been freed */
         export_end(older, true);
     ipccache_status_t status = export_set_key(export, key);
     if (status != IPCCACHE_SUCCESS)

@@ -84,6 +84,14 @@ enum tracking aliases_tracking(const struct entry *entry)
     return tracking;
 }
 
+bool aliases_are_exported(const struct entry *entry)
+{
+    for (const struct alias *alias = entry->aliases; alias; alias = alias->next)
+        if (alias->owner && !alias->owner->gone && *alias->tag_at == alias->tag)
+            return true;
+    return false;
+}
+
 uint32_t aliases_last_use(struct entry *entry)
 {
     for (const struct alias *alias = entry->aliases; alias; alias = alias->next)

@@ -28,8 +28,8 @@ static bool closer_needs_helper(const struct entry *entry)
     return entry->mapping.kind->helper && !entry->context->lost;
 }
 
-/* When the postponed entries are worth a helper. That is at once if they pin as many bytes as it
- * takes. Else it is when their bytes times their wait equal its bytes times LINGER. */
+/* When the postponed entries are worth a helper: at once if they pin as much memory as it would
+ * take, and else after LINGER * helper bytes / postponed bytes, when the two costs are equal. */
 static uint64_t queue_postponed_due(const struct close_queue *queue)
 {
     if (!queue->postponed)

@@ -185,7 +185,8 @@ bool entry_close(struct entry *entry, bool background)
         return true;
     }
     if (mapping.kind->maps) {
-        cache.closes += !mapping.left_over; /* which a retry of the open would only make again */
+        /* Closing what a failed open left over makes no room: a retry would leave it again. */
+        cache.closes += !mapping.left_over;
         cache.stats.driver_closes += closure == BACKEND_CLOSED;
         cache.stats.mappings--;
         cache.stats.mapped_bytes -= entry->mapping.size;
@@ -307,10 +308,9 @@ void entry_admit(struct entry *entry, enum import_caller caller, enum retention 
 
 /* ---- Deciding that it has to go ---- */
 
-/* Ends the transient aliases that nobody uses, and frees the ended ones that need not wait for the
- * close. An ended tracked alias need not if a current one is attached, since that keeps the owner's
- * next revoke waiting just as well. Otherwise memory that is exported again and again would pile up
- * aliases, and no reclaim would finish. */
+/* Ends the transient aliases that nobody uses, and frees the ended ones. An ended tracked alias is
+ * normally kept until the close, to keep its owner waiting; but a current alias does that just as
+ * well. Without this, memory that is exported again and again would pile up aliases. */
 static void entry_prune_aliases(struct entry *entry)
 {
     bool attached = false;

@@ -7,8 +7,8 @@
 #include "ipc/dir.h"
 #include "ipc/wire.h"
 
-/* Who opens a mapping, which decides whether it is kept idle and how soon it is closed. A mapping
- * that several have opened is treated as that of the earliest here. */
+/* Who opens a mapping, which decides whether it is kept idle and how soon it is closed. If several
+ * have opened it, the lowest of these values counts. */
 enum import_caller {
     CALLER_API,
     CALLER_RUNTIME, /* preloaded: an MPI runtime whose own cache this one replaces */

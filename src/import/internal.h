@@ -230,6 +230,8 @@ enum tracking {
     TRACKING_NONE,
     TRACKING_OWNER
 } aliases_tracking(const struct entry *entry);
+/* Whether an owner's page shows that it still has the memory. */
+bool aliases_are_exported(const struct entry *entry);
 uint32_t aliases_last_use(struct entry *entry);
 
 /* entry.c */
@@ -271,8 +273,8 @@ static inline bool entry_is_pending(const struct entry *entry)
     return entry->state >= ENTRY_POSTPONED && entry->state <= ENTRY_CLOSING;
 }
 
-/* context.c. The caller takes 1 from `users` when it has finished. If the same context is known
- * with another token, that one is lost if ctx is `current`, and else ctx is. */
+/* context.c. The caller takes 1 from `users` when it has finished. Another token for a known
+ * context means a reset. The token of a `current` ctx is taken for the newer one. */
 ipccache_status_t context_get(const struct backend *backend, const struct backend_context *ctx,
                               bool current, struct context **context);
 uint64_t context_id(const struct backend *backend, const struct backend_context *ctx);
@@ -337,7 +339,8 @@ struct miss {
     bool missed;     /* it found no current alias */
     enum backend_refusal refusal;
     unsigned retries, evictions; /* rounds of each, after refusals */
-    uint64_t closes_before;      /* cache.closes when this attempt began */
+    uint64_t retry_deadline;
+    uint64_t closes_before; /* cache.closes when this attempt began */
 };
 
 static inline bool miss_may_close(const struct miss *miss)

@@ -116,6 +116,9 @@ static ipccache_status_t miss_find_or_open(struct miss *miss)
             what = "the close of freed memory that had the same handle";
         }
         ipccache_status_t status = miss_wait(miss, what);
+        /* Our own export may have ended meanwhile, and must not displace its successor's entry. */
+        if (status == IPCCACHE_SUCCESS)
+            status = attach_check(miss);
         if (status != IPCCACHE_SUCCESS)
             return status;
     }
@@ -139,6 +142,8 @@ static ipccache_status_t miss_attach_and_map(struct miss *miss)
     ipccache_status_t checked = attach_check(miss);
     if (checked == IPCCACHE_SUCCESS)
         return status;
+    if (alias->entry && alias->owner && alias->owner->gone) /* it died during the open */
+        entry_mark_stale(alias->entry);
     miss->refusal = BACKEND_REFUSED_FINAL;
     return checked;
 }

@@ -1,7 +1,7 @@
 /* The holder's figures, for ipccache_stats and `ipccache ps`. */
 #include "import/internal.h"
 
-/* Marks the entries that are in use with a number that is at least the result, and takes the lock.
+/* Returns with the lock held. An entry is in use if its `census` is at least the result.
  * There is a lease for each thread and entry, and nearly all are idle. Since their memory is never
  * freed, they are read in the order of their addresses, and with no lock. */
 static uint64_t report_take_census(void)

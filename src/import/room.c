@@ -22,15 +22,19 @@ static bool room_may_be_of(const struct entry *entry, uint64_t owner)
     return !owner || !entry->owner_id || entry->owner_id == owner;
 }
 
-/* Evicts the owner's idle entries; with `before`, only those that were opened by then. */
+/* Evicts the owner's idle entries. With `before`, it spares those that were opened later, unless
+ * their export has ended and the message has yet to arrive. */
 static size_t room_evict_matching(uint64_t owner, const uint32_t *before)
 {
     size_t evicted = 0;
-    for (struct entry *entry = cache.entries; entry; entry = entry->all_next)
-        if (entry->state == ENTRY_OPEN && entry->mapping.kind->maps &&
-            room_may_be_of(entry, owner) && !(before && tick_is_earlier(*before, entry->born)) &&
-            !aliases_in_use(entry))
+    for (struct entry *entry = cache.entries; entry; entry = entry->all_next) {
+        if (!entry->mapping.kind->maps || !room_may_be_of(entry, owner) || aliases_in_use(entry))
+            continue;
+        bool ended = aliases_tracking(entry) == TRACKING_OWNER && !aliases_are_exported(entry);
+        if (ended ||
+            (entry->state == ENTRY_OPEN && !(before && tick_is_earlier(*before, entry->born))))
             evicted += entry_evict(entry);
+    }
     cache.stats.evictions += evicted;
     return evicted;
 }
@@ -100,6 +104,7 @@ static bool room_await(struct miss *miss)
                trim_await(room_may_be_in_the_way, miss, miss->limit.deadline, miss_may_close(miss));
     bool closed = trim_await(room_may_be_in_the_way, miss, CLOCK_NEVER, miss_may_close(miss));
     wait_restart(&miss->limit);
+    miss->retry_deadline = miss->limit.deadline;
     return closed;
 }
 
@@ -122,9 +127,12 @@ ipccache_status_t room_make(struct miss *miss, ipccache_status_t status)
             return room_give_up(miss, status);
         miss->evictions += !changed;
     }
-    if (clock_now() > miss->limit.deadline && miss->retries > 0)
+    /* Other threads' closes must not keep it going, and each answer of an owner restarts `limit`.
+     */
+    if (miss->retries++ == 0)
+        miss->retry_deadline = miss->limit.deadline;
+    else if (clock_now() > miss->retry_deadline || (changed && !miss->limit.may_wait))
         return wait_gave_up(&miss->limit, "the driver to find room");
-    miss->retries++;
     closer_hurry_all();
     if (changed || room_await(miss))
         return IPCCACHE_SUCCESS;

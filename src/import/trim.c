@@ -55,7 +55,7 @@ static size_t trim_evict(entry_filter *chosen, const void *arg)
     return in_use;
 }
 
-/* Ends what began with closing_in_caller set, and releases the lock. */
+/* Closes in this thread what has been queued under closing_in_caller. Releases the lock. */
 static void trim_close_here(entry_filter *chosen, const void *arg)
 {
     cache.closing_in_caller = false;
@@ -144,15 +144,6 @@ void import_relieve_shortage(void)
     trim_in_background();
 }
 
-/* Closing such an entry frees nothing, since its owner still has the memory. */
-static bool trim_is_still_exported(const struct entry *entry)
-{
-    for (const struct alias *alias = entry->aliases; alias; alias = alias->next)
-        if (alias->owner && !alias->owner->gone && *alias->tag_at == alias->tag)
-            return true;
-    return false;
-}
-
 uint64_t import_returning_bytes(void)
 {
     uint64_t bytes = 0;
@@ -160,7 +151,7 @@ uint64_t import_returning_bytes(void)
     for (const struct close_queue *queue = &cache.queues; queue; queue = queue->next)
         bytes += queue->helper ? queue->helper->bytes : 0;
     for (const struct entry *entry = cache.pending; entry; entry = entry->pending_next)
-        if (entry->mapping.kind->on_device && !entry->pinned_by && !trim_is_still_exported(entry))
+        if (entry->mapping.kind->on_device && !entry->pinned_by && !aliases_are_exported(entry))
             bytes += entry->mapping.size;
     for (const struct entry *entry = cache.timed; entry; entry = entry->next)
         if (entry->mapping.kind->on_device && trim_is_idle_untracked(entry, NULL))

@@ -11,8 +11,8 @@
  * a peer that never stops sending cannot keep the reader for ever. */
 enum {
     CHANNEL_BURST = 1 << 16,
-    /* Past this length a queue takes only ENDED and DETACH, of which an attachment has three at
-     * most. */
+    /* Past this length a queue takes only ENDED and DETACH. Those are bounded: an attachment has at
+     * most two of the first and one of the second. */
     CHANNEL_QUEUE_LIMIT = 1 << 13
 };
 

@@ -72,8 +72,8 @@ static int presence_add_listener(void)
         free(listener);
         return failure;
     }
-    /* To close the old one would tell the holders that wait in it that we have died. This refuses
-     * new connections, and wakes the service thread to accept the rest. */
+    /* Closing the old listener would tell the holders that wait in it that we have died. shutdown()
+     * only refuses new connections, and wakes the service thread to accept the rest. */
     if (presence.newest)
         (void)shutdown(presence.newest->fd, SHUT_RD);
     LL_APPEND(presence.listeners, listener);

@@ -30,10 +30,10 @@ struct presence_peer {
 ipccache_status_t presence_listen(void);
 /* Makes again whatever is missing of the socket and the page. Keeps the thread's last error. */
 void presence_check(void);
-/* For a holder that has not found an owner, by a descriptor's mark or a handle's link; the other is
- * 0. Fails, with the cause, if this process cannot use the directory, and the memory either needs
- * its owner or has one there, whose revoke would overlook an untracked mapping. May open the
- * directory, and the holder then has to look again. */
+/* For a holder that has not found an owner. It passes its descriptor's mark or its handle's
+ * link_id, and 0 for the other. May open the directory, and the holder then has to look again. If
+ * this process cannot use the directory, this fails with the cause in two cases: the memory is not
+ * self-contained, or its owner is in that directory and would overlook an untracked mapping. */
 ipccache_status_t presence_explain_absence(uint32_t mark, uint64_t link_id, bool self_contained);
 /* Counts the reasons for which others must be able to find this process. While there is one, the
  * service thread checks the files each second. Each tracked export is counted here already. */

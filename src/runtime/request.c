@@ -145,7 +145,7 @@ static ipccache_status_t request_under_way(void)
     return error_set(IPCCACHE_ERR_AGAIN, "waiting for the owner; call again");
 }
 
-/* Gives AGAIN if it succeeds. */
+/* AGAIN means that it is queued. */
 static ipccache_status_t request_submit(const struct import_request *wanted,
                                         const struct request_key *key)
 {

@@ -186,6 +186,38 @@ TEST(a_new_export_shows_a_swapped_vmm_chunk, .needs = CAP_VMM)
     unmap(segment, 0, 3);
 }
 
+static void do_revoke(void *arg)
+{
+    const struct job *job = arg;
+    expect_ok(
+        ipccache_revoke(job->segment.base + bytes(job->from), bytes(job->to - job->from), -1));
+}
+
+static void do_revoke_until_busy(void *arg)
+{
+    const struct job *job = arg;
+    ipccache_status_t status;
+    eventually((status = ipccache_revoke(job->segment.base, bytes(job->to), 0)) !=
+               IPCCACHE_ERR_TIMEOUT);
+    expect_status(status, IPCCACHE_ERR_BUSY);
+}
+
+TEST(a_revoke_waits_for_a_live_chunk_whose_neighbour_has_been_replaced, .needs = CAP_VMM)
+{
+    struct segment segment = reserve(3, MEMORY_VMM);
+    map(segment, 0, 3, 1);
+    ipccache_ref_t ref = acquire(export_bytes(segment, bytes(1), bytes(3)));
+    unmap(segment, 2, 3);
+    map(segment, 2, 3, 2);
+    (void)export_bytes(segment, bytes(2), bytes(3)); /* so that the owner knows of the free */
+
+    run(do_revoke, (struct job){.segment = segment, .from = 2, .to = 3});
+    run(do_revoke_until_busy, (struct job){.segment = segment, .to = 2});
+    let_go(NULL, ref);
+    run(do_revoke, (struct job){.segment = segment, .to = 2});
+    unmap(segment, 0, 3);
+}
+
 TEST(a_vmm_segment_that_grows_and_shrinks_stays_right, .needs = CAP_VMM)
 {
     struct segment segment = reserve(4, MEMORY_VMM);
