@@ -69,6 +69,9 @@ def run(part: Part, _item: str) -> None:
             for seed in list(running):
                 if seed.process.is_over():
                     running.remove(seed)
+                    if seed.process.limit < SEED_SECONDS and not seed.process.has_exited():
+                        part.finish(seed.process, f"seed {seed.number}, cut short by --limit")
+                        continue
                     outcomes.append(finish(part, seed))
                 else:
                     sample_stacks(seed)

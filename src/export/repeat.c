@@ -71,7 +71,7 @@ void repeat_describe(struct export *export, ipccache_desc_t *desc, const void *p
 /* Exports lie in the order in which they were made, and programs repeat their order. */
 static inline void repeat_prefetch(const struct export *export)
 {
-    uintptr_t later = (uintptr_t) export + PREFETCH_DISTANCE * sizeof(*export);
+    uintptr_t later = (uintptr_t)&export->tag + PREFETCH_DISTANCE * sizeof(*export);
 #pragma GCC unroll 4
     for (size_t at = 0; at < offsetof(struct export, words) + SHORT_DESCRIPTOR; at += CACHE_LINE)
         __builtin_prefetch((const void *)(later + at));
