@@ -11,8 +11,7 @@
 #include <unistd.h>
 
 enum {
-    LOCATOR_SIZE = 64,
-    RENAME_TRIES = 8,
+    LOCATOR_SIZE = 64
 };
 
 uint64_t dir_link_id(struct hash128 handle_key)

@@ -12,6 +12,7 @@
 enum {
     NAME_SIZE = 32,
     MAX_BOOTS = 8,
+    RENAME_TRIES = 8,
 };
 
 struct dir {
