@@ -94,12 +94,20 @@ mutants=(
     race:a_close_succeeds_though_the_open_moves_between_other_threads
 
     "a mapping without peer access is reused" import/miss.c
-    'entry_mark_unusable(entry);' ';'
+    'entry_mark_stale(entry, true);' ';'
     cuda:a_mapping_whose_peer_access_failed_serves_no_later_acquire
 
     "a dead owner's mapping is reused" import/notice.c
-    'entry_mark_stale(alias->entry);' ''
+    'entry_mark_stale(alias->entry, false);' ''
     cuda:a_dead_owners_mapping_does_not_serve_an_untracked_handle_with_the_same_bytes
+
+    "an owner's death during the open is overlooked" import/miss.c
+    'entry_mark_stale(alias->entry, false);' ';'
+    cuda:a_mapping_whose_owner_dies_during_its_open_serves_no_handle_with_the_same_bytes
+
+    "a revoke overlooks a live chunk beside a freed one" export/revoke.c
+    '(wait->chunk_remains && export->memory.count > 1)' 'false'
+    cuda:a_revoke_waits_for_a_live_chunk_whose_neighbour_has_been_replaced
 
     "an ended alias stays attached beside a current one" import/entry.c
     '(attached || !alias->owner)' '!alias->owner'

@@ -148,7 +148,7 @@ static ipccache_status_t zeroed_if_released(ipccache_ref_t *ref, ipccache_status
 
 static SLOW ipccache_status_t refuse_release(const ipccache_ref_t *ref)
 {
-    API_CALL_AS("ipc_handle_release", ref ? import_not_held(ref) : api_null("ref"));
+    API_CALL_AS("ipc_handle_release", ref ? runtime_not_held(ref) : api_null("ref"));
 }
 
 ipccache_status_t ipc_handle_release(ipccache_ref_t *ref)

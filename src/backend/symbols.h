@@ -18,6 +18,16 @@ struct loader_symbol {
 /* dlsym, or a function like it. */
 typedef void *symbols_find_fn(void *library, const char *name);
 
+/* The thread that loses the swap writes nothing. ThreadSanitizer would take it for a write, racing
+ * with the winner's first call through the slot. */
+static inline __attribute__((no_sanitize("thread"))) void symbols_store(void **slot, void *function)
+{
+    void *old = __atomic_load_n(slot, __ATOMIC_ACQUIRE);
+    if (old != function)
+        (void)__atomic_compare_exchange_n(slot, &old, function, false, __ATOMIC_ACQ_REL,
+                                          __ATOMIC_ACQUIRE);
+}
+
 /* Gives NULL, or the name of the first required function that is missing. Several threads may fill
  * a table from the same library at once with no lock, since each slot is written only once. */
 static inline const char *symbols_bind(symbols_find_fn *find, void *library,
@@ -30,11 +40,7 @@ static inline const char *symbols_bind(symbols_find_fn *find, void *library,
             (void)dlerror(); /* The program must not see our failure as its own. */
         if (!function && !symbols[i].optional)
             return symbols[i].name;
-        void **slot = (void **)((char *)table + symbols[i].offset);
-        void *old = __atomic_load_n(slot, __ATOMIC_ACQUIRE);
-        if (old != function)
-            (void)__atomic_compare_exchange_n(slot, &old, function, false, __ATOMIC_ACQ_REL,
-                                              __ATOMIC_ACQUIRE);
+        symbols_store((void **)((char *)table + symbols[i].offset), function);
     }
     return NULL;
 }

@@ -3,6 +3,8 @@
 #define IPCCACHE_BASE_COMPILER_H
 
 #include <stdalign.h>
+#include <stdint.h>
+#include <string.h>
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
@@ -12,5 +14,13 @@
 enum {
     CACHE_LINE = 64
 };
+
+/* The 8 bytes at that offset, whatever their alignment. */
+static inline __attribute__((always_inline)) uint64_t word_at(const void *bytes, size_t at)
+{
+    uint64_t word;
+    memcpy(&word, (const char *)bytes + at, sizeof(word));
+    return word;
+}
 
 #endif

@@ -2,10 +2,11 @@
 #ifndef IPCCACHE_BASE_HASH_H
 #define IPCCACHE_BASE_HASH_H
 
+#include "base/compiler.h"
+
 #include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <string.h>
 
 struct hash128 {
     uint64_t word[2];
@@ -35,12 +36,10 @@ hash_nh(const uint64_t *key, const uint64_t *mask, const void *bytes)
 #pragma GCC unroll 4
     for (size_t i = 0; i < HASH_NH_WORDS; i += 2) {
         atomic_signal_fence(memory_order_seq_cst); /* or gcc loads all at once, and spills them */
-        uint64_t first;
-        uint64_t second;
-        memcpy(&first, (const char *)bytes + 8 * i, sizeof(first));
-        memcpy(&second, (const char *)bytes + 8 * i + 8, sizeof(second));
-        __extension__ unsigned __int128 factor = (first & (mask ? mask[i] : UINT64_MAX)) + key[i];
-        sum += factor * ((second & (mask ? mask[i + 1] : UINT64_MAX)) + key[i + 1]);
+        __extension__ unsigned __int128 factor =
+            (word_at(bytes, 8 * i) & (mask ? mask[i] : UINT64_MAX)) + key[i];
+        sum +=
+            factor * ((word_at(bytes, 8 * i + 8) & (mask ? mask[i + 1] : UINT64_MAX)) + key[i + 1]);
     }
     /* The low bits choose a table's slot, and need the high ones mixed in. */
     return (struct hash128){{(uint64_t)sum ^ (uint64_t)(sum >> 64), (uint64_t)sum}};

@@ -42,7 +42,7 @@ static ipccache_status_t copy_held(const ipccache_ref_t *ref, const struct copy_
                          "%zu bytes at offset %zu run past the descriptor's %zu bytes",
                          request->size, request->offset, ref->size);
     struct import_target target;
-    ipccache_status_t status = import_target(ref, &target);
+    ipccache_status_t status = runtime_target(ref, &target);
     if (status != IPCCACHE_SUCCESS || request->size == 0)
         return status;
     if (!ref->ptr)
@@ -72,7 +72,7 @@ ipccache_status_t copy_remote(const struct copy_request *request)
     bool held = true;
     status = copy_held(&ref, request, &held);
     if (held)
-        (void)import_release(&ref, true);
+        (void)runtime_release(&ref, true);
     return status;
 }
 

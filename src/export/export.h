@@ -16,9 +16,8 @@ ipccache_status_t export_range(ipccache_desc_t *desc, const void *ptr, size_t si
 
 /* The address of one of this process's own descriptors; STALE if its export has ended. No lock. */
 ipccache_status_t export_own_descriptor(const struct descriptor *descriptor, void **ptr);
-/* The same for one of its own native handles. *base is NULL, or the result false, for another. */
-ipccache_status_t export_own_open(struct hash128 handle_key, void **base);
-bool export_own_close(const void *base);
+/* The same for one of its own native handles; NULL for any other. */
+void *export_own_handle(struct hash128 handle_key);
 
 /* Ends the exports that overlap the range. Unless it is `freed`, export_wait() follows. */
 void export_end_range(const void *ptr, size_t size, bool freed);
@@ -42,8 +41,10 @@ uint64_t export_returning_bytes(bool hurry);
 void export_read_holders(void);
 uint64_t export_serve(uint64_t now, void (*answer)(int fd, const struct wire_message *request));
 
-/* Fill in the owner's fields. */
-void export_stats(ipccache_stats_t *stats);
-void export_report(struct wire_report *report);
+struct export_totals {
+    struct {
+        uint64_t count, bytes;
+    } live, ended;
+} export_totals(void);
 
 #endif

@@ -258,19 +258,10 @@ bool export_begin_exit(void)
     return true;
 }
 
-void export_stats(ipccache_stats_t *stats)
+struct export_totals export_totals(void)
 {
     exports_lock();
-    stats->exports = exports.live.count;
+    struct export_totals totals = exports.totals;
     exports_unlock();
-}
-
-void export_report(struct wire_report *report)
-{
-    exports_lock();
-    report->exports = exports.live.count;
-    report->exported_bytes = exports.live.bytes;
-    report->ended_exports = exports.ended.count;
-    report->ended_bytes = exports.ended.bytes;
-    exports_unlock();
+    return totals;
 }

@@ -115,9 +115,7 @@ struct exports {
     struct export *by_key;
     atomic_bool any_native;
     struct export *unused, *ending, *dead;
-    struct {
-        uint64_t count, bytes;
-    } live, ended;
+    struct export_totals totals;
     bool unsure_freed; /* an `unsure` export has been freed, and is gone */
     struct driver_call *driver_calls;
 
@@ -127,7 +125,6 @@ struct exports {
     struct client *spare_client;
     struct attachment *spare_attachment;
 
-    struct tally *own_opens; /* apart from the exports, since an open can outlast its export */
     struct hint_set *_Atomic hints;
     uint32_t block_count;
     struct export_block *_Atomic blocks[PAGE_SLOTS / MONITOR_BLOCK_SIZE];

@@ -1,5 +1,4 @@
-/* A process's opens of its own descriptors and native handles, which map nothing. */
-#include "base/tally.h"
+/* The addresses behind a process's own descriptors and native handles. */
 #include "export/internal.h"
 
 ipccache_status_t export_own_descriptor(const struct descriptor *descriptor, void **ptr)
@@ -22,24 +21,13 @@ ipccache_status_t export_own_descriptor(const struct descriptor *descriptor, voi
                      "this process has freed or revoked the memory; export it again");
 }
 
-ipccache_status_t export_own_open(struct hash128 handle_key, void **base)
+void *export_own_handle(struct hash128 handle_key)
 {
-    *base = NULL;
     if (!exports.any_native)
-        return IPCCACHE_SUCCESS;
+        return NULL;
     exports_lock();
     const struct export *export = export_by_key(handle_key);
-    bool counted = !export || tally_add(&exports.own_opens, export->memory.base, 0);
-    if (export)
-        *base = export->memory.base;
+    void *base = export ? export->memory.base : NULL;
     exports_unlock();
-    return counted ? IPCCACHE_SUCCESS : error_no_memory();
-}
-
-bool export_own_close(const void *base)
-{
-    exports_lock();
-    bool found = tally_take(&exports.own_opens, base, NULL) >= 0;
-    exports_unlock();
-    return found;
+    return base;
 }

@@ -33,8 +33,9 @@ static void export_assert_invariants(const struct export *export)
     ASSERT(in_tree || (!export->attachments && export->pins == 0));
     ASSERT(!live || !(export->freed || export->awaited || export->unsure));
     ASSERT(!export->native || !export->kind->no_native_handle);
-    ASSERT((exports.ended.count > 0) == (exports.trees[TREE_ENDED] != NULL));
-    ASSERT((exports.live.count > 0) == (exports.trees[TREE_MAPPED] || exports.trees[TREE_COPIED]));
+    ASSERT((exports.totals.ended.count > 0) == (exports.trees[TREE_ENDED] != NULL));
+    ASSERT((exports.totals.live.count > 0) ==
+           (exports.trees[TREE_MAPPED] || exports.trees[TREE_COPIED]));
 }
 
 static struct range **export_live_tree(const struct export *export)
@@ -51,25 +52,25 @@ static void export_advance(struct export *export, enum export_state state)
     case EXPORT_LIVE:
         LL_DELETE(exports.unused, export);
         range_insert(export_live_tree(export), &export->node);
-        exports.live.count++;
-        exports.live.bytes += export->memory.size;
+        exports.totals.live.count++;
+        exports.totals.live.bytes += export->memory.size;
         break;
     case EXPORT_ENDING:
         range_remove(export_live_tree(export), &export->node);
-        exports.live.count--;
-        exports.live.bytes -= export->memory.size;
+        exports.totals.live.count--;
+        exports.totals.live.bytes -= export->memory.size;
         LL_PREPEND(exports.ending, export);
         range_insert(&exports.trees[TREE_ENDED], &export->node);
-        exports.ended.count++;
-        exports.ended.bytes += export->memory.size;
+        exports.totals.ended.count++;
+        exports.totals.ended.bytes += export->memory.size;
         break;
     case EXPORT_DRAINING:
         LL_DELETE(exports.ending, export);
         break;
     case EXPORT_DEAD:
         range_remove(&exports.trees[TREE_ENDED], &export->node);
-        exports.ended.count--;
-        exports.ended.bytes -= export->memory.size;
+        exports.totals.ended.count--;
+        exports.totals.ended.bytes -= export->memory.size;
         LL_PREPEND(exports.dead, export);
         break;
     case EXPORT_UNUSED:
@@ -89,11 +90,7 @@ static void export_settle(struct export *export)
         exports.unsure_freed |= export->unsure;
         export_advance(export, EXPORT_DEAD);
     }
-    /* A revoked export is still watched, so that a reclaim waits for it once it has been freed. */
-    if (export->freed || export->state == EXPORT_DEAD)
-        monitor_stop(export);
-    else
-        monitor_update(export);
+    monitor_update(export);
     if (export->state != EXPORT_LIVE)
         pthread_cond_broadcast(&exports.changed);
 }
@@ -220,11 +217,8 @@ ipccache_status_t export_add(const struct backend_range *memory, const struct ba
     export->base = export->node.start = (uintptr_t)memory->base;
     export->node.end = export->node.start + memory->size;
     export->id = memory->count == 1 ? memory->parts->id : 0;
-    for (size_t i = 0; i < sizeof(*descriptor) / sizeof(uint64_t); i++) {
-        uint64_t word;
-        memcpy(&word, (const char *)descriptor + i * sizeof(word), sizeof(word));
-        atomic_store_explicit(&export->words[i], word, memory_order_release);
-    }
+    for (size_t i = 0; i < sizeof(*descriptor) / sizeof(uint64_t); i++)
+        atomic_store_explicit(&export->words[i], word_at(descriptor, 8 * i), memory_order_release);
     export->tag = descriptor_tag(descriptor->head.key);
     export_advance(export, EXPORT_LIVE);
     monitor_start(export);

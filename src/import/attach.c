@@ -3,47 +3,27 @@
 #include "import/internal.h"
 
 #include <errno.h>
-#include <poll.h>
-
-static ipccache_status_t attach_stale_error(void)
-{
-    return error_set(IPCCACHE_ERR_STALE,
-                     "the owner has freed or revoked this memory; it has to export it again");
-}
-
-static ipccache_status_t attach_gone_error(void)
-{
-    return error_set(IPCCACHE_ERR_UNREACHABLE,
-                     "the owner is gone, and it must outlive the acquires of what it exports; or "
-                     "its files have just been deleted from IPCCACHE_DIR");
-}
 
 ipccache_status_t attach_check(const struct miss *miss)
 {
     if (miss->alias->owner && miss->alias->owner->gone)
-        return attach_gone_error();
+        return link_gone_error();
     if (miss->context->lost)
         return context_lost_error();
-    return alias_is_current(miss->alias) ? IPCCACHE_SUCCESS : attach_stale_error();
+    return alias_is_current(miss->alias) ? IPCCACHE_SUCCESS : link_stale_error();
 }
 
-/* The lock is released for the pause. */
-static ipccache_status_t attach_wait(struct miss *miss, int fd)
+static ipccache_status_t attach_wait(struct miss *miss, const struct link *link)
 {
-    miss->limit.for_owner = true;
-    bool again = false;
-    if (miss->limit.may_wait) {
-        cache_unlock();
-        again = fd < 0 ? clock_pause(miss->limit.deadline)
-                       : packet_wait(fd, POLLOUT, miss->limit.deadline);
-        cache_lock();
-    }
-    return again ? IPCCACHE_SUCCESS : wait_gave_up(&miss->limit, "the owner, whose socket is full");
+    cache_unlock();
+    ipccache_status_t status = link_await_room(link, &miss->attempt.limit);
+    cache_lock();
+    return status;
 }
 
-static ipccache_status_t attach_system_error(struct miss *miss, int failure)
+static ipccache_status_t attach_failed(struct miss *miss, int failure)
 {
-    ipccache_status_t status = error_system(failure, "cannot link to the owner");
+    ipccache_status_t status = link_error(failure);
     if (status == IPCCACHE_ERR_NO_RESOURCES)
         miss->refusal = BACKEND_REFUSED_FULL;
     return status;
@@ -56,10 +36,8 @@ static ipccache_status_t attach_find_owner(struct miss *miss, uint64_t id, struc
         int failure = owner_connect(id, owner);
         if (!failure || dir_absent(failure))
             return IPCCACHE_SUCCESS;
-        if (failure == EPROTO)
-            return error_set(IPCCACHE_ERR_VERSION, "the owner runs an incompatible release");
         ipccache_status_t status =
-            failure == EAGAIN ? attach_wait(miss, -1) : attach_system_error(miss, failure);
+            failure == EAGAIN ? attach_wait(miss, NULL) : attach_failed(miss, failure);
         if (status != IPCCACHE_SUCCESS)
             return status;
     }
@@ -75,10 +53,10 @@ static ipccache_status_t attach_send(struct miss *miss)
     memcpy(message.proof, miss->request.key.word, sizeof(message.proof));
     for (;;) {
         cache_unlock();
-        int failure = packet_send(owner->channel.fd, &message, sizeof(message), NULL);
+        int failure = packet_send(owner->link.channel.fd, &message, sizeof(message), NULL);
         cache_lock();
-        if (failure == EAGAIN && (owner->view.features & OWNER_READS_BACKLOG) &&
-            channel_queue_attach(&owner->channel, &message))
+        if (failure == EAGAIN && (owner->link.view.features & OWNER_READS_BACKLOG) &&
+            channel_queue_attach(&owner->link.channel, &message))
             failure = 0;
         atomic_thread_fence(memory_order_seq_cst);
         if (failure == EPIPE || failure == ECONNRESET || failure == ENOTCONN)
@@ -87,7 +65,7 @@ static ipccache_status_t attach_send(struct miss *miss)
             return error_system(failure, "cannot write to the owner");
         if (failure != EAGAIN || owner->gone)
             return attach_check(miss);
-        ipccache_status_t status = attach_wait(miss, owner->channel.fd);
+        ipccache_status_t status = attach_wait(miss, &owner->link);
         if (status != IPCCACHE_SUCCESS)
             return status;
     }
@@ -99,15 +77,17 @@ static ipccache_status_t attach_to(struct miss *miss, struct owner *owner)
     const struct locator *locator = &miss->request.locator;
     /* A dying process still listens after its connections have ended, so we do not try another. */
     if (owner->gone)
-        return attach_gone_error();
+        return link_gone_error();
     const _Atomic uint64_t *tag_at;
-    int failure = page_find_tag(&owner->view, locator->slot, &tag_at);
+    int failure = page_find_tag(&owner->link.view, locator->slot, &tag_at);
     if (failure)
-        return attach_system_error(miss, failure);
+        return attach_failed(miss, failure);
     if (!tag_at || *tag_at != locator->tag)
-        return attach_stale_error();
-    if (!owner_add_alias(owner, alias))
-        return error_no_memory();
+        return link_stale_error();
+    alias->owner = owner;
+    alias->serial = (struct range){.start = ++cache.last_serial};
+    alias->serial.end = alias->serial.start + 1;
+    range_insert(&owner->aliases, &alias->serial);
     alias->slot = locator->slot;
     alias->tag = locator->tag;
     alias->tag_at = tag_at;
@@ -149,7 +129,7 @@ static ipccache_status_t attach_do_without(struct miss *miss, uint32_t mark)
     if (dir_mark() != mark) /* it has opened, or been replaced, since we looked */
         return attach_alias(miss);
     if (request->tracked && dir_has_mark(request->dir_mark))
-        return attach_gone_error();
+        return link_gone_error();
     miss->alias->findable = status == IPCCACHE_SUCCESS && request->traits.self_contained;
     if (miss->alias->findable)
         presence_hold();
@@ -158,21 +138,14 @@ static ipccache_status_t attach_do_without(struct miss *miss, uint32_t mark)
     uint64_t id = request->traits.owner;
     struct owner *owner = NULL;
     if (id == process_id() || (id && owner_connect(id, &owner) == 0 && !owner->gone))
-        return attach_stale_error();
-    /* A handle that does not name its owner looks the same once its export has ended. */
-    return error_set(IPCCACHE_ERR_UNREACHABLE,
-                     "this memory needs a link to its owner, which %sis gone, on another node, or "
-                     "in a container or job that does not share this process's IPCCACHE_DIR",
-                     request->native && !id ? "has freed or revoked it, or " : "");
+        return link_stale_error();
+    return link_missing_error(request->native && !id);
 }
 
 ipccache_status_t attach_alias(struct miss *miss)
 {
     if (!settings_get(SETTING_TRACK))
-        return miss->request.traits.self_contained
-                   ? IPCCACHE_SUCCESS
-                   : error_set(IPCCACHE_ERR_UNSUPPORTED, "this memory needs a link to its owner, "
-                                                         "which IPCCACHE_TRACK=n rules out");
+        return miss->request.traits.self_contained ? IPCCACHE_SUCCESS : link_missing_error(false);
     uint32_t mark = dir_mark();
     ipccache_status_t status = attach_try(miss);
     if (miss->alias->owner || (status != IPCCACHE_SUCCESS && status != IPCCACHE_ERR_ACCESS))

@@ -6,12 +6,12 @@
 struct device *device_get(const struct backend *backend, int ordinal)
 {
     struct device *device = cache.devices;
-    while (device && (device->backend != backend || device->ordinal != ordinal))
+    while (device && (device->backend != backend || device->queue.device != ordinal))
         device = device->next;
     if (device || !(device = calloc(1, sizeof(*device))))
         return device;
     device->backend = backend;
-    device->ordinal = device->queue.device = ordinal;
+    device->queue.device = ordinal;
     clock_init_condition(&device->queue.work);
     LL_PREPEND(cache.devices, device);
     LL_PREPEND(cache.queues.next, &device->queue);
@@ -55,24 +55,5 @@ ipccache_status_t context_get(const struct backend *backend, const struct backen
     cache.contexts = *context;
     if (!process_exiting)
         hit_globals.current[backend->id] = backend->current;
-    return IPCCACHE_SUCCESS;
-}
-
-ipccache_status_t import_set_context(struct import_request *request, const struct backend *backend,
-                                     int device)
-{
-    ipccache_status_t status = GATED(backend->get_context(device, &request->ctx));
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-    if (request->ctx.device >= BACKEND_MAX_DEVICES)
-        return error_set(IPCCACHE_ERR_UNSUPPORTED, "device %d is past the limit of %d devices",
-                         request->ctx.device, BACKEND_MAX_DEVICES);
-    request->backend = backend;
-    if (!request->kind->maps)
-        request->selector = HIT_COPY_SELECTOR;
-    else if (device >= 0)
-        request->selector = (uint32_t)device;
-    else
-        request->selector = hit_current_selector(backend->current ? request->ctx.token : 0);
     return IPCCACHE_SUCCESS;
 }

@@ -147,7 +147,7 @@ static void entry_pin(struct entry *entry, enum backend_closure closure)
         if (alias->owner && is_news) {
             struct wire_message message = owner_message(alias, WIRE_IN_USE);
             message.first = closure;
-            channel_post(&alias->owner->channel, &message);
+            channel_post(&alias->owner->link.channel, &message);
         }
         if (!alias->resolving && (!alias->owner || alias->owner->gone))
             alias_free(alias);
@@ -381,15 +381,10 @@ void entry_end_aliases(struct entry *entry)
     entry_settle(entry);
 }
 
-void entry_mark_stale(struct entry *entry)
+void entry_mark_stale(struct entry *entry, bool forget_owner)
 {
     entry->stale = true;
-}
-
-void entry_mark_unusable(struct entry *entry)
-{
-    entry->stale = true;
-    entry->owner_id = 0;
+    entry->owner_id = forget_owner ? 0 : entry->owner_id;
 }
 
 /* The back end knows which of these mappings went with the context, and does not close those. */

@@ -4,11 +4,11 @@
 #ifndef IPCCACHE_IMPORT_HIT_H
 #define IPCCACHE_IMPORT_HIT_H
 
+#include "base/chain.h"
 #include "base/compiler.h"
 #include "ipc/descriptor.h"
 
 #include <stdatomic.h>
-#include <string.h>
 
 #define HIT_INLINE static inline __attribute__((always_inline))
 
@@ -19,12 +19,6 @@ enum {
     LEASE_CLOSED = 1,  /* takes no more uses */
     LEASE_WATCHED = 2, /* whoever leaves its count at 0 must retire it */
     LEASE_ONE = 4,
-};
-
-enum lease_by {
-    LEASE_BY_KEY,
-    LEASE_BY_ADDRESS,
-    LEASE_INDEXES
 };
 
 /* One thread's claim on one alias. While its count is above 0 the alias, the mapping and the page
@@ -47,9 +41,8 @@ struct lease {
     _Atomic uint64_t ref_check;
 
     /* Its thread's alone. */
-    alignas(CACHE_LINE) struct lease *chain[LEASE_INDEXES];
-    uint32_t hash[LEASE_INDEXES];
-    bool native;
+    alignas(CACHE_LINE) struct chain_link by_key;
+    struct chain_link by_address; /* only for a native handle */
 
     /* Under the cache's lock. */
     struct alias *alias;       /* NULL once it is retired */
@@ -85,15 +78,10 @@ struct lease_block {
     struct lease_block *next;
 };
 
-/* A chained hash table, at most half full. Only its thread uses it. */
-struct lease_index {
-    struct lease **slots;
-    size_t mask, count;
-};
-
 /* A thread's leases. When the thread ends, the next new thread takes them over. */
 struct thread_cache {
-    alignas(CACHE_LINE) struct lease_index indexes[LEASE_INDEXES];
+    alignas(CACHE_LINE) struct chain_table by_key;
+    struct chain_table by_address;
     _Atomic uint64_t hits;
 
     /* Under the cache's lock. */
@@ -115,7 +103,7 @@ extern HIDDEN _Thread_local struct thread_cache *hit_thread;
 /* Gives back a count that was taken for a hit which then failed its checks. Ignores NULL. */
 void hit_undo(struct lease *lease);
 /* After a subtraction from `word` that was wrong, or the last of a watched lease. False if there
- * was no count to give back. may_close is as for import_release(). */
+ * was no count to give back. may_close is as for hit_release(). */
 bool hit_finish_drop(struct lease *lease, int64_t word, bool may_close);
 
 /* The selector says how the caller named the device: by ordinal, or as the current context. */
@@ -141,13 +129,6 @@ HIT_INLINE struct thread_cache *hit_this_thread(void)
     struct thread_cache *thread = hit_thread;
     __asm__ volatile("" : "+r"(thread) : : "memory");
     return thread;
-}
-
-HIT_INLINE uint64_t hit_word_at(const void *bytes, size_t at)
-{
-    uint64_t word;
-    memcpy(&word, (const char *)bytes + at, sizeof(word));
-    return word;
 }
 
 /* A ref's opaque[0] is its lease, and opaque[1] the lease's ref_check. The seal shows that
@@ -180,12 +161,6 @@ HIT_INLINE struct lease *hit_ref_lease(const ipccache_ref_t *ref)
     struct lease *lease = (void *)(uintptr_t)ref->opaque[0];
     return atomic_load_explicit(&lease->ref_check, memory_order_relaxed) == ref->opaque[1] ? lease
                                                                                            : NULL;
-}
-
-HIT_INLINE struct lease *hit_first(const struct thread_cache *thread, enum lease_by by,
-                                   uint64_t hash)
-{
-    return thread->indexes[by].slots[hash & thread->indexes[by].mask];
 }
 
 /* An owner's slots are dense, so its exports never collide and neighbours share cache lines. */
@@ -241,7 +216,7 @@ HIT_INLINE bool hit_drop(struct lease *lease, bool may_close)
 HIT_INLINE bool hit_is_descriptor(const ipccache_desc_t *desc)
 {
     const uint64_t known = DESCRIPTOR_MAGIC | (uint64_t)DESCRIPTOR_MAJOR << 32;
-    return (hit_word_at(desc, 0) & UINT64_C(0xffffffffff)) == known;
+    return (word_at(desc, 0) & UINT64_C(0xffffffffff)) == known;
 }
 
 /* copy_only: the descriptor is of memory that is not mapped, and a copy is asking. */
@@ -256,19 +231,19 @@ HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc,
         : device >= 0 ? (uint32_t)device
                       : hit_ask_current(desc->bytes[offsetof(struct descriptor_head, backend)]);
 
-    uint64_t key[2] = {hit_word_at(desc, offsetof(struct descriptor_head, key[0])),
-                       hit_word_at(desc, offsetof(struct descriptor_head, key[1]))};
+    uint64_t key[2] = {word_at(desc, offsetof(struct descriptor_head, key[0])),
+                       word_at(desc, offsetof(struct descriptor_head, key[1]))};
     struct lease *lease =
-        hit_first(thread, LEASE_BY_KEY,
-                  hit_export_hash(hit_word_at(desc, offsetof(struct descriptor, owner)),
-                                  (uint32_t)hit_word_at(desc, offsetof(struct descriptor, slot))));
+        chain_first(&thread->by_key,
+                    hit_export_hash(word_at(desc, offsetof(struct descriptor, owner)),
+                                    (uint32_t)word_at(desc, offsetof(struct descriptor, slot))));
     while (LIKELY(lease) && UNLIKELY(lease->key[0] != key[0] || lease->key[1] != key[1] ||
                                      lease->selector != selector))
-        lease = lease->chain[LEASE_BY_KEY];
+        lease = lease->by_key.next;
 
-    uint64_t offset = hit_word_at(desc, offsetof(struct descriptor_head, offset));
-    uint64_t size = hit_word_at(desc, offsetof(struct descriptor_head, size));
-    uint32_t check = (uint32_t)hit_word_at(desc, offsetof(struct descriptor_head, range_check));
+    uint64_t offset = word_at(desc, offsetof(struct descriptor_head, offset));
+    uint64_t size = word_at(desc, offsetof(struct descriptor_head, size));
+    uint32_t check = (uint32_t)word_at(desc, offsetof(struct descriptor_head, range_check));
     if (UNLIKELY(!lease || check != descriptor_range_check(key, offset, size) ||
                  !descriptor_range_fits(offset, size, lease->size) ||
                  !hit_take(thread, lease, owed)))
@@ -279,7 +254,8 @@ HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc,
     return true;
 }
 
-/* This one has no slow path: false means that the ref is not held. */
+/* This one has no slow path: false means that the ref is not held. may_close: it is the program's
+ * own call, which closes a CLOSE_IN_RELEASE mapping itself, and with IPCCACHE_ENABLE=n any. */
 HIT_INLINE bool hit_release(const ipccache_ref_t *ref, bool may_close)
 {
     if (UNLIKELY(!hit_ref_is_sealed(ref)))
@@ -299,11 +275,11 @@ HIT_INLINE bool hit_open(void **ptr, const void *handle, const struct backend *b
         return false;
     uint32_t selector = backend ? hit_ask_current(backend->id) : hit_current_selector(0);
     struct hash128 hash = hit_handle_hash(backend, handle);
-    struct lease *lease = hit_first(thread, LEASE_BY_KEY, hash.word[0]);
+    struct lease *lease = chain_first(&thread->by_key, hash.word[0]);
     while (LIKELY(lease) &&
            UNLIKELY(lease->key[0] != hash.word[0] || lease->rest_of_hash != hash.word[1] ||
                     lease->selector != selector))
-        lease = lease->chain[LEASE_BY_KEY];
+        lease = lease->by_key.next;
     if (UNLIKELY(!lease || !hit_take(thread, lease, owed)))
         return false;
     *ptr = lease->base;
@@ -315,8 +291,8 @@ HIT_INLINE bool hit_close(const void *ptr)
     struct thread_cache *thread = hit_this_thread();
     if (UNLIKELY(!thread))
         return false;
-    for (struct lease *lease = hit_first(thread, LEASE_BY_ADDRESS, hit_address_hash(ptr));
-         LIKELY(lease); lease = lease->chain[LEASE_BY_ADDRESS])
+    for (struct lease *lease = chain_first(&thread->by_address, hit_address_hash(ptr));
+         LIKELY(lease); lease = lease->by_address.next)
         if (LIKELY(lease->base == ptr && hit_drop(lease, true)))
             return true;
     return false;

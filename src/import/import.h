@@ -15,9 +15,8 @@ enum import_caller {
     CALLER_PROGRAM, /* preloaded: any other code, which expects its close to unmap */
 };
 
-#define IMPORT_KEEP_ALL                                                                            \
-    UINT64_MAX /* an allowance with which a program is treated as the API is                       \
-                */
+/* An allowance with which a preloaded program is treated as the API is. */
+#define IMPORT_KEEP_ALL UINT64_MAX
 
 /* A descriptor or a native handle, and where to map it. */
 struct import_request {
@@ -45,10 +44,6 @@ void import_init(void);
 /* From now on no hit asks a driver for the current context. False if the lock is stuck. */
 bool import_begin_exit(void);
 
-/* Fills in the request's back end, context and selector. Its kind must be set. */
-ipccache_status_t import_set_context(struct import_request *request, const struct backend *backend,
-                                     int device);
-
 /* How an acquire may wait, and what it met. */
 struct import_attempt {
     struct wait_limit limit; /* without may_wait, it gives AGAIN instead of waiting */
@@ -60,10 +55,6 @@ ipccache_status_t import_acquire(const struct import_request *request,
                                  struct import_attempt *attempt, ipccache_ref_t *ref);
 /* If that caller has not come back, makes it an ordinary idle mapping. */
 void import_abandon(const struct import_request *request);
-/* may_close: this is the program's own call, which closes a CLOSE_IN_RELEASE mapping itself, and
- * with IPCCACHE_ENABLE=n any mapping. */
-ipccache_status_t import_release(const ipccache_ref_t *ref, bool may_close);
-ipccache_status_t import_not_held(const ipccache_ref_t *ref);
 /* False if no open gave that address. */
 bool import_close(const void *ptr);
 /* The same after the thread has waited for the mapping's device, as the vendor's close does. Closes
@@ -75,16 +66,14 @@ struct import_closed {
 };
 bool import_close_after_wait(const void *ptr, struct import_closed *closed);
 
-/* A ref that holds nothing, for the process's own memory. */
-void import_own_ref(ipccache_ref_t *ref, void *ptr, size_t size);
-
 /* What a held ref is of. Valid until it is released; all NULL for the process's own memory. */
 struct import_target {
     const struct backend *backend;
     const struct backend_context *ctx;
     const struct backend_mapping *mapping;
 };
-ipccache_status_t import_target(const ipccache_ref_t *ref, struct import_target *target);
+/* False if the ref is not held. */
+bool import_target(const ipccache_ref_t *ref, struct import_target *target);
 
 /* Queues every idle mapping for closing; those in use follow at their last release. */
 void import_evict_all(void);
@@ -111,8 +100,7 @@ ipccache_status_t import_set_peers(const struct backend *backend, int ordinal, u
 void import_read_owners(void);
 uint64_t import_serve(uint64_t now);
 
-/* Fill in the holder's fields. */
-void import_stats(ipccache_stats_t *stats);
-void import_report(struct wire_report *report);
+/* Fills in the holder's fields; of `report`, which may be NULL, those that the stats lack. */
+void import_stats(ipccache_stats_t *stats, struct wire_report *report);
 
 #endif

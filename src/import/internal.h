@@ -14,6 +14,7 @@
 #include "base/wait.h"
 #include "import/hit.h"
 #include "import/import.h"
+#include "ipc/link.h"
 #include "ipc/presence.h"
 
 /* The entries that one thread closes in the background. */
@@ -22,7 +23,7 @@ struct close_queue {
     struct entry *queued, *postponed;
     uint64_t postponed_bytes, postponed_since;
     const struct helper_context *helper; /* while the device has one */
-    int device;                          /* that it was made on */
+    int device;                          /* its ordinal; unused in the first queue */
     uint64_t helper_retry; /* if the device was too full for a helper, when to try again */
     uint64_t busy_since;   /* when the thread's driver call began; else 0 */
     bool running;
@@ -34,7 +35,6 @@ struct close_queue {
 struct device {
     struct device *next;
     const struct backend *backend;
-    int ordinal;
     uint64_t peers;      /* a bit for each device that may use its mappings; under peers_lock */
     uint64_t kept_bytes; /* of its entries with RETAIN_BRIEFLY */
     struct close_queue queue;
@@ -51,10 +51,9 @@ struct context {
 
 /* A process whose memory we map, or have mapped. */
 struct owner {
-    struct channel channel;
+    struct link link;
     uint64_t id;
-    struct page_view view;
-    struct alias *aliases; /* attached; while there are any, the socket and the page stay */
+    struct range *aliases; /* attached, by serial; while there are any, the link stays */
     bool gone;
     struct owner *next_unused;
     UT_hash_handle hh;
@@ -89,9 +88,8 @@ struct alias {
     const _Atomic uint64_t *tag_at; /* in the owner's page; if untracked, &tag */
     struct owner *owner;            /* NULL if untracked */
     uint32_t slot;
-    uint64_t serial;
-    struct alias *owner_prev, *owner_next;
-    UT_hash_handle hh, serial_hh;
+    struct range serial; /* among the owner's aliases; `start` is the number */
+    UT_hash_handle hh;
 };
 
 enum entry_state {
@@ -152,7 +150,7 @@ struct cache {
 
     struct device *devices;
     struct context *contexts;
-    struct alias *aliases, *aliases_by_serial;
+    struct alias *aliases;
     struct entry *entries, *entries_by_key;
     struct range *entries_by_address;
     struct thread_cache *threads, *unused_threads;
@@ -199,8 +197,6 @@ static inline bool tick_is_earlier(uint32_t a, uint32_t b)
 ipccache_status_t thread_cache_get(struct thread_cache **thread);
 /* A blank lease, with room for it in the thread's indexes; NULL if there is no memory. */
 struct lease *thread_cache_new_lease(struct thread_cache *thread);
-void thread_cache_index(struct thread_cache *thread, struct lease *lease, uint64_t hash);
-void thread_cache_unindex_key(struct thread_cache *thread, const struct lease *lease);
 void thread_cache_init(void);
 
 /* lease.c */
@@ -254,9 +250,8 @@ bool entry_evict(struct entry *entry);
 /* The owner has ended the alias's export. May free the alias. */
 void entry_end_alias(struct alias *alias);
 void entry_end_aliases(struct entry *entry);
-void entry_mark_stale(struct entry *entry);
-/* Stale and of no known owner, so that no request matches it. */
-void entry_mark_unusable(struct entry *entry);
+/* With forget_owner, not even its owner's own descriptors match it. */
+void entry_mark_stale(struct entry *entry, bool forget_owner);
 /* Leaves its key to a new entry. */
 void entry_unindex(struct entry *entry);
 void entry_hurry(struct entry *entry);
@@ -314,8 +309,8 @@ bool trim_await(entry_filter *chosen, const void *arg, uint64_t deadline, bool h
 /* owner.c. Gives 0 or an errno. An owner that is gone is found while it still has aliases. */
 int owner_connect(uint64_t id, struct owner **connected);
 struct wire_message owner_message(const struct alias *alias, enum wire_type type);
-/* False if there is no memory. */
-bool owner_add_alias(struct owner *owner, struct alias *alias);
+/* The attached alias with the lowest serial from `serial` on. */
+struct alias *owner_alias_from(const struct owner *owner, uint64_t serial);
 /* Sends DETACH. */
 void owner_remove_alias(struct alias *alias);
 /* Closes its socket and page. It must have no alias. */
@@ -333,9 +328,8 @@ struct miss {
     struct context *context;
     struct alias *alias;
     struct key identity; /* of the entry */
-    struct wait_limit limit;
+    struct import_attempt attempt;
     bool background; /* on a thread of ours, which takes no lease and closes nothing */
-    bool fetched;    /* the owner has sent a part, to this miss or to its open request */
     bool missed;     /* it found no current alias */
     enum backend_refusal refusal;
     unsigned retries, evictions; /* rounds of each, after refusals */
@@ -345,7 +339,7 @@ struct miss {
 
 static inline bool miss_may_close(const struct miss *miss)
 {
-    return miss->limit.may_wait && !miss->background && closing_is_manual();
+    return miss->attempt.limit.may_wait && !miss->background && closing_is_manual();
 }
 
 /* attach.c. Releases the lock meanwhile. Leaves the alias untracked where that will do. */

@@ -50,14 +50,14 @@ static struct lease *lease_get(struct thread_cache *thread, struct alias *alias,
         alias->native ? hit_handle_hash(request->backend, request->handle) : alias->key.hash;
     uint64_t hash = alias->native ? key.word[0]
                                   : hit_export_hash(request->locator.owner, request->locator.slot);
-    struct lease *lease = hit_first(thread, LEASE_BY_KEY, hash);
+    struct lease *lease = chain_first(&thread->by_key, hash);
     while (lease && (lease->key[0] != key.word[0] || lease->selector != request->selector))
-        lease = lease->chain[LEASE_BY_KEY];
+        lease = lease->by_key.next;
     /* A new thread gets here with a good lease in the cache that it has just taken over. */
     if (lease && lease->alias == alias && !(lease->word & LEASE_CLOSED))
         return lease;
     if (lease)
-        thread_cache_unindex_key(thread, lease);
+        chain_remove(&thread->by_key, lease);
 
     lease = thread_cache_new_lease(thread);
     if (!lease)
@@ -71,11 +71,12 @@ static struct lease *lease_get(struct thread_cache *thread, struct alias *alias,
     lease->tag_at = alias->tag_at;
     lease->base = alias->entry->mapping.base;
     lease->selector = request->selector;
-    lease->native = alias->native;
     lease->alias = alias;
     lease->word = 0;
     DL_APPEND(alias->leases, lease);
-    thread_cache_index(thread, lease, hash);
+    chain_add(&thread->by_key, lease, hash);
+    if (alias->native)
+        chain_add(&thread->by_address, lease, hit_address_hash(lease->base));
     return lease;
 }
 

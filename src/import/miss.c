@@ -5,10 +5,10 @@
 
 static ipccache_status_t miss_wait(const struct miss *miss, const char *what)
 {
-    if (miss->limit.may_wait && !process_exiting &&
-        clock_wait(&cache.changed, &cache.lock, miss->limit.deadline))
+    if (miss->attempt.limit.may_wait && !process_exiting &&
+        clock_wait(&cache.changed, &cache.lock, miss->attempt.limit.deadline))
         return IPCCACHE_SUCCESS;
-    return wait_gave_up(&miss->limit, what);
+    return wait_gave_up(&miss->attempt.limit, what);
 }
 
 /* Whether an entry with the same handle bytes shows the allocation that is asked for. */
@@ -33,26 +33,25 @@ static ipccache_status_t miss_call_driver(struct miss *miss, struct backend_mapp
     struct fetch fetch = {.source = {fetch_next},
                           .locator = wanted->locator,
                           .proof = wanted->key,
-                          .page = owner ? owner->view.page : NULL,
-                          .owner_pid = owner ? owner->channel.pid : 0,
+                          .link = owner ? &owner->link : NULL,
                           .many_parts = wanted->kind->chunked,
-                          .limit = &miss->limit};
+                          .limit = &miss->attempt.limit};
     struct backend_request request = {.ctx = &miss->context->ctx,
                                       .handle = wanted->handle,
                                       .handle_size = wanted->handle_size,
                                       .size = wanted->size,
                                       .uuid = wanted->native ? NULL : wanted->uuid,
                                       .owner = wanted->locator.owner,
-                                      .owner_pid = fetch.owner_pid,
+                                      .owner_pid = owner ? owner->link.channel.pid : 0,
                                       .source = owner ? &fetch.source : NULL,
-                                      .owner_features = owner ? owner->view.features : 0};
+                                      .owner_features = owner ? owner->link.view.features : 0};
     if (miss->background)
         request.stage = BACKEND_STAGE_AHEAD;
-    else if (miss->fetched && !miss->limit.may_wait)
+    else if (miss->attempt.fetched && !miss->attempt.limit.may_wait)
         request.stage = BACKEND_STAGE_REST;
     ipccache_status_t status = GATED(wanted->kind->open(&request, mapping, &miss->refusal));
     fetch_end(&fetch);
-    miss->fetched |= fetch.received > 0;
+    miss->attempt.fetched |= fetch.received > 0;
     if (fetch.starved)
         miss->refusal = BACKEND_REFUSED_FULL;
     return status;
@@ -80,7 +79,7 @@ static ipccache_status_t miss_open(struct miss *miss)
         entry_add_alias(entry, miss->alias, &miss->request.locator);
     entry_opened(entry, opened || mapping.left_over ? &mapping : NULL);
     if (opened && status != IPCCACHE_SUCCESS)
-        entry_mark_unusable(entry); /* its peers have no access */
+        entry_mark_stale(entry, true); /* its peers have no access */
     return status;
 }
 
@@ -143,7 +142,7 @@ static ipccache_status_t miss_attach_and_map(struct miss *miss)
     if (checked == IPCCACHE_SUCCESS)
         return status;
     if (alias->entry && alias->owner && alias->owner->gone) /* it died during the open */
-        entry_mark_stale(alias->entry);
+        entry_mark_stale(alias->entry, false);
     miss->refusal = BACKEND_REFUSED_FINAL;
     return checked;
 }
@@ -253,11 +252,11 @@ static ipccache_status_t miss_try_once(struct miss *miss, struct thread_cache *t
 static ipccache_status_t miss_run(struct miss *miss, struct thread_cache *thread,
                                   ipccache_ref_t *ref)
 {
-    wait_restart(&miss->limit);
+    wait_restart(&miss->attempt.limit);
     ipccache_status_t status;
     do {
         miss->refusal = BACKEND_REFUSED_FINAL;
-        miss->limit.for_owner = false;
+        miss->attempt.limit.for_owner = false;
         miss->closes_before = cache.closes;
         status = miss_try_once(miss, thread, ref);
     } while (status != IPCCACHE_SUCCESS && miss->refusal != BACKEND_REFUSED_FINAL &&
@@ -273,10 +272,7 @@ ipccache_status_t import_acquire(const struct import_request *request,
     ipccache_status_t status = ref ? thread_cache_get(&thread) : IPCCACHE_SUCCESS;
     if (status != IPCCACHE_SUCCESS)
         return status;
-    struct miss miss = {.request = *request,
-                        .limit = attempt->limit,
-                        .background = !ref,
-                        .fetched = attempt->fetched};
+    struct miss miss = {.request = *request, .attempt = *attempt, .background = !ref};
     cache_lock();
     status = context_get(request->backend, &request->ctx, !miss.background, &miss.context);
     if (miss.context) {
@@ -284,6 +280,6 @@ ipccache_status_t import_acquire(const struct import_request *request,
         miss.context->users--;
     }
     cache_unlock();
-    *attempt = (struct import_attempt){miss.limit, miss.fetched};
+    *attempt = miss.attempt;
     return status;
 }

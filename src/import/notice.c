@@ -7,18 +7,17 @@ void notice_owner_gone(struct owner *owner)
 {
     if (owner->gone)
         return;
-    log_debug("the owner in process %d is gone", owner->channel.pid);
-    channel_silence(&owner->channel);
+    log_debug("the owner in process %d is gone", owner->link.channel.pid);
+    channel_silence(&owner->link.channel);
     sweep_soon(owner->id);
-    /* entry_end_aliases() frees no tracked alias, so `next` stays valid. */
     struct alias *alias;
-    struct alias *next;
-    DL_FOREACH_SAFE2 (owner->aliases, alias, next, owner_next) {
+    for (uint64_t next = 0; (alias = owner_alias_from(owner, next)) != NULL;) {
+        next = alias->serial.end;
         alias_unlink(alias);
         if (alias->entry && alias->entry->state == ENTRY_PINNED && !alias->resolving) {
             alias_free(alias);
         } else if (alias->entry) {
-            entry_mark_stale(alias->entry);
+            entry_mark_stale(alias->entry, false);
             entry_end_aliases(alias->entry);
         }
     }
@@ -29,9 +28,8 @@ void notice_owner_gone(struct owner *owner)
 
 static void notice_export_ended(struct owner *owner, const struct wire_message *message)
 {
-    struct alias *alias;
-    HASH_FIND(serial_hh, cache.aliases_by_serial, &message->serial, sizeof(message->serial), alias);
-    if (!alias || alias->owner != owner)
+    struct alias *alias = owner_alias_from(owner, message->serial);
+    if (!alias || alias->serial.start != message->serial)
         return;
     bool urgent = !(message->first & WIRE_UNHURRIED);
     alias->urgent |= urgent;
@@ -45,15 +43,15 @@ static void notice_export_ended(struct owner *owner, const struct wire_message *
     if (urgent)
         entry_hurry(entry);
     if (in_use || (!urgent && entry_is_pending(entry) && closer_is_late(entry)))
-        channel_post(&owner->channel, &answer);
+        channel_post(&owner->link.channel, &answer);
 }
 
 static void notice_read(struct owner *owner)
 {
-    channel_flush(&owner->channel);
+    channel_flush(&owner->link.channel);
     struct wire_message message;
     for (int i = 0; i < POLLER_BATCH; i++) {
-        enum channel_event event = channel_read(&owner->channel, &message);
+        enum channel_event event = channel_read(&owner->link.channel, &message);
         if (event == CHANNEL_GONE)
             notice_owner_gone(owner);
         if (event != CHANNEL_MESSAGE)
@@ -68,7 +66,7 @@ void notice_read_owners(void)
     void *ready[POLLER_BATCH];
     int count = poller_collect(POLLER_HOLDER, ready);
     for (int i = 0; i < count; i++)
-        notice_read(CONTAINER_OF(ready[i], struct owner, channel));
+        notice_read(CONTAINER_OF(ready[i], struct owner, link.channel));
 }
 
 void import_read_owners(void)

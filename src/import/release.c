@@ -54,26 +54,13 @@ bool hit_finish_drop(struct lease *lease, int64_t word, bool may_close)
 
 void hit_undo(struct lease *lease)
 {
-    if (lease && !hit_drop(lease, false) && lease->native) {
+    if (lease && !hit_drop(lease, false) && lease->by_address.added) {
         /* Another thread's close has taken the count that we added for a moment, in place of a real
          * open's. So we take that one. */
         struct process_call call = process_begin_call();
         (void)import_close(lease->base);
         process_end_call(call);
     }
-}
-
-ipccache_status_t import_not_held(const ipccache_ref_t *ref)
-{
-    bool ours = hit_ref_is_sealed(ref) || (ref->opaque[0] == 0 && ref->opaque[1] == 0);
-    return error_set(IPCCACHE_ERR_INVALID, "the ref is not held: %s",
-                     ours ? "it has been released already, or was never acquired"
-                          : "it is damaged, or was acquired before a fork");
-}
-
-ipccache_status_t import_release(const ipccache_ref_t *ref, bool may_close)
-{
-    return hit_release(ref, may_close) ? IPCCACHE_SUCCESS : import_not_held(ref);
 }
 
 /* Takes a count from any thread's lease on a native handle of the entry. */
@@ -154,24 +141,19 @@ bool import_close_after_wait(const void *ptr, struct import_closed *closed)
     return due;
 }
 
-void import_own_ref(ipccache_ref_t *ref, void *ptr, size_t size)
-{
-    *ref = (ipccache_ref_t){ptr, size, {HIT_OWN_REF, hit_ref_seal(HIT_OWN_REF)}};
-}
-
-ipccache_status_t import_target(const ipccache_ref_t *ref, struct import_target *target)
+bool import_target(const ipccache_ref_t *ref, struct import_target *target)
 {
     *target = (struct import_target){0};
     if (!hit_ref_is_sealed(ref))
-        return import_not_held(ref);
+        return false;
     if (ref->opaque[0] == HIT_OWN_REF)
-        return IPCCACHE_SUCCESS;
+        return true;
     const struct lease *lease = hit_ref_lease(ref);
     if (!lease || atomic_load_explicit(&lease->word, memory_order_acquire) < LEASE_ONE)
-        return import_not_held(ref);
+        return false;
     /* None of this changes while the count is held. */
     const struct entry *entry = lease->alias->entry;
     *target = (struct import_target){entry->context->device->backend, &entry->context->ctx,
                                      &entry->mapping};
-    return IPCCACHE_SUCCESS;
+    return true;
 }

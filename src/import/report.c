@@ -27,28 +27,17 @@ static uint64_t report_take_census(void)
     return census;
 }
 
-/* The last row is kept for untracked entries and for the owners that found no other. */
 static struct wire_row *report_row_for(struct wire_report *report, const struct entry *entry)
 {
-    const struct owner *owner = NULL;
-    for (const struct alias *alias = entry->aliases; alias && !owner; alias = alias->next)
-        owner = alias->owner;
-    for (;; owner = NULL) {
-        for (uint32_t i = 0; i < report->row_count; i++)
-            if (report->rows[i].owner == (owner ? owner->id : 0))
-                return &report->rows[i];
-        if (!owner || report->row_count < WIRE_MAX_ROWS - 1)
-            break;
-    }
-    struct wire_row *row = &report->rows[report->row_count++];
-    if (owner)
-        *row = (struct wire_row){
-            .owner = owner->id, .pid = (uint32_t)owner->channel.pid, .gone = owner->gone};
-    return row;
+    const struct alias *alias = entry->aliases;
+    while (alias && !alias->owner)
+        alias = alias->next;
+    const struct owner *owner = alias ? alias->owner : NULL;
+    return owner ? wire_row_for(report, owner->id, owner->link.channel.pid, owner->gone)
+                 : wire_row_for(report, 0, 0, false);
 }
 
-/* With `report`, also fills in what only that has. */
-static void report_count(ipccache_stats_t *stats, struct wire_report *report)
+void import_stats(ipccache_stats_t *stats, struct wire_report *report)
 {
     uint64_t census = report_take_census();
     *stats = cache.stats;
@@ -75,26 +64,4 @@ static void report_count(ipccache_stats_t *stats, struct wire_report *report)
         report->pinned_by = entry->pinned_by ? entry->pinned_by : report->pinned_by;
     }
     cache_unlock();
-}
-
-void import_stats(ipccache_stats_t *stats)
-{
-    report_count(stats, NULL);
-}
-
-void import_report(struct wire_report *report)
-{
-    ipccache_stats_t stats;
-    report->manual_close = closing_is_manual();
-    report->returning_bytes =
-        report->manual_close || process_exiting ? 0 : import_returning_bytes();
-    report_count(&stats, report);
-    report->hits = stats.hits;
-    report->misses = stats.misses;
-    report->evictions = stats.evictions;
-    report->mappings = stats.mappings;
-    report->mappings_in_use = stats.mappings_in_use;
-    report->mapped_bytes = stats.mapped_bytes;
-    report->idle_bytes = stats.idle_bytes;
-    report->pinned_bytes = stats.pinned_bytes;
 }

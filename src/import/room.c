@@ -100,11 +100,12 @@ static bool room_is_coming(const struct miss *miss)
 static bool room_await(struct miss *miss)
 {
     if (miss->request.caller == CALLER_API || miss->refusal != BACKEND_REFUSED_OWNER)
-        return miss->limit.may_wait &&
-               trim_await(room_may_be_in_the_way, miss, miss->limit.deadline, miss_may_close(miss));
+        return miss->attempt.limit.may_wait &&
+               trim_await(room_may_be_in_the_way, miss, miss->attempt.limit.deadline,
+                          miss_may_close(miss));
     bool closed = trim_await(room_may_be_in_the_way, miss, CLOCK_NEVER, miss_may_close(miss));
-    wait_restart(&miss->limit);
-    miss->retry_deadline = miss->limit.deadline;
+    wait_restart(&miss->attempt.limit);
+    miss->retry_deadline = miss->attempt.limit.deadline;
     return closed;
 }
 
@@ -130,12 +131,12 @@ ipccache_status_t room_make(struct miss *miss, ipccache_status_t status)
     /* Other threads' closes must not keep it going, and each answer of an owner restarts `limit`.
      */
     if (miss->retries++ == 0)
-        miss->retry_deadline = miss->limit.deadline;
-    else if (clock_now() > miss->retry_deadline || (changed && !miss->limit.may_wait))
-        return wait_gave_up(&miss->limit, "the driver to find room");
+        miss->retry_deadline = miss->attempt.limit.deadline;
+    else if (clock_now() > miss->retry_deadline || (changed && !miss->attempt.limit.may_wait))
+        return wait_gave_up(&miss->attempt.limit, "the driver to find room");
     closer_hurry_all();
     if (changed || room_await(miss))
         return IPCCACHE_SUCCESS;
-    return wait_gave_up(&miss->limit,
+    return wait_gave_up(&miss->attempt.limit,
                         "the close of mappings that are in the way, which waits for the GPU");
 }

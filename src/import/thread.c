@@ -4,10 +4,6 @@
 
 #include <stdlib.h>
 
-enum {
-    FIRST_SLOTS = 16
-};
-
 _Thread_local struct thread_cache *hit_thread;
 static pthread_key_t exit_key;
 static bool have_exit_key;
@@ -49,65 +45,25 @@ static void thread_cache_show(void)
 }
 FORK_BRACKETS(thread_cache_hide, thread_cache_show);
 
-static void index_add(struct lease_index *index, enum lease_by by, struct lease *lease)
-{
-    struct lease **slot = &index->slots[lease->hash[by] & index->mask];
-    lease->chain[by] = *slot;
-    *slot = lease;
-    index->count++;
-}
-
-/* It need not be there. */
-static void index_remove(struct thread_cache *thread, enum lease_by by, const struct lease *lease)
-{
-    struct lease_index *index = &thread->indexes[by];
-    struct lease **link = &index->slots[lease->hash[by] & index->mask];
-    while (*link && *link != lease)
-        link = &(*link)->chain[by];
-    if (*link) {
-        *link = lease->chain[by];
-        index->count--;
-    }
-}
-
-static bool index_make_room(struct thread_cache *thread, enum lease_by by)
-{
-    struct lease_index *index = &thread->indexes[by];
-    size_t slots = index->slots ? index->mask + 1 : 0;
-    if (2 * (index->count + 1) <= slots)
-        return true;
-    size_t more = slots ? 2 * slots : FIRST_SLOTS;
-    struct lease_index grown = {calloc(more, sizeof(struct lease *)), more - 1, 0};
-    if (!grown.slots)
-        return false;
-    for (size_t at = 0; at < slots; at++) {
-        for (struct lease *lease = index->slots[at], *next; lease; lease = next) {
-            next = lease->chain[by];
-            index_add(&grown, by, lease);
-        }
-    }
-    free(index->slots);
-    *index = grown;
-    return true;
-}
-
 static bool thread_cache_make_room(struct thread_cache *thread)
 {
-    return index_make_room(thread, LEASE_BY_KEY) && index_make_room(thread, LEASE_BY_ADDRESS);
+    return chain_reserve(&thread->by_key) && chain_reserve(&thread->by_address);
 }
 
-static struct thread_cache *thread_cache_new(void)
+/* An ended thread's cache, or a new one. NULL if there is no memory. */
+static struct thread_cache *thread_cache_take(void)
 {
-    struct thread_cache *thread = aligned_alloc(alignof(struct thread_cache), sizeof(*thread));
-    if (!thread)
-        return NULL;
-    memset(thread, 0, sizeof(*thread));
-    if (!thread_cache_make_room(thread)) {
-        free(thread->indexes[LEASE_BY_KEY].slots);
-        free(thread);
-        return NULL;
+    struct thread_cache *thread = cache.unused_threads;
+    if (!thread && (thread = aligned_alloc(alignof(struct thread_cache), sizeof(*thread)))) {
+        *thread =
+            (struct thread_cache){.by_key.link_offset = offsetof(struct lease, by_key),
+                                  .by_address.link_offset = offsetof(struct lease, by_address)};
+        LL_PREPEND(cache.threads, thread);
+        cache.unused_threads = thread;
     }
-    LL_PREPEND(cache.threads, thread);
+    if (!thread || !thread_cache_make_room(thread))
+        return NULL;
+    cache.unused_threads = thread->next_unused;
     return thread;
 }
 
@@ -117,11 +73,7 @@ ipccache_status_t thread_cache_get(struct thread_cache **thread)
     if (*thread)
         return IPCCACHE_SUCCESS;
     cache_lock();
-    *thread = cache.unused_threads;
-    if (*thread)
-        cache.unused_threads = (*thread)->next_unused;
-    else
-        *thread = thread_cache_new();
+    *thread = thread_cache_take();
     cache_unlock();
     if (!*thread)
         return error_no_memory();
@@ -154,9 +106,8 @@ struct lease *thread_cache_new_lease(struct thread_cache *thread)
     while (thread->retired) {
         struct lease *lease = thread->retired;
         thread->retired = lease->next;
-        index_remove(thread, LEASE_BY_KEY, lease);
-        if (lease->native)
-            index_remove(thread, LEASE_BY_ADDRESS, lease);
+        chain_remove(&thread->by_key, lease);
+        chain_remove(&thread->by_address, lease);
         LL_PREPEND(thread->spare, lease);
     }
     if (!thread_cache_make_room(thread) || (!thread->spare && !thread_cache_add_block(thread)))
@@ -164,18 +115,4 @@ struct lease *thread_cache_new_lease(struct thread_cache *thread)
     struct lease *lease = thread->spare;
     thread->spare = lease->next;
     return lease;
-}
-
-void thread_cache_index(struct thread_cache *thread, struct lease *lease, uint64_t hash)
-{
-    lease->hash[LEASE_BY_KEY] = (uint32_t)hash;
-    lease->hash[LEASE_BY_ADDRESS] = (uint32_t)hit_address_hash(lease->base);
-    index_add(&thread->indexes[LEASE_BY_KEY], LEASE_BY_KEY, lease);
-    if (lease->native)
-        index_add(&thread->indexes[LEASE_BY_ADDRESS], LEASE_BY_ADDRESS, lease);
-}
-
-void thread_cache_unindex_key(struct thread_cache *thread, const struct lease *lease)
-{
-    index_remove(thread, LEASE_BY_KEY, lease);
 }

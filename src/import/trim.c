@@ -18,20 +18,14 @@ static struct entry *trim_next(struct entry *entry, uint64_t sequence, entry_fil
     return NULL;
 }
 
-static bool trim_close_one(uint64_t sequence, entry_filter *chosen, const void *arg)
-{
-    struct entry *entry = trim_next(cache.pending, sequence, chosen, arg);
-    while (entry && !entry_close(entry, false))
-        entry = trim_next(entry->pending_next, sequence, chosen, arg);
-    return entry != NULL;
-}
-
 bool trim_await(entry_filter *chosen, const void *arg, uint64_t deadline, bool help)
 {
-    for (uint64_t last = cache.last_sequence; trim_next(cache.pending, last, chosen, arg);) {
-        if (help && trim_close_one(last, chosen, arg))
-            continue;
-        if (process_exiting || !clock_wait(&cache.changed, &cache.lock, deadline))
+    uint64_t last = cache.last_sequence;
+    for (struct entry *entry; (entry = trim_next(cache.pending, last, chosen, arg)) != NULL;) {
+        while (help && entry && !entry_close(entry, false))
+            entry = trim_next(entry->pending_next, last, chosen, arg);
+        bool closed_one = help && entry;
+        if (!closed_one && (process_exiting || !clock_wait(&cache.changed, &cache.lock, deadline)))
             return false;
     }
     return true;
@@ -40,8 +34,7 @@ bool trim_await(entry_filter *chosen, const void *arg, uint64_t deadline, bool h
 void import_close_queued(void)
 {
     cache_lock();
-    for (uint64_t last = cache.last_sequence; trim_close_one(last, trim_any, NULL);)
-        continue;
+    (void)trim_await(trim_any, NULL, 0, true);
     cache_unlock();
 }
 

@@ -81,12 +81,12 @@ static ipccache_status_t fetch_await_answer(const struct fetch *fetch)
             return IPCCACHE_SUCCESS;
         if (clock_now() >= deadline)
             return fetch_gave_up(fetch);
-        times_full = fetch->page->full ? times_full + 1 : 0;
+        times_full = fetch->link->view.page->full ? times_full + 1 : 0;
     }
     return error_set(IPCCACHE_ERR_NO_RESOURCES,
                      "the owner, process %d, has no file descriptor left for another connection; "
                      "raise its ulimit -n",
-                     fetch->owner_pid);
+                     fetch->link->channel.pid);
 }
 
 static ipccache_status_t fetch_ask_once(struct fetch *fetch)

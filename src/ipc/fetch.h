@@ -5,7 +5,7 @@
 
 #include "base/wait.h"
 #include "ipc/dir.h"
-#include "ipc/page.h"
+#include "ipc/link.h"
 #include "ipc/wire.h"
 
 /* Start with what the caller gives, `source` set to {fetch_next}, and the rest zeroed. */
@@ -13,8 +13,7 @@ struct fetch {
     struct backend_source source;
     struct locator locator;
     struct hash128 proof; /* the descriptor's key, or the native handle's */
-    const struct page *page;
-    int owner_pid;
+    const struct link *link;
     bool many_parts;
     struct wait_limit *limit; /* each answer restarts it */
 

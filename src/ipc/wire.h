@@ -108,6 +108,24 @@ static inline const char *wire_pin_cause(uint64_t closure)
     }
 }
 
+/* Finds or adds the owner's row. The last row is kept for owner 0, which also takes the overflow.
+ */
+static inline struct wire_row *wire_row_for(struct wire_report *report, uint64_t owner, int pid,
+                                            bool gone)
+{
+    for (;; owner = 0) {
+        for (uint32_t i = 0; i < report->row_count; i++)
+            if (report->rows[i].owner == owner)
+                return &report->rows[i];
+        if (!owner || report->row_count < WIRE_MAX_ROWS - 1)
+            break;
+    }
+    struct wire_row *row = &report->rows[report->row_count++];
+    if (owner)
+        *row = (struct wire_row){.owner = owner, .pid = (uint32_t)pid, .gone = gone};
+    return row;
+}
+
 static inline struct wire_header wire_header(enum wire_type type)
 {
     return (struct wire_header){WIRE_MAJOR, (uint16_t)type};

@@ -4,6 +4,26 @@
 #include "export/export.h"
 #include "runtime/runtime.h"
 
+/* Fills in the request's back end, context and selector. Its kind must be set. */
+static ipccache_status_t request_set_context(struct import_request *request,
+                                             const struct backend *backend, int device)
+{
+    ipccache_status_t status = GATED(backend->get_context(device, &request->ctx));
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    if (request->ctx.device >= BACKEND_MAX_DEVICES)
+        return error_set(IPCCACHE_ERR_UNSUPPORTED, "device %d is past the limit of %d devices",
+                         request->ctx.device, BACKEND_MAX_DEVICES);
+    request->backend = backend;
+    if (!request->kind->maps)
+        request->selector = HIT_COPY_SELECTOR;
+    else if (device >= 0)
+        request->selector = (uint32_t)device;
+    else
+        request->selector = hit_current_selector(backend->current ? request->ctx.token : 0);
+    return IPCCACHE_SUCCESS;
+}
+
 static ipccache_status_t request_inspect(struct import_request *request)
 {
     return GATED(request->backend->inspect(request->handle, &request->traits));
@@ -30,7 +50,7 @@ static ipccache_status_t request_from_descriptor(const struct descriptor *descri
         status = error_set(IPCCACHE_ERR_INVALID, "the %s back end shares no memory of kind %d",
                            backend->name, head->kind);
     if (status == IPCCACHE_SUCCESS)
-        status = import_set_context(request, backend, device);
+        status = request_set_context(request, backend, device);
     if (status == IPCCACHE_SUCCESS && head->kind == IPCCACHE_KIND_DEVICE)
         status = request_inspect(request);
     request->traits.self_contained = head->flags & DESCRIPTOR_SELF_CONTAINED;
@@ -56,7 +76,8 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
         void *ptr;
         status = export_own_descriptor(&descriptor, &ptr);
         if (status == IPCCACHE_SUCCESS)
-            import_own_ref(ref, ptr, descriptor.head.size);
+            *ref = (ipccache_ref_t){
+                ptr, descriptor.head.size, {HIT_OWN_REF, hit_ref_seal(HIT_OWN_REF)}};
         return status;
     }
 
@@ -76,6 +97,24 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
     ref->ptr = plain ? NULL : (char *)whole.ptr + descriptor.head.offset;
     ref->size = descriptor.head.size;
     return IPCCACHE_SUCCESS;
+}
+
+ipccache_status_t runtime_not_held(const ipccache_ref_t *ref)
+{
+    bool ours = hit_ref_is_sealed(ref) || (ref->opaque[0] == 0 && ref->opaque[1] == 0);
+    return error_set(IPCCACHE_ERR_INVALID, "the ref is not held: %s",
+                     ours ? "it has been released already, or was never acquired"
+                          : "it is damaged, or was acquired before a fork");
+}
+
+ipccache_status_t runtime_release(const ipccache_ref_t *ref, bool may_close)
+{
+    return hit_release(ref, may_close) ? IPCCACHE_SUCCESS : runtime_not_held(ref);
+}
+
+ipccache_status_t runtime_target(const ipccache_ref_t *ref, struct import_target *target)
+{
+    return import_target(ref, target) ? IPCCACHE_SUCCESS : runtime_not_held(ref);
 }
 
 static bool handle_is_blank(const void *handle)
@@ -103,14 +142,13 @@ ipccache_status_t runtime_open(void **ptr, const void *handle, const struct back
     };
     memcpy(request.handle, handle, IPCCACHE_HANDLE_SIZE);
 
-    ipccache_ref_t whole;
-    status = export_own_open(request.key, &whole.ptr);
-    if (status == IPCCACHE_SUCCESS && whole.ptr && caller != CALLER_API) {
-        (void)export_own_close(whole.ptr);
-        return error_set(IPCCACHE_ERR_INVALID, "the handle is this process's own");
-    }
-    if (status == IPCCACHE_SUCCESS && !whole.ptr) {
-        status = import_set_context(&request, backend, IPCCACHE_CURRENT_DEVICE);
+    ipccache_ref_t whole = {.ptr = export_own_handle(request.key)};
+    if (whole.ptr) {
+        status = caller == CALLER_API
+                     ? own_open(whole.ptr)
+                     : error_set(IPCCACHE_ERR_INVALID, "the handle is this process's own");
+    } else {
+        status = request_set_context(&request, backend, IPCCACHE_CURRENT_DEVICE);
         if (status == IPCCACHE_SUCCESS)
             status = request_inspect(&request);
         if (status == IPCCACHE_SUCCESS)
@@ -128,7 +166,7 @@ ipccache_status_t runtime_open(void **ptr, const void *handle, const struct back
 
 ipccache_status_t runtime_close(const void *ptr)
 {
-    if (import_close(ptr) || export_own_close(ptr))
+    if (import_close(ptr) || own_close(ptr))
         return IPCCACHE_SUCCESS;
     return error_set(IPCCACHE_ERR_INVALID,
                      "%p is not open: close takes exactly the address that ipc_handle_open gave, "

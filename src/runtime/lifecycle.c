@@ -26,8 +26,8 @@ static bool forked; /* a child that never shares has no summary to print */
 
 void runtime_stats(ipccache_stats_t *stats)
 {
-    import_stats(stats);
-    export_stats(stats);
+    import_stats(stats, NULL);
+    stats->exports = export_totals().live.count;
     stats->releases_pending = pending_count();
     stats->copies_vendor = runtime_copies[COPY_VENDOR];
     stats->copies_memcpy = runtime_copies[COPY_MEMCPY];

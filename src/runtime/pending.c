@@ -69,7 +69,7 @@ static bool queue_poll_head(struct stream_queue *queue)
     pthread_mutex_unlock(&pending.lock);
     bool done = GATED_OR(queue->key.backend->streams->event_done(head->event), false);
     if (done)
-        (void)import_release(&head->ref, false);
+        (void)runtime_release(&head->ref, false);
     pthread_mutex_lock(&pending.lock);
     if (done) {
         pending.count -= head->count;
@@ -196,7 +196,7 @@ static bool release_merge(struct release *earlier, const struct stream_key *key,
 {
     if (!key->backend->streams->event_move(ctx, key->stream, earlier->event))
         return false;
-    (void)import_release(ref, false);
+    (void)runtime_release(ref, false);
     earlier->count++;
     return true;
 }
@@ -271,7 +271,7 @@ ipccache_status_t pending_release(const ipccache_ref_t *ref, const struct backen
                                   void *stream)
 {
     struct import_target target;
-    ipccache_status_t status = import_target(ref, &target);
+    ipccache_status_t status = runtime_target(ref, &target);
     if (status != IPCCACHE_SUCCESS)
         return status;
     bool on_gpu = target.backend && target.backend != &backend_host;
@@ -280,11 +280,11 @@ ipccache_status_t pending_release(const ipccache_ref_t *ref, const struct backen
     else if (!gpu && stream != IPCCACHE_SYNC)
         gpu = pending_guess_vendor(target.backend ? NULL : ref->ptr);
     if (stream == IPCCACHE_SYNC || !gpu || !gpu->streams)
-        return import_release(ref, true);
+        return runtime_release(ref, true);
 
     status = GATED(pending_add(gpu, on_gpu ? target.ctx : NULL, ref, stream));
     /* With no context there is no default stream, and so no work on host memory to wait for. */
     if (status == IPCCACHE_ERR_NO_BACKEND && !stream && !on_gpu)
-        return import_release(ref, true);
+        return runtime_release(ref, true);
     return status;
 }

@@ -23,6 +23,28 @@ FORK_ZEROES(broken);
 static atomic_uint to_sweep;
 FORK_ZEROES(to_sweep);
 
+static void service_fill_report(struct wire_report *report)
+{
+    report->manual_close = settings_get(SETTING_CLOSE) == SETTING_CLOSE_MANUAL;
+    report->returning_bytes =
+        report->manual_close || process_exiting ? 0 : import_returning_bytes();
+    ipccache_stats_t stats;
+    import_stats(&stats, report);
+    report->hits = stats.hits;
+    report->misses = stats.misses;
+    report->evictions = stats.evictions;
+    report->mappings = stats.mappings;
+    report->mappings_in_use = stats.mappings_in_use;
+    report->mapped_bytes = stats.mapped_bytes;
+    report->idle_bytes = stats.idle_bytes;
+    report->pinned_bytes = stats.pinned_bytes;
+    struct export_totals totals = export_totals();
+    report->exports = totals.live.count;
+    report->exported_bytes = totals.live.bytes;
+    report->ended_exports = totals.ended.count;
+    report->ended_bytes = totals.ended.bytes;
+}
+
 static void service_answer(int fd, const struct wire_message *question)
 {
     if (question->header.type == WIRE_TRIM) {
@@ -35,8 +57,7 @@ static void service_answer(int fd, const struct wire_message *question)
     memset(&report, 0, sizeof(report));
     report.header = wire_header(WIRE_REPORT);
     (void)snprintf(report.name, sizeof(report.name), "%s", program_invocation_short_name);
-    import_report(&report);
-    export_report(&report);
+    service_fill_report(&report);
     (void)packet_send(fd, &report,
                       offsetof(struct wire_report, rows) + report.row_count * sizeof(*report.rows),
                       NULL);

@@ -57,6 +57,35 @@ TEST(a_dead_owners_mapping_does_not_serve_an_untracked_handle_with_the_same_byte
     touch_handle(NULL, &new);
 }
 
+static void acquire_from_the_dead(void *buffer)
+{
+    expect_status(acquire_status(NULL, buffer), IPCCACHE_ERR_UNREACHABLE);
+}
+
+TEST(a_mapping_whose_owner_dies_during_its_open_serves_no_handle_with_the_same_bytes,
+     .needs = CUDA_DOUBLE, .in.env = {"IPCCACHE_CLOSE=manual"})
+{
+    struct path same_pid = path_of("DOUBLE_PID=%d", (1 << 22) + getpid());
+    struct peer *owner = peer_start(.env = {same_pid.text});
+    struct shared old = {.size = BLOCK, .kind = MEMORY_DEVICE, .seed = 1};
+    peer_call(owner, get_from_the_driver, &old);
+    peer_call(owner, export_only, &old);
+    struct shared other = share(owner, BLOCK);
+    DRIVER(hold)("cuPointerGetAttributes", true); /* it follows the open */
+    pthread_t opener = thread_start(acquire_from_the_dead, &old);
+    eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) == 1);
+    peer_kill(owner);
+    acquire_from_the_dead(&other); /* so this process knows of the death */
+    DRIVER(hold)("cuPointerGetAttributes", false);
+    thread_join(opener);
+    expect_eq(stats().mappings, 1);
+
+    struct shared new = {.size = BLOCK, .kind = MEMORY_DEVICE, .seed = 2};
+    peer_call(peer_start(.env = {same_pid.text}), get_from_the_driver, &new);
+    expect_zero(memcmp(new.handle, old.handle, sizeof(new.handle)));
+    touch_handle(NULL, &new);
+}
+
 static void reclaim(void *unused)
 {
     (void)unused;

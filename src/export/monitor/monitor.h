@@ -33,13 +33,11 @@ extern HIDDEN bool monitor_poll_without_pause;
 /* Without the lock, after the kind's share(). Asks the vendor for a callback, if it has one. */
 ipccache_status_t monitor_register(const struct backend_range *memory, struct backend_share *share);
 
-/* These three keep the lock, and so must not call a driver. */
+/* These two keep the lock, and so must not call a driver. */
 /* The export has become live. */
 void monitor_start(const struct export *export);
-/* It has ended or its attachments have changed, and it is not known to be freed. */
+/* Its state or its attachments have changed. */
 void monitor_update(const struct export *export);
-/* It is known to be freed, or is dead. May be called more than once. */
-void monitor_stop(const struct export *export);
 
 /* These two may release the lock, and end what they find with export_end(). */
 /* Looks at every export. False if the driver could not say of them all. */

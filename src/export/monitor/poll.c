@@ -91,14 +91,11 @@ void monitor_start(const struct export *export)
         poller_wake();
 }
 
+/* A revoked export is still polled, so that a reclaim waits for it once it has been freed. */
 void monitor_update(const struct export *export)
 {
-    poll_set_bits(export, poll_block_of(export)->polled & poll_bit_of(export));
-}
-
-void monitor_stop(const struct export *export)
-{
-    poll_set_bits(export, false);
+    poll_set_bits(export, (poll_block_of(export)->polled & poll_bit_of(export)) && !export->freed &&
+                              export->state != EXPORT_DEAD);
 }
 
 static uint64_t poll_choose(const struct monitor_block *block, enum pass pass)
