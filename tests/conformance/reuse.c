@@ -81,7 +81,8 @@ TEST(a_mapping_whose_owner_dies_during_its_open_serves_no_handle_with_the_same_b
     expect_eq(stats().mappings, 1);
 
     struct shared new = {.size = BLOCK, .kind = MEMORY_DEVICE, .seed = 2};
-    peer_call(peer_start(.env = {same_pid.text}), get_from_the_driver, &new);
+    owner = peer_start(.env = {same_pid.text});
+    peer_call(owner, get_from_the_driver, &new);
     expect_zero(memcmp(new.handle, old.handle, sizeof(new.handle)));
     touch_handle(NULL, &new);
 }
