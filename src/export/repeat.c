@@ -38,7 +38,8 @@ repeat_read_pair(const struct export *export, size_t at)
     return ((const volatile word_pair *)(const void *)export->words)[at / sizeof(word_pair)];
 }
 
-static inline __attribute__((always_inline)) void
+/* Gives the second reading of the tag. */
+static inline __attribute__((always_inline)) uint64_t
 repeat_copy(const struct export *export, ipccache_desc_t *desc, uint64_t offset, uint64_t size)
 {
     uint64_t length = READ(export->words[0]) >> 8 * offsetof(struct descriptor_head, length);
@@ -56,11 +57,12 @@ repeat_copy(const struct export *export, ipccache_desc_t *desc, uint64_t offset,
     memcpy(desc->bytes + offsetof(struct descriptor_head, offset), &offset, sizeof(offset));
     memcpy(desc->bytes + offsetof(struct descriptor_head, size), &size, sizeof(size));
     memcpy(desc->bytes + offsetof(struct descriptor_head, range_check), &check, sizeof(check));
+    return READ(export->tag);
 }
 
 void repeat_describe(struct export *export, ipccache_desc_t *desc, const void *ptr, size_t size)
 {
-    repeat_copy(export, desc, (uintptr_t)ptr - export->base, size);
+    (void)repeat_copy(export, desc, (uintptr_t)ptr - export->base, size);
     if (!exports.hints) /* untouched pages cost nothing */
         exports.hints = calloc(HINT_SETS, sizeof(struct hint_set));
     struct export *moved = export;
@@ -71,10 +73,19 @@ void repeat_describe(struct export *export, ipccache_desc_t *desc, const void *p
 /* Exports lie in the order in which they were made, and programs repeat their order. */
 static inline void repeat_prefetch(const struct export *export)
 {
-    uintptr_t later = (uintptr_t)&export->tag + PREFETCH_DISTANCE * sizeof(*export);
+    uintptr_t later = PREFETCH_DISTANCE * sizeof(*export) + (uintptr_t)(export);
 #pragma GCC unroll 4
     for (size_t at = 0; at < offsetof(struct export, words) + SHORT_DESCRIPTOR; at += CACHE_LINE)
         __builtin_prefetch((const void *)(later + at));
+}
+
+/* Apart, so that an export of host memory makes no call and saves no register. */
+static __attribute__((noinline)) bool repeat_on_device(const struct export *export, uint64_t tag,
+                                                       ipccache_desc_t *desc, const char *ptr,
+                                                       size_t size)
+{
+    return READ(export->kind)->backend->identify(ptr) == READ(export->id) &&
+           repeat_copy(export, desc, (uintptr_t)ptr - READ(export->base), size) == tag;
 }
 
 bool export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
@@ -95,12 +106,10 @@ bool export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size, bool nat
                      (!kind->maps && size != whole)))
             continue;
         repeat_prefetch(export);
-        uint64_t id = READ(export->id);
-        if (UNLIKELY(!id || (native && !READ(export->native)) ||
-                     (kind->on_device && kind->backend->identify(ptr) != id)))
+        if (UNLIKELY(!READ(export->id) || (native && !READ(export->native))))
             return false;
-        repeat_copy(export, desc, offset, size);
-        return READ(export->tag) == tag;
+        return kind->on_device ? repeat_on_device(export, tag, desc, ptr, size)
+                               : repeat_copy(export, desc, offset, size) == tag;
     }
     return false;
 }

@@ -7,9 +7,8 @@
 #define DRIVER_PATIENCE CLOCK_SECOND
 
 struct wait {
-    const void *ptr;
+    const void *ptr; /* NULL in a reclaim, which is about all that has been freed */
     size_t size;
-    bool freed_only;
     uint64_t id_now;    /* of the allocation at ptr, if an export in the range has been freed */
     bool chunk_remains; /* such an export has several chunks, and one in the range is still there */
     uint64_t deadline;
@@ -46,7 +45,7 @@ bool export_find_freed(void)
 
 static bool wait_covers(const struct wait *wait, const struct export *export)
 {
-    if (wait->freed_only) /* where a free cannot be seen, a revoke stands for one */
+    if (!wait->ptr) /* where a free cannot be seen, a revoke stands for one */
         return export->freed || export->kind->monitor == MONITOR_NONE;
     if (!export->freed || !wait->id_now || wait->id_now == BACKEND_ID_UNKNOWN ||
         (wait->chunk_remains && export->memory.count > 1))
@@ -164,7 +163,7 @@ static ipccache_status_t wait_explain_holder(const struct export *export)
 /* Asks the other processes for untracked mappings, if any export of the wait may have one. */
 static ipccache_status_t wait_for_untracked(const struct wait *wait)
 {
-    bool unsure = wait->freed_only && exports.unsure_freed;
+    bool unsure = !wait->ptr && exports.unsure_freed;
     WAIT_FOREACH (export, wait)
         unsure |= export->unsure;
     if (!unsure)
@@ -225,7 +224,7 @@ static void wait_identify(struct wait *wait)
 ipccache_status_t export_wait(const void *ptr, size_t size, uint64_t deadline,
                               void (*progress)(void))
 {
-    struct wait wait = {ptr, ptr ? size : SIZE_MAX, !ptr, 0, false, deadline, progress};
+    struct wait wait = {ptr, ptr ? size : SIZE_MAX, 0, false, deadline, progress};
     exports_lock();
     if (ptr)
         wait_identify(&wait);

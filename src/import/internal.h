@@ -11,7 +11,6 @@
 #include "base/process.h"
 #include "base/range_tree.h"
 #include "base/settings.h"
-#include "base/wait.h"
 #include "import/hit.h"
 #include "import/import.h"
 #include "ipc/link.h"

@@ -135,8 +135,7 @@ bool import_close_after_wait(const void *ptr, struct import_closed *closed)
         release_close_postponed(context);
         context->users--;
     }
-    if (cache.pending)
-        closer_wake();
+    closer_wake();
     cache_unlock();
     return due;
 }

@@ -46,11 +46,13 @@ static ipccache_status_t request_from_descriptor(const struct descriptor *descri
     memcpy(request->uuid, descriptor->uuid, sizeof(request->uuid));
     const struct backend *backend;
     ipccache_status_t status = backend_get(head->backend, &backend);
-    if (status == IPCCACHE_SUCCESS && !(request->kind = backend_find_kind(backend, head->kind)))
-        status = error_set(IPCCACHE_ERR_INVALID, "the %s back end shares no memory of kind %d",
-                           backend->name, head->kind);
-    if (status == IPCCACHE_SUCCESS)
-        status = request_set_context(request, backend, device);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    request->kind = backend_find_kind(backend, head->kind);
+    if (!request->kind)
+        return error_set(IPCCACHE_ERR_INVALID, "the %s back end shares no memory of kind %d",
+                         backend->name, head->kind);
+    status = request_set_context(request, backend, device);
     if (status == IPCCACHE_SUCCESS && head->kind == IPCCACHE_KIND_DEVICE)
         status = request_inspect(request);
     request->traits.self_contained = head->flags & DESCRIPTOR_SELF_CONTAINED;
@@ -97,24 +99,6 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
     ref->ptr = plain ? NULL : (char *)whole.ptr + descriptor.head.offset;
     ref->size = descriptor.head.size;
     return IPCCACHE_SUCCESS;
-}
-
-ipccache_status_t runtime_not_held(const ipccache_ref_t *ref)
-{
-    bool ours = hit_ref_is_sealed(ref) || (ref->opaque[0] == 0 && ref->opaque[1] == 0);
-    return error_set(IPCCACHE_ERR_INVALID, "the ref is not held: %s",
-                     ours ? "it has been released already, or was never acquired"
-                          : "it is damaged, or was acquired before a fork");
-}
-
-ipccache_status_t runtime_release(const ipccache_ref_t *ref, bool may_close)
-{
-    return hit_release(ref, may_close) ? IPCCACHE_SUCCESS : runtime_not_held(ref);
-}
-
-ipccache_status_t runtime_target(const ipccache_ref_t *ref, struct import_target *target)
-{
-    return import_target(ref, target) ? IPCCACHE_SUCCESS : runtime_not_held(ref);
 }
 
 static bool handle_is_blank(const void *handle)

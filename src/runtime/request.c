@@ -97,17 +97,25 @@ static void request_run_queue(struct request_queue *queue)
     }
 }
 
+/* Of the queues that no thread has taken, the one that has waited longest. */
+static struct request_queue *request_take_queue(void)
+{
+    struct request_queue *queue;
+    DL_SEARCH_SCALAR(requests.queues, queue, running, false);
+    if (queue)
+        queue->running = true;
+    return queue;
+}
+
 static void *request_work(void *arg)
 {
     pthread_mutex_lock(&requests.lock);
-    for (struct request_queue *queue;;) {
-        DL_SEARCH_SCALAR(requests.queues, queue, running, false);
-        if (!queue)
-            break;
-        queue->running = true;
+    for (struct request_queue *queue = request_take_queue(); queue;) {
         request_run_queue(queue);
-        DL_DELETE(requests.queues, queue);
-        free(queue);
+        struct request_queue *done = queue;
+        queue = request_take_queue();
+        DL_DELETE(requests.queues, done);
+        free(done);
     }
     requests.workers--;
     pthread_mutex_unlock(&requests.lock);

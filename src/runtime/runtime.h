@@ -34,10 +34,6 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
 ipccache_status_t runtime_open(void **ptr, const void *handle, const struct backend *backend,
                                enum import_caller caller);
 ipccache_status_t runtime_close(const void *ptr);
-/* hit_release() and import_target(), with the error for a ref that is not held. */
-ipccache_status_t runtime_release(const ipccache_ref_t *ref, bool may_close);
-ipccache_status_t runtime_target(const ipccache_ref_t *ref, struct import_target *target);
-ipccache_status_t runtime_not_held(const ipccache_ref_t *ref);
 /* The ordinal of the descriptor's device in this process; -1 if there is none. */
 int runtime_find_device(const struct descriptor *descriptor);
 
@@ -62,6 +58,11 @@ uint64_t keep_allowance(const struct import_request *request);
 /* Its close, once the thread has waited for the device. */
 void keep_close(const void *ptr);
 void keep_forget(void);
+
+/* ref.c. hit_release() and import_target(), with the error for a ref that is not held. */
+ipccache_status_t runtime_release(const ipccache_ref_t *ref, bool may_close);
+ipccache_status_t runtime_target(const ipccache_ref_t *ref, struct import_target *target);
+ipccache_status_t runtime_not_held(const ipccache_ref_t *ref);
 
 /* own.c */
 ipccache_status_t own_open(void *base);
