@@ -149,9 +149,8 @@ mutants=(
     'free(known);' ''
     'soak:*'
 
-    "a dead owner's liveness page stays mapped" import/owner.c
-    'page_close(&owner->view);
-    LL_PREPEND2' 'LL_PREPEND2'
+    "a dead owner's liveness page stays mapped" ipc/link.c
+    'page_close(&link->view);' ''
     'soak:*'
 )
 
