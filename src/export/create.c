@@ -1,5 +1,4 @@
 /* An export that export_repeat() could not serve: finding it under the lock, or making it. */
-#include "base/process.h"
 #include "export/internal.h"
 
 #include <stdlib.h>
@@ -119,8 +118,7 @@ static ipccache_status_t export_first(const struct export_request *request)
         backend_range_unshare(&memory, &share);
         return status;
     }
-    while (descriptor_tag(descriptor.head.key) == 0)
-        process_random(descriptor.head.key, sizeof(descriptor.head.key));
+    descriptor_make_key(descriptor.head.key);
 
     struct export *export;
     exports_lock();

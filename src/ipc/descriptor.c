@@ -2,6 +2,7 @@
 #include "ipc/descriptor.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/process.h"
 
 #include <string.h>
@@ -9,6 +10,24 @@
 enum {
     FIXED_SIZE = offsetof(struct descriptor, handle)
 };
+
+/* One system call serves many keys. */
+static struct {
+    uint64_t keys[16][2];
+    size_t left;
+} spare_keys;
+FORK_ZEROES(spare_keys);
+
+void descriptor_make_key(uint64_t key[2])
+{
+    do {
+        if (spare_keys.left == 0) {
+            process_random(spare_keys.keys, sizeof(spare_keys.keys));
+            spare_keys.left = sizeof(spare_keys.keys) / sizeof(*spare_keys.keys);
+        }
+        memcpy(key, spare_keys.keys[--spare_keys.left], sizeof(*spare_keys.keys));
+    } while (descriptor_tag(key) == 0);
+}
 
 uint32_t descriptor_checksum(const struct descriptor *descriptor)
 {

@@ -58,6 +58,8 @@ static inline bool descriptor_range_fits(uint64_t offset, uint64_t size, uint64_
     return offset < whole && size - 1 < whole - offset;
 }
 
+/* A random key whose tag is not 0. One thread at a time. */
+void descriptor_make_key(uint64_t key[2]);
 /* Of its first head.length bytes. */
 uint32_t descriptor_checksum(const struct descriptor *descriptor);
 /* Fills in what this process and its back end say about the memory. */

@@ -47,6 +47,7 @@ struct query {
 static struct {
     size_t live; /* polled exports that have not ended */
     uint64_t due;
+    uint64_t cost; /* of the last round; only two slow ones in a row stretch the period */
     uint32_t next_block[PASS_ALL];
     bool has_thread;
     pthread_cond_t wake; /* `live` is no longer 0 */
@@ -216,7 +217,9 @@ static uint64_t poll_round(void)
         poll_pass(PASS_URGENT, URGENT_PER_ROUND, &next[PASS_URGENT]) & FOUND_SMALL_FREED;
     (void)poll_pass(PASS_SMALL, slab_due ? SIZE_MAX : SMALL_PER_ROUND, &next[PASS_SMALL]);
     (void)poll_pass(PASS_QUIET, QUIET_PER_ROUND, &next[PASS_QUIET]);
-    uint64_t period = clock_earlier((clock_now() - start) * CPU_SHARE, LONGEST_PERIOD);
+    uint64_t cost = clock_now() - start;
+    uint64_t period = clock_earlier(clock_earlier(cost, polling.cost) * CPU_SHARE, LONGEST_PERIOD);
+    polling.cost = cost;
     polling.due = start + (period > SHORTEST_PERIOD ? period : SHORTEST_PERIOD);
     if (exports.ending || exports.dead)
         poller_wake(); /* the service thread finishes what has been ended */
