@@ -82,7 +82,7 @@ mutants=(
     host:a_truncated_liveness_page_raises_no_signal_and_is_made_again
 
     "a repeated export reads the tag only once" export/repeat.c
-    ': repeat_copy(export, desc, offset, size) == tag;' ': (repeat_copy(export, desc, offset, size), true);'
+    'repeat_copy(export, desc, offset, size) == tag;' '(repeat_copy(export, desc, offset, size), true);'
     race:a_repeated_export_beside_a_revoke_never_describes_other_memory
 
     "a failed hit does not make up for a count that a close took" import/release.c

@@ -17,7 +17,7 @@ static ipccache_status_t api_export(ipccache_desc_t *desc, const void *ptr, size
     if (status != IPCCACHE_SUCCESS)
         return status;
     (void)backend_start_all();
-    return export_range(desc, ptr, size, native);
+    return GATED(export_range(desc, ptr, size, native));
 }
 
 static SLOW ipccache_status_t export_slowly(ipccache_desc_t *desc, const void *ptr, size_t size,
@@ -29,9 +29,7 @@ static SLOW ipccache_status_t export_slowly(ipccache_desc_t *desc, const void *p
 
 ipccache_status_t ipc_handle_export(ipccache_desc_t *desc, const void *ptr, size_t size)
 {
-    if (LIKELY(desc && export_repeat(desc, ptr, size, false)))
-        return IPCCACHE_SUCCESS;
-    return export_slowly(desc, ptr, size, false);
+    return export_repeat(desc, ptr, size, export_slowly);
 }
 
 ipccache_status_t ipc_handle_get(void *handle, void *ptr)
@@ -40,7 +38,7 @@ ipccache_status_t ipc_handle_get(void *handle, void *ptr)
     if (UNLIKELY(!handle))
         return export_slowly(NULL, ptr, 1, true);
     ipccache_status_t status =
-        export_repeat(&desc, ptr, 1, true) ? IPCCACHE_SUCCESS : export_slowly(&desc, ptr, 1, true);
+        export_repeat_native(&desc, ptr) ? IPCCACHE_SUCCESS : export_slowly(&desc, ptr, 1, true);
     if (status == IPCCACHE_SUCCESS)
         memcpy(handle, desc.bytes + offsetof(struct descriptor, handle), IPCCACHE_HANDLE_SIZE);
     return status;
@@ -60,8 +58,8 @@ static SLOW ipccache_status_t open_slowly(void **ptr, const void *handle, const 
 }
 
 /* `gpu` is NULL for host memory, and before any GPU back end has started. */
-HIT_INLINE ipccache_status_t open_handle(void **ptr, const void *handle, const struct backend *gpu,
-                                         enum import_caller caller)
+ALWAYS_INLINE ipccache_status_t open_handle(void **ptr, const void *handle,
+                                            const struct backend *gpu, enum import_caller caller)
 {
     struct lease *owed = NULL;
     if (LIKELY(hit_open(ptr, handle, gpu, &owed)))
@@ -108,8 +106,8 @@ static SLOW ipccache_status_t acquire_slowly(ipccache_ref_t *ref, const ipccache
                             : api_null(ref ? "desc" : "ref"));
 }
 
-HIT_INLINE ipccache_status_t acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
-                                     enum acquire_mode mode)
+ALWAYS_INLINE ipccache_status_t acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc,
+                                        int device, enum acquire_mode mode)
 {
     struct lease *owed = NULL;
     if (LIKELY(ref && desc && hit_descriptor(ref, desc, device, false, &owed)))

@@ -8,6 +8,7 @@
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
 /* On the declaration of a variable, so that other files reach it without the GOT. */
 #define HIDDEN __attribute__((visibility("hidden")))
 
@@ -16,7 +17,7 @@ enum {
 };
 
 /* The 8 bytes at that offset, whatever their alignment. */
-static inline __attribute__((always_inline)) uint64_t word_at(const void *bytes, size_t at)
+ALWAYS_INLINE uint64_t word_at(const void *bytes, size_t at)
 {
     uint64_t word;
     memcpy(&word, (const char *)bytes + at, sizeof(word));

@@ -29,8 +29,7 @@ enum {
 
 /* NH, the universal hash of UMAC, of HASH_NH_WORDS words with an optional mask. With a random key,
  * any two inputs collide with a chance of 1 in 2^64. */
-static inline __attribute__((always_inline)) struct hash128
-hash_nh(const uint64_t *key, const uint64_t *mask, const void *bytes)
+ALWAYS_INLINE struct hash128 hash_nh(const uint64_t *key, const uint64_t *mask, const void *bytes)
 {
     __extension__ unsigned __int128 sum = 0;
 #pragma GCC unroll 4

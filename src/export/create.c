@@ -132,20 +132,15 @@ static ipccache_status_t export_first(const struct export_request *request)
     return status;
 }
 
-static ipccache_status_t export_find_or_make(const struct export_request *request)
-{
-    ipccache_status_t status;
-    if (export_again(request, &status))
-        return status;
-    pthread_mutex_lock(&exports.making);
-    if (!export_again(request, &status))
-        status = export_first(request);
-    pthread_mutex_unlock(&exports.making);
-    return status;
-}
-
 ipccache_status_t export_range(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
 {
     const struct export_request request = {desc, ptr, size, native};
-    return GATED(export_find_or_make(&request));
+    ipccache_status_t status;
+    if (export_again(&request, &status))
+        return status;
+    pthread_mutex_lock(&exports.making);
+    if (!export_again(&request, &status))
+        status = export_first(&request);
+    pthread_mutex_unlock(&exports.making);
+    return status;
 }

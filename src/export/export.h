@@ -9,10 +9,15 @@ void export_init(void);
 /* False if the lock is stuck, so that no other call here may be made. */
 bool export_begin_exit(void);
 
-/* A repeated export, with no lock and one driver query at most. False if it needs export_range().
- * With `native`, size is 1, and the caller takes the handle from the descriptor. */
-bool export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size, bool native);
-ipccache_status_t export_range(ipccache_desc_t *desc, const void *ptr, size_t size, bool native);
+/* With `native`, size is 1, and the caller takes the handle from the descriptor. */
+typedef ipccache_status_t export_fn(ipccache_desc_t *desc, const void *ptr, size_t size,
+                                    bool native);
+export_fn export_range; /* inside the gate */
+/* A repeated export takes no lock, and one driver query at most. Any other goes to `otherwise`,
+ * which spares the public call a frame of its own; or gives false. */
+ipccache_status_t export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size,
+                                export_fn *otherwise);
+bool export_repeat_native(ipccache_desc_t *desc, const void *ptr);
 
 /* The address of one of this process's own descriptors; STALE if its export has ended. No lock. */
 ipccache_status_t export_own_descriptor(const struct descriptor *descriptor, void **ptr);

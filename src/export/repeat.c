@@ -25,7 +25,7 @@ struct hint_set {
 /* A wrong or missing hint only means the slow path. Drivers align allocations to 512 bytes. */
 static inline size_t repeat_set_of(const void *ptr)
 {
-    return ((uintptr_t)ptr >> 9) % HINT_SETS;
+    return (uint32_t)((uintptr_t)ptr >> 9) % HINT_SETS;
 }
 
 typedef uint64_t word_pair __attribute__((vector_size(16), may_alias));
@@ -39,8 +39,8 @@ repeat_read_pair(const struct export *export, size_t at)
 }
 
 /* Gives the second reading of the tag. */
-static inline __attribute__((always_inline)) uint64_t
-repeat_copy(const struct export *export, ipccache_desc_t *desc, uint64_t offset, uint64_t size)
+ALWAYS_INLINE uint64_t repeat_copy(const struct export *export, ipccache_desc_t *desc,
+                                   uint64_t offset, uint64_t size)
 {
     uint64_t length = READ(export->words[0]) >> 8 * offsetof(struct descriptor_head, length);
 #pragma GCC unroll 16
@@ -79,16 +79,7 @@ static inline void repeat_prefetch(const struct export *export)
         __builtin_prefetch((const void *)(later + at));
 }
 
-/* Apart, so that an export of host memory makes no call and saves no register. */
-static __attribute__((noinline)) bool repeat_on_device(const struct export *export, uint64_t tag,
-                                                       ipccache_desc_t *desc, const char *ptr,
-                                                       size_t size)
-{
-    return READ(export->kind)->backend->identify(ptr) == READ(export->id) &&
-           repeat_copy(export, desc, (uintptr_t)ptr - READ(export->base), size) == tag;
-}
-
-bool export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
+ALWAYS_INLINE bool repeat_try(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
 {
     const struct hint_set *hints = READ(exports.hints);
     if (UNLIKELY(!hints || atomic_load_explicit(&process_exiting, memory_order_relaxed)))
@@ -106,10 +97,23 @@ bool export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size, bool nat
                      (!kind->maps && size != whole)))
             continue;
         repeat_prefetch(export);
-        if (UNLIKELY(!READ(export->id) || (native && !READ(export->native))))
+        uint64_t id = READ(export->id);
+        if (UNLIKELY((native && !READ(export->native)) ||
+                     (kind->on_device && (!id || kind->backend->identify(ptr) != id))))
             return false;
-        return kind->on_device ? repeat_on_device(export, tag, desc, ptr, size)
-                               : repeat_copy(export, desc, offset, size) == tag;
+        return repeat_copy(export, desc, offset, size) == tag;
     }
     return false;
+}
+
+ipccache_status_t export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size,
+                                export_fn *otherwise)
+{
+    return LIKELY(desc && repeat_try(desc, ptr, size, false)) ? IPCCACHE_SUCCESS
+                                                              : otherwise(desc, ptr, size, false);
+}
+
+bool export_repeat_native(ipccache_desc_t *desc, const void *ptr)
+{
+    return repeat_try(desc, ptr, 1, true);
 }

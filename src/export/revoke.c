@@ -240,10 +240,8 @@ ipccache_status_t export_wait(const void *ptr, size_t size, uint64_t deadline,
 
 void export_before_free(const void *ptr, size_t size, uint64_t deadline)
 {
+    export_end_range(ptr, size, true);
     exports_lock();
-    exports_end_range(ptr, size, true);
-    if (exports.ending)
-        holders_confirm();
     EXPORT_FOREACH (export, TREE_ENDED, ptr, size) {
         export_pin(export);
         while (export->holders[HOLDER_SILENT] > 0 &&

@@ -10,8 +10,6 @@
 
 #include <stdatomic.h>
 
-#define HIT_INLINE static inline __attribute__((always_inline))
-
 /* A lease's word is its count times LEASE_ONE, plus the flags. A hit adds first and looks at the
  * old word afterwards, which is quicker than a load and a swap. If the addition was wrong it takes
  * it back, so for a moment the count may be one too high, or -1. */
@@ -22,8 +20,7 @@ enum {
 };
 
 /* One thread's claim on one alias. While its count is above 0 the alias, the mapping and the page
- * at tag_at all stay. Its memory is never freed, so a stale ref can always be checked against it.
- */
+ * at tag_at all stay. It is never freed, so a stale ref can always be checked against it. */
 struct lease {
     /* All that a hit touches. Only the lease's thread writes these, but for word and ref_check. */
     alignas(CACHE_LINE) _Atomic int64_t word;
@@ -51,17 +48,17 @@ struct lease {
 };
 _Static_assert(sizeof(struct lease) == (size_t)2 * CACHE_LINE, "a hit touches one line");
 
-HIT_INLINE bool lease_is_in_use(const struct lease *lease)
+ALWAYS_INLINE bool lease_is_in_use(const struct lease *lease)
 {
     return atomic_load_explicit(&lease->word, memory_order_relaxed) >= LEASE_ONE;
 }
 
-HIT_INLINE bool lease_word_is_idle(int64_t word)
+ALWAYS_INLINE bool lease_word_is_idle(int64_t word)
 {
     return word >= 0 && word < LEASE_ONE;
 }
 
-HIT_INLINE bool lease_word_is_due(int64_t word)
+ALWAYS_INLINE bool lease_word_is_due(int64_t word)
 {
     return lease_word_is_idle(word) && (word & LEASE_WATCHED);
 }
@@ -107,7 +104,7 @@ void hit_undo(struct lease *lease);
 bool hit_finish_drop(struct lease *lease, int64_t word, bool may_close);
 
 /* The selector says how the caller named the device: by ordinal, or as the current context. */
-HIT_INLINE uint32_t hit_current_selector(uint64_t token)
+ALWAYS_INLINE uint32_t hit_current_selector(uint64_t token)
 {
     return (uint32_t)token | UINT32_C(1) << 31;
 }
@@ -115,7 +112,7 @@ HIT_INLINE uint32_t hit_current_selector(uint64_t token)
 /* That of leases on memory that is not mapped, which a copy may hit and an acquire must not. */
 #define HIT_COPY_SELECTOR UINT32_MAX
 
-HIT_INLINE uint32_t hit_ask_current(unsigned backend)
+ALWAYS_INLINE uint32_t hit_ask_current(unsigned backend)
 {
     uint64_t (*current)(void) =
         atomic_load_explicit(&hit_globals.current[backend % BACKEND_COUNT], memory_order_acquire);
@@ -124,7 +121,7 @@ HIT_INLINE uint32_t hit_ask_current(unsigned backend)
 
 /* The barrier keeps vector registers from being live across the look-up: older dynamic loaders
  * clobber them when a thread first touches the TLS of a library that came by dlopen. */
-HIT_INLINE struct thread_cache *hit_this_thread(void)
+ALWAYS_INLINE struct thread_cache *hit_this_thread(void)
 {
     struct thread_cache *thread = hit_thread;
     __asm__ volatile("" : "+r"(thread) : : "memory");
@@ -133,19 +130,19 @@ HIT_INLINE struct thread_cache *hit_this_thread(void)
 
 /* A ref's opaque[0] is its lease, and opaque[1] the lease's ref_check. The seal shows that
  * opaque[0] is a lease of this process, before it is read. */
-HIT_INLINE uint32_t hit_ref_seal(uint64_t lease)
+ALWAYS_INLINE uint32_t hit_ref_seal(uint64_t lease)
 {
     uint64_t cookie = atomic_load_explicit(&hit_globals.cookie, memory_order_relaxed);
     return (uint32_t)((lease ^ cookie) * HASH_GOLDEN >> 32);
 }
 
-HIT_INLINE void hit_ref_fill(ipccache_ref_t *ref, const struct lease *lease)
+ALWAYS_INLINE void hit_ref_fill(ipccache_ref_t *ref, const struct lease *lease)
 {
     ref->opaque[0] = (uintptr_t)lease;
     ref->opaque[1] = atomic_load_explicit(&lease->ref_check, memory_order_relaxed);
 }
 
-HIT_INLINE bool hit_ref_is_sealed(const ipccache_ref_t *ref)
+ALWAYS_INLINE bool hit_ref_is_sealed(const ipccache_ref_t *ref)
 {
     return (uint32_t)ref->opaque[1] == hit_ref_seal(ref->opaque[0]) && ref->opaque[0] != 0;
 }
@@ -156,7 +153,7 @@ enum {
 };
 
 /* NULL if it has been retired since the ref was given. */
-HIT_INLINE struct lease *hit_ref_lease(const ipccache_ref_t *ref)
+ALWAYS_INLINE struct lease *hit_ref_lease(const ipccache_ref_t *ref)
 {
     struct lease *lease = (void *)(uintptr_t)ref->opaque[0];
     return atomic_load_explicit(&lease->ref_check, memory_order_relaxed) == ref->opaque[1] ? lease
@@ -164,18 +161,18 @@ HIT_INLINE struct lease *hit_ref_lease(const ipccache_ref_t *ref)
 }
 
 /* An owner's slots are dense, so its exports never collide and neighbours share cache lines. */
-HIT_INLINE uint64_t hit_export_hash(uint64_t owner, uint32_t slot)
+ALWAYS_INLINE uint64_t hit_export_hash(uint64_t owner, uint32_t slot)
 {
     return owner + slot;
 }
 
-HIT_INLINE uint64_t hit_address_hash(const void *ptr)
+ALWAYS_INLINE uint64_t hit_address_hash(const void *ptr)
 {
     return ((uintptr_t)ptr * HASH_GOLDEN) >> 32;
 }
 
 /* The hash stands for the handle, so its bytes need not be kept or compared. */
-HIT_INLINE struct hash128 hit_handle_hash(const struct backend *backend, const void *handle)
+ALWAYS_INLINE struct hash128 hit_handle_hash(const struct backend *backend, const void *handle)
 {
     const uint64_t *mask = backend ? backend->handle_mask : NULL;
     return UNLIKELY(mask) ? hash_nh(hit_globals.hash_key, mask, handle)
@@ -184,7 +181,7 @@ HIT_INLINE struct hash128 hit_handle_hash(const struct backend *backend, const v
 
 /* Takes a count, and only then reads the tag: without a count its page may be unmapped. An evictor
  * takes an idle lease by a swap of the same word, so exactly one of the two wins. */
-HIT_INLINE bool hit_take(struct thread_cache *thread, struct lease *lease, struct lease **owed)
+ALWAYS_INLINE bool hit_take(struct thread_cache *thread, struct lease *lease, struct lease **owed)
 {
     __builtin_prefetch(lease + LEASES_AHEAD);
     int64_t word = atomic_fetch_add_explicit(&lease->word, LEASE_ONE, memory_order_acquire);
@@ -205,7 +202,7 @@ HIT_INLINE bool hit_take(struct thread_cache *thread, struct lease *lease, struc
 }
 
 /* The release order puts the caller's use of the memory before whatever unmaps it. */
-HIT_INLINE bool hit_drop(struct lease *lease, bool may_close)
+ALWAYS_INLINE bool hit_drop(struct lease *lease, bool may_close)
 {
     int64_t word = atomic_fetch_sub_explicit(&lease->word, LEASE_ONE, memory_order_release);
     return LIKELY(word == LEASE_ONE || word >= (int64_t)2 * LEASE_ONE) ||
@@ -213,15 +210,15 @@ HIT_INLINE bool hit_drop(struct lease *lease, bool may_close)
 }
 
 /* Checks the magic and the major version; only then is the rest known to be there. */
-HIT_INLINE bool hit_is_descriptor(const ipccache_desc_t *desc)
+ALWAYS_INLINE bool hit_is_descriptor(const ipccache_desc_t *desc)
 {
     const uint64_t known = DESCRIPTOR_MAGIC | (uint64_t)DESCRIPTOR_MAJOR << 32;
     return (word_at(desc, 0) & UINT64_C(0xffffffffff)) == known;
 }
 
 /* copy_only: the descriptor is of memory that is not mapped, and a copy is asking. */
-HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
-                               bool copy_only, struct lease **owed)
+ALWAYS_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
+                                  bool copy_only, struct lease **owed)
 {
     struct thread_cache *thread = hit_this_thread();
     if (UNLIKELY(!thread || device < IPCCACHE_CURRENT_DEVICE || !hit_is_descriptor(desc)))
@@ -256,7 +253,7 @@ HIT_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *desc,
 
 /* This one has no slow path: false means that the ref is not held. may_close: it is the program's
  * own call, which closes a CLOSE_IN_RELEASE mapping itself, and with IPCCACHE_ENABLE=n any. */
-HIT_INLINE bool hit_release(const ipccache_ref_t *ref, bool may_close)
+ALWAYS_INLINE bool hit_release(const ipccache_ref_t *ref, bool may_close)
 {
     if (UNLIKELY(!hit_ref_is_sealed(ref)))
         return false;
@@ -267,8 +264,8 @@ HIT_INLINE bool hit_release(const ipccache_ref_t *ref, bool may_close)
 }
 
 /* `backend` is NULL for handles that have no mask and no context to ask for. */
-HIT_INLINE bool hit_open(void **ptr, const void *handle, const struct backend *backend,
-                         struct lease **owed)
+ALWAYS_INLINE bool hit_open(void **ptr, const void *handle, const struct backend *backend,
+                            struct lease **owed)
 {
     struct thread_cache *thread = hit_this_thread();
     if (UNLIKELY(!thread))
@@ -286,7 +283,7 @@ HIT_INLINE bool hit_open(void **ptr, const void *handle, const struct backend *b
     return true;
 }
 
-HIT_INLINE bool hit_close(const void *ptr)
+ALWAYS_INLINE bool hit_close(const void *ptr)
 {
     struct thread_cache *thread = hit_this_thread();
     if (UNLIKELY(!thread))

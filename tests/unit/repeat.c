@@ -25,11 +25,20 @@ static int unmap_span(void **state)
     return ipccache_revoke(*state, SPAN, 0) != IPCCACHE_SUCCESS || munmap(*state, SPAN) != 0;
 }
 
+static ipccache_status_t refuse(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
+{
+    (void)desc;
+    (void)ptr;
+    (void)size;
+    (void)native;
+    return IPCCACHE_ERR_AGAIN;
+}
+
 static bool is_found(const char *ptr, size_t size, const ipccache_desc_t *first)
 {
     ipccache_desc_t again;
     memset(&again, 0xa5, sizeof(again));
-    if (!export_repeat(&again, ptr, size, false))
+    if (export_repeat(&again, ptr, size, refuse) != IPCCACHE_SUCCESS)
         return false;
     assert_memory_equal(&again, first, sizeof(again));
     return true;

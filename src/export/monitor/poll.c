@@ -13,8 +13,7 @@
 enum {
     CPU_SHARE = 300,
     BATCH = 24,
-    /* Drivers carve small allocations out of aligned slabs, and a slab comes back only as a whole.
-     */
+    /* Drivers carve small allocations out of aligned slabs, and free a slab only as a whole. */
     SLAB_BITS = 21,
     /* Allocations asked about in one round; the rest take their turns in later rounds. A query
      * costs up to half a microsecond once the driver's tables have left the CPU's caches. */
