@@ -109,6 +109,10 @@ mutants=(
     '(wait->chunk_remains && export->memory.count > 1)' 'false'
     cuda:a_revoke_waits_for_a_live_chunk_whose_neighbour_has_been_replaced
 
+    "a read lets go of its mapping at a passing failure" copy/copy.c
+    'TRIES = 100' 'TRIES = 1'
+    cuda:a_read_keeps_its_mapping_through_a_passing_failure_after_its_copy_is_queued
+
     "an ended alias stays attached beside a current one" import/entry.c
     '(attached || !alias->owner)' '!alias->owner'
     cuda:a_reclaim_does_not_wait_for_a_mapping_that_a_live_allocation_has_taken_over

@@ -1,7 +1,9 @@
 /* Holds a descriptor's memory for as long as a copy needs it. */
 #include "copy/copy.h"
 
+#include "base/clock.h"
 #include "base/error.h"
+#include "base/process.h"
 #include "copy/routes.h"
 #include "runtime/runtime.h"
 
@@ -33,6 +35,23 @@ static ipccache_status_t copy_acquire(ipccache_ref_t *ref, const struct copy_req
     return !usable ? status : copy_acquire_on(ref, request->desc, device);
 }
 
+/* The copy is under way, so the ref must stay until it is done: either the stream holds the ref, or
+ * the caller waits. A driver that goes on refusing both has lost the stream, and the copy too. */
+static ipccache_status_t copy_outlast(const ipccache_ref_t *ref, const struct route_vendor *vendor,
+                                      void *stream, bool *held)
+{
+    enum {
+        TRIES = 100
+    };
+    for (int left = TRIES;; left--) {
+        *held = pending_release(ref, vendor->gpu, stream) != IPCCACHE_SUCCESS;
+        ipccache_status_t status = *held ? route_wait(vendor, stream) : IPCCACHE_SUCCESS;
+        if (status == IPCCACHE_SUCCESS || left == 1 || process_exiting)
+            return status;
+        (void)clock_pause(CLOCK_NEVER);
+    }
+}
+
 /* *held is false once the ref has been handed over to the stream. */
 static ipccache_status_t copy_held(const ipccache_ref_t *ref, const struct copy_request *request,
                                    bool *held)
@@ -58,9 +77,7 @@ static ipccache_status_t copy_held(const ipccache_ref_t *ref, const struct copy_
                           &queued);
     if (!queued || !target.mapping) /* The process's own memory is not ours to keep. */
         return status;
-    *held = pending_release(ref, vendor.gpu, request->stream) != IPCCACHE_SUCCESS;
-    /* The copy is under way, so if the stream cannot hold the ref, the caller has to wait. */
-    return *held ? route_wait(&vendor, request->stream) : IPCCACHE_SUCCESS;
+    return copy_outlast(ref, &vendor, request->stream, held);
 }
 
 ipccache_status_t copy_remote(const struct copy_request *request)

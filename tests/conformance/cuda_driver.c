@@ -1,5 +1,6 @@
 /* What only the CUDA driver does: resets, events, pools, and codes with two meanings. */
 #include "driver/cu.h"
+#include "harness/gate.h"
 #include "harness/test.h"
 
 TEST(a_context_that_was_reset_and_not_used_since_is_started_again, .needs = CAP_CUDA)
@@ -127,6 +128,23 @@ TEST(with_no_event_to_be_had_a_read_waits_and_a_release_fails, .needs = CAP_CUDA
     expect_zero(stats().mappings_in_use);
     expect_contents(local, &buffer);
     expect_zero(kit->stream_destroy(stream));
+}
+
+TEST(a_read_keeps_its_mapping_through_a_passing_failure_after_its_copy_is_queued,
+     .needs = CAP_CUDA | CAP_DOUBLE | CAP_GATE)
+{
+    struct shared buffer = share(peer_start(), BLOCK);
+    void *local = memory_alloc(BLOCK, MEMORY_DEVICE);
+    struct gate gate = gate_shut();
+    /* The first call is the copy's. The next two are those of the event and of the wait. */
+    DRIVER(fail)("cuStreamIsCapturing", 1, 2, CU_OUT_OF_MEMORY);
+    expect_ok(ipccache_read(local, &buffer.desc, 0, BLOCK, gate.stream));
+    expect_eq(DRIVER(count)(DOUBLE_INJECTED), 2);
+    expect_eq(stats().mappings_in_use, 1);
+    gate_open(&gate);
+    gate_end(&gate);
+    expect_contents(local, &buffer);
+    eventually(stats().mappings_in_use == 0);
 }
 
 TEST(a_pool_that_refuses_a_pointer_is_imported_afresh, .needs = CAP_CUDA | CAP_DOUBLE)
