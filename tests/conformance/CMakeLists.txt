@@ -32,7 +32,7 @@ function(ipccache_add_conformance name kit)
   if(NOT arg_PROGRAM)
     set(arg_PROGRAM conformance)
   endif()
-  if(arg_PROGRAM STREQUAL conformance) # The stress test runs wherever the suite does.
+  if(arg_PROGRAM STREQUAL conformance) # For ipccache_add_on_every_variant().
     set_property(GLOBAL APPEND PROPERTY conformance_variants ${name})
     set_property(GLOBAL PROPERTY ${name}_arguments ${kit} ${ARGN})
   endif()
@@ -46,6 +46,25 @@ function(ipccache_add_conformance name kit)
   endif()
   ipccache_add_test(${name} COMMAND ${arg_PROGRAM} ${options} ${kit} ${arg_PATTERNS} TIMEOUT 600
     LABELS ${arg_PROGRAM} ${kit} native ${arg_LABELS} ENVIRONMENT ${arg_ENVIRONMENT})
+endfunction()
+
+# ipccache_add_on_every_variant(PROGRAM [PROPERTIES name value...])
+#
+# Registers PROGRAM wherever the suite has been registered, as PROGRAM_VARIANT.
+function(ipccache_add_on_every_variant program)
+  get_property(variants GLOBAL PROPERTY conformance_variants)
+  foreach(variant IN LISTS variants)
+    get_property(arguments GLOBAL PROPERTY ${variant}_arguments)
+    string(REPLACE conformance ${program} name ${variant})
+    ipccache_add_conformance(${name} ${arguments} PROGRAM ${program} PATTERNS --verbose)
+    cmake_parse_arguments(variant "" DOUBLE "" ${arguments})
+    if(variant_DOUBLE)
+      add_dependencies(${program} ${variant_DOUBLE})
+    endif()
+    if(ARGN)
+      set_tests_properties(${name} ${ARGN})
+    endif()
+  endforeach()
 endfunction()
 
 add_executable(conformance

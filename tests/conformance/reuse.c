@@ -37,24 +37,35 @@ static void export_only(void *arg)
     expect_ok(ipc_handle_export(&buffer->desc, buffer->ptr, buffer->size));
 }
 
-TEST(a_dead_owners_mapping_does_not_serve_an_untracked_handle_with_the_same_bytes,
-     .needs = CUDA_DOUBLE, .in.env = {"IPCCACHE_CLOSE=manual"})
+/* Every such owner has the same pid for the double, and so the same handle for its buffer. */
+static struct peer *start_namesake(struct shared *buffer, unsigned seed)
 {
     struct path same_pid = path_of("DOUBLE_PID=%d", (1 << 22) + getpid());
     struct peer *owner = peer_start(.env = {same_pid.text});
-    struct shared old = {.size = BLOCK, .kind = MEMORY_DEVICE, .seed = 1};
-    peer_call(owner, get_from_the_driver, &old);
+    *buffer = (struct shared){.size = BLOCK, .kind = MEMORY_DEVICE, .seed = seed};
+    peer_call(owner, get_from_the_driver, buffer);
+    return owner;
+}
+
+static void expect_same_handle_shows_new_memory(const struct shared *old)
+{
+    struct shared new;
+    start_namesake(&new, old->seed + 1);
+    expect_zero(memcmp(new.handle, old->handle, sizeof(new.handle)));
+    touch_handle(NULL, &new);
+}
+
+TEST(a_dead_owners_mapping_does_not_serve_an_untracked_handle_with_the_same_bytes,
+     .needs = CUDA_DOUBLE, .in.env = {"IPCCACHE_CLOSE=manual"})
+{
+    struct shared old;
+    struct peer *owner = start_namesake(&old, 1);
     peer_call(owner, export_only, &old);
     touch(NULL, &old);
     peer_kill(owner);
     eventually(acquire_status(NULL, &old) != IPCCACHE_SUCCESS);
     expect_eq(stats().mappings, 1);
-
-    struct shared new = {.size = BLOCK, .kind = MEMORY_DEVICE, .seed = 2};
-    owner = peer_start(.env = {same_pid.text});
-    peer_call(owner, get_from_the_driver, &new);
-    expect_zero(memcmp(new.handle, old.handle, sizeof(new.handle)));
-    touch_handle(NULL, &new);
+    expect_same_handle_shows_new_memory(&old);
 }
 
 static void acquire_from_the_dead(void *buffer)
@@ -65,10 +76,8 @@ static void acquire_from_the_dead(void *buffer)
 TEST(a_mapping_whose_owner_dies_during_its_open_serves_no_handle_with_the_same_bytes,
      .needs = CUDA_DOUBLE, .in.env = {"IPCCACHE_CLOSE=manual"})
 {
-    struct path same_pid = path_of("DOUBLE_PID=%d", (1 << 22) + getpid());
-    struct peer *owner = peer_start(.env = {same_pid.text});
-    struct shared old = {.size = BLOCK, .kind = MEMORY_DEVICE, .seed = 1};
-    peer_call(owner, get_from_the_driver, &old);
+    struct shared old;
+    struct peer *owner = start_namesake(&old, 1);
     peer_call(owner, export_only, &old);
     struct shared other = share(owner, BLOCK);
     DRIVER(hold)("cuPointerGetAttributes", true); /* it follows the open */
@@ -79,12 +88,7 @@ TEST(a_mapping_whose_owner_dies_during_its_open_serves_no_handle_with_the_same_b
     DRIVER(hold)("cuPointerGetAttributes", false);
     thread_join(opener);
     expect_eq(stats().mappings, 1);
-
-    struct shared new = {.size = BLOCK, .kind = MEMORY_DEVICE, .seed = 2};
-    owner = peer_start(.env = {same_pid.text});
-    peer_call(owner, get_from_the_driver, &new);
-    expect_zero(memcmp(new.handle, old.handle, sizeof(new.handle)));
-    touch_handle(NULL, &new);
+    expect_same_handle_shows_new_memory(&old);
 }
 
 static void reclaim(void *unused)

@@ -8,15 +8,5 @@ elseif(IPCCACHE_SANITIZE STREQUAL thread)
   target_compile_options(stress PRIVATE -fno-sanitize=thread)
 endif()
 
-get_property(variants GLOBAL PROPERTY conformance_variants)
-foreach(variant IN LISTS variants)
-  get_property(arguments GLOBAL PROPERTY ${variant}_arguments)
-  string(REPLACE conformance stress name ${variant})
-  ipccache_add_conformance(${name} ${arguments} PROGRAM stress PATTERNS --verbose)
-  cmake_parse_arguments(variant "" DOUBLE "" ${arguments})
-  if(variant_DOUBLE)
-    add_dependencies(stress ${variant_DOUBLE})
-  endif()
-  # It finds a hang by itself, and a long run takes as long as was asked for.
-  set_tests_properties(${name} PROPERTIES TIMEOUT 604800)
-endforeach()
+# It finds a hang by itself, and a long run takes as long as was asked for.
+ipccache_add_on_every_variant(stress PROPERTIES TIMEOUT 604800)

@@ -7,7 +7,6 @@
 #include "backend/hip/handle.h"
 #include "backend/hip/import.h"
 #include "backend/hip/runtime.h"
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -281,11 +280,7 @@ static ipccache_status_t ipc_open(const struct backend_request *request,
 static enum backend_closure ipc_close(const struct backend_context *ctx,
                                       struct backend_mapping *mapping, bool background)
 {
-    uint64_t start = clock_now();
-    struct hip_scope scope = hip_enter_device(ctx->device);
-    enum backend_closure closure = hip_import_close(mapping);
-    hip_leave_close(&scope, start, background);
-    return closure;
+    return hip_close(ctx, mapping, background, hip_import_close);
 }
 
 /* It has no set_peer(): a mapping is open to all of its device's peers, and no call takes that

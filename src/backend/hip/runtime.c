@@ -65,13 +65,19 @@ void hip_leave(const struct hip_scope *scope)
         (void)hip.hipGetLastError();
 }
 
-void hip_leave_close(const struct hip_scope *scope, uint64_t start, bool background)
+enum backend_closure hip_close(const struct backend_context *ctx, struct backend_mapping *mapping,
+                               bool background,
+                               enum backend_closure (*unmap)(struct backend_mapping *mapping))
 {
+    uint64_t start = clock_now();
+    struct hip_scope scope = hip_enter_device(ctx->device);
+    enum backend_closure closure = unmap(mapping);
     gate_halt_if_outlived();
-    hip_leave(scope);
+    hip_leave(&scope);
     if (background && hip.waits_hold_launches && clock_now() - start > CLOCK_SECOND)
         log_warn_once("a close has waited over a second for the GPU, and HIP 7.2 holds up launches "
                       "into a stream meanwhile; set " HIP_WAIT_VARIABLE "=0");
+    return closure;
 }
 
 int hip_ask_buffer_id(const void *ptr, uint32_t *id)

@@ -53,8 +53,11 @@ struct hip_scope hip_enter(void);
 struct hip_scope hip_enter_device(int device);
 ipccache_status_t hip_check_scope(const struct hip_scope *scope);
 void hip_leave(const struct hip_scope *scope);
-/* The same after a close that began at `start`, and may have waited for the GPU. */
-void hip_leave_close(const struct hip_scope *scope, uint64_t start, bool background);
+/* A kind's close(): calls `unmap`, which may wait for the GPU, with the context's device current.
+ */
+enum backend_closure hip_close(const struct backend_context *ctx, struct backend_mapping *mapping,
+                               bool background,
+                               enum backend_closure (*unmap)(struct backend_mapping *mapping));
 
 /* The id of the allocation or chunk at ptr, or 0. */
 uint32_t hip_buffer_id(const void *ptr);

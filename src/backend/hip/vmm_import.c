@@ -5,7 +5,6 @@
 #include "backend/hip/addresses.h"
 #include "backend/hip/device.h"
 #include "backend/hip/runtime.h"
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/fork.h"
 #include "base/gate.h"
@@ -335,11 +334,7 @@ static enum backend_closure vmm_give_back(struct backend_mapping *mapping)
 enum backend_closure hip_vmm_close(const struct backend_context *ctx,
                                    struct backend_mapping *mapping, bool background)
 {
-    uint64_t start = clock_now();
-    struct hip_scope scope = hip_enter_device(ctx->device);
-    enum backend_closure closure = vmm_give_back(mapping);
-    hip_leave_close(&scope, start, background);
-    return closure;
+    return hip_close(ctx, mapping, background, vmm_give_back);
 }
 
 ipccache_status_t hip_vmm_set_peer(const struct backend_context *ctx,
