@@ -248,20 +248,9 @@ TEST(pooled_neighbours_are_separate_exports, ON_DOUBLE(RELEASE(2618), POOLS))
     touch(NULL, &buffers[2]);
 }
 
-/* For tests that predict an fd's number: the library's start has its thread sweep the directory,
- * which takes numbers for a moment. */
-static void let_the_library_start(void)
+TEST(a_pooled_export_outlives_the_fd_that_a_neighbours_free_closed,
+     ON_DOUBLE(RELEASE(2618), POOLS, HIGH_FDS))
 {
-    static char plain;
-    ipccache_desc_t desc;
-    expect_ok(ipc_handle_export(&desc, &plain, 1));
-    expect_ok(ipccache_revoke(&plain, 1, PATIENCE_MS));
-    eventually(library_is_at_rest());
-}
-
-TEST(a_pooled_export_outlives_the_fd_that_a_neighbours_free_closed, ON_DOUBLE(RELEASE(2618), POOLS))
-{
-    let_the_library_start();
     struct shared buffer = share(NULL, SAMPLE);
     memory_free(memory_alloc(SAMPLE, MEMORY_DEVICE));
     int fd = handle_fd(buffer.handle);
@@ -278,10 +267,9 @@ TEST(a_pooled_export_outlives_the_fd_that_a_neighbours_free_closed, ON_DOUBLE(RE
     touch(holder, &other);
 }
 
-TEST(a_revoke_puts_our_get_and_not_the_programs, ON_DOUBLE(RELEASE(2422)))
+TEST(a_revoke_puts_our_get_and_not_the_programs, ON_DOUBLE(RELEASE(2422), HIGH_FDS))
 {
     need_new_loader();
-    let_the_library_start();
     struct shared buffer = share(NULL, BLOCK);
     ze_ipc_mem_handle_t own;
     expect_zero(ze.zeMemGetIpcHandle(CONTEXT, buffer.ptr, &own));
@@ -315,9 +303,8 @@ TEST(a_revoke_waits_until_the_handle_is_put, ON_DOUBLE(RELEASE(2422)))
     thread_join(thread);
 }
 
-TEST(nothing_is_put_after_a_free, ON_DOUBLE(RELEASE(2422)))
+TEST(nothing_is_put_after_a_free, ON_DOUBLE(RELEASE(2422), HIGH_FDS))
 {
-    let_the_library_start();
     struct shared buffer = share(NULL, BLOCK);
     share_free(NULL, &buffer);
     struct raw other = raw_share(NULL, BLOCK);

@@ -10,6 +10,9 @@
 #define RELEASE(number) "DOUBLE_ZE_DRIVER=" #number
 #define POOLS "DOUBLE_ZE_POOLS=1"
 #define STALE_FDS "DOUBLE_ZE_STALE_FDS=1"
+/* For a test that watches a handle's fd by its number: the library's threads may take a low number
+ * at any moment. */
+#define HIGH_FDS "DOUBLE_ZE_FIRST_FD=200"
 
 #define CONTEXT ((ze_context_handle_t)ze_tools_runtime.context)
 #define DEVICE(ordinal) ((ze_device_handle_t)ze_tools_runtime.devices[ordinal])

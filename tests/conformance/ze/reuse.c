@@ -43,7 +43,7 @@ TEST(nor_does_that_of_a_small_allocation_outside_any_pool, ON_DOUBLE(REUSE))
     expect_no_successor_shows(SAMPLE);
 }
 
-TEST(the_end_of_a_freed_export_leaves_its_successors_fd_open, ON_DOUBLE(REUSE))
+TEST(the_end_of_a_freed_export_leaves_its_successors_fd_open, ON_DOUBLE(REUSE, HIGH_FDS))
 {
     need_new_loader();
     struct peer *holder = peer_start();

@@ -27,6 +27,7 @@ ze_result_t zeInit(ze_init_flags_t flags)
     if (sim_started())
         return ZE_RESULT_SUCCESS;
     behaviour = (struct behaviour){.release = sim_setting("DOUBLE_ZE_DRIVER", RELEASE_OFFSET),
+                                   .first_fd = sim_setting("DOUBLE_ZE_FIRST_FD", 0),
                                    .pools = sim_setting("DOUBLE_ZE_POOLS", 0),
                                    .stale_fds = sim_setting("DOUBLE_ZE_STALE_FDS", 0),
                                    .reuse = sim_setting("DOUBLE_ZE_REUSE", 0),

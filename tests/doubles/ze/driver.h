@@ -22,7 +22,7 @@ enum release {
 
 /* Read by zeInit. */
 extern struct behaviour {
-    long release;
+    long release, first_fd;
     bool pools, stale_fds, tiles, reuse, free_callback;
 } behaviour;
 

@@ -1,6 +1,7 @@
 /* Handles in each release's layout, the table of exported fds, and opening. */
 #include "driver.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -102,10 +103,21 @@ static void export_drop(struct exported *exported, bool close_fd)
     free(exported);
 }
 
+/* The lowest free number from DOUBLE_ZE_FIRST_FD on. */
+static int export_fd(sim_block_t block)
+{
+    int fd = sim_block_export(block);
+    if (fd < 0 || fd >= behaviour.first_fd)
+        return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, (int)behaviour.first_fd);
+    close(fd);
+    return moved;
+}
+
 static struct exported *export_add(sim_block_t block, struct fields first)
 {
     struct exported *exported = calloc(1, sizeof(*exported));
-    first.fd = exported ? sim_block_export(block) : -1;
+    first.fd = exported ? export_fd(block) : -1;
     if (first.fd < 0) {
         free(exported);
         return NULL;
@@ -137,7 +149,7 @@ ze_result_t zeMemGetIpcHandle(ze_context_handle_t hContext, const void *ptr,
                             .offset = region->slice ? (uintptr_t)ptr % SIM_GRANULE : 0,
                             .host = region->kind == ZE_MEMORY_TYPE_HOST};
     if (behaviour.release < RELEASE_ONE_FD) {
-        fields.fd = sim_block_export(region->block);
+        fields.fd = export_fd(region->block);
     } else {
         struct exported *exported = export_of_block(region->block);
         if (!exported)
