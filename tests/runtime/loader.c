@@ -203,3 +203,28 @@ TEST(a_vendor_that_is_loaded_or_started_late_is_found_also_in_a_child,
     peer_run(peer, start_cuda_in_children);
     peer_kill(peer);
 }
+
+/* ---- Finding the vendor from several threads ---- */
+
+static void query_in_turn(void *next)
+{
+    usleep(20 * atomic_fetch_add((atomic_uint *)next, 1)); /* to meet each step of the first call */
+    query_device();
+}
+
+static void query_from_many_threads(void *unused)
+{
+    (void)unused;
+    atomic_uint next = 0;
+    device = memory_alloc(BLOCK, MEMORY_DEVICE);
+    threads_run(16, query_in_turn, &next);
+}
+
+TEST(threads_that_make_their_first_calls_together_all_find_the_vendor, .needs = CAP_GPU)
+{
+    for (int round = 0; round < 10; round++) {
+        struct peer *peer = peer_start();
+        peer_run(peer, query_from_many_threads);
+        peer_kill(peer);
+    }
+}

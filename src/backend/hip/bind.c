@@ -22,7 +22,7 @@ enum {
  * the same values. */
 struct copy {
     void *_Atomic library;
-    void *_Atomic rocr; /* NULL until it is loaded */
+    void *_Atomic rocr; /* NULL until it is loaded; written last, so it marks a complete copy */
     struct copy_calls {
         int (*hsa_system_get_info)(int, void *);
         int (*hipGetStreamDeviceId)(void *);
@@ -68,13 +68,13 @@ static void copy_describe(struct copy *copy, void *library)
     static const struct loader_symbol in_rocr[] = {
         {"hsa_system_get_info", offsetof(struct copy_calls, hsa_system_get_info), false}};
     (void)symbols_bind(dlsym, library, in_hip, sizeof(in_hip) / sizeof(*in_hip), &copy->calls);
+    copy->library = library;
     /* ROCr is among HIP's dependencies, unless HIP was built to load it when it starts. */
     void *rocr = library;
     if (!symbols_bind(dlsym, rocr, in_rocr, 1, &copy->calls) ||
         ((rocr = loader_find(ROCR_SONAME, 0)) &&
          !symbols_bind(dlsym, rocr, in_rocr, 1, &copy->calls)))
         copy->rocr = rocr;
-    copy->library = library;
 }
 
 /* Brings `copies` up to date, and gives how many there are. */
