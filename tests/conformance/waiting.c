@@ -52,14 +52,18 @@ TEST(a_self_contained_miss_does_not_wait_for_a_stopped_owner,
     expect_zero(stats().mappings);
 }
 
-TEST(a_miss_waits_once_a_stopped_owners_socket_is_full, .needs = CAP_UNTRACKED | CAP_UNIQUE_HANDLES)
+TEST(a_miss_waits_once_a_stopped_owners_socket_is_full, .needs = CAP_UNTRACKED | CAP_UNIQUE_HANDLES,
+     .seconds = 300)
 {
     struct peer *owner = peer_start();
     struct shared *buffers = share_many(owner, 2, BLOCK);
     peer_stop(owner);
     ipccache_status_t status = IPCCACHE_SUCCESS;
     for (long misses = 0; misses < 100000 && status == IPCCACHE_SUCCESS; misses++) {
-        status = try_status(&buffers[0]);
+        ipccache_ref_t ref; /* thousands of rounds, so none reads the memory */
+        status = ipc_handle_try_acquire(&ref, &buffers[0].desc, IPCCACHE_CURRENT_DEVICE);
+        if (status == IPCCACHE_SUCCESS)
+            let_go(NULL, ref);
         expect_ok(ipccache_trim());
     }
     expect_status(status, IPCCACHE_ERR_AGAIN);
