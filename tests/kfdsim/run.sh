@@ -117,6 +117,8 @@ export AMD_COMGR_CACHE=0 # comgr's own would be in the home folder.
 mkdir -p "$KFDSIM_COMGR_CACHE"
 # 5.2 and 6.0 ask for an executable stack, which a newer glibc does not grant in dlopen.
 ((KFDSIM_HIP > 600)) || export GLIBC_TUNABLES=glibc.rtld.execstack=2
+# ROCr 6.1 sets a thread's affinity after starting it, and may abort if the thread is just ending.
+((KFDSIM_HIP != 601)) || export HSA_OVERRIDE_CPU_AFFINITY_DEBUG=0
 
 status=0
 LD_PRELOAD=$preload${LD_PRELOAD:+:$LD_PRELOAD} \
