@@ -97,5 +97,6 @@ ipccache_add_conformance(conformance_hip70 hip DOUBLE double_hip70
   ENVIRONMENT HSA_ENABLE_IPC_MODE_LEGACY=1)
 ipccache_add_conformance(conformance_hip70_dmabuf hip DOUBLE double_hip70
   ENVIRONMENT HSA_ENABLE_IPC_MODE_LEGACY=0)
-ipccache_add_conformance(conformance_hipdev hip DOUBLE double_hipdev)
+# After 7.2 the library leaves an open to HIP, which a signal or a stop can make fail.
+ipccache_add_conformance(conformance_hipdev hip DOUBLE double_hipdev PATTERNS "!(*_fails_no_open)")
 add_subdirectory(ze)

@@ -448,6 +448,58 @@ TEST(a_storm_of_signals_cuts_no_call_short, .needs = CAP_HOST)
     let_go(other, ref);
 }
 
+struct buffers {
+    struct shared each[16];
+};
+
+/* All are held at once, so that no refused open is tried again for an idle mapping's close. */
+static void hold_all_and_trim(void *arg)
+{
+    struct buffers *buffers = arg;
+    ipccache_ref_t refs[COUNT_OF(buffers->each)];
+    for (size_t i = 0; i < COUNT_OF(refs); i++)
+        expect_ok(ipc_handle_acquire(&refs[i], &buffers->each[i].desc, 0));
+    for (size_t i = 0; i < COUNT_OF(refs); i++)
+        expect_ok(ipc_handle_release(&refs[i]));
+    expect_ok(ipccache_trim());
+}
+
+static struct buffers share_buffers(struct peer *owner)
+{
+    struct buffers buffers;
+    for (size_t i = 0; i < COUNT_OF(buffers.each); i++)
+        buffers.each[i] = share(owner, BLOCK);
+    return buffers;
+}
+
+TEST(a_storm_of_signals_fails_no_open)
+{
+    struct buffers buffers = share_buffers(peer_start());
+    hold_all_and_trim(&buffers); /* The vendor's start-up is not under test. */
+    expect_zero(sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_alarm}, NULL));
+    expect_zero(setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL));
+    while (alarms < 200)
+        hold_all_and_trim(&buffers);
+    expect_zero(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+}
+
+/* A stop ends a wait on a socket that has a timeout, as a signal does, and cannot be blocked. */
+TEST(stopping_and_continuing_a_holder_fails_no_open)
+{
+    struct buffers buffers = share_buffers(peer_start());
+    struct peer *holder = peer_start();
+    peer_call(holder, hold_all_and_trim, &buffers);
+    for (int stops = 0; stops < 300;) {
+        peer_begin(holder, hold_all_and_trim, &buffers);
+        for (; stops < 300 && !peer_answers_within(holder, 1); stops++) {
+            peer_stop(holder);
+            peer_continue(holder);
+        }
+        peer_finish(holder);
+        stops++;
+    }
+}
+
 static unsigned count_inheritable_fds(void)
 {
     unsigned count = 0;

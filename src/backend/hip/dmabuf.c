@@ -21,6 +21,10 @@
 /* 6.3.3. An earlier ROCr may expect a second connection from its client. */
 #define FIRST_PLAIN_SERVER (HIP_RELEASE(6, 3) + 42134)
 
+enum {
+    MOST_TRIES = 1000 /* of an open that ROCr keeps giving up */
+};
+
 /* Held over calls into ROCr that wait neither for the GPU nor for another process. It keeps
  * libdrm's counts still, and our imports off an address that is being exported: ROCr would crash.
  */
@@ -149,13 +153,16 @@ static ipccache_status_t dmabuf_open_relayed(struct hip_handle handle, int dmabu
                                              struct backend_mapping *mapping, int *code)
 {
     struct hip_relay relay;
-    ipccache_status_t status = hip_relay_start(&relay, dmabuf);
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-    handle.rocr[HIP_WORD_PID] = relay.id;
-    handle.pid = 0;
-    *code = hip_import_open(handle, mapping);
-    hip_relay_stop(&relay);
+    int tries = 0;
+    do {
+        ipccache_status_t status = hip_relay_start(&relay, dmabuf);
+        if (status != IPCCACHE_SUCCESS)
+            return status;
+        handle.rocr[HIP_WORD_PID] = relay.id;
+        handle.pid = 0;
+        *code = hip_import_open(handle, mapping);
+        hip_relay_stop(&relay);
+    } while (*code == HIP_INVALID_POINTER && relay.hung_up && ++tries < MOST_TRIES);
     return IPCCACHE_SUCCESS;
 }
 

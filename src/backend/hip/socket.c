@@ -131,6 +131,14 @@ static bool relay_peer_is_this_process(int fd)
     return failure == 0 && pid == getpid();
 }
 
+/* Closing a socket with bytes unread leaves ECONNRESET at its other end. */
+static bool relay_answer_was_dropped(int fd)
+{
+    int failure = 0;
+    return getsockopt(fd, SOL_SOCKET, SO_ERROR, &failure, &(socklen_t){sizeof(failure)}) == 0 &&
+           failure == ECONNRESET;
+}
+
 /* ROCr copes with no failure of ours, so a shortage of memory or fds is waited out. A connection
  * stays open until the next one, as ROCr still writes to it. */
 static void *relay_run(void *arg)
@@ -138,8 +146,12 @@ static void *relay_run(void *arg)
     struct hip_relay *relay = arg;
     const struct packet_fds dmabuf = {1, {relay->dmabuf}};
     int served = -1;
-    while (packet_wait(relay->listener, POLLIN, CLOCK_NEVER) && !relay->stopping) {
+    int failure = 0;
+    while (packet_wait(relay->listener, POLLIN, CLOCK_NEVER)) {
+        bool stopping = relay->stopping;
         int fd = FD_KEEP(accept4(relay->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+        if (fd < 0 && stopping)
+            break;
         if (fd < 0 || !relay_peer_is_this_process(fd)) {
             fd_close(fd);
             (void)clock_pause(CLOCK_NEVER);
@@ -147,10 +159,10 @@ static void *relay_run(void *arg)
         }
         fd_close(served);
         served = fd;
-        for (int failure; (failure = packet_send(fd, "", 1, &dmabuf)) != 0 && failure != EPIPE &&
-                          failure != EBADF;)
+        while ((failure = packet_send(fd, "", 1, &dmabuf)) && failure != EPIPE && failure != EBADF)
             (void)clock_pause(CLOCK_NEVER);
     }
+    relay->hung_up = failure == EPIPE || (served >= 0 && relay_answer_was_dropped(served));
     fd_close(served);
     sem_post(&relay->done);
     return NULL;

@@ -7,6 +7,7 @@
 #include <ipccache.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 
 /* Asks the ROCr of process `pid` for the memory at its `address`. STALE if it has none. */
 ipccache_status_t hip_socket_ask(uint32_t pid, uint64_t address, int *dmabuf);
@@ -17,6 +18,9 @@ struct hip_relay {
     int listener, dmabuf;
     atomic_bool stopping;
     sem_t done;
+    /* Once stopped: ROCr left without reading the answer. It does so if a signal handler runs, or
+     * the process is stopped, while it waits. */
+    bool hung_up;
 };
 
 ipccache_status_t hip_relay_start(struct hip_relay *relay, int dmabuf);

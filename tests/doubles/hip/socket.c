@@ -83,6 +83,11 @@ bool socket_serve(void)
 /* Sets *refused if the server has closed the connection instead. */
 static int exchange(int fd, uint32_t pid, uint64_t address, bool *refused)
 {
+    /* Because of the timeout, a signal or a stop ends the wait for the answer. The development
+     * branch has it too, but there the library has no cure, and the stress test stops processes. */
+    if (!is_development())
+        (void)setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = 10},
+                         sizeof(struct timeval));
     struct sockaddr_un server = address_of((int)pid);
     for (int tries = 0; connect(fd, (struct sockaddr *)&server, sizeof(server)) != 0; usleep(1000))
         if (++tries == CONNECT_TRIES)
