@@ -430,20 +430,30 @@ static void count_alarm(int number)
     alarms++;
 }
 
+static void start_alarms(void)
+{
+    expect_zero(sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_alarm}, NULL));
+    expect_zero(setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL));
+}
+
+static void stop_alarms(void)
+{
+    expect_zero(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+}
+
 TEST(a_storm_of_signals_cuts_no_call_short, .needs = CAP_HOST)
 {
     struct peer *other = peer_start();
     struct shared *theirs = share_many(other, 100, SAMPLE);
     struct shared mine = share(NULL, BLOCK);
     ipccache_ref_t ref = hold(other, &mine);
-    expect_zero(sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_alarm}, NULL));
-    expect_zero(setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL));
+    start_alarms();
     for (size_t i = 0; i < 100; i++)
         touch(NULL, &theirs[i]);
     uint64_t started_ms = now_ms();
     expect(ipccache_revoke(mine.ptr, 0, 100) != IPCCACHE_SUCCESS);
     expect(now_ms() - started_ms >= 100);
-    expect_zero(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+    stop_alarms();
     expect(alarms > 0);
     let_go(other, ref);
 }
@@ -467,8 +477,7 @@ static void hold_all_and_trim(void *arg)
 static struct buffers share_buffers(struct peer *owner)
 {
     struct buffers buffers;
-    for (size_t i = 0; i < COUNT_OF(buffers.each); i++)
-        buffers.each[i] = share(owner, BLOCK);
+    memcpy(buffers.each, share_many(owner, COUNT_OF(buffers.each), BLOCK), sizeof(buffers.each));
     return buffers;
 }
 
@@ -476,11 +485,10 @@ TEST(a_storm_of_signals_fails_no_open)
 {
     struct buffers buffers = share_buffers(peer_start());
     hold_all_and_trim(&buffers); /* The vendor's start-up is not under test. */
-    expect_zero(sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_alarm}, NULL));
-    expect_zero(setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL));
+    start_alarms();
     while (alarms < 200)
         hold_all_and_trim(&buffers);
-    expect_zero(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+    stop_alarms();
 }
 
 /* A stop ends a wait on a socket that has a timeout, as a signal does, and cannot be blocked. */
