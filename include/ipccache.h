@@ -54,6 +54,14 @@ IPCCACHE_API int ipccache_last_driver_error(void);
 /* The loaded library's version, as "MAJOR.MINOR.PATCH". */
 IPCCACHE_API const char *ipccache_version(void);
 
+typedef enum {
+    IPCCACHE_BACKEND_HOST = 0,
+    IPCCACHE_BACKEND_CUDA = 1,
+    IPCCACHE_BACKEND_HIP = 2,
+    IPCCACHE_BACKEND_ZE = 3,
+    IPCCACHE_BACKEND_HSA = 4 /* ROCr, with or without HIP. Since 1.1. */
+} ipccache_backend_t;
+
 /* ---- Native handles: the vendor's 64 bytes, so the other side need not use this library ---- */
 
 #define IPCCACHE_HANDLE_SIZE 64
@@ -69,6 +77,9 @@ IPCCACHE_API ipccache_status_t ipc_handle_close(void *ptr);
 typedef struct {
     unsigned char bytes[256];
 } ipccache_desc_t;
+
+/* ipccache_desc_size() gives no more than this, in any 1.x release. */
+#define IPCCACHE_DESC_MAX_SIZE 240
 
 /* ptr and size are the descriptor's range. A copy of a ref is the same ref: release it once. */
 typedef struct {
@@ -89,10 +100,59 @@ IPCCACHE_API ipccache_status_t ipc_handle_acquire(ipccache_ref_t *ref, const ipc
 /* Gives IPCCACHE_ERR_AGAIN where acquire would wait for another process or for a close. */
 IPCCACHE_API ipccache_status_t ipc_handle_try_acquire(ipccache_ref_t *ref,
                                                       const ipccache_desc_t *desc, int device);
+/* Gives up a try_acquire that gave IPCCACHE_ERR_AGAIN. Never waits. Since 1.1. */
+IPCCACHE_API ipccache_status_t ipc_handle_cancel_acquire(const ipccache_desc_t *desc, int device);
 /* From any thread; zeroes *ref. Does not wait for the GPU: work on ref->ptr must have finished. */
 IPCCACHE_API ipccache_status_t ipc_handle_release(ipccache_ref_t *ref);
 /* Releases once the stream's work so far is done. Blocks neither the caller nor the stream. */
 IPCCACHE_API ipccache_status_t ipc_handle_release_async(ipccache_ref_t *ref, void *stream);
+
+/* ---- Regions: for runtimes that register memory. Since 1.1 ---- */
+
+typedef struct ipccache_region ipccache_region_t;
+
+/* The caller vouches that it will deregister or revoke the range before the memory is freed. */
+IPCCACHE_API ipccache_status_t ipccache_register(ipccache_region_t **region, const void *ptr,
+                                                 size_t size);
+/* Never waits, and leaves the descriptors of other registrations valid. */
+IPCCACHE_API ipccache_status_t ipccache_deregister(ipccache_region_t *region);
+/* Any range inside the region. Asks no driver and takes no lock. STALE after a revoke. */
+IPCCACHE_API ipccache_status_t ipc_handle_export_region(ipccache_desc_t *desc,
+                                                        const ipccache_region_t *region,
+                                                        const void *ptr, size_t size);
+
+/* ---- Foreign handles: made by other code, so a runtime keeps its wire format. Since 1.1 ---- */
+
+typedef enum {
+    IPCCACHE_FOREIGN_LEGACY = 1,     /* handle: the vendor's IPC handle */
+    IPCCACHE_FOREIGN_VMM_FD = 2,     /* fd: one chunk */
+    IPCCACHE_FOREIGN_VMM_FABRIC = 3, /* handle: one chunk's fabric handle */
+    IPCCACHE_FOREIGN_POOL_FD = 4,    /* fd: the pool; and pointer_data */
+    IPCCACHE_FOREIGN_POOL_FABRIC = 5 /* handle: the pool's fabric handle; and pointer_data */
+} ipccache_foreign_type_t;
+
+/* Start from zeros. Nothing that it points to is used after the call. */
+typedef struct {
+    ipccache_backend_t backend;
+    ipccache_foreign_type_t type;
+    const void *handle;       /* 64 bytes; for HSA 32 */
+    const void *pointer_data; /* the 64 bytes from cuMemPoolExportPointer */
+    size_t size; /* of the allocation or chunk; may be 0 for a legacy CUDA or HIP one */
+    int fd;      /* stays the caller's; read only on a miss; -1 if it is announced */
+    int fd_pid;  /* the process in which fd is valid; 0 for this one */
+    /* The caller's own names, or 0: for the owner's process, such as its pid, and for the
+     * allocation, such as its buffer id. Together they must never name other memory. */
+    uint64_t owner, id;
+} ipccache_foreign_t;
+
+/* The ref is of the whole allocation, and is released like any other. */
+IPCCACHE_API ipccache_status_t ipc_handle_acquire_foreign(ipccache_ref_t *ref,
+                                                          const ipccache_foreign_t *foreign,
+                                                          size_t foreign_size, int device);
+/* For the owner, before it sends the handle of the allocation at ptr: holders of it are then
+ * tracked, until the memory is freed or revoked. Pass what they will; fd and fd_pid are ignored. */
+IPCCACHE_API ipccache_status_t ipccache_announce(const void *ptr, const ipccache_foreign_t *foreign,
+                                                 size_t foreign_size);
 
 /* ---- Giving memory back. timeout_ms: 0 waits for no holder, negative waits for ever ---- */
 
@@ -103,8 +163,19 @@ IPCCACHE_API ipccache_status_t ipccache_revoke(const void *ptr, size_t size, int
 IPCCACHE_API ipccache_status_t ipccache_reclaim(int timeout_ms);
 /* Closes every idle mapping, and returns when done. Those in use go at their last release. */
 IPCCACHE_API ipccache_status_t ipccache_trim(void);
+/* The same for one owner's mappings, but they are closed in the background. `owner` is that of an
+ * ipccache_desc_info_t or of an ipccache_foreign_t. Since 1.1. */
+IPCCACHE_API ipccache_status_t ipccache_trim_owner(uint64_t owner, int timeout_ms);
 /* Closes what is due (IPCCACHE_CLOSE=manual). */
 IPCCACHE_API ipccache_status_t ipccache_progress(void);
+
+/* Called from a library thread when a tracked owner has exited: once with its identity, and once
+ * with each name that foreign handles gave it. It may call this library. Since 1.1. */
+typedef void (*ipccache_owner_exit_fn)(uint64_t owner, void *arg);
+IPCCACHE_API ipccache_status_t ipccache_add_owner_exit(ipccache_owner_exit_fn callback, void *arg);
+/* Once this returns the callback is no longer running, unless it is the caller. */
+IPCCACHE_API ipccache_status_t ipccache_remove_owner_exit(ipccache_owner_exit_fn callback,
+                                                          void *arg);
 
 /* ---- Shareable host memory: the built-in back end. Works with both kinds of handle ---- */
 
@@ -112,13 +183,6 @@ IPCCACHE_API ipccache_status_t ipccache_host_alloc(void **ptr, size_t size);
 IPCCACHE_API ipccache_status_t ipccache_host_free(void *ptr);
 
 /* ---- Asking. A struct that may grow is passed with its size ---- */
-
-typedef enum {
-    IPCCACHE_BACKEND_HOST = 0,
-    IPCCACHE_BACKEND_CUDA = 1,
-    IPCCACHE_BACKEND_HIP = 2,
-    IPCCACHE_BACKEND_ZE = 3
-} ipccache_backend_t;
 
 typedef enum {
     IPCCACHE_KIND_PLAIN = 0,  /* ordinary host memory, pinned or not */
@@ -219,6 +283,9 @@ typedef enum {
 typedef void (*ipccache_log_fn)(ipccache_log_level_t level, const char *message, void *arg);
 /* NULL restores stderr. Once this returns, the previous callback is no longer running. */
 IPCCACHE_API ipccache_status_t ipccache_set_log(ipccache_log_fn callback, void *arg);
+/* For libraries, which each keep their own: every callback gets every line. Since 1.1. */
+IPCCACHE_API ipccache_status_t ipccache_add_log(ipccache_log_fn callback, void *arg);
+IPCCACHE_API ipccache_status_t ipccache_remove_log(ipccache_log_fn callback, void *arg);
 
 #ifdef __cplusplus
 }

@@ -120,6 +120,9 @@ struct backend {
     /* The mask clears the bytes of a native handle that are undefined or that differ
      * between views of one allocation. Fixed once probe() has succeeded. */
     const uint64_t *handle_mask; /* BACKEND_HANDLE_WORDS words; NULL if every byte counts */
+    /* If not 0, the vendor's own handle has only so many bytes. A native handle is then those, the
+     * allocation's size in 8 more, and zeros. */
+    size_t bare_handle_size;
     /* INVALID or UNSUPPORTED, with the cause, for bytes that must not reach the driver. */
     ipccache_status_t (*inspect)(const unsigned char *handle, struct backend_traits *traits);
     /* Optional. Whether this thread is in a stream's callback, where the driver closes nothing. */

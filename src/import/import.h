@@ -31,6 +31,7 @@ struct import_request {
     unsigned char handle[BACKEND_HANDLE_MAX];
     size_t handle_size;
     struct backend_traits traits;
+    uint64_t owner_name; /* what a foreign handle calls its owner; else 0 */
 
     /* From a descriptor. For a native handle the cache looks for the locator, and the rest is 0. */
     struct locator locator;

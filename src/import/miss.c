@@ -154,6 +154,7 @@ static ipccache_status_t miss_resolve(struct miss *miss, const struct key *key)
     struct alias *alias = miss->alias = alias_new(key, request->native);
     if (!alias)
         return error_no_memory();
+    alias->owner_name = request->owner_name;
     /* A descriptor and the native handle of one allocation lead to the same entry. */
     miss->identity = *key;
     if (!request->native && !request->kind->no_native_handle)
