@@ -34,6 +34,7 @@ struct backend_share {
      * descriptors, so its layout is a released format. Zeroed before share(). */
     unsigned char handle[BACKEND_HANDLE_MAX];
     size_t handle_size;    /* a multiple of 8 */
+    size_t extra_size;     /* of what follows the handle in that array; release 1.0 ignores it */
     bool self_contained;   /* open() needs no part from the owner */
     bool free_is_reported; /* set by watch(): the export need not be polled */
     void *state;           /* the back end's own, until unshare() */
@@ -82,6 +83,7 @@ struct backend_request {
     const struct backend_context *ctx;
     const unsigned char *handle; /* unmasked, and not to be trusted */
     size_t handle_size;
+    size_t extra_size;             /* as in struct backend_share; a later release may send more */
     size_t size;                   /* 0 if unknown: a native handle */
     const unsigned char *uuid;     /* the owner's device; NULL if unknown */
     uint64_t owner;                /* the owner's identity; 0 if unknown */

@@ -16,6 +16,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* Older C libraries lack these. The numbers are the same on x86-64 and aarch64. */
+#ifndef SYS_pidfd_getfd
+#define SYS_pidfd_getfd 438
+#endif
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+
 /* Guards the bits. Never held across a call that can block, which includes the close of any fd but
  * the witness: a driver's can wait for its device. No lock is taken under it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -264,6 +272,14 @@ void fd_close_new_copy_on_exec(int original, const struct fd_copies *before)
             return;
         }
     }
+}
+
+int fd_take(int pid, int fd)
+{
+    int process = FD_NEW((int)syscall(SYS_pidfd_open, pid, 0));
+    int copy = process < 0 ? -1 : FD_NEW((int)syscall(SYS_pidfd_getfd, process, fd, 0));
+    fd_close(process);
+    return copy;
 }
 
 bool fd_examine(int fd, struct stat *buffer)

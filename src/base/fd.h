@@ -29,6 +29,8 @@ int fd_end_keeping(int fd);
 int fd_end(int fd);
 /* Between fd_begin() and fd_end(), for a call that gives several. Closes fd if it fails. */
 bool fd_register(int fd);
+/* A registered copy of another process's fd, by pidfd_getfd. Gives -1 and errno. */
+int fd_take(int pid, int fd);
 /* Closes an fd, registered or not; ignores -1. Keeps errno. */
 void fd_close(int fd);
 /* fstat() of a number that may be closed or someone else's by now. That is harmless, but through

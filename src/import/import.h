@@ -29,7 +29,7 @@ struct import_request {
     bool native;
     struct hash128 key; /* the descriptor's, or descriptor_handle_key() */
     unsigned char handle[BACKEND_HANDLE_MAX];
-    size_t handle_size;
+    size_t handle_size, extra_size;
     struct backend_traits traits;
     uint64_t owner_name; /* what a foreign handle calls its owner; else 0 */
 

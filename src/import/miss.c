@@ -39,6 +39,7 @@ static ipccache_status_t miss_call_driver(struct miss *miss, struct backend_mapp
     struct backend_request request = {.ctx = &miss->context->ctx,
                                       .handle = wanted->handle,
                                       .handle_size = wanted->handle_size,
+                                      .extra_size = wanted->extra_size,
                                       .size = wanted->size,
                                       .uuid = wanted->native ? NULL : wanted->uuid,
                                       .owner = wanted->locator.owner,

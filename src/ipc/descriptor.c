@@ -47,7 +47,8 @@ void descriptor_fill(struct descriptor *descriptor, const struct backend_range *
     descriptor->owner = process_id();
     descriptor->allocation_size = memory->size;
     descriptor->stamp = (uint32_t)(memory->parts->id ^ memory->parts->id >> 32);
-    memcpy(descriptor->handle, share->handle, share->handle_size);
+    descriptor->head.length = (uint16_t)(FIXED_SIZE + share->handle_size + share->extra_size);
+    memcpy(descriptor->handle, share->handle, share->handle_size + share->extra_size);
 }
 
 void descriptor_seal(struct descriptor *descriptor)
@@ -55,7 +56,8 @@ void descriptor_seal(struct descriptor *descriptor)
     descriptor->head.magic = DESCRIPTOR_MAGIC;
     descriptor->head.major = DESCRIPTOR_MAJOR;
     descriptor->head.minor = DESCRIPTOR_MINOR;
-    descriptor->head.length = (uint16_t)(FIXED_SIZE + descriptor->head.handle_size);
+    if (descriptor->head.length < FIXED_SIZE + descriptor->head.handle_size)
+        descriptor->head.length = (uint16_t)(FIXED_SIZE + descriptor->head.handle_size);
     descriptor->checksum = descriptor_checksum(descriptor);
 }
 

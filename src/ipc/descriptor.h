@@ -58,6 +58,13 @@ static inline bool descriptor_range_fits(uint64_t offset, uint64_t size, uint64_
     return offset < whole && size - 1 < whole - offset;
 }
 
+/* How many bytes follow the handle of a decoded descriptor. */
+static inline size_t descriptor_extra_size(const struct descriptor *descriptor)
+{
+    return descriptor->head.length - offsetof(struct descriptor, handle) -
+           descriptor->head.handle_size;
+}
+
 /* A random key whose tag is not 0. One thread at a time. */
 void descriptor_make_key(uint64_t key[2]);
 /* Of its first head.length bytes. */
@@ -65,7 +72,7 @@ uint32_t descriptor_checksum(const struct descriptor *descriptor);
 /* Fills in what this process and its back end say about the memory. */
 void descriptor_fill(struct descriptor *descriptor, const struct backend_range *memory,
                      const struct backend_share *share);
-/* Fills in the magic, the version, the length and the checksum. */
+/* Fills in the magic, the version and the checksum, and makes the length cover the handle. */
 void descriptor_seal(struct descriptor *descriptor);
 /* 0 if the bytes are no descriptor, of any version. */
 size_t descriptor_length(const ipccache_desc_t *bytes);

@@ -4,9 +4,16 @@
 #include "export/export.h"
 #include "runtime/runtime.h"
 
-/* Fills in the request's back end, context and selector. Its kind must be set. */
-static ipccache_status_t request_set_context(struct import_request *request,
-                                             const struct backend *backend, int device)
+ipccache_status_t runtime_check_device(int device)
+{
+    if (device < IPCCACHE_CURRENT_DEVICE)
+        return error_set(IPCCACHE_ERR_INVALID,
+                         "device %d is neither an ordinal nor IPCCACHE_CURRENT_DEVICE", device);
+    return IPCCACHE_SUCCESS;
+}
+
+ipccache_status_t request_set_context(struct import_request *request, const struct backend *backend,
+                                      int device)
 {
     ipccache_status_t status = GATED(backend->get_context(device, &request->ctx));
     if (status != IPCCACHE_SUCCESS)
@@ -36,13 +43,14 @@ static ipccache_status_t request_from_descriptor(const struct descriptor *descri
     *request = (struct import_request){
         .key = {{head->key[0], head->key[1]}},
         .handle_size = head->handle_size,
+        .extra_size = descriptor_extra_size(descriptor),
         .locator = {descriptor->owner, descriptor_tag(head->key), descriptor->slot,
                     descriptor->stamp},
         .tracked = head->flags & DESCRIPTOR_TRACKED,
         .dir_mark = descriptor->dir_mark,
         .size = descriptor->allocation_size,
     };
-    memcpy(request->handle, descriptor->handle, head->handle_size);
+    memcpy(request->handle, descriptor->handle, request->handle_size + request->extra_size);
     memcpy(request->uuid, descriptor->uuid, sizeof(request->uuid));
     const struct backend *backend;
     ipccache_status_t status = backend_get(head->backend, &backend);
@@ -62,11 +70,10 @@ static ipccache_status_t request_from_descriptor(const struct descriptor *descri
 ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
                                   enum acquire_mode mode)
 {
-    if (device < IPCCACHE_CURRENT_DEVICE)
-        return error_set(IPCCACHE_ERR_INVALID,
-                         "device %d is neither an ordinal nor IPCCACHE_CURRENT_DEVICE", device);
     struct descriptor descriptor;
-    ipccache_status_t status = descriptor_decode(desc, &descriptor);
+    ipccache_status_t status = runtime_check_device(device);
+    if (status == IPCCACHE_SUCCESS)
+        status = descriptor_decode(desc, &descriptor);
     if (status != IPCCACHE_SUCCESS)
         return status;
     bool plain = descriptor.head.kind == IPCCACHE_KIND_PLAIN;

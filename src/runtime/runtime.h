@@ -34,6 +34,10 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
 ipccache_status_t runtime_open(void **ptr, const void *handle, const struct backend *backend,
                                enum import_caller caller);
 ipccache_status_t runtime_close(const void *ptr);
+ipccache_status_t runtime_check_device(int device);
+/* Fills in the request's back end, context and selector. Its kind must be set. */
+ipccache_status_t request_set_context(struct import_request *request, const struct backend *backend,
+                                      int device);
 /* The ordinal of the descriptor's device in this process; -1 if there is none. */
 int runtime_find_device(const struct descriptor *descriptor);
 

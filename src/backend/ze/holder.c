@@ -11,16 +11,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
-
-/* Older C libraries lack these. The numbers are the same on x86-64 and aarch64. */
-#ifndef SYS_pidfd_getfd
-#define SYS_pidfd_getfd 438
-#endif
-#ifndef SYS_pidfd_open
-#define SYS_pidfd_open 434
-#endif
 
 /* The words of a mapping's state. */
 enum {
@@ -51,9 +42,7 @@ ipccache_status_t ze_inspect(const unsigned char *handle, struct backend_traits 
 static ipccache_status_t holder_fetch_foreign(const unsigned char *handle, int *fd)
 {
     int pid = ze_handle_pid(handle);
-    int owner = FD_NEW((int)syscall(SYS_pidfd_open, pid, 0));
-    *fd = owner < 0 ? -1 : FD_NEW((int)syscall(SYS_pidfd_getfd, owner, ze_handle_fd(handle), 0));
-    fd_close(owner);
+    *fd = fd_take(pid, ze_handle_fd(handle));
     if (*fd >= 0)
         return IPCCACHE_SUCCESS;
     switch (errno) {
