@@ -146,7 +146,7 @@ mutants=(
     host:short_lived_threads_that_use_one_buffer_leave_no_memory_behind
 
     "an abandoned try's mapping is never evicted" runtime/request.c
-    'import_abandon(&requests.finished->wanted);' ''
+    'import_abandon(&requests.finished->wanted, true);' ''
     host:the_mappings_of_abandoned_tries_are_evicted_and_leave_room_for_others
 
     "an unused context is never freed" import/context.c

@@ -1,7 +1,6 @@
 /* The frame round each public call, and the calls about errors, settings and the log. */
 #include "api/api.h"
 
-#include "base/log.h"
 #include "base/settings.h"
 
 struct process_call api_enter(void)
@@ -95,13 +94,4 @@ static ipccache_status_t api_configure(const char *name, const char *value)
 ipccache_status_t ipccache_configure(const char *name, const char *value)
 {
     API_CALL(api_configure(name, value));
-}
-
-/* Reads no setting, so that a warning about the environment reaches the callback too. */
-ipccache_status_t ipccache_set_log(ipccache_log_fn callback, void *arg)
-{
-    struct process_call frame = process_begin_call();
-    log_set_callback(callback, arg);
-    process_end_call(frame);
-    return IPCCACHE_SUCCESS;
 }

@@ -137,6 +137,11 @@ ipccache_status_t ipc_handle_try_acquire(ipccache_ref_t *ref, const ipccache_des
                       : acquire(ref, desc, device, ACQUIRE_TRY);
 }
 
+ipccache_status_t ipc_handle_cancel_acquire(const ipccache_desc_t *desc, int device)
+{
+    API_CALL(desc ? runtime_cancel_acquire(desc, device) : api_null("desc"));
+}
+
 static ipccache_status_t zeroed_if_released(ipccache_ref_t *ref, ipccache_status_t status)
 {
     if (status == IPCCACHE_SUCCESS)

@@ -22,6 +22,14 @@ ipccache_status_t ipccache_trim(void)
     API_CALL((runtime_trim(), IPCCACHE_SUCCESS));
 }
 
+ipccache_status_t ipccache_trim_owner(uint64_t owner, int timeout_ms)
+{
+    API_CALL(
+        owner ? runtime_trim_owner(owner, timeout_ms)
+              : error_set(IPCCACHE_ERR_INVALID,
+                          "owner is 0, which names no process; ipccache_trim is for all owners"));
+}
+
 ipccache_status_t ipccache_progress(void)
 {
     API_CALL((runtime_close_due(), IPCCACHE_SUCCESS));

@@ -1,6 +1,7 @@
-/* Formats log lines and hands them to stderr or the program's callback. */
+/* Formats log lines and hands them to stderr or the program's callbacks. */
 #include "base/log.h"
 
+#include "base/callbacks.h"
 #include "base/fork.h"
 #include "base/settings.h"
 
@@ -15,12 +16,13 @@ enum {
     LINE_SIZE = 1024
 };
 
-/* Guards the callback, and the buffers, which are static to spare the caller's stack. Held while
- * the callback runs. Comes last in the lock order. */
+/* Guards the callbacks, and the buffers, which are static to spare the caller's stack. Held while
+ * a callback runs. Comes last in the lock order. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 FORK_ZEROES(lock);
-static ipccache_log_fn log_callback;
+static ipccache_log_fn log_callback; /* the one of ipccache_set_log */
 static void *log_arg;
+static struct callbacks added;
 
 void log_sanitize(char *text)
 {
@@ -66,7 +68,9 @@ __attribute__((format(printf, 2, 0))) static void log_emit(ipccache_log_level_t 
     log_sanitize(message);
     if (log_callback)
         log_callback(level, message, log_arg);
-    else
+    for (const struct callback *at = added.first; at; at = at->next)
+        ((ipccache_log_fn)at->function)(level, message, at->arg);
+    if (!log_callback && !added.first)
         log_write_stderr(level, message);
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
@@ -96,4 +100,20 @@ void log_set_callback(ipccache_log_fn callback, void *arg)
     log_callback = callback;
     log_arg = arg;
     pthread_mutex_unlock(&lock);
+}
+
+ipccache_status_t log_add_callback(ipccache_log_fn callback, void *arg)
+{
+    pthread_mutex_lock(&lock);
+    ipccache_status_t status = callbacks_add(&added, (callback_fn)callback, arg);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+ipccache_status_t log_remove_callback(ipccache_log_fn callback, void *arg)
+{
+    pthread_mutex_lock(&lock);
+    ipccache_status_t status = callbacks_remove(&added, (callback_fn)callback, arg);
+    pthread_mutex_unlock(&lock);
+    return status;
 }

@@ -1,4 +1,4 @@
-/* Lines for stderr or the program's callback. Control characters in them are made harmless. */
+/* Lines for stderr or the program's callbacks. Control characters in them are made harmless. */
 #ifndef IPCCACHE_BASE_LOG_H
 #define IPCCACHE_BASE_LOG_H
 
@@ -23,6 +23,8 @@ PRINTF_LIKE(2) void log_always(ipccache_log_level_t level, const char *format, .
     } while (0)
 
 void log_set_callback(ipccache_log_fn callback, void *arg);
+ipccache_status_t log_add_callback(ipccache_log_fn callback, void *arg);
+ipccache_status_t log_remove_callback(ipccache_log_fn callback, void *arg);
 /* Replaces each control character of the string with '?'. */
 void log_sanitize(char *text);
 

@@ -84,6 +84,8 @@ static ipccache_status_t attach_to(struct miss *miss, struct owner *owner)
         return attach_failed(miss, failure);
     if (!tag_at || *tag_at != locator->tag)
         return link_stale_error();
+    if (!owner_add_name(owner, alias->owner_name))
+        return error_no_memory();
     alias->owner = owner;
     alias->serial = (struct range){.start = ++cache.last_serial};
     alias->serial.end = alias->serial.start + 1;

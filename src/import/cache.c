@@ -50,21 +50,29 @@ void import_settings_changed(void)
     poller_wake();
 }
 
+void cache_forget_owner(uint64_t owner)
+{
+    cache_lock();
+    const struct device *device = cache.devices;
+    cache_unlock();
+    for (; device; device = device->next)
+        backend_forget(device->backend, owner, false);
+}
+
 uint64_t import_serve(uint64_t now)
 {
     cache_lock();
     uint64_t due = clock_earlier(idle_serve(now), entries_retry(now));
     due = clock_earlier(due, closer_serve(now));
+    due = clock_earlier(due, exits_serve(now));
     struct owner *unused = cache.unused_owners;
     cache.unused_owners = NULL;
-    const struct device *devices = cache.devices;
     cache_unlock();
 
     struct owner *owner;
     struct owner *next;
     LL_FOREACH_SAFE2 (unused, owner, next, next_unused) {
-        for (const struct device *device = devices; device; device = device->next)
-            backend_forget(device->backend, owner->id, false);
+        cache_forget_owner(owner->id);
         free(owner);
     }
     return due;

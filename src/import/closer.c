@@ -10,7 +10,6 @@
 /* How long a closing thread, and its helper context, waits for more work. */
 #define LINGER (3 * CLOCK_SECOND)
 #define HELPER_RETRY CLOCK_SECOND
-#define THREAD_RETRY (100 * CLOCK_MS)
 /* A close that takes longer than this is waiting for the GPU. */
 #define PROMPT_CLOSE CLOCK_MS
 

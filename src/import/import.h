@@ -54,8 +54,8 @@ struct import_attempt {
  * counts. With ref NULL, a thread of ours opens it for a caller who will come back. */
 ipccache_status_t import_acquire(const struct import_request *request,
                                  struct import_attempt *attempt, ipccache_ref_t *ref);
-/* If that caller has not come back, makes it an ordinary idle mapping. */
-void import_abandon(const struct import_request *request);
+/* If that caller has not come back, makes it an ordinary idle mapping, or has it closed. */
+void import_abandon(const struct import_request *request, bool keep);
 /* False if no open gave that address. */
 bool import_close(const void *ptr);
 /* The same after the thread has waited for the mapping's device, as the vendor's close does. Closes
@@ -84,6 +84,11 @@ void import_trim(void);
 void import_trim_at(const void *ptr);
 /* The same for the mappings of a context, or with NULL of a device. Gives how many are in use. */
 size_t import_trim_context(const struct backend *backend, const void *context, int device);
+/* Queues an owner's idle mappings for closing; those in use follow at their last release. The owner
+ * is an identity, or the name in a foreign handle. */
+void import_evict_owner(uint64_t owner);
+/* Until those that are queued have been closed; with CLOSE=manual, by this thread. */
+ipccache_status_t import_await_owner(uint64_t owner, uint64_t deadline);
 /* Closes in this thread what is queued. */
 void import_close_queued(void);
 /* The device memory that the cache may give back with no call from the program: freed memory that
@@ -96,6 +101,9 @@ void import_settings_changed(void);
 /* Gives exactly these devices, a bit each, access to the mappings on `ordinal`, now and later.
  * Stops at the first failure. */
 ipccache_status_t import_set_peers(const struct backend *backend, int ordinal, uint64_t peers);
+
+ipccache_status_t import_add_owner_exit(ipccache_owner_exit_fn function, void *arg);
+ipccache_status_t import_remove_owner_exit(ipccache_owner_exit_fn function, void *arg);
 
 /* For the service thread: when a socket has an event, and each time round for the next deadline. */
 void import_read_owners(void);

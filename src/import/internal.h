@@ -16,6 +16,9 @@
 #include "ipc/link.h"
 #include "ipc/presence.h"
 
+/* How soon to try again when a thread could not be started. */
+#define THREAD_RETRY (100 * CLOCK_MS)
+
 /* The entries that one thread closes in the background. */
 struct close_queue {
     struct close_queue *next;
@@ -48,11 +51,19 @@ struct context {
     bool lost;    /* it has been reset or destroyed */
 };
 
+/* What the program may call an owner: its identity, or the name in a foreign handle. */
+struct owner_name {
+    uint64_t name;
+    uint64_t last_callback; /* exits.c: the serial of the last one that was added before the exit */
+    struct owner_name *prev, *next;
+};
+
 /* A process whose memory we map, or have mapped. */
 struct owner {
     struct link link;
     uint64_t id;
-    struct range *aliases; /* attached, by serial; while there are any, the link stays */
+    struct range *aliases;    /* attached, by serial; while there are any, the link stays */
+    struct owner_name *names; /* its identity first */
     bool gone;
     struct owner *next_unused;
     UT_hash_handle hh;
@@ -193,6 +204,9 @@ static inline bool tick_is_earlier(uint32_t a, uint32_t b)
     return (int32_t)(a - b) < 0;
 }
 
+/* cache.c. Without the lock. Has the back ends drop what they cache about that owner. */
+void cache_forget_owner(uint64_t owner);
+
 /* thread.c. Without the lock. */
 ipccache_status_t thread_cache_get(struct thread_cache **thread);
 /* A blank lease, with room for it in the thread's indexes; NULL if there is no memory. */
@@ -308,6 +322,8 @@ bool trim_await(entry_filter *chosen, const void *arg, uint64_t deadline, bool h
 
 /* owner.c. Gives 0 or an errno. An owner that is gone is found while it still has aliases. */
 int owner_connect(uint64_t id, struct owner **connected);
+/* Unless it is 0 or known. False if there is no memory. */
+bool owner_add_name(struct owner *owner, uint64_t name);
 struct wire_message owner_message(const struct alias *alias, enum wire_type type);
 /* The attached alias with the lowest serial from `serial` on. */
 struct alias *owner_alias_from(const struct owner *owner, uint64_t serial);
@@ -317,6 +333,10 @@ void owner_remove_alias(struct alias *alias);
 void owner_discard(struct owner *owner);
 /* Disconnects from the owners that nothing is attached to, but for `wanted`. Gives how many. */
 size_t owners_drop_unused(uint64_t wanted);
+
+/* exits.c. Takes the names of an owner that has gone, for the program's callbacks. */
+void exits_report(struct owner *owner);
+uint64_t exits_serve(uint64_t now);
 
 /* notice.c */
 void notice_owner_gone(struct owner *owner);

@@ -214,13 +214,13 @@ static ipccache_status_t miss_finish(struct miss *miss, struct alias *alias,
     return status;
 }
 
-void import_abandon(const struct import_request *request)
+void import_abandon(const struct import_request *request, bool keep)
 {
     cache_lock();
     const struct alias *alias =
         alias_find(&(struct key){request->key, context_id(request->backend, &request->ctx)});
     if (alias && alias->entry && alias->entry->state == ENTRY_READY) {
-        entry_admit(alias->entry, CALLER_API, RETAIN_CACHED);
+        entry_admit(alias->entry, CALLER_API, keep ? RETAIN_CACHED : RETAIN_NOT);
         entry_settle(alias->entry);
         evict_enforce();
     }

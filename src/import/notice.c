@@ -10,6 +10,7 @@ void notice_owner_gone(struct owner *owner)
     log_debug("the owner in process %d is gone", owner->link.channel.pid);
     channel_silence(&owner->link.channel);
     sweep_soon(owner->id);
+    exits_report(owner);
     struct alias *alias;
     for (uint64_t next = 0; (alias = owner_alias_from(owner, next)) != NULL;) {
         next = alias->serial.end;

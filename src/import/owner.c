@@ -4,6 +4,26 @@
 #include <errno.h>
 #include <stdlib.h>
 
+bool owner_add_name(struct owner *owner, uint64_t name)
+{
+    struct owner_name *known;
+    DL_SEARCH_SCALAR(owner->names, known, name, name);
+    if (known || !name)
+        return true;
+    struct owner_name *added = calloc(1, sizeof(*added));
+    if (!added)
+        return false;
+    added->name = name;
+    DL_APPEND(owner->names, added);
+    return true;
+}
+
+static void owner_free_names(struct owner *owner)
+{
+    for (struct owner_name *name; (name = owner->names) != NULL; free(name))
+        DL_DELETE(owner->names, name);
+}
+
 int owner_connect(uint64_t id, struct owner **connected)
 {
     HASH_FIND(hh, cache.owners, &id, sizeof(id), *connected);
@@ -13,7 +33,7 @@ int owner_connect(uint64_t id, struct owner **connected)
     if (!owner)
         return ENOMEM;
     owner->id = id;
-    int failure = link_open(&owner->link, id);
+    int failure = owner_add_name(owner, id) ? link_open(&owner->link, id) : ENOMEM;
     if (!failure) {
         HASH_ADD(hh, cache.owners, id, sizeof(id), owner);
         if (HASH_ADDED(hh, owner)) {
@@ -22,6 +42,7 @@ int owner_connect(uint64_t id, struct owner **connected)
         }
         link_close(&owner->link);
     }
+    owner_free_names(owner);
     free(owner);
     return failure ? failure : ENOMEM;
 }
@@ -32,6 +53,7 @@ void owner_discard(struct owner *owner)
     ASSERT(!owner->aliases);
     HASH_DELETE(hh, cache.owners, owner);
     link_close(&owner->link);
+    owner_free_names(owner);
     LL_PREPEND2(cache.unused_owners, owner, next_unused);
     poller_wake();
 }

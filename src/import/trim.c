@@ -103,6 +103,41 @@ size_t import_trim_context(const struct backend *backend, const void *context, i
     return in_use;
 }
 
+static bool trim_is_of_owner(const struct entry *entry, const void *arg)
+{
+    uint64_t owner = *(const uint64_t *)arg;
+    for (const struct alias *alias = entry->aliases; alias; alias = alias->next)
+        if (alias->owner_name == owner)
+            return true;
+    return entry->owner_id == owner;
+}
+
+void import_evict_owner(uint64_t owner)
+{
+    cache_lock();
+    for (struct entry *entry = cache.entries; entry; entry = entry->all_next) {
+        if (trim_is_of_owner(entry, &owner)) {
+            (void)entry_evict(entry);
+            entry_hurry(entry);
+        }
+    }
+    cache_unlock();
+    cache_forget_owner(owner);
+}
+
+ipccache_status_t import_await_owner(uint64_t owner, uint64_t deadline)
+{
+    cache_lock();
+    bool closed = trim_await(trim_is_of_owner, &owner, deadline, closing_is_manual());
+    cache_unlock();
+    if (closed)
+        return IPCCACHE_SUCCESS;
+    return process_exiting ? gate_closed_error()
+                           : error_set(IPCCACHE_ERR_TIMEOUT,
+                                       "that owner's mappings are still being closed, which waits "
+                                       "for the GPU; the closes go on in the background");
+}
+
 /* Has the closing threads give back all that they were putting off, and releases the lock. */
 static void trim_in_background(void)
 {

@@ -108,6 +108,21 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
     return IPCCACHE_SUCCESS;
 }
 
+ipccache_status_t runtime_cancel_acquire(const ipccache_desc_t *desc, int device)
+{
+    struct descriptor descriptor;
+    ipccache_status_t status = descriptor_decode(desc, &descriptor);
+    if (status == IPCCACHE_SUCCESS)
+        status = runtime_check_device(device);
+    if (status != IPCCACHE_SUCCESS || descriptor.owner == process_id())
+        return status;
+    struct import_request request;
+    status = request_from_descriptor(&descriptor, device, &request);
+    if (status == IPCCACHE_SUCCESS)
+        request_cancel(&request);
+    return status;
+}
+
 static bool handle_is_blank(const void *handle)
 {
     static const unsigned char blank[IPCCACHE_HANDLE_SIZE];

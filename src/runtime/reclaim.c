@@ -48,6 +48,16 @@ static uint64_t reclaim_deadline(int timeout_ms)
     return process_exiting ? clock_after(settings_get(SETTING_TIMEOUT)) : CLOCK_NEVER;
 }
 
+ipccache_status_t runtime_trim_owner(uint64_t owner, int timeout_ms)
+{
+    uint64_t deadline = reclaim_deadline(timeout_ms);
+    if (timeout_ms != 0)
+        pending_collect();
+    requests_trim_owner(owner);
+    import_evict_owner(owner);
+    return timeout_ms != 0 ? import_await_owner(owner, deadline) : IPCCACHE_SUCCESS;
+}
+
 static ipccache_status_t reclaim_freed(const struct instance_request *request)
 {
     bool sure = export_find_freed();

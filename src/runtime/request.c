@@ -21,12 +21,21 @@ struct request_key {
     uint64_t device, context_token;
 };
 
+/* What becomes of the result of a request that is running. */
+enum request_fate {
+    REQUEST_WANTED,    /* it waits for its caller */
+    REQUEST_CANCELLED, /* it is an ordinary idle mapping */
+    REQUEST_TRIMMED,   /* it is closed */
+};
+
 struct open_request {
     struct request_key key;
     struct import_request wanted;
     struct import_attempt attempt;
     struct open_request *prev, *next; /* in its owner's queue, then in requests.finished */
-    uint64_t expires;                 /* 0 until it has finished */
+    struct request_queue *queue;      /* NULL once a thread has taken it */
+    enum request_fate fate;
+    uint64_t expires; /* 0 until it has finished */
     ipccache_status_t status;
     struct error error;
     UT_hash_handle hh;
@@ -50,6 +59,8 @@ FORK_ZEROES(requests);
 static void request_free(struct open_request *request)
 {
     HASH_DELETE(hh, requests.by_key, request);
+    if (request->queue)
+        DL_DELETE(request->queue->waiting, request);
     if (request->expires)
         DL_DELETE(requests.finished, request);
     free(request);
@@ -59,12 +70,22 @@ uint64_t requests_expire(uint64_t now)
 {
     pthread_mutex_lock(&requests.lock);
     while (requests.finished && requests.finished->expires <= now) {
-        import_abandon(&requests.finished->wanted);
+        import_abandon(&requests.finished->wanted, true);
         request_free(requests.finished);
     }
     uint64_t due = requests.finished ? requests.finished->expires : CLOCK_NEVER;
     pthread_mutex_unlock(&requests.lock);
     return due;
+}
+
+/* One that is running cannot be stopped, so it comes here again when it has finished. */
+static void request_give_up(struct open_request *request, enum request_fate fate)
+{
+    request->fate = fate > request->fate ? fate : request->fate;
+    if (request->expires)
+        import_abandon(&request->wanted, request->fate != REQUEST_TRIMMED);
+    if (request->expires || request->queue)
+        request_free(request);
 }
 
 static void request_finish(struct open_request *request, ipccache_status_t status)
@@ -77,6 +98,8 @@ static void request_finish(struct open_request *request, ipccache_status_t statu
     if (!requests.finished)
         poller_wake();
     DL_APPEND(requests.finished, request);
+    if (request->fate != REQUEST_WANTED)
+        request_give_up(request, request->fate);
 }
 
 /* After a timeout the whole queue is dropped. The callers that still care make their requests
@@ -86,6 +109,7 @@ static void request_run_queue(struct request_queue *queue)
     ipccache_status_t status = IPCCACHE_SUCCESS;
     for (struct open_request *request; (request = queue->waiting) != NULL;) {
         DL_DELETE(queue->waiting, request);
+        request->queue = NULL;
         pthread_mutex_unlock(&requests.lock);
         if (status != IPCCACHE_ERR_TIMEOUT)
             status = import_acquire(&request->wanted, &request->attempt, NULL);
@@ -141,6 +165,11 @@ static ipccache_status_t request_get_queue(uint64_t owner, struct request_queue 
     return IPCCACHE_SUCCESS;
 }
 
+static struct request_key request_key_of(const struct import_request *wanted)
+{
+    return (struct request_key){wanted->key, (uint64_t)wanted->ctx.device, wanted->ctx.token};
+}
+
 static struct open_request *request_find(const struct request_key *key)
 {
     struct open_request *request;
@@ -174,6 +203,7 @@ static ipccache_status_t request_submit(const struct import_request *wanted,
         free(request);
         return error_no_memory();
     }
+    request->queue = queue;
     DL_APPEND(queue->waiting, request);
     return request_under_way();
 }
@@ -181,6 +211,7 @@ static ipccache_status_t request_submit(const struct import_request *wanted,
 /* AGAIN while the request runs, and its failure once; else SUCCESS. */
 static ipccache_status_t request_collect(struct open_request *request, bool *fetched)
 {
+    request->fate = REQUEST_WANTED; /* whoever gave it up, this caller has not */
     if (!request->expires)
         return request_under_way();
     ipccache_status_t status = request->status;
@@ -193,7 +224,7 @@ static ipccache_status_t request_collect(struct open_request *request, bool *fet
 
 ipccache_status_t request_try(const struct import_request *wanted, ipccache_ref_t *ref)
 {
-    struct request_key key = {wanted->key, (uint64_t)wanted->ctx.device, wanted->ctx.token};
+    struct request_key key = request_key_of(wanted);
     struct import_attempt attempt = {0};
     pthread_mutex_lock(&requests.lock);
     struct open_request *request = request_find(&key);
@@ -206,11 +237,32 @@ ipccache_status_t request_try(const struct import_request *wanted, ipccache_ref_
 
     status = import_acquire(wanted, &attempt, ref);
     if (status != IPCCACHE_SUCCESS && collected)
-        import_abandon(wanted);
+        import_abandon(wanted, true);
     if (status != IPCCACHE_ERR_AGAIN || !attempt.limit.for_owner)
         return status;
     pthread_mutex_lock(&requests.lock);
     status = request_submit(wanted, &key);
     pthread_mutex_unlock(&requests.lock);
     return status;
+}
+
+void request_cancel(const struct import_request *wanted)
+{
+    struct request_key key = request_key_of(wanted);
+    pthread_mutex_lock(&requests.lock);
+    struct open_request *request = request_find(&key);
+    if (request)
+        request_give_up(request, REQUEST_CANCELLED);
+    pthread_mutex_unlock(&requests.lock);
+}
+
+void requests_trim_owner(uint64_t owner)
+{
+    struct open_request *request;
+    struct open_request *next;
+    pthread_mutex_lock(&requests.lock);
+    HASH_ITER (hh, requests.by_key, request, next)
+        if (request->wanted.locator.owner == owner)
+            request_give_up(request, REQUEST_TRIMMED);
+    pthread_mutex_unlock(&requests.lock);
 }

@@ -30,6 +30,7 @@ enum acquire_mode {
 };
 ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
                                   enum acquire_mode mode);
+ipccache_status_t runtime_cancel_acquire(const ipccache_desc_t *desc, int device);
 /* With `backend` NULL, a handle that is not host memory's is taken for backend_gpu()'s. */
 ipccache_status_t runtime_open(void **ptr, const void *handle, const struct backend *backend,
                                enum import_caller caller);
@@ -53,6 +54,10 @@ uint64_t pending_count(void);
 /* request.c. An acquire that gives AGAIN instead of waiting, and has a thread wait for the owner.
  */
 ipccache_status_t request_try(const struct import_request *wanted, ipccache_ref_t *ref);
+/* Each drops the requests that have not begun, and lets go of the others' results: as idle
+ * mappings, or for a trim as ones to close. */
+void request_cancel(const struct import_request *wanted);
+void requests_trim_owner(uint64_t owner);
 /* Drops the results that nobody has come back for. Gives when the next one expires. */
 uint64_t requests_expire(uint64_t now);
 
@@ -84,6 +89,7 @@ ipccache_status_t runtime_reclaim(int timeout_ms);
 void runtime_before_free(const void *ptr, size_t size, uint64_t deadline);
 extern HIDDEN struct instance runtime_instance;
 void runtime_trim(void);
+ipccache_status_t runtime_trim_owner(uint64_t owner, int timeout_ms);
 void runtime_close_due(void);
 /* Drops what the back ends cache beside mappings. */
 void runtime_forget_unused(bool may_wait);
