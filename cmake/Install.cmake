@@ -9,6 +9,7 @@ write_basic_package_version_file(ipccacheConfigVersion.cmake COMPATIBILITY SameM
 install(FILES cmake/ipccacheConfig.cmake ${PROJECT_BINARY_DIR}/ipccacheConfigVersion.cmake
         DESTINATION ${package_dir})
 install(DIRECTORY include/ TYPE INCLUDE)
+install(FILES cmake/ipccache.m4 DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/aclocal)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/libipccache RENAME copyright)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
