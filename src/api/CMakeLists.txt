@@ -1,4 +1,5 @@
-target_sources(ipccache_objects PRIVATE api.c callbacks.c copy.c devices.c handles.c memory.c query.c)
+target_sources(ipccache_objects PRIVATE api.c callbacks.c copy.c devices.c handles.c memory.c query.c
+                                        regions.c)
 
 # Packing a ref's fields into vectors only delays the release that reads them back.
 set_source_files_properties(handles.c TARGET_DIRECTORY ipccache_objects

@@ -32,6 +32,23 @@ ipccache_status_t api_check_range(const char *argument, const void *ptr, size_t 
     return IPCCACHE_SUCCESS;
 }
 
+ipccache_status_t api_check_bytes(const void *ptr, size_t size)
+{
+    if (size == 0)
+        return error_set(IPCCACHE_ERR_INVALID, "size is 0; a range has at least one byte");
+    return api_check_range("ptr", ptr, size);
+}
+
+ipccache_status_t api_begin_export(const void *ptr, size_t size)
+{
+    ipccache_status_t status = api_check_bytes(ptr, size);
+    if (status == IPCCACHE_SUCCESS)
+        status = runtime_start();
+    if (status == IPCCACHE_SUCCESS)
+        (void)backend_start_all();
+    return status;
+}
+
 ipccache_status_t api_give(void *theirs, size_t their_size, const void *ours, size_t our_size)
 {
     if (!theirs)

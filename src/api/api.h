@@ -23,6 +23,10 @@ ipccache_status_t api_open_on_gpu(void **ptr, const void *handle, const struct b
 ipccache_status_t api_null(const char *argument);
 /* Refuses NULL, and a range that wraps round the address space. */
 ipccache_status_t api_check_range(const char *argument, const void *ptr, size_t size);
+/* The same for `ptr`, and also refuses an empty range. */
+ipccache_status_t api_check_bytes(const void *ptr, size_t size);
+/* That check, and all that has to be started before the range is exported. */
+ipccache_status_t api_begin_export(const void *ptr, size_t size);
 /* Copies a struct that may grow: as much as the caller's has, and zeros past what ours has. */
 ipccache_status_t api_give(void *theirs, size_t their_size, const void *ours, size_t our_size);
 

@@ -9,15 +9,8 @@ static ipccache_status_t api_export(ipccache_desc_t *desc, const void *ptr, size
 {
     if (!desc)
         return api_null(native ? "handle" : "desc");
-    if (size == 0)
-        return error_set(IPCCACHE_ERR_INVALID, "size is 0; a range has at least one byte");
-    ipccache_status_t status = api_check_range("ptr", ptr, size);
-    if (status == IPCCACHE_SUCCESS)
-        status = runtime_start();
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-    (void)backend_start_all();
-    return GATED(export_range(desc, ptr, size, native));
+    ipccache_status_t status = api_begin_export(ptr, size);
+    return status == IPCCACHE_SUCCESS ? GATED(export_range(desc, ptr, size, native)) : status;
 }
 
 static SLOW ipccache_status_t export_slowly(ipccache_desc_t *desc, const void *ptr, size_t size,

@@ -3,18 +3,15 @@
 
 #include <stdlib.h>
 
-struct export_request {
-    ipccache_desc_t *desc;
-    const char *ptr;
-    size_t size;
-    bool native;
-};
-
 /* A run of chunks serves only ranges that touch its first and its last: if it reached further,
  * the free of a chunk outside the range would make the range's descriptors stale. */
 static bool export_serves(const struct export *export, const struct export_request *request)
 {
     const struct backend_range *memory = &export->memory;
+    /* Regions let holders keep such memory idle, so their export has to end with the last of them,
+     * and cannot be one that others rely on. */
+    if (!memory->kind->stays_idle && export_is_registered(export) != request->registered)
+        return false;
     size_t offset = (uintptr_t)request->ptr - (uintptr_t)memory->base;
     return descriptor_range_fits(offset, request->size, memory->size) &&
            offset < memory->parts[0].size &&
@@ -42,9 +39,7 @@ static ipccache_status_t export_grant(struct export *export, const struct export
     ipccache_status_t status = export_check_native(export->kind, request);
     if (status == IPCCACHE_SUCCESS && request->native && !export->native)
         status = export_publish_native(export);
-    if (status == IPCCACHE_SUCCESS)
-        repeat_describe(export, request->desc, request->ptr, request->size);
-    return status;
+    return status == IPCCACHE_SUCCESS ? request->grant(export, request) : status;
 }
 
 static void exports_confirm_and_unlock(void)
@@ -119,6 +114,8 @@ static ipccache_status_t export_first(const struct export_request *request)
         return status;
     }
     descriptor_make_key(descriptor.head.key);
+    if (request->registered && !memory.kind->stays_idle)
+        descriptor.head.flags = DESCRIPTOR_MAY_IDLE;
 
     struct export *export;
     exports_lock();
@@ -132,15 +129,28 @@ static ipccache_status_t export_first(const struct export_request *request)
     return status;
 }
 
-ipccache_status_t export_range(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
+ipccache_status_t export_obtain(const struct export_request *request)
 {
-    const struct export_request request = {desc, ptr, size, native};
     ipccache_status_t status;
-    if (export_again(&request, &status))
+    if (export_again(request, &status))
         return status;
     pthread_mutex_lock(&exports.making);
-    if (!export_again(&request, &status))
-        status = export_first(&request);
+    if (!export_again(request, &status))
+        status = export_first(request);
     pthread_mutex_unlock(&exports.making);
     return status;
+}
+
+static ipccache_status_t export_describe(struct export *export,
+                                         const struct export_request *request)
+{
+    export_mark_direct(export);
+    repeat_describe(export, request->result, request->ptr, request->size);
+    return IPCCACHE_SUCCESS;
+}
+
+ipccache_status_t export_range(ipccache_desc_t *desc, const void *ptr, size_t size, bool native)
+{
+    return export_obtain(&(struct export_request){
+        .ptr = ptr, .size = size, .native = native, .grant = export_describe, .result = desc});
 }

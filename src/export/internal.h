@@ -65,6 +65,11 @@ struct export
     UT_hash_handle hh;
     struct presence_entry presence;
 
+    /* Its regions. If it ends first the count stays, and then says that it ended while registered. */
+    size_t registrations;
+    struct range registered_node; /* in exports.registered while it is live and has regions */
+    bool direct; /* it has been given out other than through a region, so it outlasts them */
+
     struct attachment *attachments;
     unsigned holders[HOLDER_STATES]; /* how many attachments are in each state */
     bool freed;
@@ -111,6 +116,7 @@ struct exports {
     pthread_cond_t changed; /* an ended export's holders have changed, or a driver call is over */
 
     struct range *trees[EXPORT_TREES];
+    struct range *registered;
     /* Live exports: by their native handle's key, or those in TREE_COPIED by base and size. */
     struct export *by_key;
     atomic_bool any_native;
@@ -131,6 +137,19 @@ struct exports {
 };
 
 extern HIDDEN struct exports exports;
+
+/* create.c. What a caller wants an export for. */
+struct export_request {
+    const char *ptr;
+    size_t size;
+    bool native;
+    bool registered; /* it is for a region */
+    /* Called once, with the lock held, if a live export has been found or made. */
+    ipccache_status_t (*grant)(struct export *export, const struct export_request *request);
+    void *result; /* for grant() */
+};
+/* Inside the gate, and without the lock. */
+ipccache_status_t export_obtain(const struct export_request *request);
 
 /* state.c */
 void exports_lock(void);
@@ -156,6 +175,17 @@ struct export *export_next(enum export_tree tree, const void *ptr, size_t size,
 ipccache_status_t export_add(const struct backend_range *memory, const struct backend_share *share,
                              struct descriptor *descriptor, struct export **added);
 ipccache_status_t export_publish_native(struct export *export);
+/* These three take a live export. Where a free cannot be seen, its last region's removal ends it,
+ * unless it has been marked as direct. */
+void export_mark_direct(struct export *export);
+void export_add_registration(struct export *export);
+void export_remove_registration(struct export *export);
+/* A live export that has regions and covers ptr; NULL if there is none. */
+struct export *export_registered_at(const void *ptr);
+static inline bool export_is_registered(const struct export *export)
+{
+    return export->registrations > 0;
+}
 /* Takes an ended export too. The export stays ENDING until holders_confirm(). */
 void export_end(struct export *export, bool freed);
 void exports_end_range(const void *ptr, size_t size, bool freed);
@@ -178,6 +208,10 @@ void client_send_ended(struct client *client, uint32_t slot, uint64_t serial, bo
 
 /* repeat.c. Copies a live export's descriptor, and lets export_repeat() find it from ptr. */
 void repeat_describe(struct export *export, ipccache_desc_t *desc, const void *ptr, size_t size);
+
+/* revoke.c. If the service thread is asking the driver for an ended export's parts, waits for that,
+ * with the lock released. */
+void export_finish_answer(const struct export *export);
 
 /* holders.c. Reads all that holders have sent, so that the ENDING exports can start draining. */
 void holders_confirm(void);

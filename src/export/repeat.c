@@ -53,10 +53,7 @@ ALWAYS_INLINE uint64_t repeat_copy(const struct export *export, ipccache_desc_t 
     atomic_thread_fence(memory_order_acquire);
     uint64_t key[2] = {READ(export->words[WORD_OF(head.key[0])]),
                        READ(export->words[WORD_OF(head.key[1])])};
-    uint32_t check = descriptor_range_check(key, offset, size);
-    memcpy(desc->bytes + offsetof(struct descriptor_head, offset), &offset, sizeof(offset));
-    memcpy(desc->bytes + offsetof(struct descriptor_head, size), &size, sizeof(size));
-    memcpy(desc->bytes + offsetof(struct descriptor_head, range_check), &check, sizeof(check));
+    descriptor_set_range(desc, key, offset, size);
     return READ(export->tag);
 }
 

@@ -45,8 +45,9 @@ bool export_find_freed(void)
 
 static bool wait_covers(const struct wait *wait, const struct export *export)
 {
-    if (!wait->ptr) /* where a free cannot be seen, a revoke stands for one */
-        return export->freed || export->kind->monitor == MONITOR_NONE;
+    if (!wait->ptr) /* where nothing watches for the free, a revoke stands for one */
+        return export->freed || export->kind->monitor == MONITOR_NONE ||
+               export_is_registered(export);
     if (!export->freed || !wait->id_now || wait->id_now == BACKEND_ID_UNKNOWN ||
         (wait->chunk_remains && export->memory.count > 1))
         return true;
@@ -121,6 +122,23 @@ static void wait_for_driver_calls(const void *ptr, size_t size)
 {
     struct wait wait = {.ptr = ptr, .size = size, .deadline = clock_after(DRIVER_PATIENCE)};
     while (wait_meets_driver_call(&wait) && wait_sleep(&wait))
+        continue;
+}
+
+static bool export_is_being_answered(const struct range *extent)
+{
+    for (const struct driver_call *call = exports.driver_calls; call; call = call->next)
+        if (call->start == extent->start && call->end == extent->end)
+            return true;
+    return false;
+}
+
+void export_finish_answer(const struct export *export)
+{
+    struct range extent = export->node; /* the slot may be used again meanwhile */
+    uint64_t deadline = clock_after(DRIVER_PATIENCE);
+    while (export_is_being_answered(&extent) &&
+           clock_wait(&exports.changed, &exports.lock, deadline))
         continue;
 }
 
@@ -232,7 +250,7 @@ ipccache_status_t export_wait(const void *ptr, size_t size, uint64_t deadline,
     if (exports.ending) /* a monitor has just ended it */
         holders_confirm();
     ipccache_status_t status = wait_verdict(&wait);
-    if (status == IPCCACHE_SUCCESS)
+    if (status == IPCCACHE_SUCCESS || ptr) /* a runtime's free hook goes on after any status */
         wait_for_driver_calls(wait.ptr, wait.size);
     exports_unlock();
     return status;

@@ -57,6 +57,8 @@ static void export_advance(struct export *export, enum export_state state)
         break;
     case EXPORT_ENDING:
         range_remove(export_live_tree(export), &export->node);
+        if (export_is_registered(export))
+            range_remove(&exports.registered, &export->registered_node);
         exports.totals.live.count--;
         exports.totals.live.bytes -= export->memory.size;
         LL_PREPEND(exports.ending, export);
@@ -269,6 +271,39 @@ void export_end(struct export *export, bool freed)
     }
     export->freed |= freed;
     export_settle(export);
+}
+
+void export_mark_direct(struct export *export)
+{
+    export->direct = true;
+}
+
+void export_add_registration(struct export *export)
+{
+    ASSERT(export->state == EXPORT_LIVE);
+    if (export->registrations++ > 0)
+        return;
+    export->registered_node = (struct range){.start = export->node.start, .end = export->node.end};
+    range_insert(&exports.registered, &export->registered_node);
+    export_settle(export);
+}
+
+void export_remove_registration(struct export *export)
+{
+    ASSERT(export->state == EXPORT_LIVE && export_is_registered(export));
+    if (--export->registrations > 0)
+        return;
+    range_remove(&exports.registered, &export->registered_node);
+    if (export->kind->monitor == MONITOR_NONE && !export->direct)
+        export_end(export, false);
+    else
+        monitor_start(export);
+}
+
+struct export *export_registered_at(const void *ptr)
+{
+    struct range *node = range_next(exports.registered, (uintptr_t)ptr, (uintptr_t)ptr + 1, NULL);
+    return node ? CONTAINER_OF(node, struct export, registered_node) : NULL;
 }
 
 void exports_end_range(const void *ptr, size_t size, bool freed)

@@ -303,7 +303,7 @@ void entry_admit(struct entry *entry, enum import_caller caller, enum retention 
     if (entry->state != ENTRY_OPEN)
         entry_move(entry, ENTRY_OPEN);
     entry->caller = caller;
-    entry_set_retention(entry, entry->mapping.kind->stays_idle ? retention : RETAIN_NOT);
+    entry_set_retention(entry, retention);
 }
 
 /* ---- Deciding that it has to go ---- */

@@ -27,6 +27,7 @@ struct import_request {
     enum import_caller caller;
     uint64_t allowance; /* for CALLER_PROGRAM: how many bytes may stay idle on the device */
     bool native;
+    bool may_idle; /* although its kind may not, since the owner has promised to tell of its end */
     struct hash128 key; /* the descriptor's, or descriptor_handle_key() */
     unsigned char handle[BACKEND_HANDLE_MAX];
     size_t handle_size, extra_size;

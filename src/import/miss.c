@@ -173,6 +173,11 @@ static ipccache_status_t miss_resolve(struct miss *miss, const struct key *key)
     return status;
 }
 
+static enum retention miss_retention(const struct import_request *request, enum retention wanted)
+{
+    return request->kind->stays_idle || request->may_idle ? wanted : RETAIN_NOT;
+}
+
 /* A preloaded program's entry stays idle only if its owner will tell of the free, and it fits in
  * the request's allowance; or if keeping it costs nothing. */
 static void miss_admit(const struct import_request *request, const struct alias *alias)
@@ -188,7 +193,7 @@ static void miss_admit(const struct import_request *request, const struct alias 
     if (caller == CALLER_PROGRAM && fits && alias->owner &&
         entry->mapping.idling == BACKEND_IDLE_PINS)
         retention = RETAIN_BRIEFLY;
-    entry_admit(entry, caller, retention);
+    entry_admit(entry, caller, miss_retention(request, retention));
 }
 
 /* Hands the alias's entry over as a lease; in the background, leaves it to be collected. */
@@ -220,7 +225,8 @@ void import_abandon(const struct import_request *request, bool keep)
     const struct alias *alias =
         alias_find(&(struct key){request->key, context_id(request->backend, &request->ctx)});
     if (alias && alias->entry && alias->entry->state == ENTRY_READY) {
-        entry_admit(alias->entry, CALLER_API, keep ? RETAIN_CACHED : RETAIN_NOT);
+        entry_admit(alias->entry, CALLER_API,
+                    keep ? miss_retention(request, RETAIN_CACHED) : RETAIN_NOT);
         entry_settle(alias->entry);
         evict_enforce();
     }

@@ -42,7 +42,7 @@ void descriptor_fill(struct descriptor *descriptor, const struct backend_range *
 {
     descriptor->head.backend = (uint8_t)memory->backend->id;
     descriptor->head.kind = (uint8_t)memory->kind->id;
-    descriptor->head.flags = share->self_contained ? DESCRIPTOR_SELF_CONTAINED : 0;
+    descriptor->head.flags |= share->self_contained ? DESCRIPTOR_SELF_CONTAINED : 0;
     descriptor->head.handle_size = (uint8_t)share->handle_size;
     descriptor->owner = process_id();
     descriptor->allocation_size = memory->size;

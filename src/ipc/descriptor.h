@@ -15,6 +15,7 @@ enum {
     DESCRIPTOR_MINOR = 0, /* a later one may add flags, and bytes after the handle */
     DESCRIPTOR_TRACKED = 1 << 0,
     DESCRIPTOR_SELF_CONTAINED = 1 << 1,
+    DESCRIPTOR_MAY_IDLE = 1 << 2, /* though its kind may not: the owner will tell of its end */
 };
 
 /* All that a hit reads. */
@@ -51,6 +52,15 @@ static inline uint32_t descriptor_range_check(const uint64_t key[2], uint64_t of
 {
     uint64_t mixed = hash_mix(offset ^ key[0], size ^ key[1]);
     return (uint32_t)(mixed ^ (mixed >> 32));
+}
+
+ALWAYS_INLINE void descriptor_set_range(ipccache_desc_t *desc, const uint64_t key[2],
+                                        uint64_t offset, uint64_t size)
+{
+    uint32_t check = descriptor_range_check(key, offset, size);
+    memcpy(desc->bytes + offsetof(struct descriptor_head, offset), &offset, sizeof(offset));
+    memcpy(desc->bytes + offsetof(struct descriptor_head, size), &size, sizeof(size));
+    memcpy(desc->bytes + offsetof(struct descriptor_head, range_check), &check, sizeof(check));
 }
 
 static inline bool descriptor_range_fits(uint64_t offset, uint64_t size, uint64_t whole)

@@ -47,6 +47,7 @@ static ipccache_status_t request_from_descriptor(const struct descriptor *descri
         .locator = {descriptor->owner, descriptor_tag(head->key), descriptor->slot,
                     descriptor->stamp},
         .tracked = head->flags & DESCRIPTOR_TRACKED,
+        .may_idle = head->flags & DESCRIPTOR_MAY_IDLE,
         .dir_mark = descriptor->dir_mark,
         .size = descriptor->allocation_size,
     };

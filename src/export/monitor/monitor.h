@@ -34,9 +34,9 @@ extern HIDDEN bool monitor_poll_without_pause;
 ipccache_status_t monitor_register(const struct backend_range *memory, struct backend_share *share);
 
 /* These two keep the lock, and so must not call a driver. */
-/* The export has become live. */
+/* The export has become live, or has lost its last region. */
 void monitor_start(const struct export *export);
-/* Its state or its attachments have changed. */
+/* Its state, its attachments or its regions have changed. */
 void monitor_update(const struct export *export);
 
 /* These two may release the lock, and end what they find with export_end(). */

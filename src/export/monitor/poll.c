@@ -95,7 +95,7 @@ void monitor_start(const struct export *export)
 void monitor_update(const struct export *export)
 {
     poll_set_bits(export, (poll_block_of(export)->polled & poll_bit_of(export)) && !export->freed &&
-                              export->state != EXPORT_DEAD);
+                              export->state != EXPORT_DEAD && !export_is_registered(export));
 }
 
 static uint64_t poll_choose(const struct monitor_block *block, enum pass pass)
