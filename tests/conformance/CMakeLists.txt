@@ -73,7 +73,7 @@ add_executable(conformance
   sharing.c errors.c staleness.c lifetime.c revoke.c waiting.c eviction.c concurrency.c process.c
   device.c contexts.c surroundings.c clusters.c limits.c settings.c unread.c late_calls.c
   copies.c cuda_driver.c peers.c plain.c pools.c query.c short_copies.c streams.c vmm.c
-  background.c leftovers.c reuse.c tracking.c
+  background.c leftovers.c regions.c reuse.c tracking.c
 )
 target_link_libraries(conformance PRIVATE conformance_harness)
 target_compile_definitions(conformance PRIVATE GDR_DOUBLE_PATH="$<TARGET_FILE:double_gdr>")

@@ -38,8 +38,15 @@ enum {
 
 struct query {
     struct monitor_probe probe;
-    uint32_t slot; /* its export is pinned if probe.id is 0 */
+    uint32_t slot;
     enum backend_liveness liveness;
+};
+
+struct batch {
+    struct query queries[BATCH];
+    size_t count;
+    size_t spent; /* of the pass's budget */
+    unsigned found;
 };
 
 /* Guarded by exports.lock. */
@@ -63,6 +70,11 @@ static struct monitor_block *poll_block_of(const struct export *export)
 static uint64_t poll_bit_of(const struct export *export)
 {
     return UINT64_C(1) << export->slot % MONITOR_BLOCK_SIZE;
+}
+
+static bool poll_is_on(const struct export *export)
+{
+    return poll_block_of(export)->polled & poll_bit_of(export);
 }
 
 static void poll_set_bits(const struct export *export, bool polled)
@@ -94,7 +106,7 @@ void monitor_start(const struct export *export)
 /* A revoked export is still polled, so that a reclaim waits for it once it has been freed. */
 void monitor_update(const struct export *export)
 {
-    poll_set_bits(export, (poll_block_of(export)->polled & poll_bit_of(export)) && !export->freed &&
+    poll_set_bits(export, poll_is_on(export) && !export->freed &&
                               export->state != EXPORT_DEAD && !export_is_registered(export));
 }
 
@@ -117,33 +129,31 @@ static uint64_t poll_choose(const struct monitor_block *block, enum pass pass)
     return chosen;
 }
 
-static enum backend_liveness poll_one(const struct backend_kind *kind, const void *base, int device,
-                                      uint64_t id)
-{
-    return backend_compare_ids(
-        kind->poll ? kind->poll(base, device) : kind->backend->identify(base), id);
-}
-
 static void poll_ask_driver(struct query *first, const struct query *end)
 {
     for (struct query *at = first; at < end && !process_exiting; at++) {
         const struct monitor_probe *probe = &at->probe;
-        if (probe->id) {
-            at->liveness = poll_one(probe->kind, probe->base, probe->device, probe->id);
-            continue;
-        }
-        const struct backend_range *memory = &export_at(at->slot)->memory;
-        for (const struct backend_memory *part = memory->parts;
-             part < memory->parts + memory->count && at->liveness == BACKEND_ALLOCATED &&
-             !process_exiting;
-             part++)
-            at->liveness = poll_one(probe->kind, part->base, part->device, part->id);
+        const struct backend_kind *kind = probe->kind;
+        at->liveness = backend_compare_ids(kind->poll ? kind->poll(probe->base, probe->device)
+                                                      : kind->backend->identify(probe->base),
+                                           probe->id);
     }
 }
 
-/* Releases the lock meanwhile. Gives what it has found. */
-static unsigned poll_batch(struct query *first, const struct query *end)
+/* The slot may have become another export's while the driver was being asked. */
+static bool poll_still_covers(const struct export *export, const struct monitor_probe *probe)
 {
+    for (size_t i = 0; poll_is_on(export) && i < export->memory.count; i++)
+        if (export->memory.parts[i].base == probe->base && export->memory.parts[i].id == probe->id)
+            return true;
+    return false;
+}
+
+/* Asks the driver, with the lock released, and empties the batch. */
+static void poll_flush(struct batch *batch)
+{
+    struct query *first = batch->queries;
+    const struct query *end = first + batch->count;
     uintptr_t low = UINTPTR_MAX;
     uintptr_t high = 0;
     for (const struct query *at = first; at < end; at++) {
@@ -155,51 +165,70 @@ static unsigned poll_batch(struct query *first, const struct query *end)
     exports_begin_driver_call(&call, low, high);
     GATED_VOID(poll_ask_driver(first, end));
     exports_end_driver_call(&call);
-    unsigned found = 0;
     for (const struct query *at = first; at < end; at++) {
         struct export *export = export_at(at->slot);
-        found |= at->liveness == BACKEND_UNKNOWN ? FOUND_UNKNOWN : 0;
-        /* The slot of one that was not pinned may by now be another export's. */
-        if (at->liveness == BACKEND_FREED &&
-            (poll_block_of(export)->polled & poll_bit_of(export)) &&
-            export->memory.base == at->probe.base && export->id == at->probe.id) {
-            found |= export->memory.size >> SLAB_BITS == 0 ? FOUND_SMALL_FREED : 0;
+        batch->found |= at->liveness == BACKEND_UNKNOWN ? FOUND_UNKNOWN : 0;
+        if (at->liveness == BACKEND_FREED && poll_still_covers(export, &at->probe)) {
+            batch->found |= export->memory.size >> SLAB_BITS == 0 ? FOUND_SMALL_FREED : 0;
             export_end(export, true);
         }
-        if (!at->probe.id)
-            export_unpin(export);
     }
-    return found;
+    batch->count = 0;
+}
+
+/* A chunk may lie under a region and under other exports too, and is not asked about for those. */
+static void poll_add(struct batch *batch, const struct monitor_probe *probe, uint32_t slot)
+{
+    batch->spent++;
+    if (probe->kind->chunked && export_registered_at(probe->base))
+        return;
+    batch->queries[batch->count++] = (struct query){*probe, slot, BACKEND_ALLOCATED};
+    if (batch->count == BATCH)
+        poll_flush(batch);
+}
+
+/* The exports that a pass may ask about at all. It changes whenever the lock is released. */
+static uint64_t poll_eligible(const struct monitor_block *block, enum pass pass)
+{
+    return pass == PASS_ALL ? block->polled : block->live;
+}
+
+static void poll_add_chunks(struct batch *batch, struct export *export, enum pass pass)
+{
+    export_pin(export);
+    for (size_t i = 0; i < export->memory.count &&
+                       (poll_eligible(poll_block_of(export), pass) & poll_bit_of(export));
+         i++) {
+        const struct backend_memory *part = &export->memory.parts[i];
+        poll_add(
+            batch,
+            &(struct monitor_probe){export->kind, part->base, part->size, part->id, part->device},
+            export->slot);
+    }
+    export_unpin(export);
 }
 
 /* Starts at block *cursor, and leaves it where the budget ran out. Gives what it has found. */
 static unsigned poll_pass(enum pass pass, size_t budget, uint32_t *cursor)
 {
-    struct query batch[BATCH];
-    struct query *end = batch;
-    size_t spent = 0;
-    unsigned found = 0;
+    struct batch batch = {0};
     uint32_t blocks = exports.block_count;
-    for (uint32_t left = blocks; left > 0 && spent < budget; left--) {
+    for (uint32_t left = blocks; left > 0 && batch.spent < budget; left--) {
         uint32_t first_slot = *cursor * MONITOR_BLOCK_SIZE;
         struct export_block *block = exports.blocks[*cursor];
         *cursor = (*cursor + 1) % blocks;
-        for (uint64_t wanted = poll_choose(&block->monitor, pass); wanted;) {
+        for (uint64_t wanted = poll_choose(&block->monitor, pass); wanted;
+             wanted &= (wanted - 1) & poll_eligible(&block->monitor, pass)) {
             uint32_t at = (uint32_t)__builtin_ctzll(wanted);
-            wanted &= wanted - 1;
-            *end = (struct query){block->monitor.probes[at], first_slot + at, BACKEND_ALLOCATED};
-            if (!end->probe.id)
-                export_pin(&block->exports[at]);
-            spent += end->probe.id ? 1 : block->exports[at].memory.count;
-            if (++end < batch + BATCH)
-                continue;
-            found |= poll_batch(batch, end);
-            end = batch;
-            /* The rest of the block may have ended while the lock was released. */
-            wanted &= pass == PASS_ALL ? block->monitor.polled : block->monitor.live;
+            if (block->monitor.probes[at].id)
+                poll_add(&batch, &block->monitor.probes[at], first_slot + at);
+            else
+                poll_add_chunks(&batch, &block->exports[at], pass);
         }
     }
-    return found | (end > batch ? poll_batch(batch, end) : 0);
+    if (batch.count > 0)
+        poll_flush(&batch);
+    return batch.found;
 }
 
 /* Makes a round if one is due. Gives the time of the next. */
