@@ -12,7 +12,7 @@ static ipccache_status_t copy_acquire_on(ipccache_ref_t *ref, const ipccache_des
 {
     struct lease *owed = NULL;
     bool plain = hit_is_descriptor(desc) &&
-                 desc->bytes[offsetof(struct descriptor_head, kind)] == IPCCACHE_KIND_PLAIN;
+                 descriptor_kind_is_plain(desc->bytes[offsetof(struct descriptor_head, kind)]);
     if (hit_descriptor(ref, desc, device, plain, &owed))
         return IPCCACHE_SUCCESS;
     hit_undo(owed);
@@ -64,8 +64,11 @@ static ipccache_status_t copy_held(const ipccache_ref_t *ref, const struct copy_
     ipccache_status_t status = runtime_target(ref, &target);
     if (status != IPCCACHE_SUCCESS || request->size == 0)
         return status;
-    if (!ref->ptr)
-        return route_plain(target.mapping, request);
+    if (!ref->ptr) {
+        struct copy_request in_export = *request;
+        in_export.offset += word_at(request->desc, offsetof(struct descriptor_head, offset));
+        return route_plain(target.mapping, &in_export);
+    }
 
     struct route_vendor vendor = {0};
     if (target.backend != &backend_host)

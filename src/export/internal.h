@@ -65,7 +65,8 @@ struct export
     UT_hash_handle hh;
     struct presence_entry presence;
 
-    /* Its regions. If it ends first the count stays, and then says that it ended while registered. */
+    /* Its regions. If it ends first the count stays, and then says that it ended while registered.
+     */
     size_t registrations;
     struct range registered_node; /* in exports.registered while it is live and has regions */
     bool direct; /* it has been given out other than through a region, so it outlasts them */

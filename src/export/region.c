@@ -31,7 +31,8 @@ static ipccache_status_t regions_add_block(void)
         return error_set(IPCCACHE_ERR_NO_RESOURCES,
                          "the limit of %d regions in a process is reached; deregister some",
                          REGION_LIMIT);
-    struct region *block = aligned_alloc(alignof(struct region), REGION_BLOCK_SIZE * sizeof(*block));
+    struct region *block =
+        aligned_alloc(alignof(struct region), REGION_BLOCK_SIZE * sizeof(*block));
     if (!block)
         return error_no_memory();
     for (uint32_t i = REGION_BLOCK_SIZE; i-- > 0;) {
@@ -52,6 +53,7 @@ static ipccache_status_t region_grant(struct export *export, const struct export
     region->tag = export->tag;
     region->descriptor = export->descriptor;
     region->descriptor.head.offset = region->start - export->base;
+    region->inside = descriptor_inside(&export->descriptor);
     region->handle = ++regions.last_serial << REGION_INDEX_BITS | region->index;
     return IPCCACHE_SUCCESS;
 }

@@ -21,6 +21,7 @@ struct region {
     uint64_t tag;
     struct region *next; /* among the unused ones */
     uint32_t index;
+    struct descriptor_inside inside;
     alignas(CACHE_LINE) struct descriptor descriptor; /* its offset is that of `start` */
 };
 
@@ -57,7 +58,13 @@ ALWAYS_INLINE bool region_export(ipccache_desc_t *desc, const ipccache_region_t 
         return false;
     const struct descriptor *descriptor = &region->descriptor;
     memcpy(desc, descriptor, sizeof(*desc));
-    descriptor_set_range(desc, descriptor->head.key, descriptor->head.offset + offset, size);
+    offset += descriptor->head.offset;
+    descriptor_set_range(desc, descriptor->head.key, offset, size);
+    if (UNLIKELY(region->inside.kind != descriptor->head.kind) && offset != 0) {
+        desc->bytes[offsetof(struct descriptor_head, kind)] = region->inside.kind;
+        memcpy(desc->bytes + offsetof(struct descriptor, checksum), &region->inside.checksum,
+               sizeof(region->inside.checksum));
+    }
     return true;
 }
 

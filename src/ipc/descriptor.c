@@ -61,6 +61,15 @@ void descriptor_seal(struct descriptor *descriptor)
     descriptor->checksum = descriptor_checksum(descriptor);
 }
 
+struct descriptor_inside descriptor_inside(const struct descriptor *descriptor)
+{
+    if (descriptor->head.kind != IPCCACHE_KIND_PLAIN)
+        return (struct descriptor_inside){descriptor->checksum, descriptor->head.kind};
+    struct descriptor copy = *descriptor;
+    copy.head.kind = DESCRIPTOR_KIND_INSIDE_PLAIN;
+    return (struct descriptor_inside){descriptor_checksum(&copy), copy.head.kind};
+}
+
 size_t descriptor_length(const ipccache_desc_t *bytes)
 {
     struct descriptor_head head;
@@ -102,6 +111,8 @@ ipccache_status_t descriptor_decode(const ipccache_desc_t *bytes, struct descrip
     if (head->range_check != descriptor_range_check(head->key, head->offset, head->size) ||
         !descriptor_range_fits(head->offset, head->size, descriptor->allocation_size))
         return descriptor_damaged("range");
+    if (descriptor_kind_is_plain(head->kind))
+        descriptor->head.kind = IPCCACHE_KIND_PLAIN;
     if (head->backend >= BACKEND_COUNT || head->kind > IPCCACHE_KIND_POOL)
         return error_set(IPCCACHE_ERR_VERSION,
                          "the descriptor is of a back end or a kind of memory that this release "

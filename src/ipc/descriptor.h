@@ -16,6 +16,9 @@ enum {
     DESCRIPTOR_TRACKED = 1 << 0,
     DESCRIPTOR_SELF_CONTAINED = 1 << 1,
     DESCRIPTOR_MAY_IDLE = 1 << 2, /* though its kind may not: the owner will tell of its end */
+    /* On the wire, the kind of plain memory whose offset is not 0. Release 1.0 would copy from
+     * offset 0, so it is given a kind that it refuses. Decoding makes it plain again. */
+    DESCRIPTOR_KIND_INSIDE_PLAIN = 0x80,
 };
 
 /* All that a hit reads. */
@@ -41,6 +44,11 @@ struct descriptor {
     unsigned char handle[BACKEND_HANDLE_MAX];
 };
 _Static_assert(sizeof(struct descriptor) == sizeof(ipccache_desc_t), "no padding");
+
+static inline bool descriptor_kind_is_plain(uint8_t kind)
+{
+    return kind == IPCCACHE_KIND_PLAIN || kind == DESCRIPTOR_KIND_INSIDE_PLAIN;
+}
 
 /* What the liveness page holds for a live export: never 0, and neither half of its key. */
 static inline uint64_t descriptor_tag(const uint64_t key[2])
@@ -84,6 +92,11 @@ void descriptor_fill(struct descriptor *descriptor, const struct backend_range *
                      const struct backend_share *share);
 /* Fills in the magic, the version and the checksum, and makes the length cover the handle. */
 void descriptor_seal(struct descriptor *descriptor);
+/* What takes the place of a sealed descriptor's kind and checksum when its offset is not 0. */
+struct descriptor_inside {
+    uint32_t checksum;
+    uint8_t kind;
+} descriptor_inside(const struct descriptor *descriptor);
 /* 0 if the bytes are no descriptor, of any version. */
 size_t descriptor_length(const ipccache_desc_t *bytes);
 /* Checks everything, reading only the bytes that have to travel. */

@@ -122,6 +122,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     unsigned char *buffer = malloc(shift + length);
     REQUIRE(buffer);
     memcpy(buffer + shift, &descriptor, length);
+    if (descriptor_kind_is_plain(descriptor.head.kind)) /* as decoding gives it */
+        descriptor.head.kind = IPCCACHE_KIND_PLAIN;
     use((void *)(buffer + shift), &descriptor, options, &input);
     free(buffer);
 

@@ -106,8 +106,8 @@ void monitor_start(const struct export *export)
 /* A revoked export is still polled, so that a reclaim waits for it once it has been freed. */
 void monitor_update(const struct export *export)
 {
-    poll_set_bits(export, poll_is_on(export) && !export->freed &&
-                              export->state != EXPORT_DEAD && !export_is_registered(export));
+    poll_set_bits(export, poll_is_on(export) && !export->freed && export->state != EXPORT_DEAD &&
+                              !export_is_registered(export));
 }
 
 static uint64_t poll_choose(const struct monitor_block *block, enum pass pass)
