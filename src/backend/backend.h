@@ -116,6 +116,7 @@ struct backend {
      * say. Never waits for the GPU. */
     uint64_t (*identify)(const void *ptr);
 
+    bool has_fabric;                        /* its chunks and pools may travel as fabric handles */
     const struct backend_kind *native_kind; /* what its native handles are of */
     /* The mask clears the bytes of a native handle that are undefined or that differ
      * between views of one allocation. Fixed once probe() has succeeded. */
@@ -214,5 +215,7 @@ static inline const struct backend_kind *backend_find_kind(const struct backend 
 }
 /* Has each of its kinds forget(). */
 void backend_forget(const struct backend *backend, uint64_t owner, bool may_wait);
+/* Has each of its kinds expire(). Gives the earliest of their times. */
+uint64_t backend_expire(const struct backend *backend, uint64_t now, uint64_t timeout);
 
 #endif

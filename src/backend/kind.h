@@ -87,8 +87,10 @@ struct backend_request {
     size_t size;                   /* 0 if unknown: a native handle */
     const unsigned char *uuid;     /* the owner's device; NULL if unknown */
     uint64_t owner;                /* the owner's identity; 0 if unknown */
+    uint64_t owner_name;           /* what a foreign handle calls it; else 0 */
+    bool tracked;                  /* forget() will be called when it has gone */
     int owner_pid;                 /* in this process's namespace; 0 if unknown */
-    struct backend_source *source; /* NULL without a connection to the owner */
+    struct backend_source *source; /* NULL if there are no parts to be had */
     uint64_t owner_features;       /* OWNER_* bits */
     enum backend_stage stage;
 };
@@ -201,6 +203,10 @@ struct backend_kind {
     /* Optional, where it is quicker than identify() on each: whether all the chunks are intact. */
     bool (*identify_chunks)(const struct backend_memory *parts, size_t count);
 
+    /* Optional. Writes the handle that open() is to get for a foreign one, and gives its size. Else
+     * that is empty. The fd or the fabric handle comes as a part. */
+    size_t (*foreign_handle)(const ipccache_foreign_t *given,
+                             unsigned char handle[BACKEND_HANDLE_MAX]);
     /* Holder. On entry *mapping has only its kind, and *refusal is FINAL. Any context may be
      * current, or none. A failure that could not undo all its work sets mapping->left_over, and
      * close() gets it later. */
@@ -217,6 +223,9 @@ struct backend_kind {
      * now if unused, else with its last mapping. owner 0 drops all that is unused. Never waits for
      * the GPU. Unless it may wait for other threads' driver calls, it finishes after it returns. */
     void (*forget)(uint64_t owner, bool may_wait);
+    /* Optional. Forgets what is of untracked owners and has been unused for `timeout`. It is called
+     * outside the gate, and so calls no driver itself. Gives when to call it again. */
+    uint64_t (*expire)(uint64_t now, uint64_t timeout);
 };
 
 #define KIND_EXPORT_INSTEAD "VMM or pool memory has no native handle; use ipc_handle_export"

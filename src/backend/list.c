@@ -2,6 +2,7 @@
 #include "backend/backend.h"
 
 #include "backend/loader.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/settings.h"
@@ -166,4 +167,13 @@ void backend_forget(const struct backend *backend, uint64_t owner, bool may_wait
     for (unsigned id = 0; id < BACKEND_KINDS; id++)
         if (backend->kinds[id] && backend->kinds[id]->forget)
             GATED_VOID(backend->kinds[id]->forget(owner, may_wait));
+}
+
+uint64_t backend_expire(const struct backend *backend, uint64_t now, uint64_t timeout)
+{
+    uint64_t due = CLOCK_NEVER;
+    for (unsigned id = 0; id < BACKEND_KINDS; id++)
+        if (backend->kinds[id] && backend->kinds[id]->expire)
+            due = clock_earlier(due, backend->kinds[id]->expire(now, timeout));
+    return due;
 }

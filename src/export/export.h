@@ -2,7 +2,7 @@
 #ifndef IPCCACHE_EXPORT_H
 #define IPCCACHE_EXPORT_H
 
-#include "ipc/descriptor.h"
+#include "ipc/foreign.h"
 #include "ipc/wire.h"
 
 void export_init(void);
@@ -21,8 +21,12 @@ bool export_repeat_native(ipccache_desc_t *desc, const void *ptr);
 
 /* The address of one of this process's own descriptors; STALE if its export has ended. No lock. */
 ipccache_status_t export_own_descriptor(const struct descriptor *descriptor, void **ptr);
-/* The same for one of its own native handles; NULL for any other. */
-void *export_own_handle(struct hash128 handle_key);
+/* The same, and the size, for a native handle that it has given or a foreign one that it has
+ * announced; NULL for any other. */
+void *export_own_handle(struct hash128 handle_key, size_t *size);
+
+/* Inside the gate. Exports the allocation at ptr, and lets holders of the handle find it. */
+ipccache_status_t export_announce(const void *ptr, const struct foreign *foreign);
 
 /* Ends the exports that overlap the range. Unless it is `freed`, export_wait() follows. */
 void export_end_range(const void *ptr, size_t size, bool freed);

@@ -19,7 +19,8 @@ static struct export *holders_find_export(const struct wire_message *message)
         return NULL;
     bool has_key =
         memcmp(message->proof, export->descriptor.head.key, sizeof(message->proof)) == 0 ||
-        (export->native && memcmp(message->proof, &export->key, sizeof(message->proof)) == 0);
+        (export->native && memcmp(message->proof, &export->key, sizeof(message->proof)) == 0) ||
+        announced_under(export, message->proof);
     return has_key ? export : NULL;
 }
 

@@ -64,6 +64,7 @@ struct export
     struct hash128 key; /* in exports.by_key */
     UT_hash_handle hh;
     struct presence_entry presence;
+    struct announcement *announcements;
 
     /* Its regions. If it ends first the count stays, and then says that it ended while registered.
      */
@@ -120,7 +121,8 @@ struct exports {
     struct range *registered;
     /* Live exports: by their native handle's key, or those in TREE_COPIED by base and size. */
     struct export *by_key;
-    atomic_bool any_native;
+    struct announcement *announced;
+    atomic_bool any_native; /* a native handle has been given out, or a foreign one announced */
     struct export *unused, *ending, *dead;
     struct export_totals totals;
     bool unsure_freed; /* an `unsure` export has been freed, and is gone */
@@ -213,6 +215,13 @@ void repeat_describe(struct export *export, ipccache_desc_t *desc, const void *p
 /* revoke.c. If the service thread is asking the driver for an ended export's parts, waits for that,
  * with the lock released. */
 void export_finish_answer(const struct export *export);
+
+/* announce.c. The live export that has that key, as its native handle's or by an announcement. */
+struct export *announced_export(struct hash128 key);
+bool announced_under(const struct export *export, const uint64_t key[2]);
+/* When the export ends. They are freed only with it, since an ATTACH may yet bring their key. */
+void announcements_withdraw(struct export *export);
+void announcements_free(struct announcement *first);
 
 /* holders.c. Reads all that holders have sent, so that the ENDING exports can start draining. */
 void holders_confirm(void);

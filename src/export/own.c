@@ -21,13 +21,14 @@ ipccache_status_t export_own_descriptor(const struct descriptor *descriptor, voi
                      "this process has freed or revoked the memory; export it again");
 }
 
-void *export_own_handle(struct hash128 handle_key)
+void *export_own_handle(struct hash128 handle_key, size_t *size)
 {
     if (!exports.any_native)
         return NULL;
     exports_lock();
-    const struct export *export = export_by_key(handle_key);
+    const struct export *export = announced_export(handle_key);
     void *base = export ? export->memory.base : NULL;
+    *size = export ? export->memory.size : 0;
     exports_unlock();
     return base;
 }

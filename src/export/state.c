@@ -76,6 +76,8 @@ static void export_advance(struct export *export, enum export_state state)
         LL_PREPEND(exports.dead, export);
         break;
     case EXPORT_UNUSED:
+        announcements_free(export->announcements);
+        export->announcements = NULL;
         LL_DELETE(exports.dead, export);
         LL_PREPEND(exports.unused, export); /* used again first, to keep the liveness page small */
         break;
@@ -187,6 +189,7 @@ static void export_unpublish(struct export *export)
 {
     export->tag = 0;
     presence_withdraw(&export->presence);
+    announcements_withdraw(export);
     if (export->native || !export->kind->maps)
         HASH_DELETE(hh, exports.by_key, export);
 }
@@ -327,7 +330,7 @@ void exports_start_draining(void)
     bool checked = false;
     for (struct export *export; (export = exports.ending) != NULL;) {
         /* A holder that cannot find us opens a self-contained handle all the same. */
-        if (export->share.self_contained) {
+        if (export->share.self_contained || export->announcements) {
             if (!checked)
                 presence_check();
             checked = true;

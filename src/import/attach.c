@@ -50,7 +50,8 @@ static ipccache_status_t attach_send(struct miss *miss)
     struct alias *alias = miss->alias;
     struct owner *owner = alias->owner;
     struct wire_message message = owner_message(alias, WIRE_ATTACH);
-    memcpy(message.proof, miss->request.key.word, sizeof(message.proof));
+    struct hash128 proof = import_proof(&miss->request);
+    memcpy(message.proof, proof.word, sizeof(message.proof));
     for (;;) {
         cache_unlock();
         int failure = packet_send(owner->link.channel.fd, &message, sizeof(message), NULL);
@@ -96,11 +97,11 @@ static ipccache_status_t attach_to(struct miss *miss, struct owner *owner)
     return attach_send(miss);
 }
 
-/* Finds what ipc_handle_get left for a native handle. */
+/* Finds the link that ipc_handle_get or ipccache_announce left for a handle. */
 static ipccache_status_t attach_locate(struct import_request *request)
 {
     cache_unlock();
-    int failure = dir_link_read(dir_link_id(request->key), &request->locator);
+    int failure = dir_link_read(dir_link_id(import_proof(request)), &request->locator);
     cache_lock();
     request->tracked = !failure;
     request->dir_mark = dir_mark();
@@ -116,7 +117,7 @@ static ipccache_status_t attach_try(struct miss *miss)
 {
     struct import_request *request = &miss->request;
     struct owner *owner = NULL;
-    ipccache_status_t status = request->native ? attach_locate(request) : IPCCACHE_SUCCESS;
+    ipccache_status_t status = import_is_handle(request) ? attach_locate(request) : IPCCACHE_SUCCESS;
     if (status == IPCCACHE_SUCCESS && request->tracked)
         status = attach_find_owner(miss, request->locator.owner, &owner);
     return owner ? attach_to(miss, owner) : status;
@@ -126,7 +127,7 @@ static ipccache_status_t attach_do_without(struct miss *miss, uint32_t mark)
 {
     const struct import_request *request = &miss->request;
     ipccache_status_t status = presence_explain_absence(
-        request->tracked ? request->dir_mark : 0, request->native ? dir_link_id(request->key) : 0,
+        request->tracked ? request->dir_mark : 0, import_is_handle(request) ? dir_link_id(import_proof(request)) : 0,
         request->traits.self_contained);
     if (dir_mark() != mark) /* it has opened, or been replaced, since we looked */
         return attach_alias(miss);
@@ -141,7 +142,7 @@ static ipccache_status_t attach_do_without(struct miss *miss, uint32_t mark)
     struct owner *owner = NULL;
     if (id == process_id() || (id && owner_connect(id, &owner) == 0 && !owner->gone))
         return link_stale_error();
-    return link_missing_error(request->native && !id);
+    return link_missing_error(import_is_handle(request) && !id);
 }
 
 ipccache_status_t attach_alias(struct miss *miss)

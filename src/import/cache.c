@@ -20,6 +20,7 @@ void import_init(void)
     process_random(&cookie, sizeof(cookie));
     hit_globals.cookie = cookie;
     process_random(hit_globals.hash_key, sizeof(hit_globals.hash_key));
+    process_random(hit_globals.name_key, sizeof(hit_globals.name_key));
 }
 
 static void import_after_fork(void)
@@ -75,5 +76,9 @@ uint64_t import_serve(uint64_t now)
         cache_forget_owner(owner->id);
         free(owner);
     }
+    uint64_t timeout = settings_get(SETTING_IDLE_TIMEOUT);
+    for (const struct device *device = devices; device && timeout != SETTING_INF;
+         device = device->next)
+        due = clock_earlier(due, backend_expire(device->backend, now, timeout));
     return due;
 }

@@ -6,7 +6,7 @@
 
 #include "base/chain.h"
 #include "base/compiler.h"
-#include "ipc/descriptor.h"
+#include "ipc/foreign.h"
 
 #include <stdatomic.h>
 
@@ -27,7 +27,7 @@ struct lease {
     uint64_t key[2]; /* key[0] is from the descriptor or the hash; key[0] ^ key[1] is the tag */
     union {
         size_t size;
-        uint64_t rest_of_hash; /* a native handle's, which has no range to check */
+        uint64_t rest_of_hash; /* a handle's, which has no range to check */
     };
     const _Atomic uint64_t *tag_at;
     char *base;
@@ -91,6 +91,7 @@ struct hit_globals {
     alignas(CACHE_LINE) uint64_t (*_Atomic current[BACKEND_COUNT])(void);
     _Atomic uint64_t cookie; /* random; tells our refs from garbage and a parent's */
     alignas(CACHE_LINE) uint64_t hash_key[HASH_NH_WORDS]; /* random, and fixed */
+    uint64_t name_key[HASH_NH_WORDS];                     /* likewise, for foreign handles */
     alignas(CACHE_LINE) _Atomic uint32_t clock;           /* eviction's: ticks with each miss */
 };
 
@@ -263,6 +264,17 @@ ALWAYS_INLINE bool hit_release(const ipccache_ref_t *ref, bool may_close)
     return LIKELY(lease) && hit_drop(lease, may_close);
 }
 
+ALWAYS_INLINE struct lease *hit_find_handle(const struct thread_cache *thread, struct hash128 hash,
+                                            uint32_t selector)
+{
+    struct lease *lease = chain_first(&thread->by_key, hash.word[0]);
+    while (LIKELY(lease) &&
+           UNLIKELY(lease->key[0] != hash.word[0] || lease->rest_of_hash != hash.word[1] ||
+                    lease->selector != selector))
+        lease = lease->by_key.next;
+    return lease;
+}
+
 /* `backend` is NULL for handles that have no mask and no context to ask for. */
 ALWAYS_INLINE bool hit_open(void **ptr, const void *handle, const struct backend *backend,
                             struct lease **owed)
@@ -271,15 +283,48 @@ ALWAYS_INLINE bool hit_open(void **ptr, const void *handle, const struct backend
     if (UNLIKELY(!thread))
         return false;
     uint32_t selector = backend ? hit_ask_current(backend->id) : hit_current_selector(0);
-    struct hash128 hash = hit_handle_hash(backend, handle);
-    struct lease *lease = chain_first(&thread->by_key, hash.word[0]);
-    while (LIKELY(lease) &&
-           UNLIKELY(lease->key[0] != hash.word[0] || lease->rest_of_hash != hash.word[1] ||
-                    lease->selector != selector))
-        lease = lease->by_key.next;
+    struct lease *lease = hit_find_handle(thread, hit_handle_hash(backend, handle), selector);
     if (UNLIKELY(!lease || !hit_take(thread, lease, owed)))
         return false;
     *ptr = lease->base;
+    return true;
+}
+
+/* Covers all that a foreign handle's key does. */
+ALWAYS_INLINE struct hash128 hit_foreign_hash(const struct backend *backend,
+                                              const ipccache_foreign_t *given)
+{
+    const uint64_t name[HASH_NH_WORDS] = {(uint64_t)given->type << 32 | given->backend, given->size,
+                                          given->owner, given->id};
+    struct hash128 hash = hash_nh(hit_globals.name_key, NULL, name);
+    if (foreign_has_fd(given->type))
+        return hash;
+    unsigned char room[IPCCACHE_HANDLE_SIZE];
+    struct hash128 bytes = hit_handle_hash(given->type == IPCCACHE_FOREIGN_LEGACY ? backend : NULL,
+                                           foreign_handle(given, backend, room));
+    return (struct hash128){{hash.word[0] ^ bytes.word[0], hash.word[1] ^ bytes.word[1]}};
+}
+
+/* The size of the mapping under a lease whose count the caller holds. */
+size_t hit_mapping_size(const struct lease *lease);
+
+ALWAYS_INLINE bool hit_foreign(ipccache_ref_t *ref, const ipccache_foreign_t *given, int device,
+                               struct lease **owed)
+{
+    struct thread_cache *thread = hit_this_thread();
+    const struct backend *backend = backend_listed(given->backend);
+    if (UNLIKELY(!thread || !backend || device < IPCCACHE_CURRENT_DEVICE ||
+                 !(backend == &backend_host || (backend_started() >> given->backend & 1)) ||
+                 (unsigned)given->type - 1 >= IPCCACHE_FOREIGN_POOL_FABRIC ||
+                 !foreign_is_named(given) || !(given->handle || foreign_has_fd(given->type))))
+        return false;
+    uint32_t selector = device >= 0 ? (uint32_t)device : hit_ask_current(given->backend);
+    struct lease *lease = hit_find_handle(thread, hit_foreign_hash(backend, given), selector);
+    if (UNLIKELY(!lease || !hit_take(thread, lease, owed)))
+        return false;
+    ref->ptr = lease->base;
+    ref->size = LIKELY(given->size) ? given->size : hit_mapping_size(lease);
+    hit_ref_fill(ref, lease);
     return true;
 }
 

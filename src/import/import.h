@@ -3,8 +3,8 @@
 #define IPCCACHE_IMPORT_H
 
 #include "base/wait.h"
-#include "ipc/descriptor.h"
 #include "ipc/dir.h"
+#include "ipc/foreign.h"
 #include "ipc/wire.h"
 
 /* Who opens a mapping, which decides whether it is kept idle and how soon it is closed. If several
@@ -18,7 +18,7 @@ enum import_caller {
 /* An allowance with which a preloaded program is treated as the API is. */
 #define IMPORT_KEEP_ALL UINT64_MAX
 
-/* A descriptor or a native handle, and where to map it. */
+/* A descriptor, a native handle or a foreign one, and where to map it. */
 struct import_request {
     const struct backend *backend;
     struct backend_context ctx;
@@ -28,19 +28,32 @@ struct import_request {
     uint64_t allowance; /* for CALLER_PROGRAM: how many bytes may stay idle on the device */
     bool native;
     bool may_idle; /* although its kind may not, since the owner has promised to tell of its end */
-    struct hash128 key; /* the descriptor's, or descriptor_handle_key() */
+    const struct foreign *foreign; /* or NULL */
+    struct hash128 key; /* the descriptor's, descriptor_handle_key(), or the foreign handle's */
     unsigned char handle[BACKEND_HANDLE_MAX];
     size_t handle_size, extra_size;
     struct backend_traits traits;
     uint64_t owner_name; /* what a foreign handle calls its owner; else 0 */
 
-    /* From a descriptor. For a native handle the cache looks for the locator, and the rest is 0. */
+    /* From a descriptor. For a handle the cache looks for the locator. */
     struct locator locator;
     bool tracked; /* the owner keeps a tag for it */
     uint32_t dir_mark;
     size_t size;
     unsigned char uuid[BACKEND_UUID_SIZE];
 };
+
+/* Whether its owner is found by a link in the directory. */
+static inline bool import_is_handle(const struct import_request *request)
+{
+    return request->native || request->foreign;
+}
+
+/* What shows its owner that we were given it. A handle's also names its link. */
+static inline struct hash128 import_proof(const struct import_request *request)
+{
+    return request->foreign ? request->foreign->link_key : request->key;
+}
 
 void import_init(void);
 /* From now on no hit asks a driver for the current context. False if the lock is stuck. */

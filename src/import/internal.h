@@ -80,7 +80,7 @@ static inline uint64_t key_hash(const struct key *key)
     return hash64(key, sizeof(*key), 0);
 }
 
-/* A descriptor's key or a native handle, in one context. It is live while it is in cache.aliases.
+/* A descriptor's key or a handle, in one context. It is live while it is in cache.aliases.
  * After that a tracked one stays until its entry is closed: freeing it tells the owner that the
  * memory is no longer mapped. */
 struct alias {
@@ -90,7 +90,7 @@ struct alias {
     bool transient;      /* untracked, and its bytes may name other memory once nobody uses it */
     bool urgent;         /* its owner is waiting for the close */
     bool findable;       /* untracked, and counted by presence_hold() */
-    uint64_t owner_name; /* as in its request */
+    uint64_t owner_name, id; /* a foreign handle's names for its owner and its allocation; else 0 */
     struct entry *entry;
     struct alias *next; /* among the entry's */
     struct lease *leases;

@@ -42,13 +42,21 @@ void lease_recall(struct alias *alias, int64_t flags)
     }
 }
 
+size_t hit_mapping_size(const struct lease *lease)
+{
+    return lease->alias->entry->mapping.size;
+}
+
 /* The thread's lease for the alias, with no count added yet; NULL if there is no memory. */
 static struct lease *lease_get(struct thread_cache *thread, struct alias *alias,
                                const struct import_request *request)
 {
-    struct hash128 key =
-        alias->native ? hit_handle_hash(request->backend, request->handle) : alias->key.hash;
-    uint64_t hash = alias->native ? key.word[0]
+    struct hash128 key = alias->key.hash;
+    if (request->foreign)
+        key = hit_foreign_hash(request->backend, &request->foreign->given);
+    else if (request->native)
+        key = hit_handle_hash(request->backend, request->handle);
+    uint64_t hash = import_is_handle(request) ? key.word[0]
                                   : hit_export_hash(request->locator.owner, request->locator.slot);
     struct lease *lease = chain_first(&thread->by_key, hash);
     while (lease && (lease->key[0] != key.word[0] || lease->selector != request->selector))
@@ -64,7 +72,7 @@ static struct lease *lease_get(struct thread_cache *thread, struct alias *alias,
         return NULL;
     lease->key[0] = key.word[0];
     lease->key[1] = key.word[0] ^ alias->tag;
-    if (alias->native)
+    if (import_is_handle(request))
         lease->rest_of_hash = key.word[1];
     else
         lease->size = alias->entry->mapping.size;

@@ -11,18 +11,43 @@ static ipccache_status_t miss_wait(const struct miss *miss, const char *what)
     return wait_gave_up(&miss->attempt.limit, what);
 }
 
-/* Whether an entry with the same handle bytes shows the allocation that is asked for. */
-static bool miss_is_same_memory(const struct entry *entry, const struct import_request *request)
+/* An alias of the entry by which the same owner gave these handle bytes another id; else NULL. */
+static struct alias *miss_find_earlier_id(const struct entry *entry, const struct alias *wanted)
 {
+    struct alias *alias = wanted->id ? entry->aliases : NULL;
+    while (alias && !(alias_is_live(alias) && alias->owner_name == wanted->owner_name &&
+                      alias->id && alias->id != wanted->id))
+        alias = alias->next;
+    return alias;
+}
+
+/* Whether an entry with the same handle bytes shows the allocation that is asked for. */
+static bool miss_is_same_memory(const struct entry *entry, const struct miss *miss)
+{
+    const struct import_request *request = &miss->request;
     const struct locator *locator = &request->locator;
     if (entry->owner_id && locator->owner)
         return entry->owner_id == locator->owner &&
                (!request->traits.may_repeat || entry->stamp == locator->stamp);
-    if (entry->stale)
+    if (entry->stale || (request->traits.may_repeat && miss_find_earlier_id(entry, miss->alias)))
         return false;
     /* Memory in use has not been freed, so its bytes have not been given out again. */
     return !request->traits.may_repeat ||
            (aliases_tracking(entry) != TRACKING_NO_LIVE_ALIAS && aliases_in_use(entry));
+}
+
+/* Whether to open a foreign handle by the part that it carries. Asking an owner that has announced
+ * it is safer than taking an fd from that process, and needs no right to trace it. */
+static bool miss_uses_carried_part(const struct miss *miss)
+{
+    const struct foreign *foreign = miss->request.foreign;
+    if (!foreign || foreign->given.type == IPCCACHE_FOREIGN_LEGACY)
+        return false;
+    const ipccache_foreign_t *given = &foreign->given;
+    const struct owner *owner = miss->alias->owner;
+    return !foreign_has_fd(given->type) ||
+           (given->fd >= 0 &&
+            !(owner && given->fd_pid && given->fd_pid == owner->link.channel.pid));
 }
 
 /* Without the lock. */
@@ -32,7 +57,7 @@ static ipccache_status_t miss_call_driver(struct miss *miss, struct backend_mapp
     const struct owner *owner = miss->alias->owner;
     struct fetch fetch = {.source = {fetch_next},
                           .locator = wanted->locator,
-                          .proof = wanted->key,
+                          .proof = import_proof(wanted),
                           .link = owner ? &owner->link : NULL,
                           .many_parts = wanted->kind->chunked,
                           .limit = &miss->attempt.limit};
@@ -41,17 +66,29 @@ static ipccache_status_t miss_call_driver(struct miss *miss, struct backend_mapp
                                       .handle_size = wanted->handle_size,
                                       .extra_size = wanted->extra_size,
                                       .size = wanted->size,
-                                      .uuid = wanted->native ? NULL : wanted->uuid,
+                                      .uuid = import_is_handle(wanted) ? NULL : wanted->uuid,
                                       .owner = wanted->locator.owner,
+                                      .owner_name = wanted->owner_name,
+                                      .tracked = owner != NULL,
                                       .owner_pid = owner ? owner->link.channel.pid : 0,
                                       .source = owner ? &fetch.source : NULL,
                                       .owner_features = owner ? owner->link.view.features : 0};
+    struct foreign_source carried = {{foreign_source_next}, NULL, 0};
+    if (miss_uses_carried_part(miss)) {
+        carried.given = &wanted->foreign->given;
+        request.source = &carried.source;
+    }
     if (miss->background)
         request.stage = BACKEND_STAGE_AHEAD;
     else if (miss->attempt.fetched && !miss->attempt.limit.may_wait)
         request.stage = BACKEND_STAGE_REST;
     ipccache_status_t status = GATED(wanted->kind->open(&request, mapping, &miss->refusal));
     fetch_end(&fetch);
+    foreign_source_end(&carried);
+    /* Its refusal cannot be remembered, so each try of a bad one would empty the cache. */
+    if (carried.given && !foreign_is_named(carried.given) &&
+        miss->refusal == BACKEND_REFUSED_UNCLEAR)
+        miss->refusal = BACKEND_REFUSED_FINAL;
     miss->attempt.fetched |= fetch.received > 0;
     if (fetch.starved)
         miss->refusal = BACKEND_REFUSED_FULL;
@@ -91,17 +128,21 @@ static ipccache_status_t miss_find_or_open(struct miss *miss)
     for (struct entry *entry; (entry = entry_find(&miss->identity)) != NULL;) {
         const char *what = "another thread's open of the same memory";
         if (entry->state != ENTRY_OPENING) {
-            bool same = miss_is_same_memory(entry, request);
+            bool same = miss_is_same_memory(entry, miss);
             if (same && entry->state != ENTRY_CLOSING) {
+                /* A small allocation that is made again keeps its bytes, and ids would pile up. */
+                struct alias *earlier = miss_find_earlier_id(entry, miss->alias);
+                if (earlier && !earlier->resolving)
+                    alias_unlink(earlier);
                 entry_add_alias(entry, miss->alias, &request->locator);
                 return IPCCACHE_SUCCESS;
             }
             entry_end_aliases(entry);
             /* Some drivers would answer the same bytes with the old memory, so that has to be
              * closed first. Where they would not, we do not wait: the close may be waiting for a
-             * kernel that is waiting for us, and a preloaded program's own open would not wait. */
+             * kernel that is waiting for us, and the open that we stand in for would not wait. */
             if ((same && !request->traits.may_repeat) ||
-                (request->caller != CALLER_API && request->traits.maps_anew)) {
+                ((request->caller != CALLER_API || request->foreign) && request->traits.maps_anew)) {
                 entry_unindex(entry);
                 break;
             }
@@ -131,7 +172,8 @@ static ipccache_status_t miss_attach_and_map(struct miss *miss)
     ipccache_status_t status = attach_alias(miss);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    alias->transient = alias->native && !alias->owner && miss->request.traits.may_repeat;
+    alias->transient = import_is_handle(&miss->request) && !alias->id && !alias->owner &&
+                       miss->request.traits.may_repeat;
     status = miss_find_or_open(miss);
     if (status == IPCCACHE_ERR_AGAIN)
         return status;
@@ -156,6 +198,7 @@ static ipccache_status_t miss_resolve(struct miss *miss, const struct key *key)
     if (!alias)
         return error_no_memory();
     alias->owner_name = request->owner_name;
+    alias->id = request->foreign ? request->foreign->given.id : 0;
     /* A descriptor and the native handle of one allocation lead to the same entry. */
     miss->identity = *key;
     if (!request->native && !request->kind->no_native_handle)
@@ -209,8 +252,8 @@ static ipccache_status_t miss_finish(struct miss *miss, struct alias *alias,
         status = miss->request.size <= entry->mapping.size
                      ? lease_grant(thread, alias, &miss->request, ref)
                      : error_set(IPCCACHE_ERR_INVALID,
-                                 "the driver mapped %zu bytes where the descriptor promises %zu",
-                                 entry->mapping.size, miss->request.size);
+                                 "the driver mapped %zu bytes where the %s promises %zu",
+                                 entry->mapping.size, miss->request.foreign ? "caller" : "descriptor", miss->request.size);
         evict_list(entry);
     }
     alias->resolving = false;

@@ -384,6 +384,23 @@ ipccache_status_t presence_publish_link(struct presence_entry *entry, struct has
     return status;
 }
 
+ipccache_status_t presence_publish_further_link(const struct presence_entry *entry,
+                                                struct presence_entry *link, struct hash128 key)
+{
+    link->locator = entry->locator;
+    link->self_contained = true;
+    return presence_publish_link(link, key);
+}
+
+static void presence_remove_link(struct presence_entry *entry)
+{
+    if (!entry->link_id)
+        return;
+    entry->missing |= dir_link_remove(entry->link_id, process_id(), entry->locator.tag) == ENOENT;
+    DL_DELETE(presence.links, entry);
+    presence.link_count--;
+}
+
 void presence_withdraw(struct presence_entry *entry)
 {
     if (!entry->locator.owner)
@@ -391,12 +408,15 @@ void presence_withdraw(struct presence_entry *entry)
     presence_lock();
     page_clear(&presence.page, entry->locator.slot);
     presence.holds--;
-    if (entry->link_id) {
-        entry->missing |=
-            dir_link_remove(entry->link_id, process_id(), entry->locator.tag) == ENOENT;
-        DL_DELETE(presence.links, entry);
-        presence.link_count--;
-    }
+    presence_remove_link(entry);
+    presence_unlock();
+}
+
+void presence_withdraw_further_link(struct presence_entry *entry, struct presence_entry *link)
+{
+    presence_lock();
+    presence_remove_link(link);
+    entry->missing |= link->missing;
     presence_unlock();
 }
 

@@ -47,6 +47,10 @@ bool presence_remove(void);
  * memory these two succeed even if they cannot write, with a warning. */
 ipccache_status_t presence_publish(struct presence_entry *entry, struct descriptor *descriptor);
 ipccache_status_t presence_publish_link(struct presence_entry *entry, struct hash128 handle_key);
+/* A link beside the entry's own, for a handle that opens without it. `link` starts as zeros. */
+ipccache_status_t presence_publish_further_link(const struct presence_entry *entry,
+                                                struct presence_entry *link, struct hash128 key);
+void presence_withdraw_further_link(struct presence_entry *entry, struct presence_entry *link);
 /* Clears the tag, with a fence, and removes the link. */
 void presence_withdraw(struct presence_entry *entry);
 /* Whether a holder in this directory may have looked for that export, and not found it. */

@@ -149,7 +149,8 @@ ipccache_status_t runtime_open(void **ptr, const void *handle, const struct back
     };
     memcpy(request.handle, handle, IPCCACHE_HANDLE_SIZE);
 
-    ipccache_ref_t whole = {.ptr = export_own_handle(request.key)};
+    ipccache_ref_t whole;
+    whole.ptr = export_own_handle(request.key, &whole.size);
     if (whole.ptr) {
         status = caller == CALLER_API
                      ? own_open(whole.ptr)

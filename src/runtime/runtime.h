@@ -42,6 +42,11 @@ ipccache_status_t request_set_context(struct import_request *request, const stru
 /* The ordinal of the descriptor's device in this process; -1 if there is none. */
 int runtime_find_device(const struct descriptor *descriptor);
 
+/* foreign.c. No pointer is NULL. */
+ipccache_status_t runtime_acquire_foreign(ipccache_ref_t *ref, const ipccache_foreign_t *given,
+                                          size_t size, int device);
+ipccache_status_t runtime_announce(const void *ptr, const ipccache_foreign_t *given, size_t size);
+
 /* pending.c. Releases the ref after the stream's work so far. On failure the ref stays held. The
  * stream is of the memory's vendor; for host memory of `gpu`, or with NULL of backend_gpu(). */
 ipccache_status_t pending_release(const ipccache_ref_t *ref, const struct backend *gpu,

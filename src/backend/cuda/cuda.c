@@ -27,6 +27,7 @@ const struct backend backend_cuda = {
     .kinds = {[IPCCACHE_KIND_DEVICE] = &cuda_ipc_kind,
               [IPCCACHE_KIND_VMM] = &cuda_vmm_kind,
               [IPCCACHE_KIND_POOL] = &cuda_pool_kind},
+    .has_fabric = true,
     .native_kind = &cuda_ipc_kind,
     .probe = cuda_probe,
     .device_count = cuda_device_count,

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/hash.h"
 
 #include <string.h>
 
@@ -37,6 +38,17 @@ static ipccache_status_t pool_export_pointer(const struct cuda_memory *found,
     return cuda_check(result, "cuMemPoolExportPointer");
 }
 
+/* With it a holder on another node can import the pool. Without an IMEX channel there is none. */
+static void pool_add_fabric_handle(const struct cuda_memory *found, struct backend_share *share)
+{
+    if (!(found->handle_types & CU_MEM_HANDLE_TYPE_FABRIC))
+        return;
+    share->self_contained = pool_export_handle(share->handle + sizeof(struct cuda_pool_handle),
+                                               &found->pool,
+                                               CU_MEM_HANDLE_TYPE_FABRIC) == CUDA_SUCCESS;
+    share->extra_size = share->self_contained ? sizeof(CUmemFabricHandle) : 0;
+}
+
 static ipccache_status_t pool_share(const struct backend_memory *parts, size_t count,
                                     struct backend_share *share)
 {
@@ -50,6 +62,7 @@ static ipccache_status_t pool_share(const struct backend_memory *parts, size_t c
     struct cuda_scope scope;
     cuda_relax(&scope);
     pthread_mutex_lock(&cuda_pool_export_lock);
+    pool_add_fabric_handle(&found, share);
     status = pool_export_pointer(&found, &handle.pointer);
     pthread_mutex_unlock(&cuda_pool_export_lock);
     cuda_leave(&scope);
@@ -78,6 +91,22 @@ static ipccache_status_t pool_share_part(const struct backend_memory *memory,
     return status;
 }
 
+/* An fd does not say which pool it is. The owner's last one is tried first, since the driver refuses
+ * a pointer of any other; with no name for the owner, none is. */
+static size_t pool_foreign_handle(const ipccache_foreign_t *given,
+                                  unsigned char bytes[BACKEND_HANDLE_MAX])
+{
+    static _Atomic uint64_t unnamed;
+    struct cuda_pool_handle handle = {0};
+    if (given->type == IPCCACHE_FOREIGN_POOL_FABRIC)
+        handle.pool = hash64(given->handle, sizeof(CUmemFabricHandle), 0);
+    else if (!given->owner)
+        handle.pool = ++unnamed;
+    memcpy(&handle.pointer, given->pointer_data, sizeof(handle.pointer));
+    memcpy(bytes, &handle, sizeof(handle));
+    return sizeof(handle);
+}
+
 /* The vendor forbids asking about a pool pointer that may have been freed, so its owner cannot see
  * the free, and its holders must not keep it idle. */
 const struct backend_kind cuda_pool_kind = {
@@ -91,8 +120,10 @@ const struct backend_kind cuda_pool_kind = {
     .closing = CLOSE_IN_RELEASE,
     .share = pool_share,
     .share_part = pool_share_part,
+    .foreign_handle = pool_foreign_handle,
     .open = cuda_pool_open,
     .close = cuda_pool_close,
     .set_peer = cuda_pool_set_peer,
     .forget = cuda_pool_forget,
+    .expire = cuda_pool_expire,
 };

@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-/* A share's handle. */
+/* A share's handle. The pool's fabric handle follows it, if it has one. */
 struct cuda_pool_handle {
     uint64_t pool; /* the owner's handle for it, which a later pool may have again */
     CUmemPoolPtrExportData pointer;
@@ -28,7 +28,11 @@ extern pthread_mutex_t cuda_pool_export_lock;
 /* pool_list.c: the imported pools. Each call needs the pool lock, as does each change to a pool
  * but that of `unwanted`. */
 struct cuda_imported_pool {
-    uint64_t owner, id; /* id: the owner's handle for it */
+    uint64_t owner, id;  /* cuda_pool_owner(), and a cuda_pool_handle's `pool` */
+    uint64_t owner_name; /* what a foreign handle has called its owner */
+    bool tracked;        /* else nothing will say that its owner has gone */
+    atomic_bool used;    /* since expire() last looked */
+    uint64_t idle_since; /* expire()'s own */
     CUmemoryPool handle;
     size_t handles;       /* how often the driver has given us that handle, which it counts */
     bool replaced;        /* its id seems to be a newer pool's by now */
@@ -37,10 +41,15 @@ struct cuda_imported_pool {
     size_t grants[BACKEND_MAX_DEVICES]; /* how many mappings each device must reach */
     struct cuda_imported_pool *prev, *next;
 };
+static inline uint64_t cuda_pool_owner(const struct backend_request *request)
+{
+    return request->owner ? request->owner : request->owner_name;
+}
 struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t id);
 /* After it succeeds, cuda_pool_find() does. Releases the pool lock while it waits for the owner. */
 ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64_t id,
                                    enum backend_refusal *refusal);
+uint64_t cuda_pool_expire(uint64_t now, uint64_t timeout);
 /* In the background it is left to a thread of its own. */
 void cuda_pool_destroy_if_due(struct cuda_imported_pool *pool, bool background);
 

@@ -179,7 +179,7 @@ static CUresult import_grant(struct backend_mapping *mapping, int device, bool e
 static struct import *import_get(const struct backend_request *request, ipccache_status_t *status,
                                  enum backend_refusal *refusal)
 {
-    struct import_key key = {.owner = request->owner};
+    struct import_key key = {.owner = cuda_pool_owner(request)};
     memcpy(&key.handle, request->handle, sizeof(key.handle));
     for (bool asked = request->stage == BACKEND_STAGE_REST;; asked = true) {
         struct import *import;
@@ -194,12 +194,18 @@ static struct import *import_get(const struct backend_request *request, ipccache
             pool ? cuda.cuMemPoolImportPointer(&address, pool->handle, &key.handle.pointer)
                  : CUDA_ERROR_INVALID_VALUE;
         if (result == CUDA_SUCCESS) {
+            pool->used = true;
             import = import_add(request, &key, pool, cuda_pointer(address));
             *status = import ? IPCCACHE_SUCCESS : error_no_memory();
             return import;
         }
         if ((asked && pool) || result != CUDA_ERROR_INVALID_VALUE) {
             *status = cuda_check_open(result, "cuMemPoolImportPointer", request, refusal);
+            /* With no mapping of it, nothing would start the timer for its expiry. */
+            if (pool && !pool->tracked && pool->pointers == 0) {
+                pool->unwanted = true;
+                cuda_pool_destroy_if_due(pool, true);
+            }
             return NULL;
         }
         /* If there was a pool, its owner has destroyed it, and a new one has the same handle. */
@@ -221,7 +227,7 @@ static ipccache_status_t import_open_ahead(const struct backend_request *request
 {
     struct cuda_pool_handle handle;
     memcpy(&handle, request->handle, sizeof(handle));
-    ipccache_status_t status = cuda_pool_find(request->owner, handle.pool)
+    ipccache_status_t status = cuda_pool_find(cuda_pool_owner(request), handle.pool)
                                    ? IPCCACHE_SUCCESS
                                    : cuda_pool_import(request, handle.pool, refusal);
     return status == IPCCACHE_SUCCESS ? IPCCACHE_ERR_AGAIN : status;
@@ -261,10 +267,10 @@ ipccache_status_t cuda_pool_open(const struct backend_request *request,
     if (request->handle_size != sizeof(struct cuda_pool_handle))
         return error_set(IPCCACHE_ERR_INVALID, "a CUDA pool handle has %zu bytes, not %zu",
                          sizeof(struct cuda_pool_handle), request->handle_size);
-    if (!request->source)
+    if (!request->source && request->extra_size < sizeof(CUmemFabricHandle))
         return error_set(IPCCACHE_ERR_UNREACHABLE,
-                         "a pool comes from its owner, which is out of reach; both processes need "
-                         "the same IPCCACHE_DIR, and IPCCACHE_TRACK=y");
+                         "a pool with no fabric handle comes from its owner, which is out of "
+                         "reach; both processes need the same IPCCACHE_DIR, and IPCCACHE_TRACK=y");
     struct cuda_scope scope;
     ipccache_status_t status = cuda_enter_context(&scope, request->ctx);
     if (status != IPCCACHE_SUCCESS)

@@ -1,6 +1,7 @@
 /* Other processes' pools. Each is imported once, and kept until its owner is forgotten, the cache
- * is trimmed, or its owner has many newer ones. */
+ * is trimmed, its owner has many newer ones, or its owner is untracked and it has been idle. */
 #include "backend/cuda/pool.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/fork.h"
@@ -11,6 +12,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Nothing says when an owner destroys a pool, and our import pins it. */
 enum {
@@ -67,6 +69,8 @@ static void pool_add(struct cuda_imported_pool *made)
     if (known) {
         known->owner = made->owner;
         known->id = made->id;
+        known->owner_name = made->owner_name ? made->owner_name : known->owner_name;
+        known->tracked = made->tracked;
         known->replaced = false;
         known->unwanted = false;
         known->handles++;
@@ -96,19 +100,25 @@ static void pools_limit_unused(uint64_t owner)
 ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64_t id,
                                    enum backend_refusal *refusal)
 {
-    struct backend_part part;
+    uint64_t owner = cuda_pool_owner(request);
+    struct backend_part part = {.fd = -1};
+    ipccache_status_t status = IPCCACHE_SUCCESS;
     pools.ever_imported = true;
-    cuda_pool_unlock();
-    ipccache_status_t status = request->source->next(request->source, &part);
-    cuda_pool_lock();
-    if (status != IPCCACHE_SUCCESS || cuda_pool_find(request->owner, id))
+    if (request->source) {
+        cuda_pool_unlock();
+        status = request->source->next(request->source, &part);
+        cuda_pool_lock();
+    } else {
+        memcpy(part.data, request->handle + request->handle_size, sizeof(CUmemFabricHandle));
+    }
+    if (status != IPCCACHE_SUCCESS || cuda_pool_find(owner, id))
         return status;
 
-    pools_limit_unused(request->owner);
+    pools_limit_unused(owner);
     struct cuda_imported_pool *pool = malloc(sizeof(*pool));
     if (!pool)
         return error_no_memory();
-    *pool = (struct cuda_imported_pool){.owner = request->owner, .id = id, .handles = 1};
+    *pool = (struct cuda_imported_pool){.owner = owner, .id = id, .owner_name = request->owner_name, .tracked = request->tracked, .used = true, .handles = 1};
     CUresult result = pool_import_part(&part, &pool->handle);
     if (result == CUDA_SUCCESS)
         pool_add(pool);
@@ -201,7 +211,7 @@ static bool pools_disown(uint64_t owner)
     struct cuda_imported_pool *pool;
     pthread_mutex_lock(&pools.lock);
     DL_FOREACH (pools.list, pool) {
-        if (owner ? pool->owner == owner : pool->pointers == 0)
+        if (owner ? pool->owner == owner || pool->owner_name == owner : pool->pointers == 0)
             pool->unwanted = true;
         due |= pool_is_due(pool);
     }
@@ -217,4 +227,25 @@ void cuda_pool_forget(uint64_t owner, bool may_wait)
         pools_destroy_due();
     else
         pools_destroy_due_soon();
+}
+
+uint64_t cuda_pool_expire(uint64_t now, uint64_t timeout)
+{
+    bool waiting = false;
+    bool due = false;
+    struct cuda_imported_pool *pool;
+    pthread_mutex_lock(&pools.lock);
+    DL_FOREACH (pools.list, pool) {
+        if (pool->tracked || pool->unwanted)
+            continue;
+        if (atomic_exchange(&pool->used, false) || pool->pointers > 0)
+            pool->idle_since = now;
+        else if (now > pool->idle_since && now - pool->idle_since >= timeout)
+            pool->unwanted = due = true;
+        waiting |= !pool->unwanted;
+    }
+    pthread_mutex_unlock(&pools.lock);
+    if (due)
+        pools_destroy_due_soon();
+    return waiting ? clock_after(timeout / 4 + 5 * CLOCK_MS) : CLOCK_NEVER;
 }
