@@ -117,7 +117,8 @@ static ipccache_status_t attach_try(struct miss *miss)
 {
     struct import_request *request = &miss->request;
     struct owner *owner = NULL;
-    ipccache_status_t status = import_is_handle(request) ? attach_locate(request) : IPCCACHE_SUCCESS;
+    ipccache_status_t status =
+        import_is_handle(request) ? attach_locate(request) : IPCCACHE_SUCCESS;
     if (status == IPCCACHE_SUCCESS && request->tracked)
         status = attach_find_owner(miss, request->locator.owner, &owner);
     return owner ? attach_to(miss, owner) : status;
@@ -126,9 +127,10 @@ static ipccache_status_t attach_try(struct miss *miss)
 static ipccache_status_t attach_do_without(struct miss *miss, uint32_t mark)
 {
     const struct import_request *request = &miss->request;
-    ipccache_status_t status = presence_explain_absence(
-        request->tracked ? request->dir_mark : 0, import_is_handle(request) ? dir_link_id(import_proof(request)) : 0,
-        request->traits.self_contained);
+    ipccache_status_t status =
+        presence_explain_absence(request->tracked ? request->dir_mark : 0,
+                                 import_is_handle(request) ? dir_link_id(import_proof(request)) : 0,
+                                 request->traits.self_contained);
     if (dir_mark() != mark) /* it has opened, or been replaced, since we looked */
         return attach_alias(miss);
     if (request->tracked && dir_has_mark(request->dir_mark))

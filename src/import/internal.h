@@ -86,10 +86,10 @@ static inline uint64_t key_hash(const struct key *key)
 struct alias {
     struct key key;
     bool native;
-    bool resolving;      /* a miss is working on it, and alone may free it */
-    bool transient;      /* untracked, and its bytes may name other memory once nobody uses it */
-    bool urgent;         /* its owner is waiting for the close */
-    bool findable;       /* untracked, and counted by presence_hold() */
+    bool resolving; /* a miss is working on it, and alone may free it */
+    bool transient; /* untracked, and its bytes may name other memory once nobody uses it */
+    bool urgent;    /* its owner is waiting for the close */
+    bool findable;  /* untracked, and counted by presence_hold() */
     uint64_t owner_name, id; /* a foreign handle's names for its owner and its allocation; else 0 */
     struct entry *entry;
     struct alias *next; /* among the entry's */

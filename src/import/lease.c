@@ -56,8 +56,9 @@ static struct lease *lease_get(struct thread_cache *thread, struct alias *alias,
         key = hit_foreign_hash(request->backend, &request->foreign->given);
     else if (request->native)
         key = hit_handle_hash(request->backend, request->handle);
-    uint64_t hash = import_is_handle(request) ? key.word[0]
-                                  : hit_export_hash(request->locator.owner, request->locator.slot);
+    uint64_t hash = import_is_handle(request)
+                        ? key.word[0]
+                        : hit_export_hash(request->locator.owner, request->locator.slot);
     struct lease *lease = chain_first(&thread->by_key, hash);
     while (lease && (lease->key[0] != key.word[0] || lease->selector != request->selector))
         lease = lease->by_key.next;

@@ -142,7 +142,8 @@ static ipccache_status_t miss_find_or_open(struct miss *miss)
              * closed first. Where they would not, we do not wait: the close may be waiting for a
              * kernel that is waiting for us, and the open that we stand in for would not wait. */
             if ((same && !request->traits.may_repeat) ||
-                ((request->caller != CALLER_API || request->foreign) && request->traits.maps_anew)) {
+                ((request->caller != CALLER_API || request->foreign) &&
+                 request->traits.maps_anew)) {
                 entry_unindex(entry);
                 break;
             }
@@ -249,11 +250,13 @@ static ipccache_status_t miss_finish(struct miss *miss, struct alias *alias,
         entry_revive(entry);
     } else {
         miss_admit(&miss->request, alias);
-        status = miss->request.size <= entry->mapping.size
-                     ? lease_grant(thread, alias, &miss->request, ref)
-                     : error_set(IPCCACHE_ERR_INVALID,
-                                 "the driver mapped %zu bytes where the %s promises %zu",
-                                 entry->mapping.size, miss->request.foreign ? "caller" : "descriptor", miss->request.size);
+        status =
+            miss->request.size <= entry->mapping.size
+                ? lease_grant(thread, alias, &miss->request, ref)
+                : error_set(IPCCACHE_ERR_INVALID,
+                            "the driver mapped %zu bytes where the %s promises %zu",
+                            entry->mapping.size, miss->request.foreign ? "caller" : "descriptor",
+                            miss->request.size);
         evict_list(entry);
     }
     alias->resolving = false;

@@ -2,7 +2,7 @@
 add_library(conformance_harness STATIC EXCLUDE_FROM_ALL
   harness/driver.c harness/expect.c harness/inspect.c harness/kit.c harness/main.c harness/memory.c
   harness/peer.c harness/runner.c harness/scratch.c harness/share.c harness/spawn.c
-  harness/teardown.c harness/threads.c harness/gate.c harness/filter.c
+  harness/teardown.c harness/threads.c harness/gate.c harness/filter.c harness/parcel.c
   kits/cuda.c ../driver/cu.c
   kits/hip.c
   kits/host.c
@@ -68,7 +68,7 @@ function(ipccache_add_on_every_variant program)
 endfunction()
 
 add_executable(conformance
-  cuda_churn.c cuda_faults.c frees.c cuda_held_calls.c cuda_hidden.c
+  cuda_churn.c cuda_faults.c foreign.c frees.c cuda_held_calls.c cuda_hidden.c
   hip_closing.c hip_copies.c hip_dmabuf.c hip_driver.c hip_handles.c hip_runtime.c
   sharing.c errors.c staleness.c lifetime.c revoke.c waiting.c eviction.c concurrency.c process.c
   device.c contexts.c surroundings.c clusters.c limits.c settings.c unread.c late_calls.c

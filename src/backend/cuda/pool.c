@@ -43,9 +43,9 @@ static void pool_add_fabric_handle(const struct cuda_memory *found, struct backe
 {
     if (!(found->handle_types & CU_MEM_HANDLE_TYPE_FABRIC))
         return;
-    share->self_contained = pool_export_handle(share->handle + sizeof(struct cuda_pool_handle),
-                                               &found->pool,
-                                               CU_MEM_HANDLE_TYPE_FABRIC) == CUDA_SUCCESS;
+    share->self_contained =
+        pool_export_handle(share->handle + sizeof(struct cuda_pool_handle), &found->pool,
+                           CU_MEM_HANDLE_TYPE_FABRIC) == CUDA_SUCCESS;
     share->extra_size = share->self_contained ? sizeof(CUmemFabricHandle) : 0;
 }
 
@@ -91,8 +91,8 @@ static ipccache_status_t pool_share_part(const struct backend_memory *memory,
     return status;
 }
 
-/* An fd does not say which pool it is. The owner's last one is tried first, since the driver refuses
- * a pointer of any other; with no name for the owner, none is. */
+/* An fd does not say which pool it is. The owner's last one is tried first, since the driver
+ * refuses a pointer of any other; with no name for the owner, none is. */
 static size_t pool_foreign_handle(const ipccache_foreign_t *given,
                                   unsigned char bytes[BACKEND_HANDLE_MAX])
 {

@@ -118,7 +118,12 @@ ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64
     struct cuda_imported_pool *pool = malloc(sizeof(*pool));
     if (!pool)
         return error_no_memory();
-    *pool = (struct cuda_imported_pool){.owner = owner, .id = id, .owner_name = request->owner_name, .tracked = request->tracked, .used = true, .handles = 1};
+    *pool = (struct cuda_imported_pool){.owner = owner,
+                                        .id = id,
+                                        .owner_name = request->owner_name,
+                                        .tracked = request->tracked,
+                                        .used = true,
+                                        .handles = 1};
     CUresult result = pool_import_part(&part, &pool->handle);
     if (result == CUDA_SUCCESS)
         pool_add(pool);

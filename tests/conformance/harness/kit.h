@@ -54,6 +54,7 @@ enum memory_kind {
     MEMORY_PINNED,
     MEMORY_MANAGED,
     MEMORY_POOL, /* from a pool with a handle type */
+    MEMORY_POOL_FABRIC,
     MEMORY_DEFAULT_POOL,
     /* The kit's vmm_map(), by handle type. */
     MEMORY_VMM,
@@ -91,6 +92,9 @@ struct kit {
     /* Makes one chunk, maps it at ptr and opens it to the current device; unmapping frees it. */
     int (*vmm_map)(void *ptr, size_t size, enum memory_kind kind);
     int (*vmm_unmap)(void *ptr, size_t size);
+    /* Writes a chunk's or a pool's fd or fabric handle, and for a pool the pointer's data. */
+    int (*export_shareable)(void *ptr, enum memory_kind kind, int *fd, void *fabric_handle,
+                            void *pointer_data);
 
     /* A value that changes with the thread's current context or device. */
     uintptr_t (*current)(void);

@@ -19,7 +19,7 @@ enum {
 /* Made on first use by the main thread, and lost in a reset. */
 static struct device {
     void *spin, *wait, *set;
-    cu_pool pool;
+    cu_pool pool, fabric_pool;
 } devices[MAX_DEVICES];
 
 static int ordinal(void)
@@ -48,15 +48,25 @@ static const struct device *load_kernels(void)
     return device;
 }
 
+static cu_pool *pool_of(enum memory_kind kind)
+{
+    return kind == MEMORY_POOL_FABRIC ? &devices[ordinal()].fabric_pool : &devices[ordinal()].pool;
+}
+
+static int handle_type_of(enum memory_kind kind)
+{
+    return kind == MEMORY_POOL_FABRIC || kind == MEMORY_VMM_FABRIC ? CU_HANDLE_FABRIC : CU_HANDLE_FD;
+}
+
 static int alloc_ordered(cu_ptr *ptr, size_t size, enum memory_kind kind)
 {
-    cu_pool *pool = &devices[ordinal()].pool;
-    if (kind == MEMORY_POOL && !*pool) {
+    cu_pool *pool = pool_of(kind);
+    if (kind != MEMORY_DEFAULT_POOL && !*pool) {
         struct cu_pool_properties properties = {
-            .type = CU_ALLOCATION_PINNED, .handle_types = CU_HANDLE_FD, .location = here()};
+            .type = CU_ALLOCATION_PINNED, .handle_types = handle_type_of(kind), .location = here()};
         expect_zero(cu.cuMemPoolCreate(pool, &properties));
     }
-    int code = kind == MEMORY_POOL ? cu.cuMemAllocFromPoolAsync(ptr, size, *pool, NULL)
+    int code = kind != MEMORY_DEFAULT_POOL ? cu.cuMemAllocFromPoolAsync(ptr, size, *pool, NULL)
                                    : cu.cuMemAllocAsync(ptr, size, NULL);
     return code ? code : cu.cuStreamSynchronize(NULL);
 }
@@ -106,7 +116,7 @@ static int make_chunk(cu_allocation *chunk, size_t size, enum memory_kind kind)
 {
     struct cu_allocation_properties properties = {.type = CU_ALLOCATION_PINNED, .location = here()};
     if (kind != MEMORY_VMM_PRIVATE)
-        properties.handle_types = kind == MEMORY_VMM_FABRIC ? CU_HANDLE_FABRIC : CU_HANDLE_FD;
+        properties.handle_types = handle_type_of(kind);
     return cu.cuMemCreate(chunk, size, &properties, 0);
 }
 
@@ -125,6 +135,21 @@ static int vmm_map(void *ptr, size_t size, enum memory_kind kind)
 static int vmm_unmap(void *ptr, size_t size)
 {
     return cu.cuMemUnmap(ptr, size);
+}
+
+static int export_shareable(void *ptr, enum memory_kind kind, int *fd, void *fabric_handle,
+                            void *pointer_data)
+{
+    int type = handle_type_of(kind);
+    void *handle = type == CU_HANDLE_FD ? fd : fabric_handle;
+    if (kind < MEMORY_VMM) {
+        int code = cu.cuMemPoolExportToShareableHandle(handle, *pool_of(kind), type, 0);
+        return code ? code : cu.cuMemPoolExportPointer(pointer_data, ptr);
+    }
+    cu_allocation chunk = NULL;
+    expect_zero(cu.cuMemRetainAllocationHandle(&chunk, ptr));
+    int code = cu.cuMemExportToShareableHandle(handle, chunk, type, 0);
+    return code ? code : cu.cuMemRelease(chunk);
 }
 
 static uintptr_t current(void)
@@ -265,6 +290,7 @@ const struct kit kit_cuda = {
     .vmm_unreserve = vmm_unreserve,
     .vmm_map = vmm_map,
     .vmm_unmap = vmm_unmap,
+    .export_shareable = export_shareable,
     .current = current,
     .reset = reset,
     .context_create = context_create,

@@ -145,6 +145,18 @@ static int vmm_unmap(void *ptr, size_t size)
     return hip_api.hipMemUnmap(ptr, size);
 }
 
+static int export_shareable(void *ptr, enum memory_kind kind, int *fd, void *fabric_handle,
+                            void *pointer_data)
+{
+    (void)kind;
+    (void)fabric_handle;
+    (void)pointer_data;
+    void *chunk = NULL;
+    expect_zero(hip_api.hipMemRetainAllocationHandle(&chunk, ptr));
+    int code = hip_api.hipMemExportToShareableHandle(fd, chunk, HIP_HANDLE_TYPE_FD, 0);
+    return code ? code : hip_api.hipMemRelease(chunk);
+}
+
 static uintptr_t current(void)
 {
     return (uintptr_t)current_device() + 1;
@@ -229,6 +241,7 @@ const struct kit kit_hip = {
     .vmm_unreserve = vmm_unreserve,
     .vmm_map = vmm_map,
     .vmm_unmap = vmm_unmap,
+    .export_shareable = export_shareable,
     .current = current,
     .reset = reset,
     .stream_create = stream_create,
