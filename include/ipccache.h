@@ -141,7 +141,8 @@ typedef struct {
     int fd;      /* stays the caller's; read only on a miss; -1 if it is announced */
     int fd_pid;  /* the process in which fd is valid; 0 for this one */
     /* The caller's own names, or 0: for the owner's process, such as its pid, and for the
-     * allocation, such as its buffer id. Together they must never name other memory. */
+     * allocation, such as its buffer id. The cache's key is these, the size and `handle`. An fd has
+     * no bytes to add, so with one the two must name no other memory on the node. */
     uint64_t owner, id;
 } ipccache_foreign_t;
 

@@ -9,12 +9,20 @@ static ipccache_status_t api_revoke(const void *ptr, size_t size, int timeout_ms
 
 ipccache_status_t ipccache_revoke(const void *ptr, size_t size, int timeout_ms)
 {
+    /* A runtime's free hook also sees our own unmaps, which are of nothing that we export. */
+    if (gate_is_inside())
+        return IPCCACHE_SUCCESS;
     API_CALL(api_revoke(ptr, size, timeout_ms));
 }
 
 ipccache_status_t ipccache_reclaim(int timeout_ms)
 {
-    API_CALL(runtime_reclaim(timeout_ms));
+    /* A runtime's hook also sees our own allocations fail, when we may hold what it would wait for.
+     */
+    API_CALL(gate_is_inside()
+                 ? error_set(IPCCACHE_ERR_BUSY,
+                             "it was called from inside one of the library's own driver calls")
+                 : runtime_reclaim(timeout_ms));
 }
 
 ipccache_status_t ipccache_trim(void)

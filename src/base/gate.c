@@ -12,11 +12,13 @@ static atomic_uint driver_calls;
 FORK_ZEROES(driver_calls);
 static atomic_bool exit_went_on;
 static _Thread_local bool may_halt;
+static _Thread_local unsigned depth;
 
 bool gate_enter(void)
 {
     /* Sequentially consistent on both sides: either we see the exit, or the exit sees us. */
     atomic_fetch_add(&driver_calls, 1);
+    depth++;
     if (!atomic_load(&process_exiting))
         return true;
     gate_leave();
@@ -25,7 +27,13 @@ bool gate_enter(void)
 
 void gate_leave(void)
 {
+    depth--;
     atomic_fetch_sub(&driver_calls, 1);
+}
+
+bool gate_is_inside(void)
+{
+    return depth > 0;
 }
 
 ipccache_status_t gate_closed_error(void)

@@ -23,6 +23,8 @@
 bool gate_enter(void);
 void gate_leave(void);
 ipccache_status_t gate_closed_error(void);
+/* Whether this thread is in one of our driver calls, as it is when a hook on that calls us. */
+bool gate_is_inside(void);
 
 /* Exit's three steps. Closing lets no more calls in, and gives those inside a second to finish. */
 void gate_close(void);

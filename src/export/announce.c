@@ -126,7 +126,7 @@ static ipccache_status_t announce_publish(struct export *export, const struct fo
 ipccache_status_t export_announce(const void *ptr, const struct foreign *foreign)
 {
     struct descriptor descriptor;
-    ipccache_status_t status = export_range((ipccache_desc_t *)&descriptor, ptr, 1, false);
+    ipccache_status_t status = export_repeat((ipccache_desc_t *)&descriptor, ptr, 1, export_range);
     if (status != IPCCACHE_SUCCESS)
         return status;
     exports_lock();

@@ -106,7 +106,11 @@ static void is_tracked(enum memory_kind kind)
 
 static void opens_untracked(enum memory_kind kind, bool stays_idle)
 {
-    struct offer offer = unannounced(peer_start(), kind);
+    struct peer *owner = peer_start();
+    struct offer offer = unannounced(owner, kind);
+    if (offer.parcel.fields.fd >= 0)
+        peer_need_pidfds(owner);
+    expect_ok(ipccache_configure("IDLE_TIMEOUT", "inf"));
     ipccache_ref_t ref = take(&offer);
     expect_eq(stats().mappings_untracked, 1);
     let_go(NULL, ref);
@@ -152,15 +156,8 @@ TEST(a_named_legacy_handle_stays_idle_untracked, .needs = RAW,
     expect_eq(stats().mappings_untracked, 1);
 }
 
-static void need_pidfd(void)
-{
-    if (!pidfd_works())
-        skip_test("this machine forbids pidfd_getfd");
-}
-
 TEST(a_chunk_opens_by_its_owners_fd, .needs = CAP_VMM)
 {
-    need_pidfd();
     opens_untracked(MEMORY_VMM, true);
 }
 
@@ -171,7 +168,6 @@ TEST(a_chunk_opens_by_its_fabric_handle, .needs = CAP_FABRIC)
 
 TEST(a_pool_pointer_opens_by_its_owners_fd, .needs = CUDA_POOLS)
 {
-    need_pidfd();
     opens_untracked(MEMORY_POOL, false);
 }
 
@@ -185,7 +181,8 @@ TEST(an_untracked_pool_is_imported_once_and_goes_when_idle,
 
 TEST(a_fabric_pools_descriptor_opens_on_another_node, .needs = CUDA_POOLS | CAP_FABRIC)
 {
-    struct peer *owner = peer_start(.env = {path_of("IPCCACHE_DIR=%s", scratch_path("node").text).text});
+    struct peer *owner =
+        peer_start(.env = {path_of("IPCCACHE_DIR=%s", scratch_path("node").text).text});
     struct shared fabric = share_kind(owner, BLOCK, MEMORY_POOL_FABRIC);
     expect_range(ipccache_desc_size(&fabric.desc), 1, IPCCACHE_DESC_MAX_SIZE);
     ipccache_ref_t ref = hold(NULL, &fabric);
@@ -245,8 +242,8 @@ TEST(a_new_id_never_shows_the_memory_that_had_the_same_handle, .needs = RAW,
 
 TEST(an_fd_number_that_comes_back_shows_the_new_chunk, .needs = CAP_VMM)
 {
-    need_pidfd();
     struct peer *owner = peer_start();
+    peer_need_pidfds(owner);
     for (int round = 0; round < 4; round++) {
         struct offer offer = unannounced(owner, MEMORY_VMM);
         offer.parcel.fields.id *= round % 2; /* with an id, and with none */
@@ -400,8 +397,8 @@ TEST(a_foreign_handles_struct_may_grow)
 
 TEST(a_bad_fd_is_refused_with_the_cause_and_closes_no_other_mapping, .needs = CAP_VMM | CAP_CUDA)
 {
-    need_pidfd();
     struct peer *owner = peer_start();
+    peer_need_pidfds(owner);
     struct offer idle = announced(owner, MEMORY_DEVICE);
     visit(&idle);
     struct offer offer = unannounced(owner, MEMORY_VMM);

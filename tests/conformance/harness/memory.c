@@ -96,8 +96,8 @@ void memory_free_all(void)
 {
     while (allocations) {
         enum memory_kind kind = allocations->kind;
-        if (kind == MEMORY_PLAIN || kind == MEMORY_PINNED || kind == MEMORY_POOL || kind == MEMORY_POOL_FABRIC ||
-            (kind == MEMORY_DEFAULT_POOL && kit_has(CAP_HIP)))
+        if (kind == MEMORY_PLAIN || kind == MEMORY_PINNED || kind == MEMORY_POOL ||
+            kind == MEMORY_POOL_FABRIC || (kind == MEMORY_DEFAULT_POOL && kit_has(CAP_HIP)))
             expect_ok(ipccache_revoke(allocations->ptr, allocations->size, PATIENCE_MS));
         memory_free(allocations->ptr);
     }

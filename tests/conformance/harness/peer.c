@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <utlist.h>
@@ -120,6 +121,14 @@ void peer_finish(struct peer *peer)
 pid_t peer_pid(const struct peer *peer)
 {
     return peer->child.pid;
+}
+
+void peer_need_pidfds(const struct peer *peer)
+{
+    int process = (int)syscall(SYS_pidfd_open, peer_pid(peer), 0);
+    if (process < 0 || (syscall(SYS_pidfd_getfd, process, -1, 0) < 0 && errno != EBADF))
+        skip_test("this machine does not allow pidfd_getfd");
+    close(process);
 }
 
 void peer_stop(struct peer *peer)

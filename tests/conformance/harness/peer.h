@@ -28,6 +28,8 @@ void peer_finish(struct peer *peer);
 bool peer_try_finish(struct peer *peer);
 
 pid_t peer_pid(const struct peer *peer);
+/* Skips the test if this machine does not let us take the peer's fds. */
+void peer_need_pidfds(const struct peer *peer);
 /* Each returns once it has taken effect. */
 void peer_stop(struct peer *peer);
 void peer_continue(struct peer *peer);

@@ -55,7 +55,8 @@ static cu_pool *pool_of(enum memory_kind kind)
 
 static int handle_type_of(enum memory_kind kind)
 {
-    return kind == MEMORY_POOL_FABRIC || kind == MEMORY_VMM_FABRIC ? CU_HANDLE_FABRIC : CU_HANDLE_FD;
+    return kind == MEMORY_POOL_FABRIC || kind == MEMORY_VMM_FABRIC ? CU_HANDLE_FABRIC
+                                                                   : CU_HANDLE_FD;
 }
 
 static int alloc_ordered(cu_ptr *ptr, size_t size, enum memory_kind kind)
@@ -67,7 +68,7 @@ static int alloc_ordered(cu_ptr *ptr, size_t size, enum memory_kind kind)
         expect_zero(cu.cuMemPoolCreate(pool, &properties));
     }
     int code = kind != MEMORY_DEFAULT_POOL ? cu.cuMemAllocFromPoolAsync(ptr, size, *pool, NULL)
-                                   : cu.cuMemAllocAsync(ptr, size, NULL);
+                                           : cu.cuMemAllocAsync(ptr, size, NULL);
     return code ? code : cu.cuStreamSynchronize(NULL);
 }
 

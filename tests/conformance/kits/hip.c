@@ -154,7 +154,8 @@ static int export_shareable(void *ptr, enum memory_kind kind, int *fd, void *fab
     void *chunk = NULL;
     expect_zero(hip_api.hipMemRetainAllocationHandle(&chunk, ptr));
     int code = hip_api.hipMemExportToShareableHandle(fd, chunk, HIP_HANDLE_TYPE_FD, 0);
-    return code ? code : hip_api.hipMemRelease(chunk);
+    /* Earlier releases took no reference for the retain. */
+    return code || !hip_from(7, 3) ? code : hip_api.hipMemRelease(chunk);
 }
 
 static uintptr_t current(void)

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 static void expect_unshareable(void *ptr, const char *cause)
@@ -155,14 +154,6 @@ TEST(a_foreign_plain_handle_never_reaches_the_driver, ON_DOUBLE(RELEASE(2422)))
     expect_zero(DRIVER(calls)("zeMemOpenIpcHandle"));
 }
 
-static void need_pidfds(struct peer *owner)
-{
-    int process = (int)syscall(SYS_pidfd_open, peer_pid(owner), 0);
-    if (process < 0 || (syscall(SYS_pidfd_getfd, process, -1, 0) < 0 && errno != EBADF))
-        skip_test("this machine does not allow pidfd_getfd");
-    close(process);
-}
-
 static void touch_raw(const struct raw *raw)
 {
     void *ptr;
@@ -176,7 +167,7 @@ TEST(a_foreign_opaque_handle_gives_the_memory_that_it_names_now,
 {
     struct peer *owner = peer_start();
     struct raw first = raw_share(owner, BLOCK);
-    need_pidfds(owner);
+    peer_need_pidfds(owner);
     touch_raw(&first);
     raw_free(owner, &first);
     void *ptr;
@@ -193,7 +184,7 @@ TEST(a_dead_owners_foreign_handle_does_not_map_a_local_fd, ON_DOUBLE(RELEASE(260
     struct peer *owner = peer_start();
     struct raw theirs = raw_share(owner, BLOCK);
     struct raw ours = raw_share(NULL, BLOCK);
-    need_pidfds(owner);
+    peer_need_pidfds(owner);
     peer_kill(owner);
     memcpy(&theirs.handle, &ours.handle, sizeof(int));
     void *ptr;
@@ -223,7 +214,7 @@ TEST(a_pool_offset_outside_the_buffer_is_refused, ON_DOUBLE(RELEASE(2609), POOLS
 {
     struct peer *owner = peer_start();
     struct raw raw = raw_share(owner, SAMPLE);
-    need_pidfds(owner);
+    peer_need_pidfds(owner);
     uint64_t offset = BLOCK;
     memcpy(raw.handle.data + 8, &offset, sizeof(offset));
     void *ptr;
