@@ -151,7 +151,8 @@ IPCCACHE_API ipccache_status_t ipc_handle_acquire_foreign(ipccache_ref_t *ref,
                                                           const ipccache_foreign_t *foreign,
                                                           size_t foreign_size, int device);
 /* For the owner, before it sends the handle of the allocation at ptr: holders of it are then
- * tracked, until the memory is freed or revoked. Pass what they will; fd and fd_pid are ignored. */
+ * tracked, until the memory is freed or revoked. Pass what they will; fd and fd_pid are ignored.
+ * Pool memory must be revoked before it is freed. */
 IPCCACHE_API ipccache_status_t ipccache_announce(const void *ptr, const ipccache_foreign_t *foreign,
                                                  size_t foreign_size);
 

@@ -84,38 +84,50 @@ static bool announce_is_native(const struct export *export, const struct foreign
     return memcmp(&own, &foreign->link_key, sizeof(own)) == 0;
 }
 
-/* One runtime may lie on another, and its handle then begins with the lower one's. */
-static bool announce_is_lower_handle(const struct export *export, const struct foreign *foreign)
+/* One runtime may lie on another, whose shorter handles then stand for its memory too. */
+static bool announce_is_lower(const struct backend_range *memory, const struct foreign *foreign)
 {
-    size_t bare = foreign->kind->backend->bare_handle_size;
-    return bare && !export->kind->no_native_handle &&
-           memcmp(export->share.handle, foreign->handle, bare) == 0;
+    return memory->kind != foreign->kind && foreign->kind->backend->bare_handle_size &&
+           memory->kind->on_device && !memory->kind->no_native_handle;
 }
 
-static ipccache_status_t announce_check(const struct export *export, const struct foreign *foreign)
+static ipccache_status_t announce_check_memory(const struct backend_range *memory,
+                                               const struct export_request *request)
 {
-    const struct backend_range *memory = &export->memory;
+    const struct foreign *foreign = request->foreign;
     size_t size = foreign->given.size;
-    bool legacy = !foreign->kind->no_native_handle;
-    bool lower = legacy && announce_is_lower_handle(export, foreign);
-    if (!lower && export->kind != foreign->kind)
+    if (memory->kind != foreign->kind && !announce_is_lower(memory, foreign))
         return error_set(IPCCACHE_ERR_INVALID, "the handle is for %s memory, and that at %p is %s",
-                         foreign->kind->name, (void *)memory->base, export->kind->name);
-    if (legacy && !lower && !announce_is_native(export, foreign))
-        return error_set(IPCCACHE_ERR_INVALID, "that is not the handle of the allocation at %p",
-                         (void *)memory->base);
-    if (export->kind->chunked ? size != memory->size : size > memory->size)
+                         foreign->kind->name, (void *)memory->base, memory->kind->name);
+    if (memory->kind->chunked ? size != memory->size : size > memory->size)
         return error_set(IPCCACHE_ERR_INVALID, "`size` is %zu, and the %s at %p has %zu bytes",
-                         size, export->kind->chunked ? "chunk" : "allocation", (void *)memory->base,
+                         size, memory->kind->chunked ? "chunk" : "allocation", (void *)memory->base,
                          memory->size);
     return IPCCACHE_SUCCESS;
 }
 
-static ipccache_status_t announce_publish(struct export *export, const struct foreign *foreign)
+static ipccache_status_t announce_check_handle(const struct export *export,
+                                               const struct foreign *foreign)
 {
-    ipccache_status_t status = announce_check(export, foreign);
+    size_t bare = foreign->kind->backend->bare_handle_size;
+    bool right = announce_is_lower(&export->memory, foreign)
+                     ? memcmp(export->share.handle, foreign->handle, bare) == 0
+                     : export->kind->no_native_handle || announce_is_native(export, foreign);
+    return right ? IPCCACHE_SUCCESS
+                 : error_set(IPCCACHE_ERR_INVALID, "that is not the handle of the allocation at %p",
+                             (void *)export->memory.base);
+}
+
+static ipccache_status_t announce_grant(struct export *export, const struct export_request *request)
+{
+    const struct foreign *foreign = request->foreign;
+    export_mark_direct(export);
     struct export *older = announced_export(foreign->link_key);
+    ipccache_status_t status = announce_check_memory(&export->memory, request);
     if (status != IPCCACHE_SUCCESS || older == export)
+        return status;
+    status = announce_check_handle(export, foreign);
+    if (status != IPCCACHE_SUCCESS)
         return status;
     if (older) /* its name has been given out again, so its memory has been freed */
         export_end(older, true);
@@ -125,17 +137,9 @@ static ipccache_status_t announce_publish(struct export *export, const struct fo
 
 ipccache_status_t export_announce(const void *ptr, const struct foreign *foreign)
 {
-    struct descriptor descriptor;
-    ipccache_status_t status = export_repeat((ipccache_desc_t *)&descriptor, ptr, 1, export_range);
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-    exports_lock();
-    struct export *export = export_at(descriptor.slot);
-    status = export->tag == descriptor_tag(descriptor.head.key)
-                 ? announce_publish(export, foreign)
-                 : error_set(IPCCACHE_ERR_STALE, "another thread has freed or revoked the memory");
-    if (exports.ending)
-        holders_confirm();
-    exports_unlock();
-    return status;
+    return export_obtain(&(struct export_request){.ptr = ptr,
+                                                  .size = 1,
+                                                  .foreign = foreign,
+                                                  .check = announce_check_memory,
+                                                  .grant = announce_grant});
 }

@@ -100,6 +100,8 @@ static ipccache_status_t export_first(const struct export_request *request)
     struct backend_share share = {0};
     status = memory.remedy ? error_set(IPCCACHE_ERR_UNSUPPORTED, "%s", memory.remedy)
                            : export_check_native(memory.kind, request);
+    if (status == IPCCACHE_SUCCESS && request->check)
+        status = request->check(&memory, request);
     if (status == IPCCACHE_SUCCESS)
         status = memory.backend->device_uuid(memory.parts->device, descriptor.uuid);
     if (status == IPCCACHE_SUCCESS)

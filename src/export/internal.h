@@ -146,7 +146,11 @@ struct export_request {
     const char *ptr;
     size_t size;
     bool native;
-    bool registered; /* it is for a region */
+    bool registered;               /* it is for a region */
+    const struct foreign *foreign; /* that is to be announced; or NULL */
+    /* Optional. Refuses the memory before an export is made of it. Called without the lock. */
+    ipccache_status_t (*check)(const struct backend_range *memory,
+                               const struct export_request *request);
     /* Called once, with the lock held, if a live export has been found or made. */
     ipccache_status_t (*grant)(struct export *export, const struct export_request *request);
     void *result; /* for grant() */

@@ -68,6 +68,7 @@ uint64_t import_serve(uint64_t now)
     due = clock_earlier(due, exits_serve(now));
     struct owner *unused = cache.unused_owners;
     cache.unused_owners = NULL;
+    const struct device *devices = cache.devices;
     cache_unlock();
 
     struct owner *owner;

@@ -237,7 +237,9 @@ static void miss_admit(const struct import_request *request, const struct alias 
     if (caller == CALLER_PROGRAM && fits && alias->owner &&
         entry->mapping.idling == BACKEND_IDLE_PINS)
         retention = RETAIN_BRIEFLY;
-    entry_admit(entry, caller, miss_retention(request, retention));
+    /* An owner that announces a handle promises to tell of its memory's end. */
+    bool announced = request->foreign && alias->owner;
+    entry_admit(entry, caller, announced ? retention : miss_retention(request, retention));
 }
 
 /* Hands the alias's entry over as a lease; in the background, leaves it to be collected. */

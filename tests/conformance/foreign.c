@@ -246,7 +246,7 @@ TEST(an_fd_number_that_comes_back_shows_the_new_chunk, .needs = CAP_VMM)
     peer_need_pidfds(owner);
     for (int round = 0; round < 4; round++) {
         struct offer offer = unannounced(owner, MEMORY_VMM);
-        offer.parcel.fields.id *= round % 2; /* with an id, and with none */
+        offer.parcel.fields.id *= (unsigned)round % 2; /* with an id, and with none */
         visit(&offer);
         withdraw(owner, offer);
     }
