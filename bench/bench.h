@@ -14,6 +14,7 @@
 #define GIB ((size_t)1 << 30)
 
 void bench_hit(void);
+void bench_regions(void);
 void bench_host(void);
 void bench_miss(void);
 void bench_release(void);
@@ -44,6 +45,7 @@ size_t sized(size_t full, size_t quick);
 /* UCX where it can be measured; else NULL, for which NO_UCX is the note. */
 const struct subject *bench_ucx(void);
 #define NO_UCX "needs UCX 1.22 and CUDA"
+#define FEW_CPUS "needs a CPU for each thread"
 #define FEW_BUFFERS "`ulimit -n` or vm.max_map_count is too low"
 ipccache_stats_t bench_stats(void);
 double since(uint64_t start);

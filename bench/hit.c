@@ -10,8 +10,6 @@ enum {
     MOST_THREADS = 1 << (STEPS - 1)
 };
 
-#define FEW_CPUS "needs a CPU for each thread"
-
 enum {
     TOGETHER = STEPS, /* the most threads, on one handle */
     IN_TURN,          /* one thread, many handles */

@@ -1,4 +1,4 @@
-/* C++11 owners for an acquired ref and an open handle: move-only, and they throw nothing.
+/* C++11 owners for an acquired ref, an open handle and a region: move-only, and they throw nothing.
  *
  * A call that fails leaves its object as it was. As in C, work on the pointer must have finished
  * before it is released or closed, also by a destructor or an assignment.
@@ -155,6 +155,82 @@ class open_handle
 
   private:
     void *ptr_ = nullptr;
+};
+
+/* A range of this process's memory, registered from ipccache_register to ipccache_deregister. Let
+ * it go, or revoke the range, before the memory is freed. */
+class region
+{
+  public:
+    region() noexcept = default;
+    /* Takes over a region from the C API. */
+    explicit region(ipccache_region_t *held) noexcept : held_(held)
+    {
+    }
+    region(const region &) = delete;
+    region &operator=(const region &) = delete;
+    region(region &&other) noexcept : held_(other.detach())
+    {
+    }
+    region &operator=(region &&other) noexcept
+    {
+        region(other.detach()).swap(*this);
+        return *this;
+    }
+    ~region()
+    {
+        deregister();
+    }
+
+    /* On success, what was registered before is deregistered. */
+    ipccache_status_t register_range(const void *ptr, size_t size) noexcept
+    {
+        region next;
+        const ipccache_status_t status = ipccache_register(&next.held_, ptr, size);
+        if (status == IPCCACHE_SUCCESS)
+            swap(next);
+        return status;
+    }
+    /* Any range inside the region. */
+    ipccache_status_t export_range(ipccache_desc_t &desc, const void *ptr,
+                                   size_t size) const noexcept
+    {
+        return ipc_handle_export_region(&desc, held_, ptr, size);
+    }
+    /* Succeeds on an empty region. */
+    ipccache_status_t deregister() noexcept
+    {
+        const ipccache_status_t status = held_ ? ipccache_deregister(held_) : IPCCACHE_SUCCESS;
+        if (status == IPCCACHE_SUCCESS)
+            held_ = nullptr;
+        return status;
+    }
+    /* Hands the region to the caller, who must deregister it. */
+    ipccache_region_t *detach() noexcept
+    {
+        ipccache_region_t *const held = held_;
+        held_ = nullptr;
+        return held;
+    }
+
+    ipccache_region_t *get() const noexcept
+    {
+        return held_;
+    }
+    explicit operator bool() const noexcept
+    {
+        return held_ != nullptr;
+    }
+
+  private:
+    void swap(region &other) noexcept
+    {
+        ipccache_region_t *const mine = held_;
+        held_ = other.held_;
+        other.held_ = mine;
+    }
+
+    ipccache_region_t *held_ = nullptr;
 };
 
 } // namespace ipccache

@@ -125,6 +125,18 @@ mutants=(
     '(same && !request->traits.may_repeat)' 'false'
     cuda:an_acquire_does_not_wait_for_the_close_of_the_same_memory
 
+    "registered memory is polled" export/monitor/poll.c
+    ' && !export_is_registered(export)' ''
+    cuda:the_driver_is_not_asked_about_registered_memory
+
+    "a deregistration ends an ordinary export" export/state.c
+    ' && !export->direct' ''
+    host:an_ordinary_export_from_before_or_after_outlasts_the_region
+
+    "a reclaim overlooks a revoked region" export/revoke.c
+    'export_is_registered(export);' 'false;'
+    cuda:a_reclaim_waits_for_a_region_that_was_revoked_without_waiting
+
     "a freed small allocation starts no scan of the others" export/monitor/poll.c
     'slab_due ? SIZE_MAX : SMALL_PER_ROUND' 'SMALL_PER_ROUND'
     cuda:thousands_of_freed_small_allocations_are_found_in_one_round_of_polling

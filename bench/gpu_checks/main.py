@@ -47,7 +47,7 @@ def plans(suites: Sequence[str], stress_rounds: int) -> dict[str, Plan]:
         "targets": Plan(
             part_targets.run,
             180,
-            ("hit", "miss", "release", "return", "cycles", "stalls", "vmm", "copy"),
+            ("hit", "regions", "miss", "release", "return", "cycles", "stalls", "vmm", "copy"),
             ("watch", "scale"),
         ),
         "baseline": Plan(part_targets.run_baseline, 90, ("host", "cuda")),

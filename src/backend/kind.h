@@ -10,7 +10,7 @@
 
 enum {
     BACKEND_UUID_SIZE = 16,
-    BACKEND_HANDLE_MAX = 160, /* what fits in a descriptor */
+    BACKEND_HANDLE_MAX = 144, /* what fits in a descriptor */
     BACKEND_PART_DATA = 64,
 };
 

@@ -1,6 +1,7 @@
 /* Sealing and checking descriptors. */
 #include "ipc/descriptor.h"
 
+#include "base/assert.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/process.h"
@@ -40,6 +41,7 @@ uint32_t descriptor_checksum(const struct descriptor *descriptor)
 void descriptor_fill(struct descriptor *descriptor, const struct backend_range *memory,
                      const struct backend_share *share)
 {
+    ASSERT(share->handle_size + share->extra_size <= sizeof(descriptor->handle));
     descriptor->head.backend = (uint8_t)memory->backend->id;
     descriptor->head.kind = (uint8_t)memory->kind->id;
     descriptor->head.flags |= share->self_contained ? DESCRIPTOR_SELF_CONTAINED : 0;
@@ -76,8 +78,8 @@ size_t descriptor_length(const ipccache_desc_t *bytes)
     memcpy(&head, bytes, offsetof(struct descriptor_head, key));
     /* A hit reads the fixed part of this format unasked, so no less of it may travel. */
     size_t least = head.major == DESCRIPTOR_MAJOR ? FIXED_SIZE : sizeof(head);
-    bool valid =
-        head.magic == DESCRIPTOR_MAGIC && head.length >= least && head.length <= sizeof(*bytes);
+    bool valid = head.magic == DESCRIPTOR_MAGIC && head.length >= least &&
+                 head.length <= IPCCACHE_DESC_MAX_SIZE;
     return valid ? head.length : 0;
 }
 

@@ -42,7 +42,10 @@ struct descriptor {
     uint32_t stamp; /* the same in every export of one allocation */
     unsigned char uuid[BACKEND_UUID_SIZE];
     unsigned char handle[BACKEND_HANDLE_MAX];
+    unsigned char unused[sizeof(ipccache_desc_t) - IPCCACHE_DESC_MAX_SIZE];
 };
+_Static_assert(offsetof(struct descriptor, unused) == IPCCACHE_DESC_MAX_SIZE,
+               "runtimes keep no more room for a descriptor than this");
 _Static_assert(sizeof(struct descriptor) == sizeof(ipccache_desc_t), "no padding");
 
 static inline bool descriptor_kind_is_plain(uint8_t kind)

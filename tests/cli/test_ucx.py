@@ -8,8 +8,9 @@ class Ucx(Case):
         self.use_double()
         del self.env["DOUBLE_VIOLATION_EXIT"]  # UCX's destructor calls the driver too late.
         path = self.scratch / "figures.json"
-        self.execute(program("TARGETS"), "--quick", "--json", path, "hit", "cycles")
+        self.execute(program("TARGETS"), "--quick", "--json", path, "hit", "regions", "cycles")
         figures = strict_json(path.read_bytes())["figures"]
         ucx = {f["name"]: f["peer_value"] for f in figures if f.get("peer") == "UCX"}
         self.assertGreater(min(ucx["acquire + release"], ucx["repeated export"]), 0)
+        self.assertGreater(next(f["peer_value"] for f in figures if f["group"] == "regions"), 0)
         self.assertEqual(ucx["cycles with reclaim after a failure"], 1)

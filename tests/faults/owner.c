@@ -51,6 +51,25 @@ static void use_locally(struct shared *buffer)
     expect_pattern(bytes, SAMPLE, buffer->seed, 0);
 }
 
+/* The first region makes the export, and the second finds it. A runtime's free hook revokes. */
+static void lend_regions(struct peer *holder, struct shared *buffer)
+{
+    ipccache_region_t *regions[2];
+    for (size_t i = 0; i < COUNT_OF(regions); i++)
+        attempt(ipccache_register(&regions[i], buffer->ptr, BUFFER_SIZE));
+    expect_ok(ipccache_deregister(regions[0]));
+    expect_ok(ipc_handle_export_region(&buffer->desc, regions[1], buffer->ptr, BUFFER_SIZE));
+    while (round_forgives(HERE, visit(holder, buffer, false)))
+        continue;
+    (void)ipccache_revoke(buffer->ptr, BUFFER_SIZE, 0);
+    expect_status(ipc_handle_export_region(&buffer->desc, regions[1], buffer->ptr, BUFFER_SIZE),
+                  IPCCACHE_ERR_STALE);
+    attempt(ipccache_reclaim(PATIENCE_MS));
+    if (!round_is_untracked())
+        expect_zero(stats_of(holder).mappings);
+    expect_ok(ipccache_deregister(regions[1]));
+}
+
 void play_owner(struct peer *partner, enum memory_kind kind)
 {
     struct shared buffer = buffer_plan(kind);
@@ -63,6 +82,7 @@ void play_owner(struct peer *partner, enum memory_kind kind)
         expect_status(visit(partner, &buffer, false).status, IPCCACHE_ERR_STALE);
     }
 
+    lend_regions(partner, &buffer);
     lend(partner, &buffer, buffer_has_handle(&buffer));
     lend(partner, &buffer, false);
     buffer_free(&buffer);

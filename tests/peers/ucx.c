@@ -7,6 +7,7 @@
 
 #ifndef UCT_LIBRARY
 const struct subject *const peer_ucx = NULL;
+const struct sender *const peer_ucx_sender = NULL;
 #else
 
 #include "tools/text.h"
@@ -93,14 +94,33 @@ static void load(void)
     ucx.uct_config_release(config);
 }
 
-static void share(rkey_t *rkey, void *ptr, size_t size)
+static void enrol(struct outbox *outbox)
 {
-    static const uint64_t no_options[2];
     uct_mem_h region;
     load();
-    check(ucx.uct_md_mem_reg(ucx.md, ptr, size, UCT_MD_MEM_ACCESS_ALL, &region), "register");
-    check(ucx.pack(ucx.md, region, ptr, size, no_options, rkey), "pack a key");
-    check(ucx.uct_md_mem_dereg(ucx.md, region), "deregister");
+    check(ucx.uct_md_mem_reg(ucx.md, outbox->ptr, outbox->size, UCT_MD_MEM_ACCESS_ALL, &region),
+          "register");
+    outbox->region = region;
+}
+
+static void withdraw(const struct outbox *outbox)
+{
+    check(ucx.uct_md_mem_dereg(ucx.md, outbox->region), "deregister");
+}
+
+static void pack(rkey_t *rkey, const struct outbox *outbox)
+{
+    static const uint64_t no_options[2];
+    check(ucx.pack(ucx.md, outbox->region, outbox->ptr, outbox->size, no_options, rkey),
+          "pack a key");
+}
+
+static void share(rkey_t *rkey, void *ptr, size_t size)
+{
+    struct outbox outbox = {.ptr = ptr, .size = size};
+    enrol(&outbox);
+    pack(rkey, &outbox);
+    withdraw(&outbox);
 }
 
 static void receive(rkey_t *rkey)
@@ -145,5 +165,10 @@ static const struct subject subject = {.name = "UCX",
                                        .cycle = cycle,
                                        .drop = drop};
 const struct subject *const peer_ucx = &subject;
+
+SENDER_LOOP(send_messages, pack, map, unmap)
+
+static const struct sender sender = {&subject, enrol, withdraw, send_messages};
+const struct sender *const peer_ucx_sender = &sender;
 
 #endif

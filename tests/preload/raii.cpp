@@ -27,6 +27,7 @@ template <typename T> constexpr bool is_move_only()
 }
 static_assert(is_move_only<ipccache::ref>(), "a ref has one owner");
 static_assert(is_move_only<ipccache::open_handle>(), "an open handle has one owner");
+static_assert(is_move_only<ipccache::region>(), "a region has one owner");
 
 const size_t buffer_size = 4096;
 
@@ -37,11 +38,16 @@ struct buffer {
 buffer buffers[2]; /* filled with 'a' and 'b' */
 const buffer damaged = {};
 
+ipccache_stats_t stats()
+{
+    ipccache_stats_t now;
+    assert_int_equal(ipccache_stats(&now, sizeof(now)), IPCCACHE_SUCCESS);
+    return now;
+}
+
 uint64_t in_use()
 {
-    ipccache_stats_t stats;
-    assert_int_equal(ipccache_stats(&stats, sizeof(stats)), IPCCACHE_SUCCESS);
-    return stats.mappings_in_use;
+    return stats().mappings_in_use;
 }
 
 ipccache_status_t take(ipccache::ref &ref, const buffer &from)
@@ -117,6 +123,62 @@ void test_letting_go_early_leaves_it_empty(void ** /*state*/)
     assert_true(!ref && in_use() == 0);
 }
 
+/* The export of plain memory ends with its last region, so the exports count the regions. */
+char plain[2][buffer_size];
+
+ipccache::region registered(char *memory)
+{
+    ipccache::region region;
+    assert_int_equal(region.register_range(memory, buffer_size), IPCCACHE_SUCCESS);
+    return region;
+}
+
+bool covers(const ipccache::region &region, char *memory)
+{
+    ipccache_desc_t desc;
+    char byte = 0;
+    memory[1] = 'r';
+    return region.export_range(desc, memory + 1, 1) == IPCCACHE_SUCCESS &&
+           ipccache_read(&byte, &desc, 0, 1, IPCCACHE_SYNC) == IPCCACHE_SUCCESS && byte == 'r';
+}
+
+void test_moves_and_scopes_deregister_once(void ** /*state*/)
+{
+    ipccache::region kept = registered(plain[0]);
+    {
+        std::vector<ipccache::region> many;
+        many.reserve(1);
+        for (int i = 0; i < 9; i++)
+            many.push_back(registered(plain[i % 2]));
+        assert_int_equal(stats().exports, 2);
+    }
+    assert_int_equal(stats().exports, 1);
+
+    ipccache::region &same = kept;
+    kept = std::move(same);
+    assert_true(covers(kept, plain[0]));
+    kept = registered(plain[1]);
+    assert_true(covers(kept, plain[1]) && !covers(kept, plain[0]) && stats().exports == 1);
+    for (int twice = 0; twice < 2; twice++) {
+        assert_int_equal(kept.deregister(), IPCCACHE_SUCCESS);
+        assert_true(!kept && !covers(kept, plain[1]) && stats().exports == 0);
+    }
+}
+
+void test_only_a_success_replaces_a_region_and_detach_hands_it_over(void ** /*state*/)
+{
+    ipccache::region region = registered(plain[0]);
+    assert_int_equal(region.register_range(plain[1], 0), IPCCACHE_ERR_INVALID);
+    assert_true(covers(region, plain[0]));
+    assert_int_equal(region.register_range(plain[1], buffer_size), IPCCACHE_SUCCESS);
+    assert_true(covers(region, plain[1]) && stats().exports == 1);
+
+    ipccache_region_t *const raw = region.get();
+    assert_true(region.detach() == raw && !region && stats().exports == 1);
+    assert_true(covers(ipccache::region(raw), plain[1]));
+    assert_int_equal(stats().exports, 0);
+}
+
 int own(int link)
 {
     char fill = 'a';
@@ -154,6 +216,8 @@ int main()
         cmocka_unit_test(test_detach_hands_it_over<ipccache::ref>),
         cmocka_unit_test(test_detach_hands_it_over<ipccache::open_handle>),
         cmocka_unit_test(test_letting_go_early_leaves_it_empty),
+        cmocka_unit_test(test_moves_and_scopes_deregister_once),
+        cmocka_unit_test(test_only_a_success_replaces_a_region_and_detach_hands_it_over),
     };
     const int failures = cmocka_run_group_tests(tests, nullptr, nullptr);
     int status;

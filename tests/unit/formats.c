@@ -108,6 +108,39 @@ static void test_a_length_short_of_the_fixed_part_is_no_size(void **state)
     }
 }
 
+/* Release 1.0's longest has two fabric chunks: 144 bytes of handle. */
+static void test_the_longest_descriptor_is_read_and_a_longer_one_is_no_size(void **state)
+{
+    (void)state;
+    struct descriptor descriptor = sample();
+    descriptor.head.kind = IPCCACHE_KIND_VMM;
+    descriptor.head.handle_size = 144;
+    descriptor_seal(&descriptor);
+    assert_int_equal(ipccache_desc_size((void *)&descriptor), IPCCACHE_DESC_MAX_SIZE);
+    assert_int_equal(decode(&descriptor), IPCCACHE_SUCCESS);
+    descriptor.head.length++;
+    descriptor_seal(&descriptor);
+    assert_int_equal(ipccache_desc_size((void *)&descriptor), 0);
+    assert_int_equal(decode(&descriptor), IPCCACHE_ERR_INVALID);
+}
+
+static void test_what_regions_add_to_a_descriptor_is_as_released(void **state)
+{
+    (void)state;
+    struct descriptor plain = sample();
+    plain.head.backend = IPCCACHE_BACKEND_HOST;
+    plain.head.kind = IPCCACHE_KIND_PLAIN;
+    plain.head.flags = DESCRIPTOR_TRACKED | DESCRIPTOR_MAY_IDLE;
+    descriptor_seal(&plain);
+    struct descriptor_inside inside = descriptor_inside(&plain);
+    plain.head.kind = inside.kind;
+    plain.checksum = inside.checksum;
+    expect_bytes(&plain.head.backend, 4, "00 80 05 40");
+    struct descriptor decoded;
+    assert_int_equal(descriptor_decode((void *)&plain, &decoded), IPCCACHE_SUCCESS);
+    assert_int_equal(decoded.head.kind, IPCCACHE_KIND_PLAIN);
+}
+
 static void test_a_later_minor_version_is_read_and_a_later_kind_is_refused(void **state)
 {
     (void)state;
@@ -264,6 +297,8 @@ int main(void)
         cmocka_unit_test(test_a_descriptor_is_written_and_read_as_released),
         cmocka_unit_test(test_every_flipped_bit_of_a_descriptor_is_caught),
         cmocka_unit_test(test_a_length_short_of_the_fixed_part_is_no_size),
+        cmocka_unit_test(test_the_longest_descriptor_is_read_and_a_longer_one_is_no_size),
+        cmocka_unit_test(test_what_regions_add_to_a_descriptor_is_as_released),
         cmocka_unit_test(test_a_later_minor_version_is_read_and_a_later_kind_is_refused),
         cmocka_unit_test(test_messages_are_as_released),
         cmocka_unit_test(test_a_report_is_as_released),

@@ -36,6 +36,7 @@ static void do_export(void *arg)
 {
     struct shared *shared = arg;
     expect_ok(ipc_handle_export(&shared->desc, shared->ptr, shared->size));
+    expect_range(ipccache_desc_size(&shared->desc), 1, IPCCACHE_DESC_MAX_SIZE);
     if (shared->kind == MEMORY_DEVICE || shared->kind == MEMORY_HOST)
         expect_ok(ipc_handle_get(shared->handle, shared->ptr));
 }
