@@ -283,9 +283,10 @@ typedef enum {
 
 /* Called with one line at a time, from any thread. It must not call this library. */
 typedef void (*ipccache_log_fn)(ipccache_log_level_t level, const char *message, void *arg);
-/* NULL restores stderr. Once this returns, the previous callback is no longer running. */
+/* Replaces the callback that it set before, which is then no longer running. NULL sets none. */
 IPCCACHE_API ipccache_status_t ipccache_set_log(ipccache_log_fn callback, void *arg);
-/* For libraries, which each keep their own: every callback gets every line. Since 1.1. */
+/* For libraries, which each keep their own: every callback gets every line, and stderr gets it only
+ * if there is none. Once removed, a callback is no longer running. Since 1.1. */
 IPCCACHE_API ipccache_status_t ipccache_add_log(ipccache_log_fn callback, void *arg);
 IPCCACHE_API ipccache_status_t ipccache_remove_log(ipccache_log_fn callback, void *arg);
 

@@ -72,6 +72,7 @@ add_executable(conformance
   hip_closing.c hip_copies.c hip_dmabuf.c hip_driver.c hip_handles.c hip_runtime.c
   sharing.c errors.c staleness.c lifetime.c revoke.c waiting.c eviction.c concurrency.c process.c
   device.c contexts.c surroundings.c clusters.c limits.c settings.c unread.c late_calls.c
+  cancel.c log.c owner_exit.c trim_owner.c
   copies.c cuda_driver.c peers.c plain.c pools.c query.c short_copies.c streams.c vmm.c
   background.c leftovers.c regions.c reuse.c tracking.c
 )

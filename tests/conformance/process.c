@@ -17,23 +17,6 @@ enum {
     OWN_STATUS = 7
 };
 
-static void in_forked_child(void (*run)(void *), void *arg, void (*leave)(int))
-{
-#ifdef __SANITIZE_ADDRESS__
-    /* The child would find its allocator locked if a thread were in it. */
-    eventually(library_is_at_rest());
-#endif
-    pid_t child = fork();
-    expect(child >= 0);
-    if (child == 0) {
-        run(arg);
-        leave(0);
-    }
-    int status = -1;
-    eventually(waitpid(child, &status, WNOHANG) == child);
-    expect_zero(status);
-}
-
 /* A process that is both an owner and a holder, with something in use. */
 struct guest {
     struct shared theirs[2], host, mine;

@@ -15,6 +15,15 @@ static ipccache_status_t acquire_by_tries(ipccache_ref_t *ref, const struct shar
     return status;
 }
 
+static ipccache_status_t try_and_cancel(const struct shared *buffer)
+{
+    ipccache_ref_t ref;
+    ipccache_status_t status = ipc_handle_try_acquire(&ref, &buffer->desc, 0);
+    if (status == IPCCACHE_ERR_AGAIN)
+        return ipc_handle_cancel_acquire(&buffer->desc, 0);
+    return status == IPCCACHE_SUCCESS ? ipc_handle_release(&ref) : status;
+}
+
 static void map(const struct shared *first, const struct shared *second, void *stream)
 {
     bool peers = kit_has(CAP_TWO_DEVICES);
@@ -23,6 +32,7 @@ static void map(const struct shared *first, const struct shared *second, void *s
     attempt(ipc_handle_acquire(&held, &first->desc, IPCCACHE_CURRENT_DEVICE));
     if (peers)
         attempt(ipccache_peer_enable(0, 1));
+    attempt(try_and_cancel(second));
     attempt(acquire_by_tries(&tried, second));
     expect_contents(held.ptr, first);
     expect_contents(tried.ptr, second);
@@ -111,6 +121,8 @@ void play_holder(struct peer *partner, enum memory_kind kind)
     void *stream = IPCCACHE_SYNC;
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         peer_call(partner, alloc_and_export, &buffers[i]);
+    ipccache_desc_info_t info;
+    attempt(ipccache_desc_info(&info, sizeof(info), &buffers[0].desc));
     if (kit_has(CAP_STREAMS))
         expect_zero(kit->stream_create(&stream));
     buffer_alloc(&local);
@@ -127,6 +139,7 @@ void play_holder(struct peer *partner, enum memory_kind kind)
     lose(partner, &buffers[0]);
     attempt(buffer_read(&buffers[1]));
     attempt(ipccache_progress());
+    attempt(ipccache_trim_owner(info.owner, PATIENCE_MS));
     attempt(ipccache_trim());
 
     fault_disarm();

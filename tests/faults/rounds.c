@@ -109,3 +109,8 @@ TESTS(device_memory, MEMORY_DEVICE, CAP_GPU)
 TESTS(vmm_memory, MEMORY_VMM, CAP_VMM)
 TESTS(fabric_memory, MEMORY_VMM_FABRIC, CAP_FABRIC)
 TESTS(pool_memory, MEMORY_POOL, CAP_POOLS)
+
+TEST(the_callbacks_survive_each_fault, .needs = CAP_HOST)
+{
+    take_turns(__func__, play_listener, MEMORY_HOST);
+}

@@ -18,3 +18,21 @@ if(IPCCACHE_PKG_CONFIG)
 else()
   ipccache_skip_test(install_tree "pkg-config is missing")
 endif()
+
+add_executable(install_dlopen dlopen.c dlopen_other.cpp)
+target_include_directories(install_dlopen PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_compile_options(install_dlopen PRIVATE -pedantic-errors -Wconversion)
+target_link_libraries(install_dlopen PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(install_dlopen PROPERTIES
+  C_STANDARD 99 C_EXTENSIONS OFF CXX_STANDARD 11 CXX_EXTENSIONS OFF)
+ipccache_add_test(install_dlopen LABELS native ENVIRONMENT CC=${CMAKE_C_COMPILER}
+  COMMAND ${here}/dlopen.sh $<TARGET_FILE:install_dlopen> $<TARGET_FILE:ipccache>)
+
+find_program(IPCCACHE_AUTOMAKE automake)
+find_program(IPCCACHE_MAKE make)
+if(IPCCACHE_PKG_CONFIG AND IPCCACHE_AUTOMAKE AND IPCCACHE_MAKE)
+  ipccache_add_test(install_autoconf LABELS native TIMEOUT 300 ENVIRONMENT CC=${CMAKE_C_COMPILER}
+    COMMAND ${here}/autoconf.sh ${PROJECT_BINARY_DIR})
+else()
+  ipccache_skip_test(install_autoconf "automake, make or pkg-config is missing")
+endif()

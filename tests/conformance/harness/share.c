@@ -204,3 +204,10 @@ ipccache_stats_t stats_of(struct peer *peer)
     share_run(peer, do_stats, &now, sizeof(now));
     return now;
 }
+
+uint64_t share_owner(const struct shared *shared)
+{
+    ipccache_desc_info_t info;
+    expect_ok(ipccache_desc_info(&info, sizeof(info), &shared->desc));
+    return info.owner;
+}

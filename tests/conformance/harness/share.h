@@ -43,6 +43,8 @@ void touch_here(void *shared);
 /* What an acquire for the current device gives; a ref is released. */
 ipccache_status_t acquire_status(struct peer *peer, const struct shared *shared);
 
+/* The identity of the process that exported it. */
+uint64_t share_owner(const struct shared *shared);
 ipccache_stats_t stats_of(struct peer *peer);
 
 #endif

@@ -2,9 +2,12 @@
 #include "harness/threads.h"
 
 #include "harness/expect.h"
+#include "harness/inspect.h"
 #include "harness/kit.h"
 
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 struct start {
     thread_fn *fn;
@@ -62,4 +65,21 @@ void threads_run(unsigned count, thread_fn *fn, void *arg)
         thread_join(threads[i]);
     pthread_barrier_destroy(&barrier);
     free(threads);
+}
+
+void in_forked_child(void (*run)(void *), void *arg, void (*leave)(int))
+{
+#ifdef __SANITIZE_ADDRESS__
+    /* The child would find its allocator locked if a thread were in it. */
+    eventually(library_is_at_rest());
+#endif
+    pid_t child = fork();
+    expect(child >= 0);
+    if (child == 0) {
+        run(arg);
+        leave(0);
+    }
+    int status = -1;
+    eventually(waitpid(child, &status, WNOHANG) == child);
+    expect_zero(status);
 }

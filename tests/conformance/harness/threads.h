@@ -1,4 +1,4 @@
-/* A test's other threads. */
+/* A test's other threads, and its forks. */
 #ifndef CONFORMANCE_THREADS_H
 #define CONFORMANCE_THREADS_H
 
@@ -14,5 +14,8 @@ pthread_t thread_start_bare(thread_fn *fn, void *arg);
 void thread_join(pthread_t thread);
 /* Runs fn in `count` threads that set off together, and waits for them. */
 void threads_run(unsigned count, thread_fn *fn, void *arg);
+
+/* Waits for the child, which ends with leave(0): exit or _exit. */
+void in_forked_child(void (*run)(void *), void *arg, void (*leave)(int));
 
 #endif

@@ -1,0 +1,5 @@
+if HAVE_IPCCACHE
+bin_PROGRAMS = program
+program_CPPFLAGS = $(IPCCACHE_CPPFLAGS)
+program_LDADD = $(IPCCACHE_LIBS)
+endif
