@@ -49,6 +49,12 @@ class ref
     {
         return take(ipc_handle_try_acquire, desc, device);
     }
+    /* Gives up a try_acquire that gave IPCCACHE_ERR_AGAIN. */
+    static ipccache_status_t cancel_acquire(const ipccache_desc_t &desc,
+                                            int device = IPCCACHE_CURRENT_DEVICE) noexcept
+    {
+        return ipc_handle_cancel_acquire(&desc, device);
+    }
     /* Both succeed on an empty ref. */
     ipccache_status_t release() noexcept
     {

@@ -98,6 +98,8 @@ static void request_finish(struct open_request *request, ipccache_status_t statu
     if (!requests.finished)
         poller_wake();
     DL_APPEND(requests.finished, request);
+    if (request->fate == REQUEST_TRIMMED) /* it may have imported a pool since the trim */
+        backend_forget(request->wanted.backend, request->wanted.locator.owner, false);
     if (request->fate != REQUEST_WANTED)
         request_give_up(request, request->fate);
 }

@@ -113,6 +113,19 @@ TEST(a_trim_of_an_owner_gives_up_its_requests_and_closes_their_results, PATIENT)
     expect_eq(stats().driver_opens, 1);
 }
 
+TEST(a_pool_that_a_request_imports_after_a_trim_of_its_owner_is_dropped,
+     .needs = CAP_POOLS | CAP_CUDA | CAP_DOUBLE)
+{
+    struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_POOL);
+    DRIVER(hold)(kit->pool_import_call, true);
+    start(&buffer);
+    eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) > 0);
+    expect_ok(ipccache_trim_owner(share_owner(&buffer), -1));
+    DRIVER(hold)(kit->pool_import_call, false);
+    eventually(library_threads().opening == 0);
+    eventually(DRIVER(count)(DOUBLE_IMPORTS) == 0);
+}
+
 static atomic_bool collected;
 
 static void start_and_cancel(void *buffer)

@@ -119,6 +119,8 @@ void test_letting_go_early_leaves_it_empty(void ** /*state*/)
         assert_true(!ref && !handle && ref.size() == 0 && in_use() == 0);
     }
     assert_int_equal(ref.try_acquire(buffers[0].desc), IPCCACHE_SUCCESS);
+    assert_int_equal(ipccache::ref::cancel_acquire(buffers[0].desc), IPCCACHE_SUCCESS);
+    assert_int_equal(ipccache::ref::cancel_acquire(buffers[0].desc, -2), IPCCACHE_ERR_INVALID);
     assert_int_equal(ref.release_async(nullptr), IPCCACHE_SUCCESS);
     assert_true(!ref && in_use() == 0);
 }
