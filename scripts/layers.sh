@@ -5,6 +5,7 @@ cd "${1:-$(dirname "$0")/../src}"
 
 # Bottom first. Folders on one level do not include each other.
 # A vendor back end is reached through the vtable only; the built-in host back end is open to all.
+# HIP and HSA share backend/rocr.
 levels="base backend ipc import,export runtime copy api compat"
 
 grep -rnE --include='*.[ch]' '^\s*#\s*include' -- * | awk -v levels="$levels" '
@@ -30,7 +31,8 @@ grep -rnE --include='*.[ch]' '^\s*#\s*include' -- * | awk -v levels="$levels" '
         else if (from[2] == "preload" && quoted[2] == "backend/cuda/bind.h")
             next # It stands in front of the driver, and so calls it directly.
         else if (to[1] == "backend" && to_depth > 2 && to[2] != "host" &&
-                 (from[1] != to[1] || (from[2] != to[2] && to[2] != "common")))
+                 (from[1] != to[1] || (from[2] != to[2] && to[2] != "common" &&
+                                       !(to[2] == "rocr" && from[2] ~ /^(hip|hsa)$/))))
             fail(quoted[2] " is private to its back end")
     }
     END { exit failed }'

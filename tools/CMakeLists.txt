@@ -1,6 +1,6 @@
 # Each vendor as a program uses it directly. It calls only the library's public API.
 add_library(ipccache_tools STATIC EXCLUDE_FROM_ALL
-  backend/cuda.c backend/hip.c backend/host.c backend/list.c backend/ze.c)
+  backend/cuda.c backend/hip.c backend/host.c backend/hsa.c backend/list.c backend/ze.c)
 target_include_directories(ipccache_tools PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ipccache_tools PUBLIC ipccache Threads::Threads ${CMAKE_DL_LIBS})
 

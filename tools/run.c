@@ -118,7 +118,8 @@ static int run_main(const struct command *command, int argc, char **argv)
     if (!set_preload(path))
         return EXIT_NOT_STARTED;
     if (explain) {
-        explain_variable("LD_PRELOAD", "that library stands in for CUDA's and HIP's IPC calls");
+        explain_variable("LD_PRELOAD",
+                         "that library stands in for the IPC calls of CUDA, HIP and ROCr");
         if (by_search)
             explain_variable("LD_LIBRARY_PATH", "LD_PRELOAD cannot hold a path with a space");
         for (enum runtime_id id = 0; id < RUNTIME_COUNT; id++)
@@ -134,7 +135,7 @@ static int run_main(const struct command *command, int argc, char **argv)
 const struct command command_run = {
     .name = "run",
     .synopsis = "ipccache run [--explain] [--] PROGRAM [ARGUMENT]...",
-    .summary = "Run an unmodified CUDA or HIP program with the cache",
+    .summary = "Run an unmodified CUDA or ROCm program with the cache",
     .help = "Adds " PRELOAD_NAME " to LD_PRELOAD, for the program and its children.\n"
             "UCX, Open MPI and MPICH then use this cache in place of their own.\n"
             "With IPCCACHE_STATS=y each process says at exit what was caught.\n\n"

@@ -1,4 +1,4 @@
-/* What <ipccache/cuda.h> and <ipccache/hip.h> are built on. Programs use those.
+/* What <ipccache/cuda.h>, <ipccache/hip.h> and <ipccache/hsa.h> are built on. Programs use those.
  *
  * Each call is given the vendor's own function, and returns the vendor's own error code. Whatever
  * the cache cannot do goes to that function, so every failure is the vendor's.
@@ -30,10 +30,21 @@ IPCCACHE_API int ipccache_vendor_open(ipccache_backend_t backend,
 /* Waits for the GPU as the vendor's close does. */
 IPCCACHE_API int ipccache_vendor_close(ipccache_backend_t backend,
                                        ipccache_vendor_close_fn vendor_close, void *ptr);
+
+/* ROCr's get and open have signatures of their own; its close is as above. Since 1.1. */
+typedef int (*ipccache_vendor_hsa_create_fn)(void *ptr, size_t size, void *handle);
+typedef int (*ipccache_vendor_hsa_attach_fn)(const void *handle, size_t size, uint32_t agent_count,
+                                             const void *agents, void **ptr);
+IPCCACHE_API int ipccache_vendor_hsa_create(ipccache_vendor_hsa_create_fn vendor_create, void *ptr,
+                                            size_t size, void *handle);
+IPCCACHE_API int ipccache_vendor_hsa_attach(ipccache_vendor_hsa_attach_fn vendor_attach,
+                                            const void *handle, size_t size, uint32_t agent_count,
+                                            const void *agents, void **ptr);
+
 /* Promises a call of ipccache_trim before every reset of a device. HIP 7's mappings then need no
  * guard against a reset, and close more cheaply. Since 1.1. */
 IPCCACHE_API void ipccache_vendor_trims_before_reset(void);
-/* With IPCCACHE_STATS=y, logs one line if none of the three has been called. */
+/* With IPCCACHE_STATS=y, logs one line if no get, open or close above has been called. */
 IPCCACHE_API void ipccache_vendor_report(void);
 
 #ifdef __cplusplus

@@ -14,7 +14,7 @@
 #include <stdatomic.h>
 
 enum {
-    BACKEND_COUNT = 4,        /* values of ipccache_backend_t */
+    BACKEND_COUNT = 5,        /* values of ipccache_backend_t */
     BACKEND_KINDS = 8,        /* values of ipccache_kind_t are below this */
     BACKEND_MAX_DEVICES = 64, /* ordinals are below this */
     BACKEND_HANDLE_WORDS = IPCCACHE_HANDLE_SIZE / 8,
@@ -66,7 +66,7 @@ struct backend_added_contexts {
 
 /* What it takes to stand in for the vendor's own get, open and close. Without it the driver must
  * count the opens of a mapping, and is given every call. `function` is the vendor's function that
- * the program meant to call. */
+ * the program meant to call. All but owns() and get() are optional. */
 struct backend_stand_ins {
     /* Before probe() has succeeded: starts the runtime, as that function is about to. */
     void (*start)(const void *function);
@@ -80,6 +80,8 @@ struct backend_stand_ins {
     void *(*close_base)(void *ptr);
     /* Waits for the work that the vendor's close of a mapping on `device` would, and no more. */
     void (*close_wait)(int device);
+    /* For an open that lists devices, by the vendor's handles: whether all can use the mapping. */
+    bool (*reachable)(const void *ptr, const void *devices, unsigned count);
 };
 
 struct backend {
@@ -87,6 +89,10 @@ struct backend {
     const char *name;
     const char *library; /* the vendor's, as loader_has() takes it; NULL for the host */
     const struct backend_kind *kinds[BACKEND_KINDS]; /* by id; NULL for what it cannot share */
+    /* Optional. The back end of a runtime that is built on this one, as HIP is on ROCr. Its id is
+     * lower, so it has the first claim on memory. Each opens the other's native handles, and copies
+     * the other's memory. This one serves calls that name no vendor only if nothing else can. */
+    const struct backend *upper;
 
     /* Binds to the vendor's library if the program has loaded and started it; never does either
      * itself. Else NO_BACKEND, with the reason. Called until it succeeds, by any number of threads
@@ -190,14 +196,17 @@ ipccache_status_t backend_get(unsigned id, const struct backend **backend);
 ipccache_status_t backend_allowed(unsigned id, const struct backend **backend);
 /* As backend_get() for a GPU back end, but gives NULL and sets no error. */
 const struct backend *backend_try_gpu(unsigned id);
+/* As backend_get(), to map that back end's memory of `kind`. Of two that can, the upper one. */
+ipccache_status_t backend_get_mapper(unsigned id, unsigned kind, const struct backend **backend);
 
-/* For calls that name no vendor: the GPU back end that started first, or NULL. Never probes. */
+/* For calls that name no vendor: the GPU back end that started first, or NULL. Never probes, and
+ * never gives one that has an `upper`. */
 static inline const struct backend *backend_chosen(void)
 {
     extern HIDDEN const struct backend *_Atomic backend_choice;
     return atomic_load_explicit(&backend_choice, memory_order_acquire);
 }
-/* The same, but probes if there is none yet. Sets no error. */
+/* The same, but probes if there is none yet, and then takes any that has started. Sets no error. */
 const struct backend *backend_gpu(void);
 /* The same, with NO_BACKEND and the reason if there is none. */
 ipccache_status_t backend_need_gpu(const struct backend **backend);

@@ -39,8 +39,10 @@ void backend_settings_changed(void)
     unsigned allowed = backend_allowed_set();
     backend_started_set &= allowed;
     const struct backend *chosen = backend_chosen();
-    if (chosen && !(allowed & backend_bit(chosen)))
-        backend_choice = backend_next(backend_started(), 0);
+    if (chosen && !(allowed & backend_bit(chosen))) {
+        chosen = backend_next(backend_started(), 0);
+        backend_choice = chosen && !chosen->upper ? chosen : NULL;
+    }
 }
 
 /* Those whose library the program has loaded. */
@@ -67,7 +69,8 @@ static ipccache_status_t backend_start(const struct backend *backend)
     if (on_start)
         on_start();
     const struct backend *none = NULL;
-    (void)atomic_compare_exchange_strong(&backend_choice, &none, backend);
+    if (!backend->upper)
+        (void)atomic_compare_exchange_strong(&backend_choice, &none, backend);
     backend_started_set |= backend_bit(backend);
     return IPCCACHE_SUCCESS;
 }
@@ -87,9 +90,9 @@ unsigned backend_start_all(void)
 
 const struct backend *backend_gpu(void)
 {
-    if (!backend_chosen())
-        (void)backend_start_all();
-    return backend_chosen();
+    unsigned started = backend_chosen() ? 0 : backend_start_all();
+    const struct backend *chosen = backend_chosen();
+    return chosen ? chosen : backend_next(started, 0);
 }
 
 static bool backend_is_usable(const struct backend *backend)
@@ -128,6 +131,17 @@ const struct backend *backend_try_gpu(unsigned id)
     ipccache_status_t status = backend_get(id, &backend);
     error_mute(false);
     return status == IPCCACHE_SUCCESS ? backend : NULL;
+}
+
+ipccache_status_t backend_get_mapper(unsigned id, unsigned kind, const struct backend **backend)
+{
+    BACKEND_FOR_EACH (lower, ~0U)
+        if (lower->upper && (id == lower->id || id == lower->upper->id) &&
+            kind == lower->native_kind->id &&
+            ((*backend = backend_try_gpu(lower->upper->id)) != NULL ||
+             (*backend = backend_try_gpu(lower->id)) != NULL))
+            return IPCCACHE_SUCCESS;
+    return backend_get(id, backend);
 }
 
 ipccache_status_t backend_need_gpu(const struct backend **backend)

@@ -6,6 +6,7 @@
 #define BACKEND_LIST(X) \
     X(IPCCACHE_BACKEND_CUDA, cuda) \
     X(IPCCACHE_BACKEND_HIP, hip) \
+    X(IPCCACHE_BACKEND_HSA, hsa) \
     X(IPCCACHE_BACKEND_ZE, ze) \
     X(IPCCACHE_BACKEND_HOST, host)
 // clang-format on

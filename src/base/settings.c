@@ -33,12 +33,12 @@ struct type {
 static const struct type switch_type = {"y, yes, on, true, 1; n, no, off, false, 0",
     .words = (const struct parse_word[]){{"y", 1}, {"yes", 1}, {"on", 1}, {"true", 1}, {"1", 1},
         {"n", 0}, {"no", 0}, {"off", 0}, {"false", 0}, {"0", 0}, {NULL, 0}}};
-static const struct type backend_type = {"auto, cuda, hip, ze, host",
+static const struct type backend_type = {"auto, cuda, hip, hsa, ze, host",
     .words = (const struct parse_word[]){{"auto", SETTING_BACKEND_AUTO},
         {"cuda", IPCCACHE_BACKEND_CUDA}, {"hip", IPCCACHE_BACKEND_HIP},
         {"rocm", IPCCACHE_BACKEND_HIP}, {"ze", IPCCACHE_BACKEND_ZE},
         {"level-zero", IPCCACHE_BACKEND_ZE}, {"level_zero", IPCCACHE_BACKEND_ZE},
-        {"host", IPCCACHE_BACKEND_HOST}, {NULL, 0}}};
+        {"hsa", IPCCACHE_BACKEND_HSA}, {"host", IPCCACHE_BACKEND_HOST}, {NULL, 0}}};
 static const struct type close_type = {"background, manual",
     .words = (const struct parse_word[]){{"background", SETTING_CLOSE_BACKGROUND},
         {"manual", SETTING_CLOSE_MANUAL}, {NULL, 0}}};

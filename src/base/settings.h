@@ -25,7 +25,7 @@ enum setting {
 };
 
 enum {
-    SETTING_BACKEND_AUTO = 4,
+    SETTING_BACKEND_AUTO = 5,
     SETTING_CLOSE_BACKGROUND = 0,
     SETTING_CLOSE_MANUAL = 1
 };

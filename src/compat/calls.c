@@ -38,7 +38,8 @@ static const struct backend *compat_backend_for_open(ipccache_backend_t id, cons
 {
     const struct backend *served = compat_backend(id, function);
     const struct backend *listed = backend_listed(id);
-    if (!listed || !listed->stand_ins || (backend_started() & backend_bit(listed)))
+    if (!listed || !listed->stand_ins || !listed->stand_ins->start ||
+        (backend_started() & backend_bit(listed)))
         return served;
     GATED_VOID(listed->stand_ins->start(function));
     return compat_backend(id, function);
@@ -58,10 +59,11 @@ static int compat_stand_in_get(const struct backend *backend, ipccache_vendor_ge
     return code;
 }
 
-int ipccache_vendor_get(ipccache_backend_t backend, ipccache_vendor_get_fn vendor_get, void *handle,
-                        void *ptr)
+/* `vendor_get` is or calls `function`, the one that the program meant. */
+static int compat_get(ipccache_backend_t backend, const void *function,
+                      ipccache_vendor_get_fn vendor_get, void *handle, void *ptr)
 {
-    const struct backend *served = inside_get ? NULL : compat_backend(backend, (void *)vendor_get);
+    const struct backend *served = inside_get ? NULL : compat_backend(backend, function);
     int code = served && served->stand_ins
                    ? GATED_OR(compat_stand_in_get(served, vendor_get, handle, ptr),
                               vendor_get(handle, ptr))
@@ -72,6 +74,32 @@ int ipccache_vendor_get(ipccache_backend_t backend, ipccache_vendor_get_fn vendo
     if (served && code == 0)
         (void)ipc_handle_get(again, ptr);
     return code;
+}
+
+int ipccache_vendor_get(ipccache_backend_t backend, ipccache_vendor_get_fn vendor_get, void *handle,
+                        void *ptr)
+{
+    return compat_get(backend, (void *)vendor_get, vendor_get, handle, ptr);
+}
+
+/* ROCr's get, with the arguments that the other vendors' lack. */
+struct hsa_create_call {
+    ipccache_vendor_hsa_create_fn function;
+    size_t size;
+    void *handle;
+};
+
+static int compat_call_hsa_create(void *arg, void *ptr)
+{
+    const struct hsa_create_call *call = arg;
+    return call->function(ptr, call->size, call->handle);
+}
+
+int ipccache_vendor_hsa_create(ipccache_vendor_hsa_create_fn vendor_create, void *ptr, size_t size,
+                               void *handle)
+{
+    return compat_get(IPCCACHE_BACKEND_HSA, (void *)vendor_create, compat_call_hsa_create,
+                      &(struct hsa_create_call){vendor_create, size, handle}, ptr);
 }
 
 /* If `wanted`, keeps the cache's open of `cached` until the program's close. Else, or if there is
@@ -109,6 +137,7 @@ static int compat_device_to_open_on(const struct backend *backend, const void *h
 {
     struct backend_context ctx;
     bool allowed =
+        backend->stand_ins->open_allowed &&
         GATED_OR(backend->stand_ins->open_allowed(handle, flags) &&
                      backend->get_context(IPCCACHE_CURRENT_DEVICE, &ctx) == IPCCACHE_SUCCESS,
                  false);
@@ -158,6 +187,43 @@ int ipccache_private_open(ipccache_backend_t backend, ipccache_vendor_open_fn ve
                            handle, flags);
 }
 
+static int compat_attach_for(enum import_caller caller, ipccache_vendor_hsa_attach_fn vendor_attach,
+                             const void *handle, size_t size, uint32_t agent_count,
+                             const void *agents, void **ptr)
+{
+    const struct backend *served = compat_backend(IPCCACHE_BACKEND_HSA, (void *)vendor_attach);
+    if (!served || !handle || !ptr || (agent_count > 0 && !agents))
+        return vendor_attach(handle, size, agent_count, agents, ptr);
+    unsigned char native[IPCCACHE_HANDLE_SIZE] = {0};
+    memcpy(native, handle, served->bare_handle_size);
+    memcpy(native + served->bare_handle_size, &(uint64_t){size}, sizeof(uint64_t));
+
+    void *cached;
+    if (api_open_on_gpu(&cached, native, served, caller) != IPCCACHE_SUCCESS)
+        return vendor_attach(handle, size, agent_count, agents, ptr);
+    /* The cache's mapping is for every GPU that has a path, and so serves any list of those. */
+    bool serves = agent_count == 0 ||
+                  GATED_OR(served->stand_ins->reachable(cached, agents, agent_count), false);
+    if (!compat_hold(caller == CALLER_RUNTIME ? OPENED_PROMPT : OPENED_WAITING, cached, serves, 0))
+        return vendor_attach(handle, size, agent_count, agents, ptr);
+    *ptr = cached;
+    return 0;
+}
+
+int ipccache_vendor_hsa_attach(ipccache_vendor_hsa_attach_fn vendor_attach, const void *handle,
+                               size_t size, uint32_t agent_count, const void *agents, void **ptr)
+{
+    return compat_attach_for(CALLER_API, vendor_attach, handle, size, agent_count, agents, ptr);
+}
+
+int ipccache_private_attach(ipccache_vendor_hsa_attach_fn vendor_attach, const void *handle,
+                            size_t size, uint32_t agent_count, const void *agents, void **ptr,
+                            bool by_runtime)
+{
+    return compat_attach_for(by_runtime ? CALLER_RUNTIME : CALLER_PROGRAM, vendor_attach, handle,
+                             size, agent_count, agents, ptr);
+}
+
 bool ipccache_private_map(void **ptr, const void *handle)
 {
     const struct backend *served = compat_backend(IPCCACHE_BACKEND_CUDA, NULL);
@@ -172,7 +238,9 @@ bool ipccache_private_unmap(void *ptr)
 /* The address that open gave, for a vendor whose close takes any address in the mapping. */
 static void *compat_base_of(const struct backend *backend, void *ptr)
 {
-    return backend->stand_ins ? GATED_OR(backend->stand_ins->close_base(ptr), NULL) : NULL;
+    return backend->stand_ins && backend->stand_ins->close_base
+               ? GATED_OR(backend->stand_ins->close_base(ptr), NULL)
+               : NULL;
 }
 
 /* Waits as the vendor's close does, and gives its code. */
@@ -181,7 +249,8 @@ static int compat_wait_as_vendor(const struct backend *backend,
 {
     if (!backend->stand_ins)
         return vendor_close(ptr);
-    GATED_VOID(backend->stand_ins->close_wait(device));
+    if (backend->stand_ins->close_wait)
+        GATED_VOID(backend->stand_ins->close_wait(device));
     return 0;
 }
 
@@ -263,7 +332,7 @@ void ipccache_vendor_report(void)
     struct process_call call = process_begin_call();
     if (settings_get(SETTING_STATS) && !called)
         log_always(IPCCACHE_LOG_INFO,
-                   "the preload library caught nothing in %s: no CUDA or HIP memory handle was "
+                   "the preload library caught nothing in %s: no CUDA or ROCm memory handle was "
                    "made, opened or closed",
                    program_invocation_short_name);
     process_end_call(call);

@@ -6,7 +6,7 @@
 #include <ipccache/vendor.h>
 #include <stdbool.h>
 
-/* As ipccache_vendor_open and ipccache_vendor_close. by_runtime: the caller is an MPI runtime whose
+/* As ipccache_vendor_open, _close and _hsa_attach. by_runtime: the caller is an MPI runtime whose
  * own cache is off. Its mappings are kept as the API's are, and its close does not wait. */
 IPCCACHE_API int ipccache_private_open(ipccache_backend_t backend,
                                        ipccache_vendor_open_fn vendor_open, void **ptr,
@@ -14,6 +14,9 @@ IPCCACHE_API int ipccache_private_open(ipccache_backend_t backend,
 IPCCACHE_API int ipccache_private_close(ipccache_backend_t backend,
                                         ipccache_vendor_close_fn vendor_close, void *ptr,
                                         bool by_runtime);
+IPCCACHE_API int ipccache_private_attach(ipccache_vendor_hsa_attach_fn vendor_attach,
+                                         const void *handle, size_t size, uint32_t agent_count,
+                                         const void *agents, void **ptr, bool by_runtime);
 /* The same for a runtime's own map and unmap of a CUDA handle. False if it is left to the runtime.
  */
 IPCCACHE_API bool ipccache_private_map(void **ptr, const void *handle);

@@ -15,15 +15,22 @@
 #define NO_FILES ((const struct runtime_file[]){{NULL, NULL}})
 
 // clang-format off
+static const struct runtime_file ucx_files[] = {{NULL, "ucx.conf"}, {"UCX_CONFIG_DIR", "ucx.conf"},
+    {"HOME", "ucx.conf"}, {NULL, "/etc/ucx/ucx.conf"}, {NULL, NULL}};
+
 const struct runtime runtimes[RUNTIME_COUNT] = {
     [RUNTIME_UCX] = {"UCX", "UCX_CUDA_IPC_CACHE", "n", NO_NAMES,
         NAMES("UCX_CUDA_IPC_CACHE_MAX_REGIONS", "UCX_CUDA_IPC_CACHE_MAX_SIZE"), "",
-        FILES({NULL, "ucx.conf"}, {"UCX_CONFIG_DIR", "ucx.conf"}, {"HOME", "ucx.conf"},
-              {NULL, "/etc/ucx/ucx.conf"}),
+        ucx_files,
         "set nothing, and stand in for cuda_ipc's map and unmap if the program loads UCX "
         RUNTIME_UCX_VERSION,
         "its own cache pins freed memory. Any other release keeps that cache, with a warning, "
         "unless UCX_CUDA_IPC_CACHE=n"},
+    [RUNTIME_UCX_ROCM] = {"UCX on ROCm", "UCX_ROCM_IPC_CACHE_IPC_HANDLES", "n",
+        NAMES("UCX_CACHE_IPC_HANDLES"), NO_NAMES, "", ucx_files,
+        "set nothing, and turn rocm_ipc's CACHE_IPC_HANDLES off when UCX reads its settings",
+        "its own cache pins freed memory. Before 1.19 it has no such setting, and keeps that "
+        "cache"},
     [RUNTIME_OPEN_MPI] = {"Open MPI", "OMPI_MCA_rcache_rgpusm_leave_pinned", "0", NO_NAMES,
         NAMES("OMPI_MCA_rcache_rgpusm_rcache_size_limit"), "OMPI_MCA_",
         FILES({"HOME", ".openmpi/mca-params.conf"}),
@@ -44,6 +51,7 @@ const struct runtime runtimes[RUNTIME_COUNT] = {
 static const struct parse_word off_words[] = {
     {"n", 0}, {"no", 0}, {"off", 0}, {"false", 0}, {"0", 0}, {"disabled", 0}, {NULL, 0}};
 static const struct parse_word host_words[] = {{"host", 0}, {NULL, 0}};
+static const struct parse_word hsa_words[] = {{"auto", 0}, {"hsa", 0}, {NULL, 0}};
 // clang-format on
 
 enum {
@@ -113,11 +121,13 @@ static bool read_setting(const struct runtime *runtime, const char *variable,
 }
 
 /* Not by settings_get(), which warns of bad values: this also runs in programs that use no GPU. */
-static bool is_our_cache_off(char cause[RUNTIME_CAUSE_SIZE])
+static bool is_our_cache_off(enum runtime_id id, char cause[RUNTIME_CAUSE_SIZE])
 {
     char value[VALUE_SIZE];
-    return (read_variable("IPCCACHE_ENABLE", value, cause) && is_one_of(value, off_words)) ||
-           (read_variable("IPCCACHE_BACKEND", value, cause) && is_one_of(value, host_words));
+    if (read_variable("IPCCACHE_ENABLE", value, cause) && is_one_of(value, off_words))
+        return true;
+    return read_variable("IPCCACHE_BACKEND", value, cause) &&
+           (id == RUNTIME_UCX_ROCM ? !is_one_of(value, hsa_words) : is_one_of(value, host_words));
 }
 
 static enum runtime_choice read_choice(enum runtime_id id, char cause[RUNTIME_CAUSE_SIZE])
@@ -132,7 +142,7 @@ static enum runtime_choice read_choice(enum runtime_id id, char cause[RUNTIME_CA
     for (const char *const *tuning = runtime->tuning; *tuning; tuning++)
         if (read_setting(runtime, *tuning, value, cause))
             return RUNTIME_LEFT_ALONE;
-    return id != RUNTIME_HIP && is_our_cache_off(cause) ? RUNTIME_LEFT_ALONE : RUNTIME_UNSET;
+    return id != RUNTIME_HIP && is_our_cache_off(id, cause) ? RUNTIME_LEFT_ALONE : RUNTIME_UNSET;
 }
 
 enum runtime_choice runtime_choice(enum runtime_id id, char cause[RUNTIME_CAUSE_SIZE])

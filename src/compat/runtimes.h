@@ -6,6 +6,7 @@
 
 enum runtime_id {
     RUNTIME_UCX,
+    RUNTIME_UCX_ROCM,
     RUNTIME_OPEN_MPI,
     RUNTIME_MPICH,
     RUNTIME_HIP,

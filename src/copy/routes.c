@@ -25,7 +25,10 @@ static ipccache_status_t route_ask(struct route_vendor *vendor, unsigned set, co
     const struct backend *found = vendor->gpu;
     struct backend_memory memory;
     ipccache_status_t status = backend_query(set, ptr, &found, &memory);
-    if (vendor->gpu && found != vendor->gpu)
+    /* Of two runtimes, one built on the other, only the lower knows the memory of both. */
+    if (vendor->gpu && vendor->gpu->upper == found)
+        return status;
+    if (vendor->gpu && found != vendor->gpu && found->upper != vendor->gpu)
         return error_set(IPCCACHE_ERR_UNSUPPORTED,
                          "no driver copies between %s and %s memory; copy through a host buffer",
                          vendor->gpu->name, found->name);
@@ -33,14 +36,13 @@ static ipccache_status_t route_ask(struct route_vendor *vendor, unsigned set, co
     return status;
 }
 
-/* Once one end is known to be a vendor's, that vendor's copy finds out about the other. */
+/* Once one end is known to be the only vendor's, that vendor's copy finds out about the other. */
 static ipccache_status_t route_ask_both(struct route_vendor *vendor, unsigned set, const void *dst,
                                         const void *src)
 {
     ipccache_status_t status = IPCCACHE_SUCCESS;
     for (int end = 0; end < 2 && status == IPCCACHE_SUCCESS; end++) {
-        set &= vendor->gpu ? ~backend_bit(vendor->gpu) : ~0U;
-        if (set)
+        if (set & ~(vendor->gpu ? backend_bit(vendor->gpu) : 0))
             status = route_ask(vendor, set, end == 0 ? dst : src);
     }
     return status;

@@ -86,9 +86,14 @@ struct thread_cache {
     struct thread_cache *next, *next_unused;
 };
 
+enum {
+    HIT_BACKENDS = 8 /* a power of two, so that a hit bounds a descriptor's byte with a mask */
+};
+_Static_assert((int)BACKEND_COUNT <= HIT_BACKENDS, "each back end has a slot");
+
 /* What every hit reads and none writes. */
 struct hit_globals {
-    alignas(CACHE_LINE) uint64_t (*_Atomic current[BACKEND_COUNT])(void);
+    alignas(CACHE_LINE) uint64_t (*_Atomic current[HIT_BACKENDS])(void);
     _Atomic uint64_t cookie; /* random; tells our refs from garbage and a parent's */
     alignas(CACHE_LINE) uint64_t hash_key[HASH_NH_WORDS]; /* random, and fixed */
     uint64_t name_key[HASH_NH_WORDS];                     /* likewise, for foreign handles */
@@ -116,7 +121,7 @@ ALWAYS_INLINE uint32_t hit_current_selector(uint64_t token)
 ALWAYS_INLINE uint32_t hit_ask_current(unsigned backend)
 {
     uint64_t (*current)(void) =
-        atomic_load_explicit(&hit_globals.current[backend % BACKEND_COUNT], memory_order_acquire);
+        atomic_load_explicit(&hit_globals.current[backend % HIT_BACKENDS], memory_order_acquire);
     return hit_current_selector(current ? current() : 0);
 }
 

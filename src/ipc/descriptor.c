@@ -136,5 +136,5 @@ struct hash128 descriptor_handle_key(const struct backend *backend, const void *
     memcpy(masked, handle, IPCCACHE_HANDLE_SIZE);
     for (int i = 0; backend->handle_mask && i < BACKEND_HANDLE_WORDS; i++)
         masked[i] &= backend->handle_mask[i];
-    return hash128(masked, IPCCACHE_HANDLE_SIZE, backend->id);
+    return hash128(masked, IPCCACHE_HANDLE_SIZE, (backend->upper ? backend->upper : backend)->id);
 }

@@ -54,7 +54,7 @@ static ipccache_status_t request_from_descriptor(const struct descriptor *descri
     memcpy(request->handle, descriptor->handle, request->handle_size + request->extra_size);
     memcpy(request->uuid, descriptor->uuid, sizeof(request->uuid));
     const struct backend *backend;
-    ipccache_status_t status = backend_get(head->backend, &backend);
+    ipccache_status_t status = backend_get_mapper(head->backend, head->kind, &backend);
     if (status != IPCCACHE_SUCCESS)
         return status;
     request->kind = backend_find_kind(backend, head->kind);
@@ -195,9 +195,12 @@ static int device_with_uuid(const struct backend *gpu, const unsigned char *want
 
 int runtime_find_device(const struct descriptor *descriptor)
 {
-    const struct backend *gpu = backend_try_gpu(descriptor->head.backend);
+    const struct descriptor_head *head = &descriptor->head;
+    const struct backend *gpu;
     error_mute(true);
-    int device = gpu ? GATED_OR(device_with_uuid(gpu, descriptor->uuid), -1) : -1;
+    bool usable = backend_get_mapper(head->backend, head->kind, &gpu) == IPCCACHE_SUCCESS &&
+                  gpu != &backend_host;
+    int device = usable ? GATED_OR(device_with_uuid(gpu, descriptor->uuid), -1) : -1;
     error_mute(false);
     return device;
 }

@@ -67,7 +67,7 @@ class Info(Case):
     def test_lists_devices(self):
         self.use_double()
         backends, _ = self.info(DOUBLE_DEVICES="2")
-        self.assertEqual(list(backends), ["host", "cuda", "hip", "ze"])
+        self.assertEqual(list(backends), ["host", "cuda", "hip", "ze", "hsa"])
         self.assertTrue(backends["host"]["available"] and backends["cuda"]["available"])
         devices = [(d["ordinal"], d["total_bytes"]) for d in backends["cuda"]["devices"]]
         self.assertEqual(devices, [(0, 16 << 30), (1, 16 << 30)])

@@ -6,6 +6,7 @@ add_library(conformance_harness STATIC EXCLUDE_FROM_ALL
   kits/cuda.c ../driver/cu.c
   kits/hip.c
   kits/host.c
+  kits/hsa.c
   kits/ze.c
 )
 target_include_directories(conformance_harness

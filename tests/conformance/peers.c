@@ -179,6 +179,8 @@ TEST(a_peer_must_be_another_device_that_exists, .needs = CAP_GPU)
 
 TEST(peer_access_leaves_the_current_device_as_it_was, .needs = NEEDS)
 {
+    if (!kit->current)
+        skip_test("the vendor has no current device");
     struct shared buffer = share(peer_start(), BLOCK);
     touch(NULL, &buffer);
     uintptr_t current = kit->current();

@@ -79,7 +79,10 @@ void signatures_match(void **)
     HIP_TOOL_FUNCTIONS(EXPECT_SIGNATURE)
     HIP_TEST_FUNCTIONS(EXPECT_SIGNATURE)
     ROCR_FUNCTIONS(EXPECT_SIGNATURE)
+    ROCR_DIRECT_FUNCTIONS(EXPECT_SIGNATURE)
+    ROCR_TOOL_FUNCTIONS(EXPECT_SIGNATURE)
 #ifdef HAVE_ROCR_VMM
+    ROCR_DMABUF_FUNCTIONS(EXPECT_SIGNATURE)
     ROCR_VMM_FUNCTIONS(EXPECT_SIGNATURE)
 #endif
     assert_true((same_call<const char *(*)(int), decltype(&hipGetErrorName)>::value));
@@ -110,6 +113,8 @@ void layouts_match(void **)
     EXPECT_FIELD(rocr_pointer_info, type, hsa_amd_pointer_info_t, type);
     EXPECT_FIELD(rocr_pointer_info, agent_base, hsa_amd_pointer_info_t, agentBaseAddress);
     EXPECT_FIELD(rocr_pointer_info, user_data, hsa_amd_pointer_info_t, userData);
+    EXPECT_FIELD(rocr_pointer_info, bytes, hsa_amd_pointer_info_t, sizeInBytes);
+    EXPECT_FIELD(rocr_pointer_info, owner, hsa_amd_pointer_info_t, agentOwner);
     EXPECT_FIELD(hip_location, type, hipMemLocation, type);
     EXPECT_FIELD(hip_location, id, hipMemLocation, id);
     EXPECT_FIELD(hip_access, location, hipMemAccessDesc, location);
@@ -170,6 +175,19 @@ void values_match(void **)
     assert_int_equal(ROCR_AGENT_GPU, HSA_DEVICE_TYPE_GPU);
     assert_int_equal(ROCR_INVALID_ALLOCATION, HSA_STATUS_ERROR_INVALID_ALLOCATION);
     assert_int_equal(ROCR_OUT_OF_RESOURCES, HSA_STATUS_ERROR_OUT_OF_RESOURCES);
+    assert_int_equal(ROCR_INVALID_ARGUMENT, HSA_STATUS_ERROR_INVALID_ARGUMENT);
+    assert_int_equal(ROCR_NOT_INITIALIZED, HSA_STATUS_ERROR_NOT_INITIALIZED);
+    assert_int_equal(ROCR_AGENT_NAME, HSA_AGENT_INFO_NAME);
+    assert_int_equal(ROCR_AGENT_PCI_LOCATION, HSA_AMD_AGENT_INFO_BDFID);
+    assert_int_equal(ROCR_AGENT_PCI_DOMAIN, HSA_AMD_AGENT_INFO_DOMAIN);
+    assert_int_equal(ROCR_AGENT_UUID, HSA_AMD_AGENT_INFO_UUID);
+    assert_int_equal(ROCR_POOL_SEGMENT, HSA_AMD_MEMORY_POOL_INFO_SEGMENT);
+    assert_int_equal(ROCR_POOL_FLAGS, HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS);
+    assert_int_equal(ROCR_POOL_SIZE, HSA_AMD_MEMORY_POOL_INFO_SIZE);
+    assert_int_equal(ROCR_SEGMENT_GLOBAL, HSA_AMD_SEGMENT_GLOBAL);
+    assert_int_equal(ROCR_POOL_COARSE_GRAINED, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED);
+    assert_int_equal(ROCR_AGENT_POOL_ACCESS, HSA_AMD_AGENT_MEMORY_POOL_INFO_ACCESS);
+    assert_int_equal(ROCR_ACCESS_NEVER, HSA_AMD_MEMORY_POOL_ACCESS_NEVER_ALLOWED);
     assert_int_equal(ROCR_INFO_VERSION_MAJOR, HSA_SYSTEM_INFO_VERSION_MAJOR);
 }
 

@@ -1,14 +1,12 @@
-/* The part of HIP's and ROCr's binary interface that we use, declared here so that building needs
+/* The part of HIP's binary interface that we use, declared here so that building needs
  * no ROCm. tests/vendor_abi holds it against the real headers and libraries. */
 #ifndef IPCCACHE_BACKEND_HIP_ABI_H
 #define IPCCACHE_BACKEND_HIP_ABI_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "backend/rocr/abi.h"
 
 #define HIP_SONAMES "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"
 #define HIP_FILE_PREFIX "libamdhip64" /* of any copy: Python wheels add a hash to the name */
-#define ROCR_SONAME "libhsa-runtime64.so.1"
 
 /* As hipRuntimeGetVersion counts; the patch level is below 100000. */
 #define HIP_RELEASE(major, minor) ((major)*10000000 + (minor)*100000)
@@ -40,16 +38,6 @@ enum {
     HIP_LOCATION_DEVICE = 1,
     HIP_ACCESS_NONE = 0,
     HIP_ACCESS_READ_WRITE = 3,
-    ROCR_INVALID_ALLOCATION = 0x1003,
-    ROCR_OUT_OF_RESOURCES = 0x1008,
-    ROCR_INFO_VERSION_MAJOR = 0, /* 2 bytes */
-    ROCR_INFO_AMD_MINOR = 0x208, /* 2 bytes: the version of AMD's extensions */
-    ROCR_AGENT_TYPE = 17,
-    ROCR_AGENT_FREE_MEMORY = 0xA015, /* 8 bytes */
-    ROCR_AGENT_GPU = 1,
-    ROCR_POINTER_ALLOCATED = 1,
-    ROCR_POINTER_DMABUF = 3,
-    ROCR_POINTER_IMPORTED = 4,
 };
 
 /* The only flags that hipIpcOpenMemHandle takes. */
@@ -58,7 +46,7 @@ enum {
 
 /* Opaque in HIP's header; the fields are from its source. */
 struct hip_handle {
-    uint32_t rocr[8];
+    uint32_t rocr[ROCR_HANDLE_WORDS];
     uint64_t size;   /* of the whole allocation */
     uint64_t offset; /* of the pointer that was exported */
     int32_t pid;     /* not written by 5.2 */
@@ -94,18 +82,7 @@ struct hip_chunk_properties {
     unsigned char flags[4];
 };
 
-/* The start of a struct of which ROCr fills only `size` bytes. */
-struct rocr_pointer_info {
-    uint32_t size;
-    int type;
-    void *agent_base, *host_base;
-    size_t bytes;
-    void *user_data;
-};
-
 typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
-typedef void (*rocr_free_callback)(void *ptr, void *arg);
-typedef int (*rocr_agent_callback)(uint64_t agent, void *arg);
 
 /* X(name, parameters); each returns an int. A stream or a chunk's handle is a void *. All of them
  * exist from 5.2, even where they only give HIP_NOT_SUPPORTED. */
@@ -154,26 +131,6 @@ typedef int (*rocr_agent_callback)(uint64_t agent, void *arg);
 #define HIP_TOOL_FUNCTIONS(X)                                                                      \
     X(hipDeviceGetName, (char *, int, int))                                                        \
     X(hipStreamDestroy, (void *))
-
-/* ROCr is the runtime under HIP. */
-#define ROCR_FUNCTIONS(X)                                                                          \
-    X(hsa_init, (void))                                                                            \
-    X(hsa_system_get_info, (int, void *))                                                          \
-    X(hsa_iterate_agents, (rocr_agent_callback, void *))                                           \
-    X(hsa_agent_get_info, (uint64_t, int, void *))                                                 \
-    X(hsa_amd_pointer_info, (const void *, void *, void *, void *, void *))                        \
-    X(hsa_amd_pointer_info_set_userdata, (const void *, void *))                                   \
-    X(hsa_amd_register_deallocation_callback, (void *, rocr_free_callback, void *))                \
-    X(hsa_amd_deregister_deallocation_callback, (void *, rocr_free_callback))                      \
-    X(hsa_amd_ipc_memory_detach, (void *))
-/* These exist from 6.0. */
-#define ROCR_VMM_FUNCTIONS(X)                                                                      \
-    X(hsa_amd_portable_export_dmabuf, (const void *, size_t, int *, uint64_t *))                   \
-    X(hsa_amd_vmem_retain_alloc_handle, (uint64_t *, void *))                                      \
-    X(hsa_amd_vmem_export_shareable_handle, (int *, uint64_t, uint64_t))                           \
-    X(hsa_amd_vmem_handle_release, (uint64_t))                                                     \
-    X(hsa_amd_vmem_address_free, (void *, size_t))                                                 \
-    X(hsa_amd_vmem_unmap, (void *, size_t))
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
 #define HIP_FUNCTION_POINTER(name, parameters) int(*name) parameters;

@@ -3,7 +3,6 @@
  */
 #include "backend/hip/bind.h"
 
-#include "backend/hip/drm.h"
 #include "backend/hip/runtime.h"
 #include "backend/loader.h"
 #include "base/error.h"
@@ -52,8 +51,7 @@ FORK_CALLS(hip_bind_after_fork);
 
 static const struct loader_symbol hip_symbols[] = {HIP_FUNCTIONS(REQUIRED)
                                                        REQUIRED(hipGetErrorName, )};
-static const struct loader_symbol rocr_symbols[] = {ROCR_FUNCTIONS(REQUIRED)
-                                                        ROCR_VMM_FUNCTIONS(OPTIONAL)};
+static const struct loader_symbol rocr_symbols[] = {ROCR_VMM_FUNCTIONS(OPTIONAL)};
 
 #define CALL(name)                                                                                 \
     {                                                                                              \
@@ -137,25 +135,11 @@ static ipccache_status_t copy_bind(struct copy *copy)
     if (status == IPCCACHE_SUCCESS)
         status = loader_bind(copy->rocr, ROCR_SONAME, rocr_symbols,
                              sizeof(rocr_symbols) / sizeof(*rocr_symbols), &copy->runtime);
-    if (status == IPCCACHE_SUCCESS) {
-        hip_drm_bind(copy->rocr);
+    if (status == IPCCACHE_SUCCESS)
+        status = rocr_bind(&copy->runtime.rocr, copy->rocr);
+    if (status == IPCCACHE_SUCCESS)
         copy->has_runtime = true;
-    }
     return status;
-}
-
-/* In a forked child, ROCr refuses whatever needs the kernel. It also refuses this question if the
- * kernel is too old for it. */
-static int hip_note_if_forked(uint64_t agent, void *unused)
-{
-    (void)unused;
-    int type = 0;
-    if (hip.hsa_agent_get_info(agent, ROCR_AGENT_TYPE, &type) != 0 || type != ROCR_AGENT_GPU)
-        return 0;
-    uint64_t free_bytes;
-    forked = hip.hsa_agent_get_info(agent, ROCR_AGENT_FREE_MEMORY, &free_bytes) != 0 &&
-             hip_kfd_tells_free_memory();
-    return 1;
 }
 
 static ipccache_status_t hip_refuse_forked(void)
@@ -164,12 +148,12 @@ static ipccache_status_t hip_refuse_forked(void)
                      "HIP cannot be used in a child forked after it started; exec first");
 }
 
-static bool hip_is_dmabuf_mode(void)
+static void hip_describe_rocr(void)
 {
-    const char *legacy = getenv(HIP_MODE_VARIABLE);
-    if (hip_at_least(7, 2))
-        return !legacy || strcmp(legacy, "1") != 0;
-    return hip_at_least(6, 3) && legacy && strcmp(legacy, "0") == 0;
+    hip.rocr.has_modes = hip_at_least(6, 3);
+    hip.rocr.known = hip_is_known();
+    hip.rocr.plain_server = hip.version >= HIP_RELEASE(6, 3) + 42134; /* 6.3.3 */
+    rocr_find_mode(&hip.rocr, hip_at_least(7, 2));
 }
 
 static ipccache_status_t hip_read_facts(void)
@@ -185,12 +169,10 @@ static ipccache_status_t hip_read_facts(void)
     hip_leave(&scope);
     if (hip.device_count > BACKEND_MAX_DEVICES)
         hip.device_count = BACKEND_MAX_DEVICES;
-    hip.dmabuf_mode = hip_is_dmabuf_mode();
+    hip_describe_rocr();
     const char *batch = getenv(HIP_WAIT_VARIABLE);
     hip.waits_hold_launches = hip_at_least(7, 2) && (!batch || strcmp(batch, "0") != 0);
-    hip_drm_probe();
-    if (hip_at_least(6, 0))
-        (void)hip.hsa_iterate_agents(hip_note_if_forked, NULL);
+    forked = hip_at_least(6, 0) && rocr_is_forked(&hip.rocr);
     return forked ? hip_refuse_forked() : status;
 }
 

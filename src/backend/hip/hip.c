@@ -1,13 +1,13 @@
 /* The HIP back end's table, and its queries. Its kinds of memory are in ipc.c and vmm.c. */
 #include "backend/hip/bind.h"
 #include "backend/hip/device.h"
-#include "backend/hip/dmabuf.h"
 #include "backend/hip/event.h"
 #include "backend/hip/imitate.h"
 #include "backend/hip/ipc.h"
 #include "backend/hip/runtime.h"
 #include "backend/hip/stream.h"
 #include "backend/hip/vmm.h"
+#include "backend/rocr/ipc.h"
 #include "base/clock.h"
 #include "base/gate.h"
 #include "base/settings.h"
@@ -21,10 +21,8 @@ static void hip_at_exit(void)
     /* One more reference keeps HIP's exit handler from shutting ROCr down. That would crash a
      * thread of ours that is still waiting in it, and now and then the thread that serves dma-bufs,
      * which ROCr does not wait for. */
-    uint16_t major;
-    if ((calls_remain || hip.dmabuf_mode) &&
-        hip.hsa_system_get_info(ROCR_INFO_VERSION_MAJOR, &major) == 0)
-        (void)hip.hsa_init();
+    if ((calls_remain || hip.rocr.dmabuf_mode) && rocr_is_running(&hip.rocr))
+        (void)hip.rocr.hsa_init();
 }
 
 static ipccache_status_t hip_describe(void *ptr, struct backend_memory *memory)
@@ -92,7 +90,7 @@ static const struct backend_streams hip_streams = {
 static const struct backend_stand_ins hip_stand_ins = {
     .start = hip_start,
     .owns = hip_owns,
-    .get = hip_dmabuf_get,
+    .get = hip_ipc_get,
     .open_allowed = hip_open_allowed,
     .close_base = hip_close_base,
     .close_wait = hip_close_wait,
@@ -113,7 +111,7 @@ const struct backend backend_hip = {
     .free_bytes = hip_free_bytes,
     .query = hip_query,
     .identify = hip_identify,
-    .handle_mask = hip_ipc_mask,
+    .handle_mask = rocr_ipc_mask,
     .inspect = hip_ipc_inspect,
     .peer_devices = hip_peer_devices,
     .streams = &hip_streams,

@@ -6,6 +6,7 @@
 #include "backend/hip/import.h"
 
 #include "backend/hip/runtime.h"
+#include "backend/rocr/ipc.h"
 #include "base/error.h"
 #include "base/gate.h"
 
@@ -52,7 +53,7 @@ int hip_import_open(struct hip_handle handle, struct backend_mapping *mapping)
     mapping->state[STATE_ID] = hip_buffer_id_or_unknown(base);
     if (!mapping->state[STATE_ID])
         return HIP_NOT_SUPPORTED;
-    (void)hip.hsa_amd_pointer_info_set_userdata(base, (void *)(uintptr_t)serial);
+    (void)hip.rocr.hsa_amd_pointer_info_set_userdata(base, (void *)(uintptr_t)serial);
     mapping->base = base;
     mapping->size = handle.size;
     mapping->state[STATE_SERIAL] = serial;
@@ -116,7 +117,7 @@ enum backend_closure hip_import_close(struct backend_mapping *mapping)
     if (import_is_attached(mapping)) {
         if (hip_at_least(6, 2) && !(lost && state[STATE_GUARD]))
             return BACKEND_CLOSE_DEFERRED;
-        int code = hip.hsa_amd_ipc_memory_detach(mapping->base);
+        int code = hip.rocr.hsa_amd_ipc_memory_detach(mapping->base);
         if (code != 0) {
             (void)error_driver(IPCCACHE_ERR_DRIVER, code,
                                "hsa_amd_ipc_memory_detach failed with %d", code);
@@ -125,8 +126,5 @@ enum backend_closure hip_import_close(struct backend_mapping *mapping)
     }
     if (!(state[STATE_FLAGS] & FLAG_LEAKED))
         return lost ? BACKEND_LOST : BACKEND_CLOSED;
-    (void)error_set(IPCCACHE_ERR_DRIVER,
-                    "ROCm 7.2 leaks what it imports in dma-buf mode, and libdrm could not undo "
-                    "that; set " HIP_MODE_VARIABLE "=1");
-    return BACKEND_CLOSE_LEAKED;
+    return rocr_ipc_report_leak();
 }

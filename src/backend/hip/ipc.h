@@ -5,7 +5,8 @@
 #include "backend/backend.h"
 
 extern const struct backend_kind hip_ipc_kind;
-extern const uint64_t hip_ipc_mask[BACKEND_HANDLE_WORDS];
+/* Makes a handle with `get`, which is or wraps hipIpcGetMemHandle, and gives its code. */
+int hip_ipc_get(ipccache_vendor_get_fn get, void *handle, void *ptr);
 ipccache_status_t hip_ipc_inspect(const unsigned char *bytes, struct backend_traits *traits);
 
 #endif

@@ -2,10 +2,7 @@
 #include "backend/hip/runtime.h"
 
 #include "base/clock.h"
-#include "base/fd.h"
 #include "base/log.h"
-
-#include <errno.h>
 
 struct hip_runtime hip;
 
@@ -119,10 +116,7 @@ ipccache_status_t hip_check_allocated(const struct backend_memory *memory)
 
 struct rocr_pointer_info hip_rocr_info(const void *ptr)
 {
-    struct rocr_pointer_info info = {.size = sizeof(info)};
-    if (hip.hsa_amd_pointer_info(ptr, &info, NULL, NULL, NULL) != 0)
-        info.type = 0;
-    return info;
+    return rocr_info(&hip.rocr, ptr);
 }
 
 /* A free does that. hipDeviceSynchronize breaks graph captures, even from a relaxed thread. */
@@ -171,19 +165,4 @@ ipccache_status_t hip_check(const char *call, int code)
         return IPCCACHE_SUCCESS;
     return error_driver(hip_status_of(code), code, "%s failed with %s (%d)", call,
                         hip.hipGetErrorName(code), code);
-}
-
-ipccache_status_t hip_export_failed(const char *what, int code, int cause)
-{
-    if (code == 0 || fd_room(1) == 0)
-        return error_system(code ? EMFILE : cause, "cannot export %s", what);
-    return error_driver(IPCCACHE_ERR_DRIVER, code, "exporting %s failed with %d", what, code);
-}
-
-ipccache_status_t hip_lock_briefly(pthread_mutex_t *lock)
-{
-    for (uint64_t deadline = clock_after(10 * CLOCK_MS); pthread_mutex_trylock(lock) != 0;)
-        if (!clock_pause(deadline))
-            return error_set(IPCCACHE_ERR_AGAIN, "another of its threads is in a call into ROCr");
-    return IPCCACHE_SUCCESS;
 }

@@ -4,25 +4,21 @@
 
 #include "backend/backend.h"
 #include "backend/hip/abi.h"
-
-#include <pthread.h>
+#include "backend/rocr/rocr.h"
 
 extern const struct backend backend_hip;
 
 /* Fixed once hip_probe() has succeeded. */
 extern struct hip_runtime {
     HIP_FUNCTIONS(HIP_FUNCTION_POINTER)
-    ROCR_FUNCTIONS(HIP_FUNCTION_POINTER)
     ROCR_VMM_FUNCTIONS(HIP_FUNCTION_POINTER)
     const char *(*hipGetErrorName)(int);
     int version;
     int device_count;
-    /* Guesses from the environment, which ROCm read when it started. */
-    bool dmabuf_mode;
-    bool waits_hold_launches;
+    bool waits_hold_launches; /* a guess from the environment, which HIP read when it started */
+    struct rocr rocr;
 } hip;
 
-#define HIP_MODE_VARIABLE "HSA_ENABLE_IPC_MODE_LEGACY"
 /* Unless this is 0, a thread that waits for a stream in 7.2 holds up launches into that stream. */
 #define HIP_WAIT_VARIABLE "DEBUG_CLR_BATCH_CPU_SYNC_SIZE"
 
@@ -85,10 +81,6 @@ struct rocr_pointer_info hip_rocr_info(const void *ptr);
 /* Waits for all streams of the current device, and holds up none. False if the device is full. */
 bool hip_wait_quietly(void);
 
-/* For the service thread, which must not hang behind another thread's call into the runtime. After
- * a moment it gives AGAIN, on which the holder asks again. */
-ipccache_status_t hip_lock_briefly(pthread_mutex_t *lock);
-
 /* SUCCESS for HIP_OK; else sets the error, and picks the status. */
 ipccache_status_t hip_check(const char *call, int code);
 /* The same after a call that may have waited for the GPU, with no lock held. */
@@ -97,7 +89,5 @@ static inline ipccache_status_t hip_check_wait(const char *call, int code)
     gate_halt_if_outlived();
     return hip_check(call, code);
 }
-/* The same when FD_NEW gave no fd for `what`: the vendor's code, and the errno. */
-ipccache_status_t hip_export_failed(const char *what, int code, int cause);
 
 #endif

@@ -159,7 +159,7 @@ static ipccache_status_t vmm_make_part(const struct backend_memory *memory,
     /* Before, because HIP crashes on what may have replaced it; after, to be sure what we got. */
     ipccache_status_t status = hip_check_allocated(memory);
     if (status == IPCCACHE_SUCCESS)
-        status = hip_lock_briefly(&hip_vmm_lookup_lock);
+        status = rocr_lock_briefly(&hip_vmm_lookup_lock);
     if (status != IPCCACHE_SUCCESS)
         return status;
     int code = 0;
@@ -172,7 +172,7 @@ static ipccache_status_t vmm_make_part(const struct backend_memory *memory,
         return status;
     }
     if (fd < 0)
-        return hip_export_failed("a VMM chunk", code, cause);
+        return rocr_export_failed("a VMM chunk", code, cause);
     part->size = memory->size;
     part->fd = fd;
     return IPCCACHE_SUCCESS;

@@ -1,4 +1,5 @@
-/* Tells an MPI runtime's opens and closes from those of any other code in the process. */
+/* Tells an MPI runtime's opens and closes, and HIP's, from those of any other code in the process.
+ */
 #include "compat/runtimes.h"
 #include "hook.h"
 
@@ -9,6 +10,7 @@ enum caller {
     CALLER_OTHER = 1,
     CALLER_RUNTIME,
     CALLER_CUDART, /* whose own caller decides */
+    CALLER_HIP,
 };
 
 enum {
@@ -20,6 +22,7 @@ static const struct {
     enum runtime_id runtime;
 } libraries[] = {
     {"libuct_cuda", RUNTIME_UCX},
+    {"libuct_rocm", RUNTIME_UCX_ROCM},
     {"libmca_common_cuda", RUNTIME_OPEN_MPI}, /* Open MPI 4 */
     {"mca_rcache_rgpusm", RUNTIME_OPEN_MPI},  /* Open MPI 5 */
     {"mca_accelerator_", RUNTIME_OPEN_MPI},   /* Open MPI 6 */
@@ -29,7 +32,9 @@ static const struct {
 static enum caller if_cache_is_off(enum runtime_id runtime, enum caller caller)
 {
     char cause[RUNTIME_CAUSE_SIZE];
-    return runtime_choice(runtime, cause) == RUNTIME_OFF ? caller : CALLER_OTHER;
+    bool off = (runtime == RUNTIME_UCX_ROCM && ucx_rocm_cache_is_off) ||
+               runtime_choice(runtime, cause) == RUNTIME_OFF;
+    return off ? caller : CALLER_OTHER;
 }
 
 static enum caller classify(const void *address)
@@ -40,6 +45,8 @@ static enum caller classify(const void *address)
     for (size_t i = 0; i < sizeof(libraries) / sizeof(*libraries); i++)
         if (hook_is_named(library.dli_fname, libraries[i].prefix))
             return if_cache_is_off(libraries[i].runtime, CALLER_RUNTIME);
+    if (hook_is_named(library.dli_fname, HOOK_HIP_PREFIX))
+        return CALLER_HIP;
     /* Of the runtimes only MPICH calls through it. */
     if (hook_is_named(library.dli_fname, "libcudart"))
         return if_cache_is_off(RUNTIME_MPICH, CALLER_CUDART);
@@ -62,6 +69,11 @@ static enum caller caller_at(const void *address)
 {
     static struct hook_sites sites;
     return (enum caller)(uintptr_t)hook_recall(&sites, address, learn_caller, NULL);
+}
+
+bool caller_is_hip(const void *caller)
+{
+    return caller_at(caller) == CALLER_HIP;
 }
 
 bool caller_is_runtime(const void *caller)

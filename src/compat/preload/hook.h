@@ -38,7 +38,8 @@ struct hook {
     void *vendor_entry; /* forwards to `vendor` */
     void *given_entry;  /* forwards to `given` */
     ipccache_backend_t backend;
-    /* HIP is not in the global scope, so each plug-in may have brought a copy of its own. */
+    /* HIP or ROCr is not in the global scope, so each plug-in may have brought a copy of its own.
+     */
     atomic_bool by_caller;
     bool hidden_from_dlsym; /* see dlsym.c */
     /* How cuGetProcAddress is asked for it: the first version with this signature, a name, and the
@@ -50,7 +51,7 @@ struct hook {
      * wrapper, or else `vendor`. */
     void *_Atomic vendor, *_Atomic next;
     void *_Atomic given;      /* by cuGetProcAddress, which may be another tool's */
-    struct hook_sites *sites; /* for HIP: where each caller's calls go */
+    struct hook_sites *sites; /* for ROCm: where each caller's calls go */
 };
 
 /* Ends with a NULL name. Within a family, the newest and most specific comes first. */
@@ -84,6 +85,15 @@ void *hook_sibling(const void *function, const char *name);
 /* callers.c. Whether the code at that return address is, or was called by, an MPI runtime whose own
  * cache is off. */
 bool caller_is_runtime(const void *caller);
+/* Whether it is HIP, whose calls of ROCr are part of its own. */
+bool caller_is_hip(const void *caller);
+/* ucx_rocm.c. Whether this library has turned the cache of UCX's rocm_ipc off. */
+extern atomic_bool ucx_rocm_cache_is_off;
+
+#define HOOK_HIP_PREFIX "libamdhip64"
+/* For a function of UCX's that we stand in for: the one that the code at `caller` would have
+ * called, or NULL. */
+void *hook_ucx_function(struct hook_sites *sites, const void *caller, const char *name);
 
 typedef void *(*dlsym_fn)(void *library, const char *name);
 /* The dlsym that the program would have had. */

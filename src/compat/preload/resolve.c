@@ -26,7 +26,12 @@ EARLY dlsym_fn next_dlsym(void)
     return next;
 }
 
-#define HIP_PREFIX "libamdhip64"
+static const char *library_prefix(ipccache_backend_t backend)
+{
+    if (backend == IPCCACHE_BACKEND_CUDA)
+        return "libcuda.so";
+    return backend == IPCCACHE_BACKEND_HIP ? HOOK_HIP_PREFIX : "libhsa-runtime64";
+}
 
 /* By its start, since Python wheels add a hash. */
 bool hook_is_named(const char *path, const char *prefix)
@@ -60,14 +65,15 @@ void *hook_function_of_copy(const char *prefix, unsigned copy, const char *name)
 
 void *hook_vendor_function(ipccache_backend_t backend, const char *name)
 {
-    return hook_function_of_copy(backend == IPCCACHE_BACKEND_CUDA ? "libcuda.so" : HIP_PREFIX, 0,
-                                 name);
+    return hook_function_of_copy(library_prefix(backend), 0, name);
 }
 
-static bool lies_in_hip(const void *function)
+/* A process may have several copies of HIP and of ROCr. */
+static bool lies_in_a_copy(ipccache_backend_t backend, const void *function)
 {
     Dl_info info;
-    return function && dladdr(function, &info) && hook_is_named(info.dli_fname, HIP_PREFIX);
+    return backend != IPCCACHE_BACKEND_CUDA && function && dladdr(function, &info) &&
+           hook_is_named(info.dli_fname, library_prefix(backend));
 }
 
 bool hook_resolve(struct hook *hook)
@@ -76,21 +82,23 @@ bool hook_resolve(struct hook *hook)
         return true;
     /* RTLD_NEXT alone would miss a runtime that came in with a plug-in or a Python module. */
     void *next = next_dlsym()(RTLD_NEXT, hook->name);
-    void *vendor = lies_in_hip(next) ? next : hook_vendor_function(hook->backend, hook->name);
+    void *vendor = lies_in_a_copy(hook->backend, next)
+                       ? next
+                       : hook_vendor_function(hook->backend, hook->name);
     (void)dlerror(); /* Our misses are not the program's. */
     if (!vendor && !next)
         return false;
-    hook->by_caller = !next && hook->backend == IPCCACHE_BACKEND_HIP;
+    hook->by_caller = !next && hook->backend != IPCCACHE_BACKEND_CUDA;
     hook->vendor = vendor ? vendor : next;
     hook->next = next ? next : vendor;
     return true;
 }
 
 /* What the loader would have bound the calling object to: the copy among its own dependencies. */
-static void *function_for(const void *caller, const char *name)
+static void *function_for(ipccache_backend_t backend, const void *caller, const char *name)
 {
     void *function = hook_function_beside(caller, name);
-    return lies_in_hip(function) ? function : NULL;
+    return lies_in_a_copy(backend, function) ? function : NULL;
 }
 
 /* After a tail call the caller is unknown, so the copy that this thread has used is taken. Asking
@@ -99,10 +107,10 @@ static void *function_in_use(const char *name)
 {
     int (*stream_device)(void *);
     for (unsigned copy = 0; (stream_device = (int (*)(void *))hook_function_of_copy(
-                                 HIP_PREFIX, copy, "hipGetStreamDeviceId")) != NULL;
+                                 HOOK_HIP_PREFIX, copy, "hipGetStreamDeviceId")) != NULL;
          copy++)
         if (stream_device(NULL) >= 0)
-            return hook_function_of_copy(HIP_PREFIX, copy, name);
+            return hook_function_of_copy(HOOK_HIP_PREFIX, copy, name);
     return NULL;
 }
 
@@ -128,9 +136,10 @@ void *hook_recall(struct hook_sites *sites, const void *address,
 
 #define UNKNOWN_CALLER ((void *)1)
 
-static void *learn_target(const void *caller, const void *name)
+static void *learn_target(const void *caller, const void *arg)
 {
-    void *function = function_for(caller, name);
+    const struct hook *hook = arg;
+    void *function = function_for(hook->backend, caller, hook->name);
     return function ? function : UNKNOWN_CALLER;
 }
 
@@ -138,15 +147,39 @@ void *hook_target(struct hook *hook, const void *caller)
 {
     if (!hook->by_caller)
         return hook->next;
-    void *function = hook_recall(hook->sites, caller, learn_target, hook->name);
+    void *function = hook_recall(hook->sites, caller, learn_target, hook);
     if (function != UNKNOWN_CALLER)
         return function;
-    function = ipccache_private_find_library(HIP_PREFIX, 1) ? function_in_use(hook->name) : NULL;
+    bool ambiguous =
+        hook->backend == IPCCACHE_BACKEND_HIP && ipccache_private_find_library(HOOK_HIP_PREFIX, 1);
+    function = ambiguous ? function_in_use(hook->name) : NULL;
     return function ? function : hook->next;
 }
 
 void *hook_sibling(const void *function, const char *name)
 {
-    void *sibling = function_for(function, name);
+    void *sibling = function_for(IPCCACHE_BACKEND_HIP, function, name);
     return sibling ? sibling : hook_vendor_function(IPCCACHE_BACKEND_HIP, name);
+}
+
+#define NOT_FOUND ((void *)1)
+
+/* After a tail call the caller may lie outside UCX. The copy of UCX that was found last is used
+ * then. */
+static void *learn_ucx_function(const void *caller, const void *name)
+{
+    static const void *_Atomic last;
+    void *real = next_dlsym()(RTLD_NEXT, name);
+    (void)dlerror();
+    real = real ? real : hook_function_beside(caller, name);
+    real = real || !last ? real : hook_function_beside(last, name);
+    if (real)
+        last = real;
+    return real ? real : NOT_FOUND;
+}
+
+void *hook_ucx_function(struct hook_sites *sites, const void *caller, const char *name)
+{
+    void *real = hook_recall(sites, caller, learn_ucx_function, name);
+    return real == NOT_FOUND ? NULL : real;
 }

@@ -41,22 +41,6 @@ enum {
 
 /* ---- Which UCX this is ---- */
 
-#define NOT_FOUND ((void *)1)
-
-/* After a tail call the caller may lie outside UCX. The copy of UCX that was found last is used
- * then. */
-static void *learn_real(const void *caller, const void *name)
-{
-    static const void *_Atomic last;
-    void *real = next_dlsym()(RTLD_NEXT, name);
-    (void)dlerror();
-    real = real ? real : hook_function_beside(caller, name);
-    real = real || !last ? real : hook_function_beside(last, name);
-    if (real)
-        last = real;
-    return real ? real : NOT_FOUND;
-}
-
 /* Only libucp knows it. A process may have several, so it is the one on the same libuct. */
 static const char *version_of(const void *function)
 {
@@ -204,8 +188,8 @@ intptr_t uct_cuda_ipc_map_memhandle(WORDS(intptr_t))
 {
     static struct hook_sites sites;
     const void *caller = __builtin_return_address(0);
-    ucx_function *real = (ucx_function *)hook_recall(&sites, caller, learn_real, MAP);
-    if ((void *)real == NOT_FOUND)
+    ucx_function *real = (ucx_function *)hook_ucx_function(&sites, caller, MAP);
+    if (!real)
         return UCX_ERR_UNSUPPORTED;
     if (is_replaced(real) && map_cached(caller, (const void *)a, (int)b, (void **)c, (int)d))
         return UCX_OK;
@@ -216,8 +200,8 @@ intptr_t uct_cuda_ipc_unmap_memhandle(WORDS(intptr_t))
 {
     static struct hook_sites sites;
     ucx_function *real =
-        (ucx_function *)hook_recall(&sites, __builtin_return_address(0), learn_real, UNMAP);
-    if ((void *)real == NOT_FOUND)
+        (ucx_function *)hook_ucx_function(&sites, __builtin_return_address(0), UNMAP);
+    if (!real)
         return UCX_ERR_UNSUPPORTED;
     if (is_replaced(real) && ipccache_private_unmap((void *)d))
         return UCX_OK;

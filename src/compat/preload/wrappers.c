@@ -1,19 +1,26 @@
 /* The vendors' functions that the preload library stands in for, and what it does around each.
  *
  * CUDA is caught at the driver alone. Every CUDA runtime, static or dynamic, gets the driver's
- * functions through dlsym and cuGetProcAddress, and so keeps its own error codes and last error. */
+ * functions through dlsym and cuGetProcAddress, and so keeps its own error codes and last error.
+ * ROCm is caught at both HIP and ROCr, so HIP's own calls of ROCr are passed on untouched. */
 #include "compat/private.h"
 #include "hook.h"
 #include "stub.h"
 
 #include <string.h>
 
-/* The same in CUDA and HIP. */
+/* The first three are the same in CUDA and HIP. */
 enum {
     VENDOR_SUCCESS = 0,
     VENDOR_OUT_OF_MEMORY = 2,
     VENDOR_NOT_INITIALIZED = 3,
+    ROCR_OUT_OF_RESOURCES = 0x1008,
+    ROCR_NOT_INITIALIZED = 0x100B,
 };
+#define OUT_OF_MEMORY(backend)                                                                     \
+    ((backend) == IPCCACHE_BACKEND_HSA ? ROCR_OUT_OF_RESOURCES : VENDOR_OUT_OF_MEMORY)
+#define NOT_INITIALIZED(backend)                                                                   \
+    ((backend) == IPCCACHE_BACKEND_HSA ? ROCR_NOT_INITIALIZED : VENDOR_NOT_INITIALIZED)
 
 enum {
     PER_THREAD_STREAM = 2, /* a flag of cuGetProcAddress */
@@ -39,6 +46,11 @@ enum {
 #define PITCHED_ITEMS                                                                              \
     (void *out, void *pitch, size_t width, size_t height, unsigned item_size),                     \
         (out, pitch, width, height, item_size)
+#define CREATE (void *ptr, size_t size, void *handle), (ptr, size, handle)
+#define ATTACH                                                                                     \
+    (const void *handle, size_t size, uint32_t count, const void *agents, void **ptr),             \
+        (handle, size, count, agents, ptr)
+#define FROM_POOL (uint64_t pool, size_t size, uint32_t flags, void *out), (pool, size, flags, out)
 #define LOOKUP                                                                                     \
     (const char *symbol, void **found, int version, uint64_t flags), (symbol, found, version, flags)
 #define LOOKUP_V2                                                                                  \
@@ -56,6 +68,10 @@ enum {
                                   caller_is_runtime(CALLER))
 #define CACHE_CLOSE(backend, call)                                                                 \
     code = ipccache_private_close(backend, real, ptr, caller_is_runtime(CALLER))
+#define CACHE_CREATE(backend, call) code = ipccache_vendor_hsa_create(real, ptr, size, handle)
+#define CACHE_ATTACH(backend, call)                                                                \
+    code =                                                                                         \
+        ipccache_private_attach(real, handle, size, count, agents, ptr, caller_is_runtime(CALLER))
 #define FREE(backend, call) code = (ipccache_private_before_free(ptr, 1), (call))
 #define UNMAP(backend, call) code = (ipccache_private_before_free(ptr, size), (call))
 #define ALLOC(backend, call) ALLOC_BYTES(backend, call, size)
@@ -65,7 +81,7 @@ enum {
 /* The vendor's call comes last also when all hope is gone, so that the last error is its own. */
 #define ALLOC_BYTES(backend, call, bytes)                                                          \
     struct compat_shortage shortage = {0};                                                         \
-    for (bool hope = true; (code = (call)) == VENDOR_OUT_OF_MEMORY && hope;                        \
+    for (bool hope = true; (code = (call)) == OUT_OF_MEMORY(backend) && hope;                      \
          forget_failure(backend, (void *)real))                                                    \
     hope = ipccache_private_await_memory(backend, &shortage, bytes)
 #define END_CONTEXT(backend, call) code = (ipccache_private_before_reset(backend, ptr, -1), (call))
@@ -83,9 +99,10 @@ enum {
     HIDDEN_FREE = 1, HIDDEN_UNMAP = 1, HIDDEN_ALLOC = 1, HIDDEN_ALLOC_2D = 1, HIDDEN_ALLOC_SOME = 1,
     HIDDEN_SUBSTITUTE = 0, HIDDEN_CACHE_GET = 0, HIDDEN_CACHE_OPEN = 0, HIDDEN_CACHE_CLOSE = 0,
     HIDDEN_END_CONTEXT = 0, HIDDEN_END_DEVICE = 0, HIDDEN_END_ALL = 0, HIDDEN_CHECKPOINT = 0,
+    HIDDEN_CACHE_CREATE = 0, HIDDEN_CACHE_ATTACH = 0,
 };
 
-#define WRAPPERS(CUDA, HIP)                                                                        \
+#define WRAPPERS(CUDA, HIP, HSA)                                                                   \
     CUDA(cuGetProcAddress,         _v2,   12000, 0,                 SUBSTITUTE,   LOOKUP_V2)       \
     CUDA(cuGetProcAddress,         ,      11030, 0,                 SUBSTITUTE,   LOOKUP)          \
     CUDA(cuIpcGetMemHandle,        ,      4010,  0,                 CACHE_GET,    GET)             \
@@ -119,13 +136,17 @@ enum {
     HIP(hipMallocAsync,         ALLOC_SOME,   ASYNC)                                               \
     HIP(hipMallocFromPoolAsync, ALLOC_SOME,   POOLED)                                              \
     HIP(hipMemCreate,           ALLOC_SOME,   CHUNK)                                               \
-    HIP(hipDeviceReset,         END_ALL,      NOTHING)
+    HIP(hipDeviceReset,         END_ALL,      NOTHING)                                             \
+    HSA(hsa_amd_ipc_memory_create,    CACHE_CREATE, CREATE)                                        \
+    HSA(hsa_amd_ipc_memory_attach,    CACHE_ATTACH, ATTACH)                                        \
+    HSA(hsa_amd_ipc_memory_detach,    CACHE_CLOSE,  POINTER)                                       \
+    HSA(hsa_amd_memory_pool_allocate, ALLOC_SOME,   FROM_POOL)
 /* clang-format on */
 
 #define CUDA_INDEX(family, suffix, ...) HOOK_##family##suffix,
-#define HIP_INDEX(name, ...) HOOK_##name,
+#define ROCM_INDEX(name, ...) HOOK_##name,
 enum {
-    WRAPPERS(CUDA_INDEX, HIP_INDEX)
+    WRAPPERS(CUDA_INDEX, ROCM_INDEX, ROCM_INDEX)
 };
 
 /* Set while this thread is in a wrapper. A call that comes back to us from there, through another
@@ -173,7 +194,7 @@ static void forget_failure(ipccache_backend_t backend, const void *allocator)
 /* NOLINTBEGIN(bugprone-macro-parentheses): parameter lists */
 #define WRAP(backend, around, parameters, arguments, target)                                       \
     int(*real) parameters = (int(*) parameters)(target);                                           \
-    if (inside)                                                                                    \
+    if (inside || ((backend) == IPCCACHE_BACKEND_HSA && caller_is_hip(CALLER)))                    \
         return real arguments;                                                                     \
     int code;                                                                                      \
     inside = true;                                                                                 \
@@ -189,7 +210,7 @@ static void forget_failure(ipccache_backend_t backend, const void *allocator)
     {                                                                                              \
         struct hook *hook = &hooks[HOOK_##name];                                                   \
         if (!hook_resolve(hook))                                                                   \
-            return VENDOR_NOT_INITIALIZED;                                                         \
+            return NOT_INITIALIZED(backend);                                                       \
         WRAP(backend, around, parameters, arguments, hook_target(hook, CALLER));                   \
     }                                                                                              \
     __attribute__((used)) static int enter_vendor_##name parameters                                \
@@ -204,11 +225,12 @@ static void forget_failure(ipccache_backend_t backend, const void *allocator)
 #define CUDA_DEFINE(family, suffix, version, flags, around, signature)                             \
     DEFINE(family##suffix, IPCCACHE_BACKEND_CUDA, around, signature)
 #define HIP_DEFINE(name, around, signature) DEFINE(name, IPCCACHE_BACKEND_HIP, around, signature)
-WRAPPERS(CUDA_DEFINE, HIP_DEFINE)
+#define HSA_DEFINE(name, around, signature) DEFINE(name, IPCCACHE_BACKEND_HSA, around, signature)
+WRAPPERS(CUDA_DEFINE, HIP_DEFINE, HSA_DEFINE)
 
 #define NO_SITES(...)
-#define HIP_SITES(function, ...) static struct hook_sites function##_sites;
-WRAPPERS(NO_SITES, HIP_SITES)
+#define ROCM_SITES(function, ...) static struct hook_sites function##_sites;
+WRAPPERS(NO_SITES, ROCM_SITES, ROCM_SITES)
 
 #define CUDA_HOOK(base, suffix, since, with, around, ...)                                          \
     {.name = #base #suffix,                                                                        \
@@ -220,11 +242,13 @@ WRAPPERS(NO_SITES, HIP_SITES)
      .family = #base,                                                                              \
      .version = (since),                                                                           \
      .flags = (with)},
-#define HIP_HOOK(function, around, ...)                                                            \
+#define ROCM_HOOK(vendor, function, around)                                                        \
     {.name = #function,                                                                            \
      .linked_entry = (void *)(function),                                                           \
      .vendor_entry = (void *)vendor_##function,                                                    \
-     .backend = IPCCACHE_BACKEND_HIP,                                                              \
+     .backend = (vendor),                                                                          \
      .hidden_from_dlsym = HIDDEN_##around,                                                         \
      .sites = &function##_sites},
-struct hook hooks[] = {WRAPPERS(CUDA_HOOK, HIP_HOOK){.name = NULL}};
+#define HIP_HOOK(function, around, ...) ROCM_HOOK(IPCCACHE_BACKEND_HIP, function, around)
+#define HSA_HOOK(function, around, ...) ROCM_HOOK(IPCCACHE_BACKEND_HSA, function, around)
+struct hook hooks[] = {WRAPPERS(CUDA_HOOK, HIP_HOOK, HSA_HOOK){.name = NULL}};

@@ -10,13 +10,11 @@
 extern const struct kit kit_cuda;
 extern const struct kit kit_hip;
 extern const struct kit kit_host;
+extern const struct kit kit_hsa;
 extern const struct kit kit_ze;
 
 static const struct kit *const kits[] = {
-    &kit_cuda,
-    &kit_hip,
-    &kit_host,
-    &kit_ze,
+    &kit_cuda, &kit_hip, &kit_host, &kit_hsa, &kit_ze,
 };
 
 const struct kit *kit;

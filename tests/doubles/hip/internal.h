@@ -11,6 +11,7 @@ HIP_FUNCTIONS(EXPORTED)
 HIP_TOOL_FUNCTIONS(EXPORTED)
 HIP_TEST_FUNCTIONS(EXPORTED)
 ROCR_FUNCTIONS(EXPORTED)
+ROCR_DMABUF_FUNCTIONS(EXPORTED)
 ROCR_VMM_FUNCTIONS(EXPORTED)
 DOUBLE_EXPORT const char *hipGetErrorName(int code);
 DOUBLE_EXPORT int hipGetStreamDeviceId(void *stream);
@@ -37,11 +38,6 @@ int crash(const char *function, const char *why);
 int current_device(void);
 bool is_device(int device);
 bool dmabuf_mode(void);
-
-enum {
-    ROCR_INVALID_ARGUMENT = 0x1001,
-    ROCR_NOT_INITIALIZED = 0x100b,
-};
 
 enum kind {
     KIND_DEVICE,

@@ -1,6 +1,6 @@
 /* The part of libdrm_amdgpu's and KFD's binary interface that drm.c uses. */
-#ifndef IPCCACHE_BACKEND_HIP_DRM_ABI_H
-#define IPCCACHE_BACKEND_HIP_DRM_ABI_H
+#ifndef IPCCACHE_BACKEND_ROCR_DRM_ABI_H
+#define IPCCACHE_BACKEND_ROCR_DRM_ABI_H
 
 #include <stdint.h>
 #include <sys/ioctl.h>

@@ -1,9 +1,9 @@
 /* What is asked of libdrm and the kernel, past ROCr. */
-#include "backend/hip/drm.h"
+#include "backend/rocr/drm.h"
 
-#include "backend/hip/drm_abi.h"
-#include "backend/hip/runtime.h"
 #include "backend/loader.h"
+#include "backend/rocr/drm_abi.h"
+#include "backend/rocr/rocr.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/process.h"
@@ -17,13 +17,8 @@
 
 #define TOPOLOGY "/sys/devices/virtual/kfd/kfd/topology/nodes/%u/%s"
 
-enum {
-    LEAKING_ROCR_MINOR = 15
-};
-
 static struct drm {
-    DRM_FUNCTIONS(HIP_FUNCTION_POINTER)
-    bool leaks, bound;
+    DRM_FUNCTIONS(ROCR_FUNCTION_POINTER)
     unsigned count;
     struct {
         uint32_t gpu_id;
@@ -33,27 +28,13 @@ static struct drm {
 
 static atomic_bool has_functions;
 
-void hip_drm_bind(void *rocr)
+void rocr_drm_bind(void *rocr)
 {
 #define REQUIRED(name, parameters) {#name, offsetof(struct drm, name), false},
     static const struct loader_symbol symbols[] = {DRM_FUNCTIONS(REQUIRED)};
     if (!has_functions &&
         !symbols_bind(dlsym, rocr, symbols, sizeof(symbols) / sizeof(*symbols), &drm))
         has_functions = true;
-}
-
-void hip_drm_probe(void)
-{
-    uint16_t minor = 0;
-    drm.leaks = hip_at_least(7, 2) && hip_is_known() &&
-                hip.hsa_system_get_info(ROCR_INFO_AMD_MINOR, &minor) == 0 &&
-                minor == LEAKING_ROCR_MINOR;
-    drm.bound = drm.leaks && has_functions;
-}
-
-bool hip_drm_leaks(void)
-{
-    return drm.leaks;
 }
 
 static bool kfd_ask(unsigned long request, void *arguments)
@@ -64,7 +45,7 @@ static bool kfd_ask(unsigned long request, void *arguments)
     return answered;
 }
 
-bool hip_kfd_tells_free_memory(void)
+bool rocr_kfd_tells_free_memory(void)
 {
     struct kfd_version version = {0};
     return kfd_ask(KFD_GET_VERSION, &version) && version.minor >= KFD_MINOR_WITH_FREE_MEMORY;
@@ -132,9 +113,9 @@ static int drm_references(const void *object)
     return atomic_load((const atomic_int *)object);
 }
 
-bool hip_drm_begin(struct hip_drm_buffer *buffer, int dmabuf)
+bool rocr_drm_begin(struct rocr_drm_buffer *buffer, int dmabuf)
 {
-    void *device = drm.bound ? drm_device_of(dmabuf) : NULL;
+    void *device = has_functions ? drm_device_of(dmabuf) : NULL;
     struct drm_import import;
     if (!device || drm.amdgpu_bo_import(device, DRM_HANDLE_DMABUF, (uint32_t)dmabuf, &import) != 0)
         return false;
@@ -143,12 +124,12 @@ bool hip_drm_begin(struct hip_drm_buffer *buffer, int dmabuf)
         (void)drm.amdgpu_bo_free(import.object);
         return false;
     }
-    *buffer = (struct hip_drm_buffer){import.object, drm_references(import.object),
-                                      info.metadata.size ? info.metadata.words[0] : 0};
+    *buffer = (struct rocr_drm_buffer){import.object, drm_references(import.object),
+                                       info.metadata.size ? info.metadata.words[0] : 0};
     return true;
 }
 
-bool hip_drm_set_token(struct hip_drm_buffer *buffer)
+bool rocr_drm_set_token(struct rocr_drm_buffer *buffer)
 {
     struct drm_metadata metadata = {.size = sizeof(buffer->token)};
     while (buffer->token == 0)
@@ -157,7 +138,7 @@ bool hip_drm_set_token(struct hip_drm_buffer *buffer)
     return drm.amdgpu_bo_set_metadata(buffer->object, &metadata) == 0;
 }
 
-void hip_drm_end(const struct hip_drm_buffer *buffer, bool undo)
+void rocr_drm_end(const struct rocr_drm_buffer *buffer, bool undo)
 {
     if (undo && drm_references(buffer->object) > buffer->references)
         (void)drm.amdgpu_bo_free(buffer->object);

@@ -1,7 +1,7 @@
 /* The protocol: the client connects to the abstract address "hsaPID", and writes the memory's
  * address as decimal text in 64 bytes. The server sends one byte with the dma-buf, or closes. The
  * client then writes 64 bytes more, and closes. */
-#include "backend/hip/socket.h"
+#include "backend/rocr/socket.h"
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -90,7 +90,7 @@ static void *socket_outwait_owner(void *arg)
     return NULL;
 }
 
-ipccache_status_t hip_socket_ask(uint32_t pid, uint64_t address, int *dmabuf)
+ipccache_status_t rocr_socket_ask(uint32_t pid, uint64_t address, int *dmabuf)
 {
     uint64_t deadline = clock_after(settings_get(SETTING_TIMEOUT));
     int fd = socket_new();
@@ -143,7 +143,7 @@ static bool relay_answer_was_dropped(int fd)
  * stays open until the next one, as ROCr still writes to it. */
 static void *relay_run(void *arg)
 {
-    struct hip_relay *relay = arg;
+    struct rocr_relay *relay = arg;
     const struct packet_fds dmabuf = {1, {relay->dmabuf}};
     int served = -1;
     int failure = 0;
@@ -168,7 +168,7 @@ static void *relay_run(void *arg)
     return NULL;
 }
 
-static int relay_listen(struct hip_relay *relay)
+static int relay_listen(struct rocr_relay *relay)
 {
     struct sockaddr_un address;
     do {
@@ -181,12 +181,12 @@ static int relay_listen(struct hip_relay *relay)
     return errno;
 }
 
-ipccache_status_t hip_relay_start(struct hip_relay *relay, int dmabuf)
+ipccache_status_t rocr_relay_start(struct rocr_relay *relay, int dmabuf)
 {
     /* ROCr crashes if it has no number for the dma-buf. */
     if (fd_room(RELAY_FDS) < RELAY_FDS)
         return error_system(EMFILE, "cannot hand a dma-buf to ROCr");
-    *relay = (struct hip_relay){.dmabuf = dmabuf};
+    *relay = (struct rocr_relay){.dmabuf = dmabuf};
     relay->listener = socket_new();
     int failure = relay->listener < 0 ? errno : relay_listen(relay);
     sem_init(&relay->done, 0, 0);
@@ -197,7 +197,7 @@ ipccache_status_t hip_relay_start(struct hip_relay *relay, int dmabuf)
     return status;
 }
 
-void hip_relay_stop(struct hip_relay *relay)
+void rocr_relay_stop(struct rocr_relay *relay)
 {
     relay->stopping = true;
     (void)shutdown(relay->listener, SHUT_RDWR);

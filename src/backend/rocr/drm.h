@@ -4,32 +4,28 @@
  * when it opens one. It never lets go, so the memory stays for as long as either process lives.
  * libdrm has one object for a buffer, so we import it too, and drop the reference that ROCr adds.
  */
-#ifndef IPCCACHE_BACKEND_HIP_DRM_H
-#define IPCCACHE_BACKEND_HIP_DRM_H
+#ifndef IPCCACHE_BACKEND_ROCR_DRM_H
+#define IPCCACHE_BACKEND_ROCR_DRM_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Once the version is known, and before the rest. */
-void hip_drm_probe(void);
-/* Before that, with no lock held: finds libdrm among the dependencies of that handle of ROCr. */
-void hip_drm_bind(void *rocr);
+/* With no lock held: finds libdrm among the dependencies of that handle of ROCr. */
+void rocr_drm_bind(void *rocr);
 /* False also if the kernel driver cannot be asked. */
-bool hip_kfd_tells_free_memory(void);
-/* Whether this process's ROCr is one that leaks. */
-bool hip_drm_leaks(void);
+bool rocr_kfd_tells_free_memory(void);
 
 /* These are called with the lock of dmabuf.c, around one call into ROCr. */
-struct hip_drm_buffer {
+struct rocr_drm_buffer {
     void *object;
     int references; /* before ROCr's call */
     uint32_t token; /* 0 if it has none */
 };
 
 /* False if libdrm or the buffer's GPU cannot be reached. */
-bool hip_drm_begin(struct hip_drm_buffer *buffer, int dmabuf);
-bool hip_drm_set_token(struct hip_drm_buffer *buffer);
+bool rocr_drm_begin(struct rocr_drm_buffer *buffer, int dmabuf);
+bool rocr_drm_set_token(struct rocr_drm_buffer *buffer);
 /* With `undo`, also drops the reference that ROCr has taken, if any. */
-void hip_drm_end(const struct hip_drm_buffer *buffer, bool undo);
+void rocr_drm_end(const struct rocr_drm_buffer *buffer, bool undo);
 
 #endif
