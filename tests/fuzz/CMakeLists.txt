@@ -16,5 +16,6 @@ function(add_fuzzer name)
 endfunction()
 
 add_fuzzer(descriptor descriptor.c)
+add_fuzzer(foreign foreign.c)
 add_fuzzer(wire wire.c wire_holder.c wire_owner.c)
 add_fuzzer(settings settings.c)

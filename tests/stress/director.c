@@ -238,9 +238,10 @@ static void follow(bool kills)
 /* A run in which these never happened would have shown little. */
 static void expect_variety(void)
 {
-    static const enum operation common[] = {OP_acquire, OP_try_acquire,  OP_open, OP_release,
-                                            OP_read,    OP_write,        OP_free, OP_revoke,
-                                            OP_trim,    OP_release_async};
+    static const enum operation common[] = {
+        OP_acquire,         OP_try_acquire, OP_open,   OP_release, OP_read,
+        OP_write,           OP_free,        OP_revoke, OP_trim,    OP_release_async,
+        OP_acquire_foreign, OP_deregister};
     for (size_t i = 0; i < COUNT_OF(common); i++)
         expect(model_results(run.model, common[i], IPCCACHE_SUCCESS) > 0);
     expect(model_results(run.model, OP_acquire, IPCCACHE_ERR_STALE) > 0);

@@ -163,16 +163,17 @@ static void leave(struct worker *worker, const struct use *use)
         buffer->held[worker->rank]--;
 }
 
-static ipccache_status_t give_back(struct use *use)
+ipccache_status_t holder_give_back(struct use *use)
 {
-    return use->native ? ipc_handle_close(use->ref.ptr) : ipc_handle_release(&use->ref);
+    return use->native && !use->foreign ? ipc_handle_close(use->ref.ptr)
+                                        : ipc_handle_release(&use->ref);
 }
 
 static void release(struct worker *worker, struct use *use, enum operation operation)
 {
     leave(worker, use);
     call_begin(worker, operation, use->buffer);
-    expect_ok(call_end(worker, give_back(use)));
+    expect_ok(call_end(worker, holder_give_back(use)));
     if (use->unseen)
         buffer_of(worker, use)->unseen[worker->rank]--;
     unpin(worker, use);
@@ -187,7 +188,7 @@ static void keep(struct worker *worker, struct use *use)
     /* An open that raced a free may have mapped whatever came next. */
     bool certain = !buffer->freed_in_use;
     use->lasts = certain && has_own_block(buffer);
-    if (certain)
+    if (certain && (!use->foreign || has_native_handle(buffer)))
         enter_view(worker, use);
     use->held = certain && !use->unseen;
     if (use->held)
@@ -235,8 +236,38 @@ void op_try_acquire(struct worker *worker)
         finish_acquire(worker, use, status);
 }
 
+/* The open may go on behind it, and a real driver does not survive an unmap beside that. */
+void op_cancel(struct worker *worker)
+{
+    const struct use *use = &worker->attempt;
+    if (!worker->attempting || !(kit_has(CAP_DOUBLE) || kit_has(CAP_HOST)))
+        return;
+    expect_ok(CALL(worker, cancel, use->buffer,
+                   ipc_handle_cancel_acquire(&offer_of(worker, use)->desc, use->device)));
+    worker->attempting = false;
+    worker->lingering[use->buffer]++;
+}
+
+void op_trim_owner(struct worker *worker)
+{
+    struct use use;
+    ipccache_desc_info_t info;
+    if (!choose(worker, &use, false))
+        return;
+    const struct offer *offer = offer_of(worker, &use);
+    expect_ok(ipccache_desc_info(&info, sizeof(info), &offer->desc));
+    uint64_t owner =
+        offer->has_parcel && one_in(worker, 2) ? offer->parcel.fields.owner : info.owner;
+    int timeout_ms = (int)draw(worker, 2);
+    ipccache_status_t status =
+        CALL(worker, trim_owner, use.buffer, ipccache_trim_owner(owner, timeout_ms));
+    if (status != IPCCACHE_ERR_TIMEOUT || timeout_ms == 0)
+        expect_ok(status);
+    unpin(worker, &use);
+}
+
 /* A handle says nothing of its export, so only one of a live offer has a defined outcome. */
-void op_open(struct worker *worker)
+static void open_handle(struct worker *worker, bool foreign)
 {
     struct use use;
     if (!choose(worker, &use, false))
@@ -244,20 +275,37 @@ void op_open(struct worker *worker)
     struct buffer *buffer = buffer_of(worker, &use);
     const struct offer *offer = offer_of(worker, &use);
     use.native = true;
+    use.foreign = foreign;
     buffer->unseen[worker->rank]++;
-    if (!offer->has_handle || use.offer < buffer->ending || is_dying(worker->model, use.buffer)) {
+    if (!(foreign ? offer->has_parcel : offer->has_handle) || use.offer < buffer->ending ||
+        is_dying(worker->model, use.buffer)) {
         buffer->unseen[worker->rank]--;
         unpin(worker, &use);
         return;
     }
+    if (!has_native_handle(buffer)) /* it gets a mapping beside those of the descriptors */
+        buffer->touched[worker->rank] |= 1U << OFFERS * DEVICES;
     ipccache_status_t status =
-        CALL(worker, open, use.buffer, ipc_handle_open(&use.ref.ptr, offer->handle));
-    use.unseen = status == IPCCACHE_SUCCESS && !is_in_host(buffer) && kit_has(CAP_UNTRACKED) &&
+        foreign ? CALL(worker, acquire_foreign, use.buffer,
+                       parcel_acquire(&use.ref, &offer->parcel, use.device))
+                : CALL(worker, open, use.buffer, ipc_handle_open(&use.ref.ptr, offer->handle));
+    use.unseen = status == IPCCACHE_SUCCESS && has_native_handle(buffer) && !is_in_host(buffer) &&
+                 kit_has(CAP_UNTRACKED) &&
                  (use.offer < buffer->ending || worker->model->ranks[owner_of(use.buffer)].loose);
     if (!use.unseen)
         buffer->unseen[worker->rank]--;
     if (judge(worker, &use, status))
         keep(worker, &use);
+}
+
+void op_open(struct worker *worker)
+{
+    open_handle(worker, false);
+}
+
+void op_acquire_foreign(struct worker *worker)
+{
+    open_handle(worker, true);
 }
 
 static struct use take_hold(struct worker *worker)
@@ -277,7 +325,7 @@ void op_release(struct worker *worker)
 }
 
 /* Leaves a use in `handoff` for another thread, or releases one from there. */
-void op_release_foreign(struct worker *worker)
+void op_hand_over(struct worker *worker)
 {
     struct use use;
     pthread_mutex_lock(&handoff.lock);
@@ -288,7 +336,7 @@ void op_release_foreign(struct worker *worker)
         handoff.uses[handoff.count++] = take_hold(worker);
     pthread_mutex_unlock(&handoff.lock);
     if (taken)
-        release(worker, &use, OP_release_foreign);
+        release(worker, &use, OP_hand_over);
 }
 
 static void land(struct worker *worker)
@@ -440,8 +488,8 @@ unsigned holder_check_all(struct worker workers[THREADS])
 void holder_release_all(struct worker workers[THREADS])
 {
     while (handoff.count > 0)
-        release(workers, &handoff.uses[--handoff.count], OP_release_foreign);
+        release(workers, &handoff.uses[--handoff.count], OP_hand_over);
     for (struct worker *worker = workers; worker < workers + THREADS; worker++)
         while (worker->hold_count > 0)
-            release(worker, &worker->holds[--worker->hold_count], OP_release_foreign);
+            release(worker, &worker->holds[--worker->hold_count], OP_hand_over);
 }

@@ -9,6 +9,7 @@
 #ifndef STRESS_MODEL_H
 #define STRESS_MODEL_H
 
+#include "harness/parcel.h"
 #include "harness/test.h"
 
 #include <stdatomic.h>
@@ -31,20 +32,24 @@ enum {
 #define OPERATIONS(X)                                                                              \
     X(acquire, 3000, 3000)                                                                         \
     X(try_acquire, 600, 800)                                                                       \
-    X(open, 1500, 1500)                                                                            \
+    X(cancel, 20, 200)                                                                             \
+    X(open, 1000, 1000)                                                                            \
+    X(acquire_foreign, 1000, 1000)                                                                 \
     X(release, 4500, 4500)                                                                         \
-    X(release_foreign, 300, 500)                                                                   \
+    X(hand_over, 300, 500)                                                                         \
     X(release_async, 3, 100)                                                                       \
     X(read, 100, 400)                                                                              \
     X(write, 30, 200)                                                                              \
     X(acquire_damaged, 20, 50)                                                                     \
     X(allocate, 20, 400)                                                                           \
     X(export, 2, 150)                                                                              \
+    X(deregister, 1, 60)                                                                           \
     X(use_own, 150, 200)                                                                           \
     X(free, 2, 200)                                                                                \
     X(revoke, 1, 150)                                                                              \
     X(reclaim, 1, 40)                                                                              \
     X(trim, 0, 20)                                                                                 \
+    X(trim_owner, 1, 30)                                                                           \
     X(progress, 2, 40)                                                                             \
     X(configure, 0, 20)                                                                            \
     X(fork, 0, 4)
@@ -66,7 +71,8 @@ struct window {
 struct offer {
     ipccache_desc_t desc;
     unsigned char handle[IPCCACHE_HANDLE_SIZE];
-    bool has_handle;
+    struct parcel parcel; /* an announced foreign handle of the whole buffer */
+    bool has_handle, has_parcel;
     unsigned first, last;
 };
 
@@ -80,8 +86,10 @@ struct buffer {
     unsigned life; /* of its rank */
     enum memory_kind kind;
     size_t size;
-    char *ptr; /* in the owner */
-    bool rude; /* its owner frees memory that is in use */
+    char *ptr;                          /* in the owner */
+    bool rude;                          /* its owner frees memory that is in use */
+    bool registered;                    /* its offers come from regions */
+    ipccache_region_t *regions[OFFERS]; /* in the owner; NULL once deregistered */
     struct offer offers[OFFERS];
     atomic_uint offered, ending, ended; /* how many of the offers, from the first */
     atomic_bool closed;                 /* the owner wants to free it: use only ended offers */

@@ -53,6 +53,32 @@ static bool needs_revoke(const struct buffer *buffer)
     return is_plain(buffer) || buffer->kind == MEMORY_POOL || may_be_in_ze_pool(buffer);
 }
 
+static ipccache_status_t export_offer(const struct buffer *buffer, unsigned number,
+                                      ipccache_desc_t *desc)
+{
+    const struct offer *offer = &buffer->offers[number];
+    char *start = buffer->ptr + window_offset(buffer, offer->first);
+    return buffer->regions[number] ? ipc_handle_export_region(desc, buffer->regions[number], start,
+                                                              offer_size(buffer, offer))
+                                   : ipc_handle_export(desc, start, offer_size(buffer, offer));
+}
+
+/* A chunk or a pool goes with no fd, so that no holder can open it untracked. The real driver may
+ * crash if a pool is exported round the library's lock. */
+static void announce(struct worker *worker, unsigned index, struct offer *offer)
+{
+    const struct buffer *buffer = &worker->model->buffers[index];
+    bool pool =
+        buffer->kind == MEMORY_POOL && !buffer->registered && kit_has(CAP_DOUBLE | CAP_POOL_KIND);
+    offer->has_parcel = has_native_handle(buffer) || pool ||
+                        (buffer->kind == MEMORY_VMM && buffer->size == VMM_CHUNK);
+    if (!offer->has_parcel)
+        return;
+    offer->parcel = parcel_make(buffer->ptr, buffer->size, buffer->kind, buffer->serial | 1);
+    parcel_close(&offer->parcel);
+    expect_ok(CALL(worker, export, index, parcel_announce(&offer->parcel, buffer->ptr)));
+}
+
 static void export_anew(struct worker *worker, unsigned index)
 {
     struct buffer *buffer = &worker->model->buffers[index];
@@ -62,12 +88,34 @@ static void export_anew(struct worker *worker, unsigned index)
     offer->first = draw(worker, WINDOWS);
     offer->last = offer->first + draw(worker, WINDOWS - offer->first);
     char *start = buffer->ptr + window_offset(buffer, offer->first);
-    expect_ok(CALL(worker, export, index,
-                   ipc_handle_export(&offer->desc, start, offer_size(buffer, offer))));
+    if (buffer->registered)
+        expect_ok(CALL(worker, export, index,
+                       ipccache_register(&buffer->regions[buffer->offered], start,
+                                         offer_size(buffer, offer))));
+    expect_ok(CALL(worker, export, index, export_offer(buffer, buffer->offered, &offer->desc)));
     offer->has_handle = has_native_handle(buffer) && !one_in(worker, 4);
     if (offer->has_handle)
         expect_ok(CALL(worker, export, index, ipc_handle_get(offer->handle, buffer->ptr)));
+    if (!one_in(worker, 4))
+        announce(worker, index, offer);
     buffer->offered++;
+}
+
+static void deregister(struct worker *worker, unsigned index, unsigned number)
+{
+    ipccache_region_t **region = &worker->model->buffers[index].regions[number];
+    if (*region)
+        expect_ok(CALL(worker, deregister, index, ipccache_deregister(*region)));
+    *region = NULL;
+}
+
+/* The offer of memory that goes back to being watched stays good. */
+static void deregister_one(struct worker *worker, unsigned index)
+{
+    const struct buffer *buffer = &worker->model->buffers[index];
+    unsigned number = draw(worker, buffer->offered);
+    if (number < buffer->ended || !needs_revoke(buffer))
+        deregister(worker, index, number);
 }
 
 static enum memory_kind draw_kind(struct worker *worker)
@@ -150,6 +198,7 @@ static void allocate(struct worker *worker, unsigned index)
     buffer->life = rank->life;
     buffer->rude = rank->rude;
     buffer->kind = draw_kind(worker);
+    buffer->registered = one_in(worker, 3) && !is_left_out("regions");
     buffer->size = is_vmm(buffer) ? (1 + draw(worker, WINDOWS)) * (size_t)VMM_CHUNK
                                   : sizes[draw(worker, is_plain(buffer) ? 2 : COUNT_OF(sizes))];
     (void)CALL(worker, allocate, index, make_memory(buffer));
@@ -169,6 +218,9 @@ static void use_own(struct worker *worker, unsigned index)
                   is_plain(buffer) ? IPCCACHE_ERR_UNSUPPORTED
                   : ended          ? IPCCACHE_ERR_STALE
                                    : IPCCACHE_SUCCESS);
+    ipccache_desc_t again;
+    if (ended && buffer->regions[number])
+        expect_status(export_offer(buffer, number, &again), IPCCACHE_ERR_STALE);
     if (ended)
         return;
     if (!is_plain(buffer)) {
@@ -180,8 +232,12 @@ static void use_own(struct worker *worker, unsigned index)
         expect(ref.ptr == buffer->ptr);
         expect_ok(ipc_handle_close(ref.ptr));
     }
-    ipccache_desc_t again;
-    expect_ok(ipc_handle_export(&again, start, offer_size(buffer, offer)));
+    if (offer->has_parcel) {
+        expect_ok(parcel_acquire(&ref, &offer->parcel, 0));
+        expect(ref.ptr == buffer->ptr);
+        expect_ok(ipc_handle_release(&ref));
+    }
+    expect_ok(export_offer(buffer, number, &again));
     if (memcmp(&again, &offer->desc, ipccache_desc_size(&offer->desc)) != 0)
         broken(worker, index, "exporting offer %u again gave another descriptor", number);
 }
@@ -236,6 +292,8 @@ void owner_free(struct worker *worker, unsigned index)
     struct buffer *buffer = &worker->model->buffers[index];
     buffer->closed = !buffer->freed_in_use;
     begin_ending(worker, buffer);
+    for (unsigned number = 0; number < buffer->offered; number++)
+        deregister(worker, index, number);
     (void)CALL(worker, free, index, drop_memory(buffer));
     if (buffer->kind == MEMORY_HOST)
         buffer->ended = buffer->offered;
@@ -280,6 +338,11 @@ void op_allocate(struct worker *worker)
 void op_export(struct worker *worker)
 {
     with_entry(worker, true, export_anew);
+}
+
+void op_deregister(struct worker *worker)
+{
+    with_entry(worker, true, deregister_one);
 }
 
 void op_use_own(struct worker *worker)

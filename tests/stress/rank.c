@@ -16,6 +16,12 @@ static struct worker workers[THREADS];
 static unsigned fds_at_start;
 static ipccache_ref_t followed;
 
+static void trim_dead_owner(uint64_t owner, void *unused)
+{
+    (void)unused;
+    expect_ok(ipccache_trim_owner(owner, 0));
+}
+
 void rank_begin(void *order)
 {
     const struct order *given = order;
@@ -24,6 +30,7 @@ void rank_begin(void *order)
     if (kit_has(CAP_POOLS))
         memory_free(memory_alloc(BLOCK, MEMORY_POOL));
     owner_init();
+    expect_ok(ipccache_add_owner_exit(trim_dead_owner, NULL));
     for (unsigned i = 0; i < THREADS; i++) {
         struct worker *worker = &workers[i];
         *worker = (struct worker){

@@ -113,8 +113,7 @@ static _Noreturn void be_child(struct worker *worker)
     ipccache_stats_t now = stats();
     expect(now.mappings == 0 && now.exports == 0 && now.releases_pending == 0);
     for (struct use *use = worker->holds; use < worker->holds + worker->hold_count; use++)
-        expect_status(use->native ? ipc_handle_close(use->ref.ptr) : ipc_handle_release(&use->ref),
-                      IPCCACHE_ERR_INVALID);
+        expect_status(holder_give_back(use), IPCCACHE_ERR_INVALID);
 #endif
     (void)worker;
     _exit(0);

@@ -12,9 +12,9 @@ enum {
 /* A use of another rank's offer, from its pin to its release. */
 struct use {
     unsigned buffer, offer;
-    int device; /* as given to the library */
-    bool native;
-    bool was_ended, was_dead;  /* before the call */
+    int device;               /* as given to the library */
+    bool native, foreign;     /* a foreign handle counts as native too: it is of the whole buffer */
+    bool was_ended, was_dead; /* before the call */
     bool held, unseen, viewed; /* which of the buffer's counts it is in */
     bool lasts;                /* not even a rude free can change its bytes */
     ipccache_ref_t ref;        /* for an open, the whole allocation */
@@ -63,7 +63,8 @@ void expect_cell(const struct worker *worker, unsigned index, unsigned window, u
 void worker_run(struct worker *worker, unsigned calls, bool stormy);
 void settings_restore(void);
 
-/* holder.c. All but the first are for the main thread, between steps. */
+/* holder.c. All but the first two are for the main thread, between steps. */
+ipccache_status_t holder_give_back(struct use *use);
 void holder_end_burst(struct worker *worker);
 void holder_unpin_lingering(struct worker *worker);
 /* Checks the bytes of what the process holds, and gives how many uses that is. */
