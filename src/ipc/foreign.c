@@ -85,8 +85,7 @@ static ipccache_status_t foreign_check_fields(const ipccache_foreign_t *given,
     return IPCCACHE_SUCCESS;
 }
 
-/* The hashed bytes name a link in the directory, and so are a released format. */
-static struct hash128 foreign_key(const ipccache_foreign_t *given, const void *handle, size_t size)
+struct hash128 foreign_key(const ipccache_foreign_t *given, const void *handle, size_t size)
 {
     struct {
         uint64_t type, size, owner, id;
@@ -169,11 +168,11 @@ ipccache_status_t foreign_source_next(struct backend_source *source, struct back
     part->fd = given->fd_pid ? carried->taken - 1 : given->fd;
     if (part->fd < 0)
         return foreign_explain_fd(given, errno);
-    return fd_examine(part->fd, &(struct stat){0})
-               ? IPCCACHE_SUCCESS
-               : error_set(IPCCACHE_ERR_INVALID,
-                           "fd %d is not open in this process; if it is the owner's, set `fd_pid`",
-                           part->fd);
+    if (!given->fd_pid && !fd_examine(part->fd, &(struct stat){0}) && errno == EBADF)
+        return error_set(IPCCACHE_ERR_INVALID,
+                         "fd %d is not open in this process; if it is the owner's, set `fd_pid`",
+                         part->fd);
+    return IPCCACHE_SUCCESS;
 }
 
 void foreign_source_end(const struct foreign_source *source)

@@ -44,6 +44,8 @@ ALWAYS_INLINE const void *foreign_handle(const ipccache_foreign_t *given,
     return room;
 }
 
+/* Of its names and up to 64 bytes of `handle`. It names a link, and so is a released format. */
+struct hash128 foreign_key(const ipccache_foreign_t *given, const void *handle, size_t size);
 /* May probe a back end, so no lock is held. */
 ipccache_status_t foreign_read(const ipccache_foreign_t *given, size_t size,
                                struct foreign *foreign);

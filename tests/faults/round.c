@@ -166,7 +166,7 @@ void round_play(struct ledger *ledger, scenario *play, enum memory_kind kind)
     peer_run(partner, trim);
     peer_exit(partner);
     expect_ok(ipccache_reclaim(PATIENCE_MS));
-    if (kind == MEMORY_POOL && play == play_owner && kit->pool_destroy)
+    if (kind == MEMORY_POOL && play != play_holder && kit->pool_destroy)
         expect_zero(kit->pool_destroy());
     eventually(count_fds("") <= fds + LIBRARY_FDS + count_double_sockets());
     eventually(count_maps(".live") == 1 && count_maps("/SYSV") <= 1);

@@ -114,3 +114,15 @@ TEST(the_callbacks_survive_each_fault, .needs = CAP_HOST)
 {
     take_turns(__func__, play_listener, MEMORY_HOST);
 }
+
+#define FOREIGN_TEST(what, kind, capabilities)                                                     \
+    TEST(a_foreign_##what##_survives_each_fault, .needs = (capabilities))                          \
+    {                                                                                              \
+        if ((kind) != MEMORY_DEVICE && !getenv(LEDGER_VARIABLE))                                   \
+            peer_need_pidfds(peer_start());                                                        \
+        take_turns(__func__, play_foreign, kind);                                                  \
+    }
+
+FOREIGN_TEST(legacy_handle, MEMORY_DEVICE, CAP_GPU | CAP_RAW_IPC | CAP_UNTRACKED)
+FOREIGN_TEST(chunk, MEMORY_VMM, CAP_VMM)
+FOREIGN_TEST(pool_pointer, MEMORY_POOL, CAP_POOLS | CAP_POOL_KIND)

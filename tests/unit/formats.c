@@ -3,6 +3,7 @@
 #include "backend/host/host.h"
 #include "ipc/descriptor.h"
 #include "ipc/dir.h"
+#include "ipc/foreign.h"
 #include "ipc/page.h"
 #include "ipc/wire.h"
 #include "scratch.h"
@@ -258,6 +259,22 @@ static void test_a_handles_link_is_as_released(void **state)
     assert_string_equal(text, "1-000000000000000a-000000000000000b-0000000c-0000000d");
 }
 
+static void test_an_announcements_key_is_as_released(void **state)
+{
+    (void)state;
+    ipccache_foreign_t given = {.backend = IPCCACHE_BACKEND_CUDA,
+                                .type = IPCCACHE_FOREIGN_VMM_FD,
+                                .size = 2 << 20,
+                                .owner = 0x1234,
+                                .id = 42};
+    struct hash128 key = foreign_key(&given, NULL, 0);
+    expect_bytes(&key, sizeof(key), "f6c658779aa36522f74887d08e455312");
+    given.type = IPCCACHE_FOREIGN_VMM_FABRIC;
+    struct descriptor bytes = sample();
+    key = foreign_key(&given, bytes.handle, IPCCACHE_HANDLE_SIZE);
+    expect_bytes(&key, sizeof(key), "17a2fe5f8b2e3af05b15021098d8bb42");
+}
+
 static void test_an_owners_files_and_host_handle_are_as_released(void **state)
 {
     (void)state;
@@ -303,6 +320,7 @@ int main(void)
         cmocka_unit_test(test_messages_are_as_released),
         cmocka_unit_test(test_a_report_is_as_released),
         cmocka_unit_test(test_a_handles_link_is_as_released),
+        cmocka_unit_test(test_an_announcements_key_is_as_released),
         cmocka_unit_test(test_an_owners_files_and_host_handle_are_as_released),
     };
     return cmocka_run_group_tests(tests, scratch_make, scratch_remove);
