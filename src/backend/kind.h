@@ -5,6 +5,8 @@
 #ifndef IPCCACHE_BACKEND_KIND_H
 #define IPCCACHE_BACKEND_KIND_H
 
+#include "base/wait.h"
+
 #include <ipccache.h>
 #include <stdbool.h>
 
@@ -70,6 +72,19 @@ struct backend_source {
     ipccache_status_t (*next)(struct backend_source *source, struct backend_part *part);
 };
 
+struct backend_chunk {
+    uint64_t size, id; /* as in the owner's struct backend_memory */
+    bool wanted;
+};
+
+/* Lets open() ask for only some chunks of a run, if its descriptor has a layout. */
+struct backend_inventory {
+    /* Fills in the sizes and ids, which are not to be trusted. Waits and fails as next() does.
+     * After it, the source's next() reads the array, and hands out only the `wanted` chunks. */
+    ipccache_status_t (*list)(struct backend_inventory *inventory, struct backend_chunk *chunks,
+                              size_t count);
+};
+
 /* try_acquire leaves a wait for the owner to a library thread, and its caller comes back later. */
 enum backend_stage {
     BACKEND_STAGE_WHOLE,
@@ -93,6 +108,8 @@ struct backend_request {
     struct backend_source *source; /* NULL if there are no parts to be had */
     uint64_t owner_features;       /* OWNER_* bits */
     enum backend_stage stage;
+    struct backend_inventory *inventory; /* NULL without a connection to the owner */
+    struct wait_limit *limit;            /* for a wait for another thread */
 };
 
 /* What an owner can do beyond 1.0. It says so in its liveness page: a released format. */
@@ -174,8 +191,10 @@ struct backend_kind {
     /* False for memory that holders can only copy. An export of it covers exactly one range,
      * since its allocation is not known, and its entries count towards no limit. */
     bool maps;
-    bool on_device;  /* a mapping pins device memory */
-    bool chunked;    /* a range may cover several allocations that lie end to end */
+    bool on_device; /* a mapping pins device memory */
+    /* A range may cover several allocations that lie end to end. Exports may then overlap, and so
+     * may mappings, which have the same memory where they do. */
+    bool chunked;
     bool stays_idle; /* a mapping may outlast its last release */
     /* NULL if it has native handles; else what to tell a caller of ipc_handle_get. */
     const char *no_native_handle;
@@ -193,6 +212,9 @@ struct backend_kind {
      * longer holds that allocation. */
     ipccache_status_t (*share_part)(const struct backend_memory *memory,
                                     const struct backend_share *share, struct backend_part *part);
+    /* Optional, where a part costs less while another of the driver's fds is open. Gives such an fd
+     * for the device, of nothing that the program uses, or -1. Starts no context. */
+    int (*spare_fd)(int device);
     /* Optional, with MONITOR_POLL. After share(): has the vendor call `freed`, if it can. That
      * stays so after unshare(). It fails only if polling would not see the free either. */
     ipccache_status_t (*watch)(const struct backend_memory *memory, struct backend_share *share,
@@ -216,7 +238,8 @@ struct backend_kind {
      * pinned, it sets the error to the cause. */
     enum backend_closure (*close)(const struct backend_context *ctx,
                                   struct backend_mapping *mapping, bool background);
-    /* Optional. Gives or takes a peer device's access. Never called for the state it is in. */
+    /* Optional. Gives or takes a peer device's access. Never called for the state it is in,
+     * unless it is `chunked` and may have got the access from a mapping that it overlaps. */
     ipccache_status_t (*set_peer)(const struct backend_context *ctx,
                                   struct backend_mapping *mapping, int peer, bool enable);
     /* Optional. Drops what is cached about an owner's memory apart from mappings (imported pools):

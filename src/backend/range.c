@@ -90,6 +90,14 @@ enum backend_liveness backend_range_check(const struct backend_range *range)
     return GATED_OR(range_identify(range), BACKEND_UNKNOWN);
 }
 
+bool backend_range_has(const struct backend_range *range, const struct backend_memory *part)
+{
+    const struct backend_memory *first = range->parts;
+    for (size_t count = range->count; count > 1; count -= count / 2)
+        first += first[count / 2].base <= part->base ? count / 2 : 0;
+    return first->base == part->base && first->size == part->size && first->id == part->id;
+}
+
 bool backend_range_replaces(const struct backend_range *now, const struct backend_range *old)
 {
     if (now->kind && !now->kind->maps) /* no back end claimed its first byte; the rest is unknown */

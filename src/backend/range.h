@@ -38,6 +38,8 @@ static inline enum backend_liveness backend_compare_ids(uint64_t answer, uint64_
 ipccache_status_t backend_range_find(const void *ptr, size_t size, struct backend_range *range);
 /* Asks the driver whether its allocations are all still there. */
 enum backend_liveness backend_range_check(const struct backend_range *range);
+/* Whether that very allocation is one of its parts. */
+bool backend_range_has(const struct backend_range *range, const struct backend_memory *part);
 /* Whether `now`, which has just been found and overlaps `old`, shows that `old` has been freed. */
 bool backend_range_replaces(const struct backend_range *now, const struct backend_range *old);
 /* Undoes the kind's share(), and frees range->parts. Keeps the thread's last error. */

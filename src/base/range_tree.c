@@ -88,3 +88,13 @@ struct range *range_next(struct range *tree, uintptr_t start, uintptr_t end,
     }
     return NULL;
 }
+
+uintptr_t range_uncovered(struct range *tree, uintptr_t start, uintptr_t end)
+{
+    uintptr_t uncovered = 0;
+    for (struct range *next; start < end && (next = range_next(tree, start, end, NULL));) {
+        uncovered += next->start > start ? next->start - start : 0;
+        start = next->end;
+    }
+    return uncovered + (start < end ? end - start : 0);
+}

@@ -19,5 +19,7 @@ void range_remove(struct range **tree, struct range *range);
 /* The first range that overlaps [start, end) and comes after `after`, which may be NULL. */
 struct range *range_next(struct range *tree, uintptr_t start, uintptr_t end,
                          const struct range *after);
+/* How much of [start, end) no range of the tree covers. */
+uintptr_t range_uncovered(struct range *tree, uintptr_t start, uintptr_t end);
 
 #endif

@@ -284,6 +284,8 @@ uint64_t export_returning_bytes(bool hurry)
         if (hurry)
             export_hurry(export);
     }
+    if (bytes > exports.totals.ended.bytes) /* runs of chunks overlap */
+        bytes = exports.totals.ended.bytes;
     exports_unlock();
     return bytes;
 }

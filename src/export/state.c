@@ -43,6 +43,23 @@ static struct range **export_live_tree(const struct export *export)
     return &exports.trees[export->kind->maps ? TREE_MAPPED : TREE_COPIED];
 }
 
+/* What the export adds to the bytes of a tree that it is not in. Runs of chunks overlap, and each
+ * chunk counts once. */
+static uint64_t export_bytes_beyond(const struct export *export, enum export_tree tree)
+{
+    const struct backend_range *memory = &export->memory;
+    uint64_t bytes = memory->size;
+    for (size_t i = 0; export->kind->chunked && i < memory->count; i++) {
+        const struct backend_memory *chunk = &memory->parts[i];
+        const struct export *other = NULL;
+        while ((other = export_next(tree, chunk->base, 1, other)) != NULL &&
+               !(other->kind == export->kind && backend_range_has(&other->memory, chunk)))
+            continue;
+        bytes -= other ? chunk->size : 0;
+    }
+    return bytes;
+}
+
 /* The states follow each other in a ring. */
 static void export_advance(struct export *export, enum export_state state)
 {
@@ -51,20 +68,20 @@ static void export_advance(struct export *export, enum export_state state)
     switch (state) {
     case EXPORT_LIVE:
         LL_DELETE(exports.unused, export);
-        range_insert(export_live_tree(export), &export->node);
         exports.totals.live.count++;
-        exports.totals.live.bytes += export->memory.size;
+        exports.totals.live.bytes += export_bytes_beyond(export, TREE_MAPPED);
+        range_insert(export_live_tree(export), &export->node);
         break;
     case EXPORT_ENDING:
         range_remove(export_live_tree(export), &export->node);
         if (export_is_registered(export))
             range_remove(&exports.registered, &export->registered_node);
         exports.totals.live.count--;
-        exports.totals.live.bytes -= export->memory.size;
+        exports.totals.live.bytes -= export_bytes_beyond(export, TREE_MAPPED);
         LL_PREPEND(exports.ending, export);
-        range_insert(&exports.trees[TREE_ENDED], &export->node);
         exports.totals.ended.count++;
-        exports.totals.ended.bytes += export->memory.size;
+        exports.totals.ended.bytes += export_bytes_beyond(export, TREE_ENDED);
+        range_insert(&exports.trees[TREE_ENDED], &export->node);
         break;
     case EXPORT_DRAINING:
         LL_DELETE(exports.ending, export);
@@ -72,7 +89,7 @@ static void export_advance(struct export *export, enum export_state state)
     case EXPORT_DEAD:
         range_remove(&exports.trees[TREE_ENDED], &export->node);
         exports.totals.ended.count--;
-        exports.totals.ended.bytes -= export->memory.size;
+        exports.totals.ended.bytes -= export_bytes_beyond(export, TREE_ENDED);
         LL_PREPEND(exports.dead, export);
         break;
     case EXPORT_UNUSED:

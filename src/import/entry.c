@@ -189,7 +189,7 @@ bool entry_close(struct entry *entry, bool background)
         cache.closes += !mapping.left_over;
         cache.stats.driver_closes += closure == BACKEND_CLOSED;
         cache.stats.mappings--;
-        cache.stats.mapped_bytes -= entry->mapping.size;
+        cache.stats.mapped_bytes -= tally_remove(&cache.mapped, &entry->mapped, &entry->mapping);
     }
     entry_free(entry);
     return true;
@@ -267,7 +267,7 @@ void entry_opened(struct entry *entry, const struct backend_mapping *mapping)
     if (mapping->kind->maps) {
         cache.stats.driver_opens += !mapping->left_over;
         cache.stats.mappings++;
-        cache.stats.mapped_bytes += mapping->size;
+        cache.stats.mapped_bytes += tally_add(&cache.mapped, &entry->mapped, mapping);
     }
     if (mapping->left_over) {
         entry_pin(entry, BACKEND_CLOSE_DEFERRED);

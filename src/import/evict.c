@@ -18,6 +18,7 @@ static struct {
      * not been used again, the newest first. */
     struct entry *aged, *fresh;
     uint64_t count, bytes; /* of the open entries */
+    struct range *tally;
     struct history ghosts; /* when each evicted entry was last used */
 } eviction;
 FORK_ZEROES(eviction);
@@ -66,7 +67,7 @@ void evict_remove(struct entry *entry)
     ASSERT(eviction.count > 0 && eviction.bytes >= entry->mapping.size);
     evict_unlist(entry);
     eviction.count--;
-    eviction.bytes -= entry->mapping.size;
+    eviction.bytes -= tally_remove(&eviction.tally, &entry->resident, &entry->mapping);
 }
 
 /* Roughly the least recently used; with `before`, only one that has not been used since then. */
@@ -136,7 +137,7 @@ void evict_add(struct entry *entry)
     if (!entry->mapping.kind->maps)
         return;
     eviction.count++;
-    eviction.bytes += entry->mapping.size;
+    eviction.bytes += tally_add(&eviction.tally, &entry->resident, &entry->mapping);
 
     uint64_t ghost;
     bool displaced = false;

@@ -39,6 +39,7 @@ struct device {
     const struct backend *backend;
     uint64_t peers;      /* a bit for each device that may use its mappings; under peers_lock */
     uint64_t kept_bytes; /* of its entries with RETAIN_BRIEFLY */
+    uint64_t past_peers; /* a bit for each device that ever could; under peers_lock */
     struct close_queue queue;
 };
 
@@ -137,6 +138,7 @@ struct entry {
     enum backend_closure pinned_by; /* BACKEND_CLOSED until a close has left it pinned */
     uint64_t retry_pause, retry_due;
     struct range address;
+    struct range mapped; /* in cache.mapped */
     UT_hash_handle hh;
     struct entry *all_prev, *all_next, *pending_prev, *pending_next;
 
@@ -144,9 +146,11 @@ struct entry {
     struct entry *prev, *next; /* by state: in cache.timed, a close queue, or cache.retries */
     uint64_t peers;            /* peers.c: a bit for each device that has been given access */
     uint64_t census;           /* report.c: the last one that found it in use */
+    struct range counted;      /* in a tally that lasts no longer than the lock is held */
 
     /* evict.c, in ticks of hit_globals.clock */
     uint32_t born, moved, last_use;
+    struct range resident;
     struct entry *aged_prev, *aged_next, *fresh_prev, *fresh_next;
     /* idle.c */
     uint32_t seen_use;
@@ -164,6 +168,7 @@ struct cache {
     struct alias *aliases;
     struct entry *entries, *entries_by_key;
     struct range *entries_by_address;
+    struct range *mapped; /* the tally of stats.mapped_bytes */
     struct thread_cache *threads, *unused_threads;
     struct lease_block *lease_blocks; /* only grows, at its head */
     struct owner *owners, *unused_owners;
@@ -206,6 +211,29 @@ static inline bool tick_is_earlier(uint32_t a, uint32_t b)
 
 /* cache.c. Without the lock. Has the back ends drop what they cache about that owner. */
 void cache_forget_owner(uint64_t owner);
+
+/* Mappings of a chunked kind overlap, and their bytes count once. So a tally keeps those that it
+ * has counted in a tree, by a node of the entry's. Each gives the change in bytes. */
+static inline size_t tally_add(struct range **tally, struct range *node,
+                               const struct backend_mapping *mapping)
+{
+    if (!mapping->kind->chunked)
+        return mapping->size;
+    node->start = (uintptr_t)mapping->base;
+    node->end = node->start + mapping->size;
+    size_t bytes = range_uncovered(*tally, node->start, node->end);
+    range_insert(tally, node);
+    return bytes;
+}
+
+static inline size_t tally_remove(struct range **tally, struct range *node,
+                                  const struct backend_mapping *mapping)
+{
+    if (!mapping->kind->chunked)
+        return mapping->size;
+    range_remove(tally, node);
+    return range_uncovered(*tally, node->start, node->end);
+}
 
 /* thread.c. Without the lock. */
 ipccache_status_t thread_cache_get(struct thread_cache **thread);
@@ -370,8 +398,9 @@ ipccache_status_t attach_check(const struct miss *miss);
 /* room.c. After a refused open: SUCCESS if something has been closed, so that a retry may work. */
 ipccache_status_t room_make(struct miss *miss, ipccache_status_t status);
 
-/* peers.c. With peers_lock, and without the lock. Updates *peers as far as it gets. */
-ipccache_status_t peers_apply(const struct context *context, struct backend_mapping *mapping,
-                              uint64_t *peers);
+/* peers.c. With peers_lock, and without the lock. For a new mapping: sets *peers as far as it gets.
+ */
+ipccache_status_t peers_apply_first(const struct context *context, struct backend_mapping *mapping,
+                                    uint64_t *peers);
 
 #endif

@@ -56,6 +56,7 @@ static ipccache_status_t miss_call_driver(struct miss *miss, struct backend_mapp
     const struct import_request *wanted = &miss->request;
     const struct owner *owner = miss->alias->owner;
     struct fetch fetch = {.source = {fetch_next},
+                          .inventory = {fetch_list},
                           .locator = wanted->locator,
                           .proof = import_proof(wanted),
                           .link = owner ? &owner->link : NULL,
@@ -72,7 +73,9 @@ static ipccache_status_t miss_call_driver(struct miss *miss, struct backend_mapp
                                       .tracked = owner != NULL,
                                       .owner_pid = owner ? owner->link.channel.pid : 0,
                                       .source = owner ? &fetch.source : NULL,
-                                      .owner_features = owner ? owner->link.view.features : 0};
+                                      .owner_features = owner ? owner->link.view.features : 0,
+                                      .inventory = owner ? &fetch.inventory : NULL,
+                                      .limit = &miss->attempt.limit};
     struct foreign_source carried = {{foreign_source_next}, NULL, 0};
     if (miss_uses_carried_part(miss)) {
         carried.given = &wanted->foreign->given;
@@ -108,7 +111,7 @@ static ipccache_status_t miss_open(struct miss *miss)
         log_debug("opened %zu bytes at %p", mapping.size, (void *)mapping.base);
         /* Held until the entry has left ENTRY_OPENING, so that no change of peers passes it by. */
         pthread_mutex_lock(&cache.peers_lock);
-        status = peers_apply(miss->context, &mapping, &entry->peers);
+        status = peers_apply_first(miss->context, &mapping, &entry->peers);
     }
     cache_lock();
     if (opened)

@@ -1,8 +1,8 @@
 /* Gives and takes other devices' access to the entries that are mapped on a device. */
 #include "import/internal.h"
 
-ipccache_status_t peers_apply(const struct context *context, struct backend_mapping *mapping,
-                              uint64_t *peers)
+static ipccache_status_t peers_apply(const struct context *context, struct backend_mapping *mapping,
+                                     uint64_t *peers)
 {
     uint64_t wanted = context->device->peers;
     for (uint64_t differing; mapping->kind->set_peer && (differing = *peers ^ wanted) != 0;) {
@@ -14,6 +14,15 @@ ipccache_status_t peers_apply(const struct context *context, struct backend_mapp
         *peers ^= UINT64_C(1) << peer;
     }
     return IPCCACHE_SUCCESS;
+}
+
+ipccache_status_t peers_apply_first(const struct context *context, struct backend_mapping *mapping,
+                                    uint64_t *peers)
+{
+    /* Its chunks may have come from mappings that were closed before a peer lost its access. */
+    const struct device *device = context->device;
+    *peers = mapping->kind->chunked ? device->past_peers & ~device->peers : 0;
+    return peers_apply(context, mapping, peers);
 }
 
 /* Mappings may share their access, as those of one pool do. Then one that is being closed keeps the
@@ -52,8 +61,10 @@ ipccache_status_t import_set_peers(const struct backend *backend, int ordinal, u
     pthread_mutex_lock(&cache.peers_lock);
     cache_lock();
     struct device *device = device_get(backend, ordinal);
-    if (device)
+    if (device) {
         device->peers = peers;
+        device->past_peers |= peers;
+    }
     ipccache_status_t status = device ? peers_apply_to_all(device) : error_no_memory();
     cache_unlock();
     pthread_mutex_unlock(&cache.peers_lock);

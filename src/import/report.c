@@ -37,6 +37,24 @@ static struct wire_row *report_row_for(struct wire_report *report, const struct 
                  : wire_row_for(report, 0, 0, false);
 }
 
+/* Each chunk counts for the first entry that has it, and is idle if no `busy` one has it. */
+static void report_add_chunks(ipccache_stats_t *stats, struct wire_report *report,
+                              struct range *busy)
+{
+    uintptr_t counted = 0;
+    for (struct range *at = NULL; (at = range_next(cache.mapped, counted, UINTPTR_MAX, at));) {
+        uintptr_t start = at->start > counted ? at->start : counted;
+        uint64_t idle_bytes = range_uncovered(busy, start, at->end);
+        stats->idle_bytes += idle_bytes;
+        counted = at->end;
+        if (!report)
+            continue;
+        struct wire_row *row = report_row_for(report, CONTAINER_OF(at, struct entry, mapped));
+        row->bytes += at->end - start;
+        row->idle_bytes += idle_bytes;
+    }
+}
+
 void import_stats(ipccache_stats_t *stats, struct wire_report *report)
 {
     uint64_t census = report_take_census();
@@ -45,23 +63,31 @@ void import_stats(ipccache_stats_t *stats, struct wire_report *report)
         stats->hits += atomic_load_explicit(&thread->hits, memory_order_relaxed);
     for (const struct entry *entry = cache.timed; entry; entry = entry->next)
         stats->mappings_untracked += aliases_tracking(entry) == TRACKING_NONE;
-    for (const struct entry *entry = cache.entries; entry; entry = entry->all_next) {
+    /* The pinned ones go into the tally first, so that what each adds is pinned. */
+    struct range *busy = NULL;
+    for (struct entry *entry = cache.entries; entry; entry = entry->all_next)
+        if (entry->pinned_by && entry->mapping.kind->maps)
+            stats->pinned_bytes += tally_add(&busy, &entry->counted, &entry->mapping);
+    for (struct entry *entry = cache.entries; entry; entry = entry->all_next) {
         if (entry->state == ENTRY_OPENING || !entry->mapping.kind->maps)
             continue;
         bool in_use = entry->state == ENTRY_OPEN && entry->census >= census;
-        uint64_t idle_bytes = in_use || entry->pinned_by ? 0 : entry->mapping.size;
         stats->mappings_in_use += in_use;
+        if (in_use)
+            (void)tally_add(&busy, &entry->counted, &entry->mapping);
+        uint64_t bytes = entry->mapping.kind->chunked ? 0 : entry->mapping.size;
+        uint64_t idle_bytes = in_use || entry->pinned_by ? 0 : bytes;
         stats->idle_bytes += idle_bytes;
-        stats->pinned_bytes += entry->pinned_by ? entry->mapping.size : 0;
         if (!report)
             continue;
         struct wire_row *row = report_row_for(report, entry);
         row->mappings++;
         row->mappings_in_use += in_use;
-        row->bytes += entry->mapping.size;
+        row->bytes += bytes;
         row->idle_bytes += idle_bytes;
         report->closes_pending += entry_is_pending(entry);
         report->pinned_by = entry->pinned_by ? entry->pinned_by : report->pinned_by;
     }
+    report_add_chunks(stats, report, busy);
     cache_unlock();
 }

@@ -175,15 +175,16 @@ void import_relieve_shortage(void)
 uint64_t import_returning_bytes(void)
 {
     uint64_t bytes = 0;
+    struct range *tally = NULL;
     cache_lock();
     for (const struct close_queue *queue = &cache.queues; queue; queue = queue->next)
         bytes += queue->helper ? queue->helper->bytes : 0;
-    for (const struct entry *entry = cache.pending; entry; entry = entry->pending_next)
+    for (struct entry *entry = cache.pending; entry; entry = entry->pending_next)
         if (entry->mapping.kind->on_device && !entry->pinned_by && !aliases_are_exported(entry))
-            bytes += entry->mapping.size;
-    for (const struct entry *entry = cache.timed; entry; entry = entry->next)
+            bytes += tally_add(&tally, &entry->counted, &entry->mapping);
+    for (struct entry *entry = cache.timed; entry; entry = entry->next)
         if (entry->mapping.kind->on_device && trim_is_idle_untracked(entry, NULL))
-            bytes += entry->mapping.size;
+            bytes += tally_add(&tally, &entry->counted, &entry->mapping);
     cache_unlock();
     return bytes;
 }

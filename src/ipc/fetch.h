@@ -8,9 +8,11 @@
 #include "ipc/link.h"
 #include "ipc/wire.h"
 
-/* Start with what the caller gives, `source` set to {fetch_next}, and the rest zeroed. */
+/* Start with `source` set to {fetch_next}, `inventory` to {fetch_list}, what the caller gives, and
+ * the rest zeroed. */
 struct fetch {
     struct backend_source source;
+    struct backend_inventory inventory;
     struct locator locator;
     struct hash128 proof; /* the descriptor's key, or the native handle's */
     const struct link *link;
@@ -23,6 +25,8 @@ struct fetch {
 };
 
 ipccache_status_t fetch_next(struct backend_source *source, struct backend_part *part);
+ipccache_status_t fetch_list(struct backend_inventory *inventory, struct backend_chunk *chunks,
+                             size_t count);
 void fetch_end(struct fetch *fetch);
 
 #endif

@@ -39,6 +39,11 @@ enum {
     WIRE_SHORTAGE = 1,  /* of STATUS: an allocation is waiting for the returning_bytes */
 };
 
+/* A flag in `serial`, which a FETCH has no other use for. Only for a descriptor with a layout. */
+enum {
+    WIRE_IDS_ONLY = 1, /* send no fds, and in each part's `data` the chunk's 64-bit id */
+};
+
 struct wire_header {
     uint16_t major, type;
 };

@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/settings.h"
 #include "export/export.h"
+#include "ipc/parts.h"
 #include "ipc/poller.h"
 #include "ipc/sweep.h"
 #include "runtime/runtime.h"
@@ -94,6 +95,7 @@ static void *service_run(void *arg)
             export_read_holders();
         uint64_t now = clock_now();
         uint64_t due = export_serve(now, service_answer);
+        due = clock_earlier(due, parts_serve(now));
         due = clock_earlier(due, pending_serve(now));
         due = clock_earlier(due, requests_expire(now));
         due = clock_earlier(due, import_serve(now));

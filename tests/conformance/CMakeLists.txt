@@ -75,6 +75,7 @@ add_executable(conformance
   device.c contexts.c surroundings.c clusters.c limits.c settings.c unread.c late_calls.c
   cancel.c log.c owner_exit.c trim_owner.c
   copies.c cuda_driver.c peers.c plain.c pools.c query.c short_copies.c streams.c vmm.c
+  vmm_sharing.c
   background.c leftovers.c regions.c reuse.c tracking.c
 )
 target_link_libraries(conformance PRIVATE conformance_harness)

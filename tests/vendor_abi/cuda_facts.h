@@ -23,6 +23,10 @@
     TYPE(CUipcMemHandle)                                                                           \
     TYPE(CUmemFabricHandle)                                                                        \
     TYPE(CUmemPoolPtrExportData)                                                                   \
+    TYPE(CUmemAllocationProp)                                                                      \
+    FIELD(CUmemAllocationProp, type)                                                               \
+    FIELD(CUmemAllocationProp, requestedHandleTypes)                                               \
+    FIELD(CUmemAllocationProp, location)                                                           \
     TYPE(CUmemAccessDesc)                                                                          \
     FIELD(CUmemAccessDesc, location.type)                                                          \
     FIELD(CUmemAccessDesc, location.id)                                                            \
@@ -73,6 +77,7 @@
     FACT(CU_MEMORYTYPE_DEVICE)                                                                     \
     FACT(CU_MEM_ACCESS_FLAGS_PROT_NONE)                                                            \
     FACT(CU_MEM_ACCESS_FLAGS_PROT_READWRITE)                                                       \
+    FACT(CU_MEM_ALLOCATION_TYPE_PINNED)                                                            \
     FACT(CU_MEM_LOCATION_TYPE_DEVICE)
 
 #endif

@@ -1,1 +1,1 @@
-target_sources(ipccache_objects PRIVATE chunks.c)
+target_sources(ipccache_objects PRIVATE chunks.c layout.c windows.c)

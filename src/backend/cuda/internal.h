@@ -27,7 +27,8 @@ struct cuda_memory {
     struct backend_memory memory;
     CUcontext context; /* NULL for VMM and pool memory, which belong to none */
     CUmemoryPool pool;
-    uint64_t handle_types; /* CU_MEM_HANDLE_TYPE_* bits */
+    char *range_start, *range_end; /* for a VMM chunk, its reservation */
+    uint64_t handle_types;         /* CU_MEM_HANDLE_TYPE_* bits */
 };
 /* As query(). *found is all zeros on failure, and for memory that is not the device's. */
 ipccache_status_t cuda_describe(const void *ptr, struct cuda_memory *found);

@@ -98,6 +98,8 @@ ipccache_status_t cuda_describe(const void *ptr, struct cuda_memory *found)
                    .kind = kind},
         .context = all.context,
         .pool = all.pool,
+        .range_start = cuda_pointer(all.range_start),
+        .range_end = cuda_pointer(all.range_start + all.range_size),
         .handle_types = all.handle_types,
     };
     return IPCCACHE_SUCCESS;

@@ -34,6 +34,8 @@
     X(cuIpcOpenMemHandle, _v2, (CUdeviceptr *, CUipcMemHandle, unsigned))                          \
     X(cuMemAddressFree, , (CUdeviceptr, size_t))                                                   \
     X(cuMemAddressReserve, , (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long))     \
+    X(cuMemCreate, ,                                                                               \
+      (CUmemGenericAllocationHandle *, size_t, const CUmemAllocationProp *, unsigned long long))   \
     X(cuMemExportToShareableHandle, ,                                                              \
       (void *, CUmemGenericAllocationHandle, CUmemAllocationHandleType, unsigned long long))       \
     X(cuMemFree, _v2, (CUdeviceptr))                                                               \

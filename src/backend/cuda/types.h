@@ -78,6 +78,7 @@ enum {
     CU_MEMORYTYPE_DEVICE = 2,
     CU_MEM_ACCESS_FLAGS_PROT_NONE = 0,
     CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
+    CU_MEM_ALLOCATION_TYPE_PINNED = 1,
     CU_MEM_LOCATION_TYPE_DEVICE = 1,
     CU_STREAM_NON_BLOCKING = 1
 };
@@ -99,10 +100,20 @@ typedef struct {
 } CUmemPoolPtrExportData;
 
 typedef struct {
-    struct {
-        unsigned type;
-        int id;
-    } location;
+    unsigned type;
+    int id;
+} CUmemLocation;
+
+typedef struct {
+    unsigned type;
+    CUmemAllocationHandleType requestedHandleTypes;
+    CUmemLocation location;
+    void *win32HandleMetaData;
+    unsigned char allocFlags[8];
+} CUmemAllocationProp;
+
+typedef struct {
+    CUmemLocation location;
     unsigned flags;
 } CUmemAccessDesc;
 

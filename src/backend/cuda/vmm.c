@@ -14,7 +14,8 @@ struct fabric_chunk {
 };
 
 enum {
-    FABRIC_CHUNKS_MAX = BACKEND_HANDLE_MAX / sizeof(struct fabric_chunk)
+    FABRIC_CHUNKS_MAX = BACKEND_HANDLE_MAX / sizeof(struct fabric_chunk),
+    SMALLEST_CHUNK = 2 << 20
 };
 
 /* ---- The owner's side ---- */
@@ -58,12 +59,9 @@ static bool vmm_fits_as_fabric(const struct backend_memory *parts, size_t count)
     return true;
 }
 
-static ipccache_status_t vmm_share(const struct backend_memory *parts, size_t count,
-                                   struct backend_share *share)
+static ipccache_status_t vmm_share_as_fabric(const struct backend_memory *parts, size_t count,
+                                             struct backend_share *share)
 {
-    cuda_primary_learn(parts->device); /* for cuda_poll() */
-    if (!vmm_fits_as_fabric(parts, count))
-        return IPCCACHE_SUCCESS;
     ipccache_status_t status = IPCCACHE_SUCCESS;
     struct cuda_scope scope;
     cuda_relax(&scope);
@@ -80,6 +78,23 @@ static ipccache_status_t vmm_share(const struct backend_memory *parts, size_t co
     return status;
 }
 
+static ipccache_status_t vmm_share(const struct backend_memory *parts, size_t count,
+                                   struct backend_share *share)
+{
+    cuda_primary_learn(parts->device); /* for cuda_poll() */
+    const struct backend_memory *last = &parts[count - 1];
+    struct cuda_memory ends[2];
+    ipccache_status_t status = cuda_describe_again(parts, &ends[0]);
+    if (status == IPCCACHE_SUCCESS)
+        status = cuda_describe_again(last, &ends[1]);
+    if (status == IPCCACHE_SUCCESS && vmm_fits_as_fabric(parts, count))
+        status = vmm_share_as_fabric(parts, count, share);
+    if (status == IPCCACHE_SUCCESS)
+        layout_write(share, parts, count, (size_t)(parts->base - ends[0].range_start),
+                     (size_t)(ends[1].range_end - (last->base + last->size)));
+    return status;
+}
+
 static ipccache_status_t vmm_share_part(const struct backend_memory *memory,
                                         const struct backend_share *share,
                                         struct backend_part *part)
@@ -92,56 +107,70 @@ static ipccache_status_t vmm_share_part(const struct backend_memory *memory,
     return status;
 }
 
+/* The driver sets much up for the first fd that is exported, and takes it down with the last. */
+static int vmm_spare_fd(int device)
+{
+    const CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
+    struct backend_part part = {.fd = -1};
+    CUmemGenericAllocationHandle allocation;
+    struct cuda_scope scope;
+    cuda_relax(&scope);
+    if (cuda.cuMemCreate(&allocation, SMALLEST_CHUNK, &properties, 0) == CUDA_SUCCESS) {
+        (void)cuda_export_part(vmm_export_allocation, "cuMemExportToShareableHandle", &allocation,
+                               properties.requestedHandleTypes, &part);
+        cuda_log_failure(cuda.cuMemRelease(allocation), "cuMemRelease");
+    }
+    cuda_leave(&scope);
+    return part.fd;
+}
+
 /* ---- The holder's side ---- */
 
-/* What a close has yet to undo. Each is 0 once that is done. */
-enum {
-    STATE_RESERVED, /* the size of the reservation at the mapping's base */
-    STATE_MAPPED,   /* how many of its first bytes are mapped */
-    STATE_HANDLE,   /* an imported chunk that the driver would not release */
-};
-
-static ipccache_status_t vmm_reserve(const struct backend_request *request,
-                                     struct backend_mapping *mapping, enum backend_refusal *refusal)
+static ipccache_status_t vmm_reserve(const struct backend_request *request, size_t size,
+                                     char **base, enum backend_refusal *refusal)
 {
+    (void)request;
     CUdeviceptr address = 0;
-    CUresult result = cuda.cuMemAddressReserve(&address, request->size, 0, 0, 0);
-    if (result == CUDA_SUCCESS) {
-        mapping->base = cuda_pointer(address);
-        mapping->state[STATE_RESERVED] = request->size;
-    }
+    CUresult result = cuda.cuMemAddressReserve(&address, size, 0, 0, 0);
+    *base = cuda_pointer(address);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         *refusal = BACKEND_REFUSED_FULL;
     return cuda_check(result, "cuMemAddressReserve");
 }
 
+static void vmm_unreserve(const struct window *window)
+{
+    cuda_log_failure(cuda.cuMemAddressFree(cuda_address(window->base), window_size(window)),
+                     "cuMemAddressFree");
+}
+
 /* A second release could hit another chunk's handle, so the handle is kept only if the driver is
  * known to have done nothing. */
-static ipccache_status_t vmm_release_handle(struct backend_mapping *mapping)
+static ipccache_status_t vmm_release_handle(struct chunk *chunk)
 {
-    CUresult result = cuda.cuMemRelease(mapping->state[STATE_HANDLE]);
+    CUresult result = cuda.cuMemRelease(chunk->handle);
     if (cuda_is_sticky(result))
         return cuda_check(result, "cuMemRelease");
     cuda_log_failure(result, "cuMemRelease");
-    mapping->state[STATE_HANDLE] = 0;
+    chunk->handle = 0;
     return IPCCACHE_SUCCESS;
 }
 
-static ipccache_status_t vmm_map(const struct backend_request *request,
-                                 struct backend_mapping *mapping, const struct backend_part *part,
-                                 char *at, enum backend_refusal *refusal)
+static ipccache_status_t vmm_map(const struct backend_request *request, struct chunk *chunk,
+                                 const struct backend_part *part, enum backend_refusal *refusal)
 {
     CUmemGenericAllocationHandle allocation;
     CUresult result = cuda.cuMemImportFromShareableHandle(&allocation, cuda_part_handle(part),
                                                           cuda_part_type(part));
     if (result != CUDA_SUCCESS)
         return cuda_check_open(result, "cuMemImportFromShareableHandle", request, refusal);
-    mapping->size += part->size;
-    mapping->state[STATE_HANDLE] = allocation;
-    result = cuda.cuMemMap(cuda_address(at), part->size, 0, allocation, 0);
-    if (result == CUDA_SUCCESS)
-        mapping->state[STATE_MAPPED] += part->size;
-    ipccache_status_t status = vmm_release_handle(mapping);
+    chunk->handle = allocation;
+    result = cuda.cuMemMap(cuda_address(chunk->base), chunk->size, 0, allocation, 0);
+    chunk->mapped = result == CUDA_SUCCESS;
+    ipccache_status_t status = vmm_release_handle(chunk);
     return result == CUDA_SUCCESS ? status : cuda_check_open(result, "cuMemMap", request, refusal);
 }
 
@@ -151,41 +180,58 @@ static CUresult vmm_set_access(char *base, size_t size, int device, bool enable)
     return cuda.cuMemSetAccess(cuda_address(base), size, &access, 1);
 }
 
-static ipccache_status_t vmm_finish(const struct backend_request *request, char *base,
+static ipccache_status_t vmm_finish(const struct backend_request *request, char *base, size_t size,
                                     enum backend_refusal *refusal)
 {
-    return cuda_check_open(vmm_set_access(base, request->size, request->ctx->device, true),
-                           "cuMemSetAccess", request, refusal);
+    return cuda_check_open(vmm_set_access(base, size, request->ctx->device, true), "cuMemSetAccess",
+                           request, refusal);
 }
 
-static ipccache_status_t vmm_unmap(struct backend_mapping *mapping)
+static ipccache_status_t vmm_unmap_addresses(char *base, size_t size)
 {
-    size_t size = mapping->state[STATE_MAPPED];
-    CUresult result = cuda.cuMemUnmap(cuda_address(mapping->base), size);
+    cuda_gdr_unpin(&(struct backend_mapping){.base = base, .size = size});
+    gate_halt_if_outlived();
+    CUresult result = cuda.cuMemUnmap(cuda_address(base), size);
     gate_halt_if_outlived();
     /* An earlier try may have taken effect though it failed. The addresses are still ours, so
      * nothing else can have been mapped there. */
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED &&
-        (cuda_identify_strictly(mapping->base) != 0 ||
-         cuda_identify_strictly(mapping->base + size - 1) != 0))
+        (cuda_identify_strictly(base) != 0 || cuda_identify_strictly(base + size - 1) != 0))
         return cuda_check(result, "cuMemUnmap");
-    mapping->state[STATE_MAPPED] = 0;
     return IPCCACHE_SUCCESS;
 }
 
-/* False, with the error set, if memory is still pinned. It can then be called again. */
-static bool vmm_give_back(struct backend_mapping *mapping)
+static enum backend_closure vmm_unmap(struct window *window, struct chunk **chunks, size_t count,
+                                      enum chunks_unmapping how)
 {
-    uint64_t *state = mapping->state;
-    if ((state[STATE_MAPPED] && vmm_unmap(mapping) != IPCCACHE_SUCCESS) ||
-        (state[STATE_HANDLE] && vmm_release_handle(mapping) != IPCCACHE_SUCCESS))
-        return false;
-    if (state[STATE_RESERVED])
-        cuda_log_failure(cuda.cuMemAddressFree(cuda_address(mapping->base), state[STATE_RESERVED]),
-                         "cuMemAddressFree");
-    state[STATE_RESERVED] = 0;
-    return true;
+    (void)window;
+    (void)how;
+    char *base = chunks[0]->base;
+    size_t size = (size_t)(chunks[count - 1]->base - base) + chunks[count - 1]->size;
+    if (chunks[0]->mapped && vmm_unmap_addresses(base, size) != IPCCACHE_SUCCESS)
+        return BACKEND_CLOSE_FAILED;
+    enum backend_closure closure = BACKEND_CLOSED;
+    for (size_t i = 0; i < count; i++) {
+        chunks[i]->mapped = false;
+        if (chunks[i]->handle && vmm_release_handle(chunks[i]) != IPCCACHE_SUCCESS)
+            closure = BACKEND_CLOSE_FAILED;
+    }
+    return closure;
 }
+
+static ipccache_status_t vmm_set_peer_access(char *base, size_t size, int peer, bool enable)
+{
+    return cuda_check_access(vmm_set_access(base, size, peer, enable), "cuMemSetAccess", peer);
+}
+
+static const struct chunks_driver vmm_driver = {
+    .reserve = vmm_reserve,
+    .unreserve = vmm_unreserve,
+    .map = vmm_map,
+    .finish = vmm_finish,
+    .unmap = vmm_unmap,
+    .set_peer = vmm_set_peer_access,
+};
 
 /* Hands out the chunks that a descriptor carries itself. */
 struct fabric_source {
@@ -211,7 +257,6 @@ static ipccache_status_t vmm_next_fabric_chunk(struct backend_source *source,
 static ipccache_status_t vmm_open(const struct backend_request *request,
                                   struct backend_mapping *mapping, enum backend_refusal *refusal)
 {
-    static const struct chunks_driver driver = {vmm_reserve, vmm_map, vmm_finish};
     struct fabric_source fabric = {
         {vmm_next_fabric_chunk}, request->handle, request->handle + request->handle_size};
     struct backend_source *source = request->handle_size ? &fabric.source : request->source;
@@ -219,12 +264,7 @@ static ipccache_status_t vmm_open(const struct backend_request *request,
     ipccache_status_t status = cuda_enter_context(&scope, request->ctx);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    status = chunks_open(&driver, request, source, mapping, refusal);
-    if (status != IPCCACHE_SUCCESS) {
-        struct error cause = *error_last();
-        mapping->left_over = !vmm_give_back(mapping);
-        error_restore(&cause);
-    }
+    status = chunks_open(&vmm_driver, request, source, mapping, refusal);
     cuda_leave(&scope);
     return status;
 }
@@ -236,14 +276,10 @@ static enum backend_closure vmm_close(const struct backend_context *ctx,
     (void)background;
     struct cuda_scope scope;
     cuda_relax(&scope);
-    cuda_gdr_unpin(mapping);
-    gate_halt_if_outlived();
-    bool closed = vmm_give_back(mapping);
+    enum backend_closure closure = chunks_close(&vmm_driver, mapping);
     gate_halt_if_outlived();
     cuda_leave(&scope);
-    if (!closed)
-        return BACKEND_CLOSE_FAILED;
-    return mapping->left_over ? BACKEND_LOST : BACKEND_CLOSED;
+    return closure;
 }
 
 static ipccache_status_t vmm_set_peer(const struct backend_context *ctx,
@@ -252,9 +288,9 @@ static ipccache_status_t vmm_set_peer(const struct backend_context *ctx,
     (void)ctx;
     struct cuda_scope scope;
     cuda_relax(&scope);
-    CUresult result = vmm_set_access(mapping->base, mapping->size, peer, enable);
+    ipccache_status_t status = chunks_set_peer(&vmm_driver, mapping, peer, enable);
     cuda_leave(&scope);
-    return cuda_check_access(result, "cuMemSetAccess", peer);
+    return status;
 }
 
 const struct backend_kind cuda_vmm_kind = {
@@ -270,6 +306,7 @@ const struct backend_kind cuda_vmm_kind = {
     .closing = CLOSE_SHARED_THREAD,
     .share = vmm_share,
     .share_part = vmm_share_part,
+    .spare_fd = vmm_spare_fd,
     .poll = cuda_poll,
     .open = vmm_open,
     .close = vmm_close,

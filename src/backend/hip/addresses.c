@@ -11,7 +11,7 @@
 enum {
     MOST_KEPT = 64
 };
-#define MOST_BYTES (UINT64_C(16) << 30) /* apart from the newest */
+#define MOST_BYTES (UINT64_C(128) << 30) /* apart from the newest */
 
 static struct {
     pthread_mutex_t lock; /* Guards the rest. A leaf. */
@@ -30,11 +30,15 @@ static void reservation_free(struct reservation reservation)
         log_error("hsa_amd_vmem_address_free(%p) failed with %d", reservation.base, code);
 }
 
+bool hip_addresses_clear(void *base, size_t size)
+{
+    return mmap(base, size, PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
+                0) != MAP_FAILED;
+}
+
 void hip_addresses_retire(void *base, size_t size)
 {
-    /* 7.2 leaves the CPU's mapping of a chunk in place, and that pins it. */
-    if (mmap(base, size, PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
-             0) == MAP_FAILED) {
+    if (!hip_addresses_clear(base, size)) {
         reservation_free((struct reservation){base, size});
         return;
     }

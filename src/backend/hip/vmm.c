@@ -6,6 +6,7 @@
  * From 7.0 we therefore ask ROCr, as HIP does underneath. */
 #include "backend/hip/vmm.h"
 
+#include "backend/common/layout.h"
 #include "backend/hip/runtime.h"
 #include "backend/hip/vmm_import.h"
 #include "base/error.h"
@@ -14,6 +15,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+
+/* HIP does not say which reservation a chunk is in, so we take it to reach this far each way. */
+#define NEIGHBOURHOOD ((size_t)4 << 30)
 
 /* The fds that were made at the export; see vmm_share(). */
 struct early_fds {
@@ -119,6 +123,7 @@ static int vmm_export_chunk(void *base, int *code)
 static ipccache_status_t vmm_share(const struct backend_memory *parts, size_t count,
                                    struct backend_share *share)
 {
+    layout_write(share, parts, count, NEIGHBOURHOOD, NEIGHBOURHOOD);
     if (!hip_at_least(7, 0) || hip_at_least(7, 2) || fd_room(2 * (int)count) < 2 * (int)count)
         return IPCCACHE_SUCCESS;
     struct early_fds *early = malloc(sizeof(*early) + count * sizeof(int));

@@ -1,4 +1,11 @@
-/* Mapping an owner's VMM chunks side by side, and giving them back. */
+/* Mapping an owner's VMM chunks, and giving them back. In a struct chunk:
+ *
+ * - `handle` has the reference that hipMemMap took, and is 0 once that is dropped. A chunk with a
+ *   handle that is not `mapped` is a stray: it was imported, and hipMemMap failed.
+ * - `local_id` is HIP's buffer id, and 0 once HIP no longer lists it.
+ * - `referenced` says that HIP may still have its reference to ROCr's handle, and never drop it.
+ *
+ * A window is `forgotten` once only ROCr knows its reservation. */
 #include "backend/hip/vmm_import.h"
 
 #include "backend/common/chunks.h"
@@ -12,23 +19,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
-
-enum {
-    STATE_CHUNKS,    /* those still mapped, the last first */
-    STATE_RESERVED,  /* the size of the reservation at the mapping's base, or 0 */
-    STATE_FORGOTTEN, /* 1 once only ROCr knows that reservation */
-    STATE_STRAY,     /* a chunk that was imported but could not be mapped */
-};
-
-struct chunk {
-    struct chunk *next;
-    char *base;
-    size_t size;
-    uint64_t id;     /* HIP's buffer id; 0 once HIP no longer lists it */
-    void *handle;    /* with the reference that hipMemMap took; NULL once that is dropped */
-    bool referenced; /* HIP may still have its reference to ROCr's handle, and never drop it */
-};
 
 pthread_mutex_t hip_vmm_lookup_lock = PTHREAD_MUTEX_INITIALIZER;
 FORK_ZEROES(hip_vmm_lookup_lock);
@@ -38,9 +28,9 @@ FORK_ZEROES(hip_vmm_lookup_lock);
 static pthread_mutex_t mapping_lock = PTHREAD_MUTEX_INITIALIZER;
 FORK_ZEROES(mapping_lock);
 
-static struct chunk *chunk_in(const struct backend_mapping *mapping, int word)
+static void *chunk_handle(const struct chunk *chunk)
 {
-    return (struct chunk *)(uintptr_t)mapping->state[word];
+    return (void *)(uintptr_t)chunk->handle;
 }
 
 static ipccache_status_t vmm_check_open(const char *call, int code,
@@ -66,30 +56,25 @@ static ipccache_status_t vmm_check_open(const char *call, int code,
                         call, hint.text);
 }
 
-static int vmm_reserve_for(struct backend_mapping *mapping, size_t size)
+static ipccache_status_t vmm_reserve(const struct backend_request *request, size_t size,
+                                     char **base, enum backend_refusal *refusal)
 {
-    void *base = NULL;
-    int code = hip.hipMemAddressReserve(&base, size, 0, NULL, 0);
-    mapping->base = base;
-    mapping->state[STATE_RESERVED] = code == HIP_OK ? size : 0;
-    return code;
-}
-
-static void vmm_unreserve(struct backend_mapping *mapping)
-{
-    size_t size = mapping->state[STATE_RESERVED];
-    int code = size ? hip.hipMemAddressFree(mapping->base, size) : HIP_OK;
-    if (code != HIP_OK)
-        log_error("hipMemAddressFree(%p) failed with %s", (void *)mapping->base,
-                  hip.hipGetErrorName(code));
-    mapping->state[STATE_RESERVED] = 0;
-}
-
-static ipccache_status_t vmm_reserve(const struct backend_request *request,
-                                     struct backend_mapping *mapping, enum backend_refusal *refusal)
-{
-    int code = vmm_reserve_for(mapping, request->size);
+    void *reserved = NULL;
+    int code = hip.hipMemAddressReserve(&reserved, size, 0, NULL, 0);
+    *base = reserved;
     return vmm_check_open("hipMemAddressReserve", code, request, refusal);
+}
+
+static void vmm_unreserve(const struct window *window)
+{
+    if (window->forgotten) {
+        hip_addresses_retire(window->base, window_size(window));
+        return;
+    }
+    int code = hip.hipMemAddressFree(window->base, window_size(window));
+    if (code != HIP_OK)
+        log_error("hipMemAddressFree(%p) failed with %s", (void *)window->base,
+                  hip.hipGetErrorName(code));
 }
 
 static int vmm_set_access(char *base, size_t size, int device, bool enable)
@@ -114,131 +99,83 @@ static bool chunk_drop_rocr_references(struct chunk *chunk)
     return !chunk->referenced;
 }
 
-/* Gives HIP's code. On success the chunk is in the list, and has the only reference to its handle.
- */
-static int vmm_map_chunk(struct backend_mapping *mapping, struct chunk *chunk)
+/* Gives HIP's code. On success the chunk has the only reference to its handle. */
+static int vmm_map_chunk(struct chunk *chunk)
 {
     bool leaks = !hip_at_least(7, 2);
     if (leaks)
         pthread_mutex_lock(&mapping_lock);
-    int code = hip.hipMemMap(chunk->base, chunk->size, 0, chunk->handle, 0);
+    int code = hip.hipMemMap(chunk->base, chunk->size, 0, chunk_handle(chunk), 0);
     /* Releases report success whatever happened. */
-    if (code == HIP_OK && (chunk->id = hip_buffer_id_or_unknown(chunk->base)) == 0)
+    if (code == HIP_OK && (chunk->local_id = hip_buffer_id_or_unknown(chunk->base)) == 0)
         code = HIP_INVALID_VALUE;
     if (code == HIP_OK) {
-        (void)hip.hipMemRelease(chunk->handle);
+        (void)hip.hipMemRelease(chunk_handle(chunk));
+        chunk->mapped = true;
         chunk->referenced = leaks;
         (void)chunk_drop_rocr_references(chunk); /* or else before it is unmapped */
-        chunk->next = chunk_in(mapping, STATE_CHUNKS);
-        mapping->state[STATE_CHUNKS] = (uintptr_t)chunk;
     }
     if (leaks)
         pthread_mutex_unlock(&mapping_lock);
     return code;
 }
 
-static ipccache_status_t vmm_map_fd(const struct backend_request *request,
-                                    struct backend_mapping *mapping, int fd, size_t size, char *at,
-                                    enum backend_refusal *refusal)
+static ipccache_status_t vmm_map_fd(const struct backend_request *request, struct chunk *chunk,
+                                    int fd, enum backend_refusal *refusal)
 {
-    struct chunk *chunk = malloc(sizeof(*chunk));
-    if (!chunk)
-        return error_no_memory();
-    *chunk = (struct chunk){.base = at, .size = size};
-
+    void *handle = NULL;
     void *os_handle = hip_at_least(7, 1) ? (void *)(intptr_t)fd : &fd;
-    int code = hip.hipMemImportFromShareableHandle(&chunk->handle, os_handle, HIP_HANDLE_TYPE_FD);
-    if (code != HIP_OK) {
-        free(chunk);
+    int code = hip.hipMemImportFromShareableHandle(&handle, os_handle, HIP_HANDLE_TYPE_FD);
+    if (code != HIP_OK)
         return vmm_check_open("hipMemImportFromShareableHandle", code, request, refusal);
-    }
-    code = vmm_map_chunk(mapping, chunk);
+    chunk->handle = (uintptr_t)handle;
+    code = vmm_map_chunk(chunk);
     if (code != HIP_OK && hip_at_least(7, 2)) {
-        (void)hip.hipMemRelease(chunk->handle);
-        free(chunk);
-    } else if (code != HIP_OK) {
-        mapping->state[STATE_STRAY] = (uintptr_t)chunk;
+        (void)hip.hipMemRelease(handle);
+        chunk->handle = 0;
     }
     /* Late 7.x needs the fd open for this. Early 7.x may refuse a range that does not
      * start the reservation, and is served by vmm_finish(). */
     if (code == HIP_OK && hip_at_least(7, 0))
-        (void)vmm_set_access(at, size, request->ctx->device, true);
+        (void)vmm_set_access(chunk->base, chunk->size, request->ctx->device, true);
     return vmm_check_open("hipMemMap", code, request, refusal);
 }
 
-static ipccache_status_t vmm_map(const struct backend_request *request,
-                                 struct backend_mapping *mapping, const struct backend_part *part,
-                                 char *at, enum backend_refusal *refusal)
+static ipccache_status_t vmm_map(const struct backend_request *request, struct chunk *chunk,
+                                 const struct backend_part *part, enum backend_refusal *refusal)
 {
     if (part->fd < 0)
         return error_set(IPCCACHE_ERR_INVALID,
                          "the owner sent a VMM chunk without its file descriptor");
     if (part->fd > 0)
-        return vmm_map_fd(request, mapping, part->fd, part->size, at, refusal);
+        return vmm_map_fd(request, chunk, part->fd, refusal);
 
     /* With stdin closed it can be 0, which as a pointer is NULL. */
     int fd = FD_NEW(fcntl(part->fd, F_DUPFD_CLOEXEC, 1));
     if (fd < 0)
         return error_system(errno, "cannot duplicate a VMM chunk's file descriptor");
-    ipccache_status_t status = vmm_map_fd(request, mapping, fd, part->size, at, refusal);
+    ipccache_status_t status = vmm_map_fd(request, chunk, fd, refusal);
     fd_close(fd);
     return status;
 }
 
-static ipccache_status_t vmm_finish(const struct backend_request *request, char *base,
+static ipccache_status_t vmm_finish(const struct backend_request *request, char *base, size_t size,
                                     enum backend_refusal *refusal)
 {
-    return vmm_check_open("hipMemSetAccess",
-                          vmm_set_access(base, request->size, request->ctx->device, true), request,
-                          refusal);
-}
-
-static void chunk_forget_first(struct backend_mapping *mapping)
-{
-    struct chunk *first = chunk_in(mapping, STATE_CHUNKS);
-    mapping->state[STATE_CHUNKS] = (uintptr_t)first->next;
-    free(first);
+    return vmm_check_open("hipMemSetAccess", vmm_set_access(base, size, request->ctx->device, true),
+                          request, refusal);
 }
 
 /* After a failed open, which has waited for the null stream already, but must not wait for all. */
-static void vmm_undo(struct backend_mapping *mapping)
+static bool vmm_undo(struct chunk *chunk)
 {
-    for (struct chunk *chunk; (chunk = chunk_in(mapping, STATE_CHUNKS)) != NULL;
-         chunk_forget_first(mapping)) {
-        if (!chunk_drop_rocr_references(chunk))
-            break;
-        pthread_mutex_lock(&mapping_lock);
-        int code = hip.hipMemUnmap(chunk->base, chunk->size);
-        pthread_mutex_unlock(&mapping_lock);
-        gate_halt_if_outlived();
-        if (code != HIP_OK && !hip_is_gone(chunk->base, chunk->id))
-            break;
-    }
-    if (!chunk_in(mapping, STATE_CHUNKS))
-        vmm_unreserve(mapping);
-
-    const struct chunk *stray = chunk_in(mapping, STATE_STRAY);
-    mapping->size = stray ? stray->size : 0;
-    for (const struct chunk *chunk = chunk_in(mapping, STATE_CHUNKS); chunk; chunk = chunk->next)
-        mapping->size += chunk->size;
-    mapping->left_over = mapping->size > 0;
-}
-
-ipccache_status_t hip_vmm_open(const struct backend_request *request,
-                               struct backend_mapping *mapping, enum backend_refusal *refusal)
-{
-    static const struct chunks_driver driver = {vmm_reserve, vmm_map, vmm_finish};
-    if (!hip_at_least(6, 2) || !hip.hsa_amd_vmem_unmap || !hip.hsa_amd_vmem_address_free)
-        return error_set(IPCCACHE_ERR_UNSUPPORTED,
-                         "HIP imports VMM memory only from 6.2; have the owner use hipMalloc");
-    struct hip_scope scope = hip_enter_device(request->ctx->device);
-    ipccache_status_t status = hip_check_scope(&scope);
-    if (status == IPCCACHE_SUCCESS)
-        status = chunks_open(&driver, request, request->source, mapping, refusal);
-    if (status != IPCCACHE_SUCCESS)
-        vmm_undo(mapping);
-    hip_leave(&scope);
-    return status;
+    if (!chunk_drop_rocr_references(chunk))
+        return false;
+    pthread_mutex_lock(&mapping_lock);
+    int code = hip.hipMemUnmap(chunk->base, chunk->size);
+    pthread_mutex_unlock(&mapping_lock);
+    gate_halt_if_outlived();
+    return code == HIP_OK || hip_is_gone(chunk->base, chunk->local_id);
 }
 
 /* hipMemUnmap waits for the GPU under a lock that launches need. So its steps are taken one by one:
@@ -246,25 +183,25 @@ ipccache_status_t hip_vmm_open(const struct backend_request *request,
 static ipccache_status_t chunk_unlist(struct chunk *chunk)
 {
     /* A reset may have unlisted it. Nothing else can be at an address that we have reserved. */
-    bool listed =
-        chunk->id == BACKEND_ID_UNKNOWN || (chunk->id && !hip_is_gone(chunk->base, chunk->id));
+    bool listed = chunk->local_id == BACKEND_ID_UNKNOWN ||
+                  (chunk->local_id && !hip_is_gone(chunk->base, chunk->local_id));
     ipccache_status_t status =
         listed ? hip_check_wait("hipFree", hip.hipFree(chunk->base)) : IPCCACHE_SUCCESS;
     if (status != IPCCACHE_SUCCESS)
         return status;
-    chunk->id = 0;
+    chunk->local_id = 0;
     /* A release must not be repeated, unless HIP turned it away as it now does every call. */
-    int code = chunk->handle ? hip.hipMemRelease(chunk->handle) : HIP_OK;
+    int code = chunk->handle ? hip.hipMemRelease(chunk_handle(chunk)) : HIP_OK;
     if (code != HIP_OK && hip_current_device() < 0)
         return hip_check("hipMemRelease", code);
-    chunk->handle = NULL;
+    chunk->handle = 0;
     return IPCCACHE_SUCCESS;
 }
 
 /* hipMemAddressFree gives the addresses up, and then unlists whatever another thread has been given
  * there meanwhile. While a chunk is still mapped, ROCr refuses the first step and HIP only forgets
  * the reservation. So it is called before the last unmap, and fails. */
-static ipccache_status_t vmm_unmap_in_steps(struct backend_mapping *mapping, struct chunk *chunk)
+static ipccache_status_t vmm_unmap_in_steps(struct window *window, struct chunk *chunk, bool last)
 {
     if (!chunk_drop_rocr_references(chunk))
         return error_set(IPCCACHE_ERR_DRIVER, "ROCr does not find the VMM chunk at %p",
@@ -272,63 +209,87 @@ static ipccache_status_t vmm_unmap_in_steps(struct backend_mapping *mapping, str
     ipccache_status_t status = chunk_unlist(chunk);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    size_t reserved = mapping->state[STATE_RESERVED];
-    if (!chunk->next && !mapping->state[STATE_FORGOTTEN])
-        (void)hip.hipMemAddressFree(mapping->base, reserved);
-    mapping->state[STATE_FORGOTTEN] = !chunk->next;
+    if (last && !window->forgotten)
+        (void)hip.hipMemAddressFree(window->base, window_size(window));
+    window->forgotten |= last;
 
     pthread_mutex_lock(&hip_vmm_lookup_lock);
     int code = hip.hsa_amd_vmem_unmap(chunk->base, chunk->size);
     pthread_mutex_unlock(&hip_vmm_lookup_lock);
     if (code != 0 && code != ROCR_INVALID_ALLOCATION) /* which says that nothing is mapped */
         return error_driver(IPCCACHE_ERR_DRIVER, code, "hsa_amd_vmem_unmap failed with %d", code);
-    if (chunk->next)
-        return IPCCACHE_SUCCESS;
-    hip_addresses_retire(mapping->base, reserved);
-    mapping->state[STATE_RESERVED] = mapping->state[STATE_FORGOTTEN] = 0;
     return IPCCACHE_SUCCESS;
 }
 
-static bool vmm_unmap_all(struct backend_mapping *mapping)
+static bool vmm_unmap_chunk(struct window *window, struct chunk *chunk, bool last)
 {
-    for (struct chunk *chunk; (chunk = chunk_in(mapping, STATE_CHUNKS)) != NULL;
-         chunk_forget_first(mapping)) {
-        ipccache_status_t status =
-            hip_is_known()
-                ? vmm_unmap_in_steps(mapping, chunk)
-                : hip_check_wait("hipMemUnmap", hip.hipMemUnmap(chunk->base, chunk->size));
-        if (status != IPCCACHE_SUCCESS && (hip_is_known() || !hip_is_gone(chunk->base, chunk->id)))
-            return false;
-    }
-    vmm_unreserve(mapping);
-    return true;
+    if (hip_is_known())
+        return vmm_unmap_in_steps(window, chunk, last) == IPCCACHE_SUCCESS;
+    return hip_check_wait("hipMemUnmap", hip.hipMemUnmap(chunk->base, chunk->size)) ==
+               IPCCACHE_SUCCESS ||
+           hip_is_gone(chunk->base, chunk->local_id);
 }
 
-/* ROCr's handle can be reached only through a mapping, so a stray needs one before it can go. */
-static bool vmm_map_stray(struct backend_mapping *mapping, struct chunk *stray)
+static enum backend_closure vmm_unmap(struct window *window, struct chunk **chunks, size_t count,
+                                      enum chunks_unmapping how)
 {
-    if (vmm_reserve_for(mapping, stray->size) != HIP_OK)
-        return false;
-    stray->base = mapping->base;
-    bool mapped = vmm_map_chunk(mapping, stray) == HIP_OK;
-    gate_halt_if_outlived();
-    if (mapped)
-        mapping->state[STATE_STRAY] = 0;
-    else
-        vmm_unreserve(mapping);
-    return mapped;
+    for (size_t i = 0; i < count; i++) {
+        struct chunk *chunk = chunks[i];
+        /* ROCr's handle can be reached only through a mapping, so a stray needs one to go. */
+        if (!chunk->mapped && how != UNMAP_UNDO)
+            (void)vmm_map_chunk(chunk);
+        gate_halt_if_outlived();
+        if (!chunk->mapped)
+            return BACKEND_CLOSE_DEFERRED;
+        if (how == UNMAP_UNDO
+                ? !vmm_undo(chunk)
+                : !vmm_unmap_chunk(window, chunk, how == UNMAP_FINAL && i == count - 1))
+            return BACKEND_CLOSE_FAILED;
+        (void)hip_addresses_clear(chunk->base, chunk->size);
+        chunk->mapped = false;
+        chunk->handle = 0;
+    }
+    return BACKEND_CLOSED;
+}
+
+static ipccache_status_t vmm_set_peer_access(char *base, size_t size, int peer, bool enable)
+{
+    int code = vmm_set_access(base, size, peer, enable);
+    if (code == HIP_INVALID_VALUE && enable)
+        return error_driver(IPCCACHE_ERR_ACCESS, code,
+                            "device %d has no path to the device that holds the VMM memory at %p",
+                            peer, (void *)base);
+    return hip_check("hipMemSetAccess", code);
+}
+
+static const struct chunks_driver vmm_driver = {
+    /* Early 7.x checks the size in hipMemSetAccess against the reservation's first chunks. */
+    .rules = {.one_chunk_size = true, .lost_in_reset = true, .unmap_waits = true},
+    .reserve = vmm_reserve,
+    .unreserve = vmm_unreserve,
+    .map = vmm_map,
+    .finish = vmm_finish,
+    .unmap = vmm_unmap,
+    .set_peer = vmm_set_peer_access,
+};
+
+ipccache_status_t hip_vmm_open(const struct backend_request *request,
+                               struct backend_mapping *mapping, enum backend_refusal *refusal)
+{
+    if (!hip_at_least(6, 2) || !hip.hsa_amd_vmem_unmap || !hip.hsa_amd_vmem_address_free)
+        return error_set(IPCCACHE_ERR_UNSUPPORTED,
+                         "HIP imports VMM memory only from 6.2; have the owner use hipMalloc");
+    struct hip_scope scope = hip_enter_device(request->ctx->device);
+    ipccache_status_t status = hip_check_scope(&scope);
+    if (status == IPCCACHE_SUCCESS)
+        status = chunks_open(&vmm_driver, request, request->source, mapping, refusal);
+    hip_leave(&scope);
+    return status;
 }
 
 static enum backend_closure vmm_give_back(struct backend_mapping *mapping)
 {
-    if (!vmm_unmap_all(mapping))
-        return BACKEND_CLOSE_FAILED;
-    struct chunk *stray = chunk_in(mapping, STATE_STRAY);
-    if (stray && !vmm_map_stray(mapping, stray))
-        return BACKEND_CLOSE_DEFERRED;
-    if (!vmm_unmap_all(mapping))
-        return BACKEND_CLOSE_FAILED;
-    return mapping->left_over ? BACKEND_LOST : BACKEND_CLOSED;
+    return chunks_close(&vmm_driver, mapping);
 }
 
 enum backend_closure hip_vmm_close(const struct backend_context *ctx,
@@ -341,11 +302,7 @@ ipccache_status_t hip_vmm_set_peer(const struct backend_context *ctx,
                                    struct backend_mapping *mapping, int peer, bool enable)
 {
     struct hip_scope scope = hip_enter_device(ctx->device);
-    int code = vmm_set_access(mapping->base, mapping->size, peer, enable);
+    ipccache_status_t status = chunks_set_peer(&vmm_driver, mapping, peer, enable);
     hip_leave(&scope);
-    if (code == HIP_INVALID_VALUE && enable)
-        return error_driver(IPCCACHE_ERR_ACCESS, code,
-                            "device %d has no path to the device that holds the VMM memory at %p",
-                            peer, (void *)mapping->base);
-    return hip_check("hipMemSetAccess", code);
+    return status;
 }
