@@ -8,8 +8,8 @@
 # MODE is `link`, or `dlopen` for a program that uses <ipccache/dlopen.h> and needs only the headers.
 #
 # Substitutes IPCCACHE_CPPFLAGS and IPCCACHE_LIBS, and sets $have_ipccache to yes or no. Defines
-# HAVE_IPCCACHE, which under automake is a conditional too. In dlopen mode it also defines
-# IPCCACHE_LIBRARY, the path for ipccache_dlopen().
+# HAVE_IPCCACHE. Under automake that is a conditional too, so call this outside any shell branch.
+# In dlopen mode it also defines IPCCACHE_LIBRARY, the path for ipccache_dlopen().
 AC_DEFUN([IPCCACHE_CHECK], [
 AC_REQUIRE([AC_PROG_CC])dnl
 m4_pushdef([ipccache_minimum], m4_default([$1], [1.0]))dnl

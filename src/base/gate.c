@@ -36,6 +36,16 @@ bool gate_is_inside(void)
     return depth > 0;
 }
 
+void gate_step_out(void)
+{
+    depth--;
+}
+
+void gate_step_in(void)
+{
+    depth++;
+}
+
 ipccache_status_t gate_closed_error(void)
 {
     return error_set(IPCCACHE_ERR_NO_BACKEND,

@@ -25,6 +25,10 @@ void gate_leave(void);
 ipccache_status_t gate_closed_error(void);
 /* Whether this thread is in one of our driver calls, as it is when a hook on that calls us. */
 bool gate_is_inside(void);
+/* For a callback of the program: exit waits for it as for a driver call, but it is none. */
+#define GATED_CALLBACK(call) GATED_VOID((gate_step_out(), (call), gate_step_in()))
+void gate_step_out(void);
+void gate_step_in(void);
 
 /* Exit's three steps. Closing lets no more calls in, and gives those inside a second to finish. */
 void gate_close(void);

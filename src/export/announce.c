@@ -114,8 +114,10 @@ static ipccache_status_t announce_check_handle(const struct export *export,
                      ? memcmp(export->share.handle, foreign->handle, bare) == 0
                      : export->kind->no_native_handle || announce_is_native(export, foreign);
     return right ? IPCCACHE_SUCCESS
-                 : error_set(IPCCACHE_ERR_INVALID, "that is not the handle of the allocation at %p",
-                             (void *)export->memory.base);
+                 : error_set(
+                       IPCCACHE_ERR_INVALID,
+                       "that is not the handle of the allocation at %p, as ipc_handle_get gives it",
+                       (void *)export->memory.base);
 }
 
 static ipccache_status_t announce_grant(struct export *export, const struct export_request *request)

@@ -53,6 +53,7 @@ struct export
         struct descriptor descriptor; /* with an empty range */
     };
     atomic_bool native; /* its native handle has been published */
+    atomic_bool direct; /* it has been given out other than through a region, so it outlasts them */
 
     uint32_t slot; /* fixed */
     enum export_state state;
@@ -70,7 +71,6 @@ struct export
      */
     size_t registrations;
     struct range registered_node; /* in exports.registered while it is live and has regions */
-    bool direct; /* it has been given out other than through a region, so it outlasts them */
 
     struct attachment *attachments;
     unsigned holders[HOLDER_STATES]; /* how many attachments are in each state */

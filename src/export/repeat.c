@@ -95,7 +95,8 @@ ALWAYS_INLINE bool repeat_try(ipccache_desc_t *desc, const void *ptr, size_t siz
             continue;
         repeat_prefetch(export);
         uint64_t id = READ(export->id);
-        if (UNLIKELY((native && !READ(export->native)) ||
+        /* A hint outlives its export, and a region's may have taken the slot. */
+        if (UNLIKELY(!READ(export->direct) || (native && !READ(export->native)) ||
                      (kind->on_device && (!id || kind->backend->identify(ptr) != id))))
             return false;
         return repeat_copy(export, desc, offset, size) == tag;

@@ -219,7 +219,7 @@ ipccache_status_t export_add(const struct backend_range *memory, const struct ba
         return status;
     struct export *export = *added = exports.unused;
     memset(&export->pins, 0, sizeof(*export) - offsetof(struct export, pins));
-    export->native = false;
+    export->native = export->direct = false;
     export->kind = memory->kind;
     descriptor->slot = export->slot;
     descriptor_fill(descriptor, memory, share);

@@ -62,7 +62,7 @@ static void exits_call_back(const struct owner_name *name)
         void *arg = at->arg;
         exits.calling = *at;
         cache_unlock();
-        GATED_VOID(function(name->name, arg));
+        GATED_CALLBACK(function(name->name, arg));
         cache_lock();
         exits.calling.serial = 0;
         pthread_cond_broadcast(&cache.changed);

@@ -220,9 +220,12 @@ static ipccache_status_t miss_resolve(struct miss *miss, const struct key *key)
     return status;
 }
 
-static enum retention miss_retention(const struct import_request *request, enum retention wanted)
+/* An owner that registers or announces memory promises to tell its tracked holders of the end. */
+static enum retention miss_retention(const struct import_request *request,
+                                     const struct alias *alias, enum retention wanted)
 {
-    return request->kind->stays_idle || request->may_idle ? wanted : RETAIN_NOT;
+    bool promised = alias->owner && (request->may_idle || request->foreign);
+    return request->kind->stays_idle || promised ? wanted : RETAIN_NOT;
 }
 
 /* A preloaded program's entry stays idle only if its owner will tell of the free, and it fits in
@@ -240,9 +243,7 @@ static void miss_admit(const struct import_request *request, const struct alias 
     if (caller == CALLER_PROGRAM && fits && alias->owner &&
         entry->mapping.idling == BACKEND_IDLE_PINS)
         retention = RETAIN_BRIEFLY;
-    /* An owner that announces a handle promises to tell of its memory's end. */
-    bool announced = request->foreign && alias->owner;
-    entry_admit(entry, caller, announced ? retention : miss_retention(request, retention));
+    entry_admit(entry, caller, miss_retention(request, alias, retention));
 }
 
 /* Hands the alias's entry over as a lease; in the background, leaves it to be collected. */
@@ -277,7 +278,7 @@ void import_abandon(const struct import_request *request, bool keep)
         alias_find(&(struct key){request->key, context_id(request->backend, &request->ctx)});
     if (alias && alias->entry && alias->entry->state == ENTRY_READY) {
         entry_admit(alias->entry, CALLER_API,
-                    keep ? miss_retention(request, RETAIN_CACHED) : RETAIN_NOT);
+                    keep ? miss_retention(request, alias, RETAIN_CACHED) : RETAIN_NOT);
         entry_settle(alias->entry);
         evict_enforce();
     }

@@ -179,6 +179,35 @@ TEST(an_untracked_pool_is_imported_once_and_goes_when_idle,
     eventually(DRIVER(count)(DOUBLE_IMPORTS) == 0);
 }
 
+static void start_another_pool(void *unused)
+{
+    (void)unused;
+    expect_zero(kit->pool_destroy());
+}
+
+TEST(two_pools_that_come_by_fd_are_each_imported_once, .needs = CUDA_POOLS,
+     .in.env = {"IPCCACHE_IDLE_TIMEOUT=inf"})
+{
+    struct peer *owner = peer_start();
+    peer_need_pidfds(owner);
+    struct offer first = unannounced(owner, MEMORY_POOL);
+    peer_run(owner, start_another_pool);
+    struct offer second = unannounced(owner, MEMORY_POOL);
+    for (int round = 0; round < 3; round++) {
+        visit(&first);
+        visit(&second);
+    }
+    expect(!kit_has(CAP_DOUBLE) || DRIVER(calls)(kit->pool_import_call) == 2);
+}
+
+static void register_and_export(void *arg)
+{
+    struct shared *buffer = arg;
+    ipccache_region_t *region;
+    expect_ok(ipccache_register(&region, buffer->ptr, buffer->size));
+    expect_ok(ipc_handle_export_region(&buffer->desc, region, buffer->ptr, buffer->size));
+}
+
 TEST(a_fabric_pools_descriptor_opens_on_another_node, .needs = CUDA_POOLS | CAP_FABRIC)
 {
     struct peer *owner =
@@ -188,6 +217,9 @@ TEST(a_fabric_pools_descriptor_opens_on_another_node, .needs = CUDA_POOLS | CAP_
     ipccache_ref_t ref = hold(NULL, &fabric);
     expect_eq(stats().mappings_untracked, 1);
     let_go(NULL, ref);
+    peer_call(owner, register_and_export, &fabric);
+    touch(NULL, &fabric);
+    expect_zero(stats().mappings); /* nothing would tell it of the deregistration */
     struct shared by_fd = share_kind(owner, BLOCK, MEMORY_POOL);
     expect_status(acquire_status(NULL, &by_fd), IPCCACHE_ERR_UNREACHABLE);
 }

@@ -95,11 +95,16 @@ static void clean_up(uint64_t owner, void *ref)
     expect_ok(ipccache_trim_owner(owner, -1));
     expect_ok(ipccache_trim());
     expect_zero(stats().mappings);
+    struct shared own = {memory_alloc(BLOCK, MEMORY_HOST), BLOCK, .kind = MEMORY_HOST};
+    share_again(NULL, &own);
+    expect_ok(share_revoke(NULL, &own, 0, NULL));
+    expect_status(acquire_status(NULL, &own), IPCCACHE_ERR_STALE);
+    expect_ok(ipccache_reclaim(0));
     expect_ok(ipccache_remove_owner_exit(clean_up, ref));
     cleanups++;
 }
 
-TEST(an_owner_exit_callback_may_release_trim_and_remove_itself)
+TEST(an_owner_exit_callback_may_release_trim_revoke_and_remove_itself)
 {
     static struct listener listener;
     struct peer *owner = peer_start();

@@ -213,6 +213,21 @@ TEST(an_ordinary_export_from_before_or_after_outlasts_the_region)
     for_each_kind(check_direct_export);
 }
 
+static void check_export_in_a_reused_slot(struct peer *holder, enum memory_kind kind)
+{
+    struct shared direct = share_kind(NULL, BLOCK, kind);
+    expect_ok(share_revoke(NULL, &direct, PATIENCE_MS, NULL));
+    struct registered it = enrol(direct);
+    share_again(NULL, &direct);
+    expect_ok(ipccache_deregister(it.region));
+    expect_ok(read_at(holder, &direct, 0));
+}
+
+TEST(an_ordinary_export_outlasts_a_region_that_followed_a_revoke)
+{
+    for_each_kind(check_export_in_a_reused_slot);
+}
+
 static void check_free_hook(struct peer *holder, enum memory_kind kind)
 {
     if (kind == MEMORY_PLAIN) /* no holder can pin it */

@@ -91,13 +91,13 @@ static ipccache_status_t pool_share_part(const struct backend_memory *memory,
     return status;
 }
 
-/* An fd does not say which pool it is. The owner's last one is tried first, since the driver
- * refuses a pointer of any other; with no name for the owner, none is. */
+/* An fd does not say which pool it is. With no name for the owner either, it gets an id that
+ * matches no imported pool. */
 static size_t pool_foreign_handle(const ipccache_foreign_t *given,
                                   unsigned char bytes[BACKEND_HANDLE_MAX])
 {
     static _Atomic uint64_t unnamed;
-    struct cuda_pool_handle handle = {0};
+    struct cuda_pool_handle handle = {.pool = CUDA_POOL_UNKNOWN};
     if (given->type == IPCCACHE_FOREIGN_POOL_FABRIC)
         handle.pool = hash64(given->handle, sizeof(CUmemFabricHandle), 0);
     else if (!given->owner)

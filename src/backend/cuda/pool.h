@@ -6,6 +6,10 @@
 
 #include <pthread.h>
 
+enum {
+    CUDA_POOL_UNKNOWN = 0 /* as a pool's id: it may be any of that owner's */
+};
+
 /* A share's handle. The pool's fabric handle follows it, if it has one. */
 struct cuda_pool_handle {
     uint64_t pool; /* the owner's handle for it, which a later pool may have again */
@@ -45,7 +49,9 @@ static inline uint64_t cuda_pool_owner(const struct backend_request *request)
 {
     return request->owner ? request->owner : request->owner_name;
 }
-struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t id);
+/* The first after `after`, which may be NULL. */
+struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t id,
+                                          const struct cuda_imported_pool *after);
 /* After it succeeds, cuda_pool_find() does. Releases the pool lock while it waits for the owner. */
 ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64_t id,
                                    enum backend_refusal *refusal);

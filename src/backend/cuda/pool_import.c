@@ -175,6 +175,21 @@ static CUresult import_grant(struct backend_mapping *mapping, int device, bool e
     return result;
 }
 
+/* Tries each imported pool that the pointer may be of. The driver refuses it for a wrong one. *pool
+ * is the last that was tried. */
+static CUresult import_pointer(struct import_key *key, struct cuda_imported_pool **pool,
+                               CUdeviceptr *address)
+{
+    cuda_pool_complete_frees(); /* or one might yet unmap the new import */
+    CUresult result = CUDA_ERROR_INVALID_VALUE;
+    for (struct cuda_imported_pool *next;
+         result == CUDA_ERROR_INVALID_VALUE &&
+         (next = cuda_pool_find(key->owner, key->handle.pool, *pool)) != NULL;
+         *pool = next)
+        result = cuda.cuMemPoolImportPointer(address, next->handle, &key->handle.pointer);
+    return result;
+}
+
 /* NULL and *status on failure. */
 static struct import *import_get(const struct backend_request *request, ipccache_status_t *status,
                                  enum backend_refusal *refusal)
@@ -187,12 +202,9 @@ static struct import *import_get(const struct backend_request *request, ipccache
         /* If the doubt remains, importing the pointer again is what settles it. */
         if (import && import_settle_doubt(import) && import->state == IMPORT_MAPPED)
             return import;
-        struct cuda_imported_pool *pool = cuda_pool_find(key.owner, key.handle.pool);
-        cuda_pool_complete_frees(); /* or one might yet unmap the new import */
+        struct cuda_imported_pool *pool = NULL;
         CUdeviceptr address = 0;
-        CUresult result =
-            pool ? cuda.cuMemPoolImportPointer(&address, pool->handle, &key.handle.pointer)
-                 : CUDA_ERROR_INVALID_VALUE;
+        CUresult result = import_pointer(&key, &pool, &address);
         if (result == CUDA_SUCCESS) {
             pool->used = true;
             import = import_add(request, &key, pool, cuda_pointer(address));
@@ -209,7 +221,7 @@ static struct import *import_get(const struct backend_request *request, ipccache
             return NULL;
         }
         /* If there was a pool, its owner has destroyed it, and a new one has the same handle. */
-        if (pool) {
+        if (pool && key.handle.pool != CUDA_POOL_UNKNOWN) {
             pool->replaced = true;
             pool->unwanted = true;
             cuda_pool_destroy_if_due(pool, false);
@@ -227,7 +239,7 @@ static ipccache_status_t import_open_ahead(const struct backend_request *request
 {
     struct cuda_pool_handle handle;
     memcpy(&handle, request->handle, sizeof(handle));
-    ipccache_status_t status = cuda_pool_find(cuda_pool_owner(request), handle.pool)
+    ipccache_status_t status = cuda_pool_find(cuda_pool_owner(request), handle.pool, NULL)
                                    ? IPCCACHE_SUCCESS
                                    : cuda_pool_import(request, handle.pool, refusal);
     return status == IPCCACHE_SUCCESS ? IPCCACHE_ERR_AGAIN : status;

@@ -29,11 +29,12 @@ static struct {
 } pools = {.lock = PTHREAD_MUTEX_INITIALIZER};
 FORK_ZEROES(pools);
 
-struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t id)
+struct cuda_imported_pool *cuda_pool_find(uint64_t owner, uint64_t id,
+                                          const struct cuda_imported_pool *after)
 {
     struct cuda_imported_pool *pool;
-    DL_FOREACH (pools.list, pool)
-        if (pool->owner == owner && pool->id == id && !pool->replaced)
+    DL_FOREACH (after ? after->next : pools.list, pool)
+        if (pool->owner == owner && (pool->id == id || id == CUDA_POOL_UNKNOWN) && !pool->replaced)
             break;
     return pool;
 }
@@ -68,7 +69,7 @@ static void pool_add(struct cuda_imported_pool *made)
     pthread_mutex_lock(&pools.lock);
     if (known) {
         known->owner = made->owner;
-        known->id = made->id;
+        known->id = made->id == CUDA_POOL_UNKNOWN ? known->id : made->id;
         known->owner_name = made->owner_name ? made->owner_name : known->owner_name;
         known->tracked = made->tracked;
         known->replaced = false;
@@ -111,7 +112,7 @@ ipccache_status_t cuda_pool_import(const struct backend_request *request, uint64
     } else {
         memcpy(part.data, request->handle + request->handle_size, sizeof(CUmemFabricHandle));
     }
-    if (status != IPCCACHE_SUCCESS || cuda_pool_find(owner, id))
+    if (status != IPCCACHE_SUCCESS || (id != CUDA_POOL_UNKNOWN && cuda_pool_find(owner, id, NULL)))
         return status;
 
     pools_limit_unused(owner);
