@@ -161,6 +161,14 @@ mutants=(
     'import_abandon(&requests.finished->wanted, true);' ''
     host:the_mappings_of_abandoned_tries_are_evicted_and_leave_room_for_others
 
+    "a cancelled try's result goes on waiting" runtime/request.c
+    'request_give_up(request, request->fate);' '(void)request;'
+    host:a_cancel_drops_a_queued_request_and_leaves_a_running_ones_result_idle
+
+    "a trim by name misses a mapping that is due already" import/trim.c
+    ' || entry->owner_name == owner' ''
+    cuda:a_trim_of_an_owner_by_name_waits_for_a_close_that_was_due_already
+
     "an unused context is never freed" import/context.c
     'free(known);' ''
     'soak:*'

@@ -287,6 +287,8 @@ void entry_add_alias(struct entry *entry, struct alias *alias, const struct loca
         entry->owner_id = locator->owner;
         entry->stamp = locator->stamp;
     }
+    if (alias->owner_name)
+        entry->owner_name = alias->owner_name;
     alias->entry = entry;
     LL_PREPEND(entry->aliases, alias);
 }

@@ -133,6 +133,7 @@ struct entry {
     struct backend_mapping mapping;
     uint64_t owner_id; /* with `stamp`, which allocation it is; 0 if unknown */
     uint32_t stamp;
+    uint64_t owner_name; /* the last that an alias gave, since that may go before the close */
     unsigned holds;    /* threads that use it with the lock released; it is not closed meanwhile */
     uint64_t sequence; /* its position in cache.pending */
     enum backend_closure pinned_by; /* BACKEND_CLOSED until a close has left it pinned */

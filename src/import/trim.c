@@ -109,7 +109,7 @@ static bool trim_is_of_owner(const struct entry *entry, const void *arg)
     for (const struct alias *alias = entry->aliases; alias; alias = alias->next)
         if (alias->owner_name == owner)
             return true;
-    return entry->owner_id == owner;
+    return entry->owner_id == owner || entry->owner_name == owner;
 }
 
 void import_evict_owner(uint64_t owner)

@@ -1,4 +1,5 @@
 /* The callbacks that hear of an owner's exit. */
+#include "harness/parcel.h"
 #include "harness/test.h"
 
 #include <semaphore.h>
@@ -84,6 +85,32 @@ TEST(an_owners_exit_is_reported_though_nothing_of_it_is_mapped_any_more, .needs 
     eventually(listener.calls == 2);
     expect_eq(listener.heard[1], share_owner(buffers));
     eventually(library_threads().count == 1 + library_threads().closing);
+    expect_ok(ipccache_remove_owner_exit(listen_for, &listener));
+}
+
+TEST(an_owners_exit_is_reported_once_under_each_of_its_names)
+{
+    static struct listener listener;
+    static const uint64_t names[] = {41, 42, 41, 0};
+    expect_ok(ipccache_add_owner_exit(listen_for, &listener));
+    struct peer *owner = peer_start();
+    struct shared *buffers = share_many(owner, COUNT_OF(names), BLOCK);
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        parcel_touch(parcel_of(&buffers[i], names[i]));
+    expect_ok(ipccache_trim_owner(names[1], -1));
+    peer_kill(owner);
+    eventually(listener.calls == 3 && stats().mappings == 0);
+    expect_eq(listener.heard[0], share_owner(buffers));
+    expect(listener.heard[1] == names[0] && listener.heard[2] == names[1]);
+
+    /* A name such as a pid can come back for another owner. */
+    owner = peer_start();
+    struct shared next = share(owner, BLOCK);
+    parcel_touch(parcel_of(&next, names[0]));
+    peer_exit(owner);
+    eventually(listener.calls == 5 && stats().mappings == 0);
+    expect_eq(listener.heard[4], names[0]);
+    expect_calls(&listener, 5);
     expect_ok(ipccache_remove_owner_exit(listen_for, &listener));
 }
 

@@ -1,4 +1,5 @@
 /* Trimming the mappings of one owner. */
+#include "harness/parcel.h"
 #include "harness/test.h"
 
 TEST(a_trim_of_one_owner_spares_other_owners_and_what_is_in_use)
@@ -92,5 +93,69 @@ TEST(a_trim_of_an_owner_drops_its_imported_pools_and_no_others,
     expect_ok(ipccache_trim_owner(share_owner(&second), -1));
     expect_contents(ref.ptr, &second);
     let_go(NULL, ref);
+    eventually(DRIVER(count)(DOUBLE_IMPORTS) == 0);
+}
+
+/* ---- By the name in a foreign handle ---- */
+
+enum {
+    NAME = 41,
+    OTHER_NAME
+};
+
+TEST(a_trim_of_an_owner_by_name_takes_what_was_acquired_under_that_name)
+{
+    struct shared *buffers = share_many(peer_start(), 4, BLOCK);
+    parcel_touch(parcel_of(&buffers[0], NAME));
+    parcel_touch(parcel_of(&buffers[1], NAME));
+    parcel_touch(parcel_of(&buffers[1], OTHER_NAME));
+    parcel_touch(parcel_of(&buffers[2], OTHER_NAME));
+    touch(NULL, &buffers[3]);
+    expect_eq(stats().mappings, 4);
+    expect_ok(ipccache_trim_owner(NAME, -1));
+    expect_eq(stats().mappings, 2);
+    expect_ok(ipccache_trim_owner(share_owner(buffers), -1));
+    expect_zero(stats().mappings);
+}
+
+struct unannounced {
+    enum memory_kind kind;
+    uint64_t id;
+    struct parcel parcel;
+};
+
+static void make_unannounced(void *arg)
+{
+    struct unannounced *made = arg;
+    made->parcel = parcel_make(memory_alloc(BLOCK, made->kind), BLOCK, made->kind, made->id);
+}
+
+/* Gives the owner's name. */
+static uint64_t touch_unannounced(enum memory_kind kind, uint64_t id)
+{
+    struct peer *owner = peer_start();
+    struct unannounced made = {.kind = kind, .id = id};
+    peer_call(owner, make_unannounced, &made);
+    peer_need_pidfds(owner);
+    parcel_touch(made.parcel);
+    return made.parcel.fields.owner;
+}
+
+/* With no id the mapping is due for closing from its release on, and no handle leads to it. */
+TEST(a_trim_of_an_owner_by_name_waits_for_a_close_that_was_due_already, .needs = CAP_VMM,
+     .in.env = {"IPCCACHE_CLOSE=manual"})
+{
+    uint64_t name = touch_unannounced(MEMORY_VMM, 0);
+    expect_eq(stats().mappings, 1);
+    expect_ok(ipccache_trim_owner(name, -1));
+    expect_zero(stats().mappings);
+}
+
+TEST(a_trim_of_an_owner_by_name_drops_its_imported_pool, .needs = CAP_POOLS | CAP_CUDA | CAP_DOUBLE,
+     .in.env = {"IPCCACHE_IDLE_TIMEOUT=inf"})
+{
+    uint64_t name = touch_unannounced(MEMORY_POOL, 1);
+    expect_eq(DRIVER(count)(DOUBLE_IMPORTS), 1);
+    expect_ok(ipccache_trim_owner(name, -1));
     eventually(DRIVER(count)(DOUBLE_IMPORTS) == 0);
 }

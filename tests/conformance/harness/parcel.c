@@ -1,6 +1,7 @@
 /* Making foreign handles with the vendor's own calls. */
 #include "harness/parcel.h"
 
+#include <string.h>
 #include <unistd.h>
 
 static ipccache_foreign_type_t type_of(enum memory_kind kind)
@@ -64,4 +65,22 @@ ipccache_status_t parcel_acquire(ipccache_ref_t *ref, const struct parcel *parce
 {
     ipccache_foreign_t foreign = parcel_foreign(parcel);
     return ipc_handle_acquire_foreign(ref, &foreign, sizeof(foreign), device);
+}
+
+struct parcel parcel_of(const struct shared *shared, uint64_t name)
+{
+    struct parcel parcel = {.fields = {.backend = kit->backend,
+                                       .type = IPCCACHE_FOREIGN_LEGACY,
+                                       .size = shared->size,
+                                       .owner = name,
+                                       .id = shared->seed}};
+    memcpy(parcel.handle, shared->handle, sizeof(parcel.handle));
+    return parcel;
+}
+
+void parcel_touch(struct parcel parcel)
+{
+    ipccache_ref_t ref;
+    expect_ok(parcel_acquire(&ref, &parcel, IPCCACHE_CURRENT_DEVICE));
+    let_go(NULL, ref);
 }

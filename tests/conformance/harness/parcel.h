@@ -18,5 +18,9 @@ void parcel_close(struct parcel *parcel);
 ipccache_foreign_t parcel_foreign(const struct parcel *parcel);
 ipccache_status_t parcel_announce(const struct parcel *parcel, const void *ptr);
 ipccache_status_t parcel_acquire(ipccache_ref_t *ref, const struct parcel *parcel, int device);
+/* A legacy handle of memory that the peer has shared, with `name` for its owner. */
+struct parcel parcel_of(const struct shared *shared, uint64_t name);
+/* Leaves an idle mapping. */
+void parcel_touch(struct parcel parcel);
 
 #endif
