@@ -61,7 +61,7 @@ static void request_free(struct open_request *request)
     HASH_DELETE(hh, requests.by_key, request);
     if (request->queue)
         DL_DELETE(request->queue->waiting, request);
-    if (request->expires)
+    else if (request->expires)
         DL_DELETE(requests.finished, request);
     free(request);
 }
