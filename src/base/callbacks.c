@@ -1,8 +1,6 @@
 /* Adding and removing callbacks, each of which is known by its function and argument together. */
 #include "base/callbacks.h"
 
-#include "base/error.h"
-
 #include <stdlib.h>
 
 /* The link that points at the callback, or else the one at the end of the list. */
@@ -20,11 +18,10 @@ ipccache_status_t callbacks_add(struct callbacks *list, callback_fn function, vo
 {
     struct callback *_Atomic *link = callbacks_find(list, function, arg);
     if (*link)
-        return error_set(IPCCACHE_ERR_ALREADY,
-                         "that callback has been added already, with the same argument");
+        return IPCCACHE_ERR_ALREADY;
     struct callback *callback = malloc(sizeof(*callback));
     if (!callback)
-        return error_no_memory();
+        return IPCCACHE_ERR_NO_RESOURCES;
     *callback = (struct callback){.function = function, .arg = arg, .serial = ++list->last_serial};
     *link = callback;
     return IPCCACHE_SUCCESS;
@@ -35,9 +32,7 @@ ipccache_status_t callbacks_remove(struct callbacks *list, callback_fn function,
     struct callback *_Atomic *link = callbacks_find(list, function, arg);
     struct callback *callback = *link;
     if (!callback)
-        return error_set(IPCCACHE_ERR_INVALID,
-                         "that callback has not been added with that argument, or has been "
-                         "removed already");
+        return IPCCACHE_ERR_INVALID;
     *link = callback->next;
     free(callback);
     return IPCCACHE_SUCCESS;

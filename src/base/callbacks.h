@@ -21,6 +21,8 @@ struct callbacks {
     uint64_t last_serial;
 };
 
+/* Adding gives ALREADY or NO_RESOURCES, and removing INVALID. Neither sets the error's text, since
+ * the log, which errors go to, has such a list. */
 ipccache_status_t callbacks_add(struct callbacks *list, callback_fn function, void *arg);
 ipccache_status_t callbacks_remove(struct callbacks *list, callback_fn function, void *arg);
 

@@ -23,6 +23,7 @@ PRINTF_LIKE(2) void log_always(ipccache_log_level_t level, const char *format, .
     } while (0)
 
 void log_set_callback(ipccache_log_fn callback, void *arg);
+/* These give the bare status of callbacks_add() and callbacks_remove(). */
 ipccache_status_t log_add_callback(ipccache_log_fn callback, void *arg);
 ipccache_status_t log_remove_callback(ipccache_log_fn callback, void *arg);
 /* Replaces each control character of the string with '?'. */

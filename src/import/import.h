@@ -116,6 +116,7 @@ void import_settings_changed(void);
  * Stops at the first failure. */
 ipccache_status_t import_set_peers(const struct backend *backend, int ordinal, uint64_t peers);
 
+/* These give the bare status of callbacks_add() and callbacks_remove(). */
 ipccache_status_t import_add_owner_exit(ipccache_owner_exit_fn function, void *arg);
 ipccache_status_t import_remove_owner_exit(ipccache_owner_exit_fn function, void *arg);
 
