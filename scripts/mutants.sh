@@ -7,7 +7,8 @@ deps=$1 jobs=$2 pattern=${3:-*} copy=$PWD/build/mutants
 
 # Five fields each: the fault, a file under src/, a text that occurs once in it, what takes its
 # place, and the test that must catch that. That is a conformance test, on the host back end (host:)
-# or the CUDA double (cuda:), a test of tests/interleavings (race:), or the soak test (soak:).
+# or the CUDA double (cuda:), a test of tests/interleavings (race:) or tests/xpmem (xpmem:), or the
+# soak test (soak:).
 mutants=(
     "a lease with one user counts as idle" import/hit.h
     'word >= 0 && word < LEASE_ONE' 'word >= 0 && word < 2 * LEASE_ONE'
@@ -109,6 +110,10 @@ mutants=(
     '(wait->chunk_remains && export->memory.count > 1)' 'false'
     cuda:a_revoke_waits_for_a_live_chunk_whose_neighbour_has_been_replaced
 
+    "a segment outlives its export" backend/host/plain.c
+    'xpmem_withdraw(share->state);' ';'
+    xpmem:only_the_pages_under_a_range_are_exposed_from_its_first_acquire_until_its_revoke
+
     "a read lets go of its mapping at a passing failure" copy/copy.c
     'TRIES = 100' 'TRIES = 1'
     cuda:a_read_keeps_its_mapping_through_a_passing_failure_after_its_copy_is_queued
@@ -190,14 +195,15 @@ build() {
 
 # passes TEST FOLDER  FOLDER has the shared library, or the soak test, which has the static one.
 passes() {
-    local built=$copy/build/tests command
+    local built=$copy/build/tests command xpmem=$2
     case $1 in
     host:*) command=("$built/conformance/conformance" host) ;;
     cuda:*) command=("$built/conformance/conformance" --double cuda) ;;
     race:*) command=("$built/interleavings/interleavings" host) ;;
+    xpmem:*) command=("$built/xpmem/xpmem" host) xpmem=$built/doubles/double_xpmem ;;
     soak:*) command=("$2/soak" --double cuda) ;;
     esac
-    LD_LIBRARY_PATH=$2:$built/doubles/double_cuda "${command[@]}" "${1#*:}"
+    LD_LIBRARY_PATH=$2:$built/doubles/double_cuda:$xpmem "${command[@]}" "${1#*:}"
 }
 
 # build_for TEST FOLDER
@@ -232,7 +238,7 @@ done
 cmake -S "$copy/tree" -B "$copy/build" -G Ninja -DCMAKE_BUILD_TYPE=Debug -DBUILD_TESTING=ON \
     -DCMAKE_INSTALL_LIBDIR=lib -DIPCCACHE_DEPS="$deps" >"$copy/log" 2>&1 || stop "configuring failed"
 find "$copy/tree/src" -type f -exec touch {} + # an object may still hold the last run's fault
-build conformance interleavings double_cuda || stop "the build failed with no fault planted"
+build conformance interleavings xpmem double_cuda || stop "the build failed with no fault planted"
 
 chosen=()
 declare -A tests=()

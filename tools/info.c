@@ -1,5 +1,5 @@
 /* `ipccache info`: the back ends, their devices and the settings. */
-#include "backend/backend.h"
+#include "backend/host/xpmem.h"
 #include "base/settings.h"
 #include "tools/child.h"
 #include "tools/commands.h"
@@ -23,6 +23,15 @@ struct finding {
     struct device devices[BACKEND_MAX_DEVICES];
 };
 
+static void xpmem_examine(struct finding *host)
+{
+    xpmem_load();
+    const char *lack = xpmem_lack();
+    size_t used = strlen(host->detail);
+    snprintf(host->detail + used, sizeof(host->detail) - used, "; %s%s",
+             lack ? "no XPMEM: " : "XPMEM maps plain memory", lack ? lack : "");
+}
+
 static void backend_examine(void *arg)
 {
     struct finding *found = arg;
@@ -37,6 +46,8 @@ static void backend_examine(void *arg)
         snprintf(found->detail, sizeof(found->detail), "%s", error_last()->text);
         return;
     }
+    if (found->id == IPCCACHE_BACKEND_HOST)
+        xpmem_examine(found);
     found->device_count = count < BACKEND_MAX_DEVICES ? count : BACKEND_MAX_DEVICES;
     for (int i = 0; i < found->device_count; i++) {
         struct device *device = &found->devices[i];

@@ -1,5 +1,6 @@
 /* The ipc_handle_* calls: the hit inline, and all else out of its way. */
 #include "api/api.h"
+#include "backend/host/xpmem.h"
 #include "export/export.h"
 
 #define SLOW __attribute__((noinline))
@@ -9,6 +10,8 @@ static ipccache_status_t api_export(ipccache_desc_t *desc, const void *ptr, size
 {
     if (!desc)
         return api_null(native ? "handle" : "desc");
+    if (!native)
+        xpmem_load();
     ipccache_status_t status = api_begin_export(ptr, size);
     return status == IPCCACHE_SUCCESS ? GATED(export_range(desc, ptr, size, native)) : status;
 }

@@ -1,5 +1,6 @@
 /* The calls that only ask. */
 #include "api/api.h"
+#include "backend/host/xpmem.h"
 #include "backend/range.h"
 #include "base/process.h"
 #include "base/settings.h"
@@ -7,9 +8,23 @@
 
 #include <stdlib.h>
 
-static ipccache_share_t api_share_of(ipccache_kind_t kind)
+static ipccache_share_t api_share_of_memory(ipccache_kind_t kind, const void *ptr, size_t size)
 {
-    return kind == IPCCACHE_KIND_PLAIN ? IPCCACHE_SHARE_COPY : IPCCACHE_SHARE_MAP;
+    if (kind != IPCCACHE_KIND_PLAIN)
+        return IPCCACHE_SHARE_MAP;
+    xpmem_load();
+    return xpmem_can_expose(ptr, size) ? IPCCACHE_SHARE_MAP : IPCCACHE_SHARE_COPY;
+}
+
+static ipccache_share_t api_share_of_descriptor(const struct descriptor *descriptor)
+{
+    if (descriptor->head.kind != IPCCACHE_KIND_PLAIN)
+        return IPCCACHE_SHARE_MAP;
+    error_mute(true);
+    ipccache_status_t status =
+        plain_check_mappable(descriptor->handle, descriptor->head.handle_size);
+    error_mute(false);
+    return status == IPCCACHE_SUCCESS ? IPCCACHE_SHARE_MAP : IPCCACHE_SHARE_COPY;
 }
 
 static ipccache_status_t api_query(ipccache_memory_info_t *theirs, size_t info_size,
@@ -24,7 +39,7 @@ static ipccache_status_t api_query(ipccache_memory_info_t *theirs, size_t info_s
         return status;
     ipccache_memory_info_t info = {.backend = memory.backend->id,
                                    .kind = memory.parts->kind,
-                                   .share = api_share_of(memory.parts->kind),
+                                   .share = api_share_of_memory(memory.parts->kind, ptr, size),
                                    .device = memory.parts->device,
                                    .base = memory.base,
                                    .size = memory.size,
@@ -56,7 +71,7 @@ static ipccache_status_t api_desc_info(ipccache_desc_info_t *theirs, size_t info
         return status;
     ipccache_desc_info_t info = {.backend = (ipccache_backend_t)descriptor.head.backend,
                                  .kind = (ipccache_kind_t)descriptor.head.kind,
-                                 .share = api_share_of((ipccache_kind_t)descriptor.head.kind),
+                                 .share = api_share_of_descriptor(&descriptor),
                                  .device = runtime_find_device(&descriptor),
                                  .offset = descriptor.head.offset,
                                  .size = descriptor.head.size,

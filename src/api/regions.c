@@ -1,9 +1,11 @@
 /* The calls about regions. */
 #include "api/api.h"
+#include "backend/host/xpmem.h"
 #include "export/region.h"
 
 static ipccache_status_t api_register(ipccache_region_t **region, const void *ptr, size_t size)
 {
+    xpmem_load();
     ipccache_status_t status = region ? api_begin_export(ptr, size) : api_null("region");
     return status == IPCCACHE_SUCCESS ? GATED(region_register(region, ptr, size)) : status;
 }

@@ -91,6 +91,8 @@ static const struct row {
         "ipccache_query advises against IPC below it"},
     [SETTING_SHORT_COPY] = {"SHORT_COPY", &bytes_type, "4K", false,
         "Largest copy done by the CPU through GDRCopy; 0 turns that off"},
+    [SETTING_XPMEM] = {"XPMEM", &switch_type, "y", false,
+        "n: plain memory is only copied, and never exposed or mapped through XPMEM"},
     [SETTING_LOG] = {"LOG", &log_type, "warn", false,
         "What is logged; info adds every failed call, debug every open and close"},
     [SETTING_STATS] = {"STATS", &switch_type, "n", false,

@@ -19,6 +19,7 @@ enum setting {
     SETTING_TIMEOUT,
     SETTING_MIN_SIZE,
     SETTING_SHORT_COPY,
+    SETTING_XPMEM,
     SETTING_LOG, /* an ipccache_log_level_t, or 0 */
     SETTING_STATS,
     SETTING_COUNT

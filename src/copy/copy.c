@@ -8,21 +8,22 @@
 #include "runtime/runtime.h"
 
 static ipccache_status_t copy_acquire_on(ipccache_ref_t *ref, const ipccache_desc_t *desc,
-                                         int device)
+                                         int device, enum acquire_mode mode)
 {
     struct lease *owed = NULL;
-    bool plain = hit_is_descriptor(desc) &&
+    bool plain = mode == ACQUIRE_TO_COPY && hit_is_descriptor(desc) &&
                  descriptor_kind_is_plain(desc->bytes[offsetof(struct descriptor_head, kind)]);
     if (hit_descriptor(ref, desc, device, plain, &owed))
         return IPCCACHE_SUCCESS;
     hit_undo(owed);
-    return runtime_acquire(ref, desc, device, ACQUIRE_TO_COPY);
+    return runtime_acquire(ref, desc, device, mode);
 }
 
 /* For the current device; in a thread that has none, for that of the local memory. */
 static ipccache_status_t copy_acquire(ipccache_ref_t *ref, const struct copy_request *request)
 {
-    ipccache_status_t status = copy_acquire_on(ref, request->desc, IPCCACHE_CURRENT_DEVICE);
+    ipccache_status_t status =
+        copy_acquire_on(ref, request->desc, IPCCACHE_CURRENT_DEVICE, ACQUIRE_TO_COPY);
     if (status != IPCCACHE_ERR_NO_BACKEND)
         return status;
     const struct backend *gpu;
@@ -32,7 +33,7 @@ static ipccache_status_t copy_acquire(ipccache_ref_t *ref, const struct copy_req
         return asked;
     /* An ordinal means nothing to another vendor. */
     bool usable = gpu && gpu->id == request->desc->bytes[offsetof(struct descriptor_head, backend)];
-    return !usable ? status : copy_acquire_on(ref, request->desc, device);
+    return !usable ? status : copy_acquire_on(ref, request->desc, device, ACQUIRE_TO_COPY);
 }
 
 /* The copy is under way, so the ref must stay until it is done: either the stream holds the ref, or
@@ -52,6 +53,28 @@ static ipccache_status_t copy_outlast(const ipccache_ref_t *ref, const struct ro
     }
 }
 
+/* Cross-memory attach comes first, since it maps nothing and does not wait for the owner. */
+static ipccache_status_t copy_plain(const struct backend_mapping *mapping,
+                                    const struct copy_request *request)
+{
+    struct plain_source source = {.mapping = mapping};
+    ipccache_status_t status = route_plain(&source, request);
+    if (status == IPCCACHE_SUCCESS || !plain_needs_xpmem(mapping, status))
+        return status;
+    ipccache_ref_t ref;
+    status = copy_acquire_on(&ref, request->desc, IPCCACHE_CURRENT_DEVICE, ACQUIRE_WAIT);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    struct import_target target;
+    status = runtime_target(&ref, &target);
+    if (status == IPCCACHE_SUCCESS) {
+        source.attached = target.mapping->base;
+        status = route_plain(&source, request);
+    }
+    (void)runtime_release(&ref, true);
+    return status;
+}
+
 /* *held is false once the ref has been handed over to the stream. */
 static ipccache_status_t copy_held(const ipccache_ref_t *ref, const struct copy_request *request,
                                    bool *held)
@@ -67,7 +90,7 @@ static ipccache_status_t copy_held(const ipccache_ref_t *ref, const struct copy_
     if (!ref->ptr) {
         struct copy_request in_export = *request;
         in_export.offset += word_at(request->desc, offsetof(struct descriptor_head, offset));
-        return route_plain(target.mapping, &in_export);
+        return copy_plain(target.mapping, &in_export);
     }
 
     struct route_vendor vendor = {0};

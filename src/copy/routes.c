@@ -1,7 +1,6 @@
 /* Moving the bytes, by the route that suits their size and kinds of memory. */
 #include "copy/routes.h"
 
-#include "backend/host/host.h"
 #include "base/error.h"
 #include "base/settings.h"
 #include "runtime/runtime.h"
@@ -127,7 +126,7 @@ ipccache_status_t route_direct(struct route_vendor *vendor, void *dst, const voi
 
 /* The kernel cannot reach device memory, so the bytes go through a host buffer. */
 static ipccache_status_t route_by_stages(const struct route_vendor *vendor,
-                                         const struct backend_mapping *mapping,
+                                         const struct plain_source *source,
                                          const struct copy_request *request)
 {
     void *stage = malloc(request->size < STAGE_SIZE ? request->size : STAGE_SIZE);
@@ -140,7 +139,7 @@ static ipccache_status_t route_by_stages(const struct route_vendor *vendor,
         if (request->write)
             status = route_by_vendor(vendor, stage, device, size, IPCCACHE_SYNC);
         if (status == IPCCACHE_SUCCESS)
-            status = plain_transfer(mapping, request->offset + done, stage, size, request->write);
+            status = plain_transfer(source, request->offset + done, stage, size, request->write);
         if (status == IPCCACHE_SUCCESS && !request->write)
             status = route_by_vendor(vendor, device, stage, size, IPCCACHE_SYNC);
     }
@@ -148,8 +147,7 @@ static ipccache_status_t route_by_stages(const struct route_vendor *vendor,
     return status;
 }
 
-ipccache_status_t route_plain(const struct backend_mapping *mapping,
-                              const struct copy_request *request)
+ipccache_status_t route_plain(const struct plain_source *source, const struct copy_request *request)
 {
     struct route_vendor vendor = {0};
     int device;
@@ -159,7 +157,7 @@ ipccache_status_t route_plain(const struct backend_mapping *mapping,
     if (status != IPCCACHE_SUCCESS)
         return status;
     return route_count(COPY_CMA, vendor.gpu
-                                     ? route_by_stages(&vendor, mapping, request)
-                                     : plain_transfer(mapping, request->offset, request->local,
+                                     ? route_by_stages(&vendor, source, request)
+                                     : plain_transfer(source, request->offset, request->local,
                                                       request->size, request->write));
 }

@@ -3,7 +3,7 @@
 #ifndef IPCCACHE_COPY_ROUTES_H
 #define IPCCACHE_COPY_ROUTES_H
 
-#include "backend/backend.h"
+#include "backend/host/host.h"
 #include "copy/copy.h"
 
 /* The device that ptr is on, and its vendor; -1 and NULL for host memory. */
@@ -19,7 +19,7 @@ struct route_vendor {
 ipccache_status_t route_direct(struct route_vendor *vendor, void *dst, const void *src, size_t size,
                                void *stream, bool *queued);
 /* To or from a peer's plain memory. Complete on return. */
-ipccache_status_t route_plain(const struct backend_mapping *mapping,
+ipccache_status_t route_plain(const struct plain_source *source,
                               const struct copy_request *request);
 /* Returns once the stream's work so far is done. */
 ipccache_status_t route_wait(const struct route_vendor *vendor, void *stream);

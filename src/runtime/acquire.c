@@ -1,4 +1,5 @@
 /* Turns a descriptor or a native handle that missed into a request for the cache. */
+#include "backend/host/xpmem.h"
 #include "base/error.h"
 #include "base/process.h"
 #include "export/export.h"
@@ -36,7 +37,13 @@ static ipccache_status_t request_inspect(struct import_request *request)
     return GATED(request->backend->inspect(request->handle, &request->traits));
 }
 
+static bool acquire_is_by_xpmem(const struct descriptor *descriptor, enum acquire_mode mode)
+{
+    return descriptor->head.kind == IPCCACHE_KIND_PLAIN && mode != ACQUIRE_TO_COPY;
+}
+
 static ipccache_status_t request_from_descriptor(const struct descriptor *descriptor, int device,
+                                                 enum acquire_mode mode,
                                                  struct import_request *request)
 {
     const struct descriptor_head *head = &descriptor->head;
@@ -57,11 +64,15 @@ static ipccache_status_t request_from_descriptor(const struct descriptor *descri
     ipccache_status_t status = backend_get_mapper(head->backend, head->kind, &backend);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    request->kind = backend_find_kind(backend, head->kind);
+    bool by_xpmem = acquire_is_by_xpmem(descriptor, mode);
+    request->kind = by_xpmem ? &host_xpmem_kind : backend_find_kind(backend, head->kind);
     if (!request->kind)
         return error_set(IPCCACHE_ERR_INVALID, "the %s back end shares no memory of kind %d",
                          backend->name, head->kind);
     status = request_set_context(request, backend, device);
+    /* A context of its own keeps the mapping apart from the entry that copies of it use. */
+    if (by_xpmem)
+        request->ctx.handle = (void *)request->kind;
     if (status == IPCCACHE_SUCCESS && head->kind == IPCCACHE_KIND_DEVICE)
         status = request_inspect(request);
     request->traits.self_contained = head->flags & DESCRIPTOR_SELF_CONTAINED;
@@ -77,11 +88,10 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
         status = descriptor_decode(desc, &descriptor);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    bool plain = descriptor.head.kind == IPCCACHE_KIND_PLAIN;
-    if (plain && mode != ACQUIRE_TO_COPY)
-        return error_set(IPCCACHE_ERR_UNSUPPORTED,
-                         "plain host memory cannot be mapped; use ipccache_read and "
-                         "ipccache_write, or have the owner allocate it with ipccache_host_alloc");
+    if (acquire_is_by_xpmem(&descriptor, mode))
+        status = plain_check_mappable(descriptor.handle, descriptor.head.handle_size);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
     if (descriptor.owner == process_id()) {
         void *ptr;
         status = export_own_descriptor(&descriptor, &ptr);
@@ -93,7 +103,7 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
 
     struct import_request request;
     ipccache_ref_t whole;
-    status = request_from_descriptor(&descriptor, device, &request);
+    status = request_from_descriptor(&descriptor, device, mode, &request);
     if (status == IPCCACHE_SUCCESS)
         status = runtime_start();
     if (status == IPCCACHE_SUCCESS)
@@ -104,7 +114,7 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
     if (status != IPCCACHE_SUCCESS)
         return status;
     *ref = whole;
-    ref->ptr = plain ? NULL : (char *)whole.ptr + descriptor.head.offset;
+    ref->ptr = request.kind->maps ? (char *)whole.ptr + descriptor.head.offset : NULL;
     ref->size = descriptor.head.size;
     return IPCCACHE_SUCCESS;
 }
@@ -118,7 +128,7 @@ ipccache_status_t runtime_cancel_acquire(const ipccache_desc_t *desc, int device
     if (status != IPCCACHE_SUCCESS || descriptor.owner == process_id())
         return status;
     struct import_request request;
-    status = request_from_descriptor(&descriptor, device, &request);
+    status = request_from_descriptor(&descriptor, device, ACQUIRE_TRY, &request);
     if (status == IPCCACHE_SUCCESS)
         request_cancel(&request);
     return status;

@@ -21,7 +21,7 @@ function(add_program_test name module)
                 TEST_DOUBLE=$<TARGET_FILE:double_cuda> TEST_NM=${CMAKE_NM} ${arg_UNPARSED_ARGUMENTS})
 endfunction()
 
-add_program_test(cli_command test_command)
+add_program_test(cli_command test_command TEST_XPMEM=$<TARGET_FILE_DIR:double_xpmem>)
 add_program_test(cli_ps test_ps TEST_ACTOR=$<TARGET_FILE:cli_actor>)
 # A sanitized library cannot be preloaded into the system's shell.
 add_program_test(cli_run test_run TEST_PRELOAD=$<TARGET_FILE:ipccache_preload> LABELS plain)

@@ -1,5 +1,6 @@
 """The ipccache command's usage, `info` and `bench`."""
 
+import os
 import re
 import subprocess
 
@@ -73,6 +74,12 @@ class Info(Case):
         self.assertEqual(devices, [(0, 16 << 30), (1, 16 << 30)])
         table = self.ipccache("info").stdout.decode()
         self.assertRegex(table, r"\ncuda +available +CUDA \d.*\n +device 0 .* free of 16 GiB\n")
+
+    def test_says_whether_xpmem_maps_plain_memory(self):
+        double = {"LD_LIBRARY_PATH": os.environ["TEST_XPMEM"], "DOUBLE_DIR": str(self.scratch)}
+        self.assertIn("XPMEM maps plain memory", self.info(**double)[0]["host"]["detail"])
+        backends, _ = self.info(**double, IPCCACHE_XPMEM="n")
+        self.assertIn("no XPMEM: IPCCACHE_XPMEM is n", backends["host"]["detail"])
 
     def test_says_why_a_back_end_is_missing(self):
         self.use_double()

@@ -217,7 +217,7 @@ TEST(freed_device_memory_cannot_be_exported, .needs = CAP_GPU)
     expect(ipc_handle_get(buffer.handle, buffer.ptr) != IPCCACHE_SUCCESS);
 }
 
-TEST(plain_memory_is_exported_but_not_acquired)
+TEST(plain_memory_is_exported_but_not_acquired, .in.env = {"IPCCACHE_XPMEM=n"})
 {
     struct shared buffer = share_kind(peer_start(), SAMPLE, MEMORY_PLAIN);
     expect_status(acquire_status(NULL, &buffer), IPCCACHE_ERR_UNSUPPORTED);

@@ -47,7 +47,7 @@ static void check_contents(void *arg)
     expect_contents(buffer->ptr, buffer);
 }
 
-TEST(plain_memory_cannot_be_acquired, .needs = CAP_HOST)
+TEST(plain_memory_cannot_be_acquired, .needs = CAP_HOST, .in.env = {"IPCCACHE_XPMEM=n"})
 {
     struct shared buffer = share_kind(peer_start(), SAMPLE, MEMORY_PLAIN);
     char local[SAMPLE];

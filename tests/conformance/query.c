@@ -67,7 +67,7 @@ static void expect_copied(enum memory_kind memory)
     expect_eq(info.size, 1000);
 }
 
-TEST(query_says_that_plain_and_pinned_memory_would_be_copied)
+TEST(query_says_that_plain_and_pinned_memory_would_be_copied, .in.env = {"IPCCACHE_XPMEM=n"})
 {
     expect_copied(MEMORY_PLAIN);
     if (kit_has(CAP_GPU))
@@ -164,7 +164,7 @@ TEST(vmm_memory_has_no_native_handle, .needs = CAP_VMM)
     expect_error("ipc_handle_export");
 }
 
-TEST(desc_info_describes_a_range_without_its_owner)
+TEST(desc_info_describes_a_range_without_its_owner, .in.env = {"IPCCACHE_XPMEM=n"})
 {
     struct peer *owner = peer_start();
     struct shared theirs = share(owner, BLOCK);

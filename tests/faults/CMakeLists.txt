@@ -15,9 +15,11 @@ ipccache_add_test(faults_cover_libc COMMAND ${script} check ${tools} ${faulty} L
 add_executable(faults foreign.c holder.c listener.c owner.c round.c rounds.c ${faulty})
 target_link_libraries(faults PRIVATE faulty_calls ${faulty} conformance_harness)
 target_compile_definitions(faults PRIVATE GDR_DOUBLE_PATH="$<TARGET_FILE:double_gdr>")
-add_dependencies(faults double_gdr)
+add_dependencies(faults double_gdr double_xpmem)
 
 ipccache_add_conformance(faults_host host PROGRAM faults)
+ipccache_add_conformance(faults_xpmem host PROGRAM faults PATTERNS *_plain_memory_* LABELS double
+  ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:double_xpmem> FAULTS_XPMEM=1)
 ipccache_add_conformance(faults_cuda_double cuda DOUBLE double_cuda PROGRAM faults
   ENVIRONMENT DOUBLE_CUDA_FABRIC=1)
 ipccache_add_conformance(faults_hip70 hip DOUBLE double_hip70 PROGRAM faults)

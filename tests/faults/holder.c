@@ -2,6 +2,8 @@
 #include "harness/gate.h"
 #include "round.h"
 
+#include <stdlib.h>
+
 static void alloc_and_export(void *arg)
 {
     buffer_alloc(arg);
@@ -127,8 +129,10 @@ void play_holder(struct peer *partner, enum memory_kind kind)
         expect_zero(kit->stream_create(&stream));
     buffer_alloc(&local);
 
-    if (kind != MEMORY_PLAIN)
+    if (buffer_maps(&buffers[0]))
         map(&buffers[0], &buffers[1], stream);
+    else
+        expect(!getenv("FAULTS_XPMEM") || fault_struck());
     if (kind != MEMORY_PLAIN && kit_has(CAP_GATE))
         release_behind_work(&buffers[0]);
     if (kind != MEMORY_PLAIN && kit_has(CAP_TWO_DEVICES))

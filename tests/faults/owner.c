@@ -17,10 +17,17 @@ static ipccache_status_t open_natively(const struct shared *buffer)
     return ipc_handle_close(ptr);
 }
 
+static ipccache_status_t read_and_map(const struct shared *buffer)
+{
+    ipccache_status_t status = buffer_read(buffer);
+    bool has_not_mapped = buffer->kind == MEMORY_PLAIN && buffer_maps(buffer);
+    return status == IPCCACHE_SUCCESS && has_not_mapped ? acquire_status(NULL, buffer) : status;
+}
+
 static void do_visit(void *arg)
 {
     struct visit *visit = arg;
-    visit->outcome = outcome_of((visit->native ? open_natively : buffer_read)(&visit->buffer));
+    visit->outcome = outcome_of((visit->native ? open_natively : read_and_map)(&visit->buffer));
 }
 
 static struct outcome visit(struct peer *holder, const struct shared *buffer, bool native)

@@ -4,6 +4,7 @@
 #include "harness/teardown.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static atomic_bool untracked, moved;
@@ -112,6 +113,16 @@ bool buffer_has_handle(const struct shared *buffer)
     return buffer->kind == MEMORY_DEVICE || buffer->kind == MEMORY_HOST;
 }
 
+bool buffer_maps(const struct shared *buffer)
+{
+    if (buffer->kind != MEMORY_PLAIN)
+        return true;
+    ipccache_desc_info_t info;
+    return getenv("FAULTS_XPMEM") &&
+           ipccache_desc_info(&info, sizeof(info), &buffer->desc) == IPCCACHE_SUCCESS &&
+           info.share == IPCCACHE_SHARE_MAP;
+}
+
 ipccache_status_t buffer_read(const struct shared *buffer)
 {
     char bytes[SAMPLE];
@@ -168,7 +179,8 @@ void round_play(struct ledger *ledger, scenario *play, enum memory_kind kind)
     expect_ok(ipccache_reclaim(PATIENCE_MS));
     if (kind == MEMORY_POOL && play != play_holder && kit->pool_destroy)
         expect_zero(kit->pool_destroy());
-    eventually(count_fds("") <= fds + LIBRARY_FDS + count_double_sockets());
+    eventually(count_fds("") - count_fds("/dev/xpmem") <=
+               fds + LIBRARY_FDS + count_double_sockets());
     eventually(count_maps(".live") == 1 && count_maps("/SYSV") <= 1);
     /* A helper context takes memory for some seconds, and so does HIP's canary for good. */
     if (kit_has(CAP_DOUBLE) && DRIVER(count)(DOUBLE_CONTEXTS) == 0)

@@ -34,6 +34,8 @@ bool round_denies(enum denial denial);
 peer_fn buffer_alloc, buffer_free;
 struct shared buffer_plan(enum memory_kind kind);
 bool buffer_has_handle(const struct shared *buffer);
+/* Plain memory does only with FAULTS_XPMEM, and if no fault has made XPMEM look absent. */
+bool buffer_maps(const struct shared *buffer);
 /* Reads its end with ipccache_read, and checks that. */
 ipccache_status_t buffer_read(const struct shared *buffer);
 

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fnmatch.h>
+#include <string.h>
 
 /* Out of memory, and an unknown error where the vendor has one. */
 static const struct {
@@ -13,12 +14,12 @@ static const struct {
     int codes[2];
 } families[] = {
     {"@(cu|hip)*", {2, 999}}, {"hsa_*", {0x1008, 0x1008}}, {"ze*", {0x70000002, 0x7ffffffe}},
-    {"gdr_open", {0, 0}},     {"gdr_*", {ENOMEM, EIO}},
+    {"gdr_open", {0, 0}},     {"gdr_*", {ENOMEM, EIO}},    {"xpmem_*", {ENOMEM, EIO}},
 };
 
 /* Nobody could make up for one of these that did nothing, so they take effect and then fail. */
 static const char undoing[] = "*@(Close|Destroy|Free|Put|[Rr]elease|Unmap|unmap|unpin|close|free|"
-                              "detach|ExchangeStreamCaptureMode)*";
+                              "detach|remove|ExchangeStreamCaptureMode)*";
 static const char about_objects[] = "@(cuPointerGetAttribute|cuCtxGetId|hipDrvPointerGetAttributes|"
                                     "zeMemGetAllocProperties|zeMemGetAddressRange)";
 static const char about_runtime[] =
@@ -48,6 +49,10 @@ static long call(const struct bound *function, WORDS(long))
     int code;
     bool fails = fault_strikes(&function->call, &code);
     long result = fails && !function->undoes ? 0 : function->real(WORDS());
+    if (fails && strncmp(function->call.function, "xpmem_", strlen("xpmem_")) == 0) {
+        errno = code;
+        return -1;
+    }
     return fails ? code : result;
 }
 

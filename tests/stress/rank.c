@@ -26,6 +26,7 @@ void rank_begin(void *order)
 {
     const struct order *given = order;
     (void)prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0); /* for plain memory, under Yama */
+    expect_ok(ipccache_configure("XPMEM", "n")); /* the model has plain memory only copied */
     /* The kits make their pool on first use, and not safely beside other threads. */
     if (kit_has(CAP_POOLS))
         memory_free(memory_alloc(BLOCK, MEMORY_POOL));

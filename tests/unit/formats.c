@@ -1,6 +1,6 @@
 /* The released formats, byte for byte. A change that fails here breaks programs and their peers:
  * add to a format as docs/formats.md allows, and never edit these bytes. */
-#include "backend/host/host.h"
+#include "backend/host/xpmem.h"
 #include "ipc/descriptor.h"
 #include "ipc/dir.h"
 #include "ipc/foreign.h"
@@ -84,6 +84,13 @@ static void test_a_descriptor_is_written_and_read_as_released(void **state)
     assert_int_equal(descriptor_decode(&desc, &read), IPCCACHE_SUCCESS);
     assert_memory_equal(&read, &written, sizeof(read));
     assert_int_equal(descriptor_tag(read.head.key), 0x8070605040302010);
+}
+
+static void test_an_xpmem_part_is_written_as_released(void **state)
+{
+    (void)state;
+    struct xpmem_part part = {.segment = 0x200001234, .offset = 123};
+    expect_bytes(&part, sizeof(part), "3412000002000000 7b00000000000000");
 }
 
 static void test_every_flipped_bit_of_a_descriptor_is_caught(void **state)
@@ -312,6 +319,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_descriptor_is_written_and_read_as_released),
+        cmocka_unit_test(test_an_xpmem_part_is_written_as_released),
         cmocka_unit_test(test_every_flipped_bit_of_a_descriptor_is_caught),
         cmocka_unit_test(test_a_length_short_of_the_fixed_part_is_no_size),
         cmocka_unit_test(test_the_longest_descriptor_is_read_and_a_longer_one_is_no_size),

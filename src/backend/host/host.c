@@ -1,4 +1,4 @@
-/* The back end that needs no GPU. Its kinds of memory are in memfd.c and plain.c. */
+/* The back end that needs no GPU. Its kinds of memory are in memfd.c, plain.c and xpmem.c. */
 #include "backend/host/host.h"
 
 static ipccache_status_t host_probe(void)

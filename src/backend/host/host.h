@@ -14,6 +14,10 @@ static inline bool host_is_handle(const void *handle)
     return memcmp(handle, HOST_HANDLE_MAGIC, sizeof(HOST_HANDLE_MAGIC) - 1) == 0;
 }
 
+#define PLAIN_NO_NATIVE_HANDLE                                                                     \
+    "plain host memory has no native handle; use ipc_handle_export, or allocate it with "          \
+    "ipccache_host_alloc"
+
 extern const struct backend_kind host_memfd_kind, host_cma_kind;
 
 /* Operations of backend_host. */
@@ -29,8 +33,19 @@ void host_unmap(void *ptr, size_t size);
 
 /* Describes a range that no back end claims. INVALID if it is not readable memory. */
 ipccache_status_t plain_describe(const void *ptr, size_t size, struct backend_memory *memory);
+/* Whether this process can map the plain memory behind a descriptor's handle. UNSUPPORTED says why
+ * not. With no lock held. */
+ipccache_status_t plain_check_mappable(const unsigned char *handle, size_t handle_size);
+
+/* A peer's plain memory, as a copy reaches it. */
+struct plain_source {
+    const struct backend_mapping *mapping; /* of host_cma_kind */
+    char *attached; /* where XPMEM has mapped the same export; NULL for cross-memory attach */
+};
 /* Copies between local host memory and the owner's, `offset` bytes into what the owner exported. */
-ipccache_status_t plain_transfer(const struct backend_mapping *mapping, size_t offset, void *local,
+ipccache_status_t plain_transfer(const struct plain_source *source, size_t offset, void *local,
                                  size_t size, bool write);
+/* Whether XPMEM can make a copy that cross-memory attach has failed with `status`. */
+bool plain_needs_xpmem(const struct backend_mapping *mapping, ipccache_status_t status);
 
 #endif

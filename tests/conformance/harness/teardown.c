@@ -20,7 +20,7 @@ unsigned count_lasting_fds(void)
 {
     if (kit_has(CAP_GPU) && !kit_has(CAP_DOUBLE))
         return count_library_fds() + count_fds("/dmabuf:");
-    return count_fds("") - count_fds("anon_inode:");
+    return count_fds("") - count_fds("anon_inode:") - count_fds("/dev/xpmem");
 }
 
 unsigned count_double_sockets(void)
