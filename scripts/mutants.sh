@@ -131,7 +131,7 @@ mutants=(
     cuda:an_acquire_does_not_wait_for_the_close_of_the_same_memory
 
     "registered memory is polled" export/monitor/poll.c
-    ' && !export_is_registered(export)' ''
+    '!export_is_registered(export)' 'true'
     cuda:the_driver_is_not_asked_about_registered_memory
 
     "a deregistration ends an ordinary export" export/state.c
