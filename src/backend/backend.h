@@ -182,8 +182,12 @@ static inline unsigned backend_started(void)
     extern HIDDEN atomic_uint backend_started_set;
     return atomic_load_explicit(&backend_started_set, memory_order_acquire);
 }
-/* The same, after probing the others that IPCCACHE_BACKEND allows. Sets no error. This and the
- * other calls that may probe are made with no lock held. */
+static inline bool backend_is_usable(const struct backend *backend)
+{
+    return backend == &backend_host || (backend_started() & backend_bit(backend));
+}
+/* backend_started(), after probing the others that IPCCACHE_BACKEND allows. Sets no error. This and
+ * the other calls that may probe are made with no lock held. */
 unsigned backend_start_all(void);
 /* Drops from the set those that IPCCACHE_BACKEND now rules out. */
 void backend_settings_changed(void);

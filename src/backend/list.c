@@ -95,11 +95,6 @@ const struct backend *backend_gpu(void)
     return chosen ? chosen : backend_next(started, 0);
 }
 
-static bool backend_is_usable(const struct backend *backend)
-{
-    return backend == &backend_host || (backend_started() & backend_bit(backend));
-}
-
 ipccache_status_t backend_allowed(unsigned id, const struct backend **backend)
 {
     *backend = backend_listed(id);

@@ -169,6 +169,8 @@ void exports_end_driver_call(struct driver_call *call);
 /* Needs no lock. NULL if there is no such slot. */
 struct export *export_at(uint32_t slot);
 struct export *export_by_key(struct hash128 key);
+/* The live export of a native handle, or of an announced one. */
+struct export *export_by_handle(struct hash128 key);
 struct hash128 export_range_key(const void *base, size_t size);
 struct export *export_next(enum export_tree tree, const void *ptr, size_t size,
                            const struct export *after);
@@ -220,8 +222,10 @@ void repeat_describe(struct export *export, ipccache_desc_t *desc, const void *p
  * with the lock released. */
 void export_finish_answer(const struct export *export);
 
-/* announce.c. The live export that has that key, as its native handle's or by an announcement. */
-struct export *announced_export(struct hash128 key);
+/* announcements.c */
+ipccache_status_t announcement_add(struct export *export, struct hash128 key);
+/* The live export that is announced under that key. */
+struct export *announcement_find(struct hash128 key);
 bool announced_under(const struct export *export, const uint64_t key[2]);
 /* When the export ends. They are freed only with it, since an ATTACH may yet bring their key. */
 void announcements_withdraw(struct export *export);

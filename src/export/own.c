@@ -26,7 +26,7 @@ void *export_own_handle(struct hash128 handle_key, size_t *size)
     if (!exports.any_native)
         return NULL;
     exports_lock();
-    const struct export *export = announced_export(handle_key);
+    const struct export *export = export_by_handle(handle_key);
     void *base = export ? export->memory.base : NULL;
     *size = export ? export->memory.size : 0;
     exports_unlock();

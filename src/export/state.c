@@ -163,6 +163,12 @@ struct export *export_by_key(struct hash128 key)
     return export;
 }
 
+struct export *export_by_handle(struct hash128 key)
+{
+    struct export *announced = announcement_find(key);
+    return announced ? announced : export_by_key(key);
+}
+
 struct hash128 export_range_key(const void *base, size_t size)
 {
     return (struct hash128){{(uintptr_t)base, size}};

@@ -92,6 +92,7 @@ enum {
 _Static_assert((int)BACKEND_COUNT <= HIT_BACKENDS, "each back end has a slot");
 
 /* What every hit reads and none writes. */
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): misses write the line of `clock`
 struct hit_globals {
     alignas(CACHE_LINE) uint64_t (*_Atomic current[HIT_BACKENDS])(void);
     _Atomic uint64_t cookie; /* random; tells our refs from garbage and a parent's */
@@ -319,7 +320,7 @@ ALWAYS_INLINE bool hit_foreign(ipccache_ref_t *ref, const ipccache_foreign_t *gi
     struct thread_cache *thread = hit_this_thread();
     const struct backend *backend = backend_listed(given->backend);
     if (UNLIKELY(!thread || !backend || device < IPCCACHE_CURRENT_DEVICE ||
-                 !(backend == &backend_host || (backend_started() >> given->backend & 1)) ||
+                 !backend_is_usable(backend) ||
                  (unsigned)given->type - 1 >= IPCCACHE_FOREIGN_POOL_FABRIC ||
                  !foreign_is_named(given) || !(given->handle || foreign_has_fd(given->type))))
         return false;
