@@ -70,6 +70,8 @@
     X(1, ipccache_remove_log)                                                                      \
     X(1, ipccache_remove_owner_exit)                                                               \
     X(1, ipccache_trim_owner)                                                                      \
+    X(1, ipccache_vendor_hsa_attach)                                                               \
+    X(1, ipccache_vendor_hsa_create)                                                               \
     X(1, ipccache_vendor_trims_before_reset)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): declarators */

@@ -18,10 +18,11 @@ project() {
     cp "$here"/autotools/* .
     sed -i "s/MINIMUM/$1/; s/MODE/$2/" configure.ac
     if [[ ${3-} == plain ]]; then
-        sed -i '/^AM_/d; /Makefile/d' configure.ac
+        sed -i '/^AM_/d' configure.ac
         cp "$prefix/share/aclocal/ipccache.m4" aclocal.m4
         autoconf -Wall -Werror
     else
+        rm Makefile.in
         ACLOCAL_PATH=$prefix/share/aclocal autoreconf --install -Wall -Werror
     fi
 }
@@ -83,7 +84,7 @@ says 1 "the library is missing or too old" configure --with-ipccache="$work/old_
 says 1 "there is no libipccache.so.1 under" configure --with-ipccache="$work/headers"
 says 1 "there is no $work/nowhere/include/ipccache.h" configure --with-ipccache="$work/nowhere"
 
-project 1.1 dlopen
+project 1.1 dlopen plain
 says 0 "verdict: found" configure --with-ipccache="$prefix"
 runs "loaded: success"
 [[ $(ldd program) != *libipccache* ]]

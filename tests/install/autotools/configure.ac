@@ -1,4 +1,4 @@
-dnl autoconf.sh fills in the capitals, and drops the lines of automake for a plain project.
+dnl autoconf.sh fills in the capitals, and drops automake's line for a plain project.
 AC_INIT([consumer], [1])
 AM_INIT_AUTOMAKE([foreign no-dependencies])
 IPCCACHE_CHECK([MINIMUM], [MODE], [echo "verdict: found"], [echo "verdict: absent"])
