@@ -2,7 +2,8 @@
  *
  * That baseline has every chunk's fd already, and keeps it open. For a range it reserves addresses,
  * imports, maps and releases each chunk, and sets access once. So it leaves out what our miss has
- * to do as well: reaching the owner, its exports, and passing and closing the fds. */
+ * to do as well: reaching the owner, its exports, and passing and closing the fds. A second
+ * baseline adds the exports and closes, timed in the owner while other fds are open. */
 #include "bench.h"
 #include "driver/cu.h"
 #include "gpu.h"
@@ -26,7 +27,7 @@ struct segment {
     char *base;
     size_t offset, size; /* of a range */
     rkey_t rkey;
-    double export_ns;
+    double export_ns, fds_ns;
 };
 
 static void make_segment(void *arg)
@@ -66,16 +67,35 @@ static struct segment share_range(struct child *owner, struct segment segment, s
 
 /* ---- The driver alone ---- */
 
+static int bare_export(char *ptr)
+{
+    cu_allocation chunk;
+    int fd;
+    vendor_must(cu.cuMemRetainAllocationHandle(&chunk, ptr), "find a chunk");
+    vendor_must(cu.cuMemExportToShareableHandle(&fd, chunk, CU_HANDLE_FD, 0), "export a chunk");
+    vendor_must(cu.cuMemRelease(chunk), "release a chunk");
+    return fd;
+}
+
 static void export_fd(void *arg)
 {
     const struct segment *segment = arg;
-    cu_allocation chunk;
-    int fd;
-    vendor_must(cu.cuMemRetainAllocationHandle(&chunk, segment->base + segment->offset),
-                "find a chunk");
-    vendor_must(cu.cuMemExportToShareableHandle(&fd, chunk, CU_HANDLE_FD, 0), "export a chunk");
-    vendor_must(cu.cuMemRelease(chunk), "release a chunk");
-    child_return_fd(fd);
+    child_return_fd(bare_export(segment->base + segment->offset));
+}
+
+static void time_fds(void *arg)
+{
+    struct segment *run = arg;
+    int spare = bare_export(run->base);
+    double ns[ROUNDS];
+    for (size_t round = 0; round < ROUNDS; round++) {
+        uint64_t start = clock_now();
+        for (size_t at = 0; at < run->size; at += CHUNK)
+            close(bare_export(run->base + at));
+        ns[round] = since(start);
+    }
+    close(spare);
+    run->fds_ns = timer_median(ns, ROUNDS);
 }
 
 struct bare_time {
@@ -189,6 +209,7 @@ void bench_vmm(void)
     time_scatter(owner, segment, &scatter);
     must(ipccache_trim());
 
+    child_call(owner, time_fds, &run, sizeof(run));
     int fds[MOST_CHUNKS];
     for (size_t i = 0; i < segment.chunks; i++) {
         segment.offset = i * CHUNK;
@@ -204,8 +225,8 @@ void bench_vmm(void)
            TIMES_FASTER, 1000);
     report("  of which the export", run.export_ns);
     report("a miss, 52 x 20 MiB", miss, "import, map", bare.map, TIMES_PEER, 1.5);
-    report("  from an owner that has been quiet", quiet_miss, "import, map", bare.map, TIMES_PEER,
-           1.5);
+    report("  the same", miss, "with export and close", bare.map + run.fds_ns);
+    report("  from an owner that has been quiet", quiet_miss, "import, map", bare.map);
     report("a miss, 1 x 20 MiB", single_miss, "import, map", bare_median(fds, &single).map);
     report("400 ranges of 1 to 200 MiB in 1.5 GiB", scatter.total_ns, "import, map each",
            bare_scatter);

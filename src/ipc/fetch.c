@@ -15,8 +15,7 @@
  * after several looks in a row, since a rush of connections passes. */
 #define LOOK_PERIOD (100 * CLOCK_MS)
 enum {
-    FULL_LOOKS = 5,
-    FIRST_BATCH = 2, /* of listed chunks: few, so that their import can start soon */
+    FULL_LOOKS = 5
 };
 
 /* Made at the first question, which most opens never ask. */
@@ -28,7 +27,6 @@ struct fetch_connection {
     bool asked;                       /* its answer has yet to be read */
     const struct backend_chunk *list; /* NULL unless the owner has listed its chunks */
     size_t list_count;
-    uint32_t batch;
     struct packet_fds fds;
     struct wire_parts answer;
 };
@@ -109,7 +107,7 @@ static uint32_t fetch_skip_to_wanted(struct fetch_connection *connection)
     while (*first < connection->list_count && !connection->list[*first].wanted)
         ++*first;
     uint32_t count = 0;
-    while (count < connection->batch && *first + count < connection->list_count &&
+    while (count < WIRE_MAX_PARTS && *first + count < connection->list_count &&
            connection->list[*first + count].wanted)
         count++;
     return count;
@@ -179,10 +177,8 @@ static ipccache_status_t fetch_ask(struct fetch *fetch, uint64_t flags)
     wait_restart(fetch->limit);
     /* The owner makes the next fds while these are imported. If that cannot be asked now, it is
      * asked again when they are needed. */
-    if (connection->list) {
-        connection->batch *= connection->batch < WIRE_MAX_PARTS ? 2 : 1;
+    if (connection->list)
         (void)fetch_send(fetch);
-    }
     return IPCCACHE_SUCCESS;
 }
 
@@ -203,7 +199,6 @@ ipccache_status_t fetch_list(struct backend_inventory *inventory, struct backend
         if (listed == count) {
             connection->list = chunks;
             connection->list_count = count;
-            connection->batch = FIRST_BATCH;
             connection->question.first = 0;
             return IPCCACHE_SUCCESS;
         }

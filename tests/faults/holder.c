@@ -46,6 +46,27 @@ static void map(const struct shared *first, const struct shared *second, void *s
     attempt(ipc_handle_release(&held));
 }
 
+static void export_last_chunk(void *arg)
+{
+    struct shared *buffer = arg;
+    expect_ok(ipc_handle_export(&buffer->desc, (char *)buffer->ptr + BUFFER_SIZE - SAMPLE, SAMPLE));
+}
+
+/* The whole buffer then finds one of its chunks mapped, and has to keep it through a close. */
+static void map_overlapping(struct peer *owner, const struct shared *buffer)
+{
+    struct shared end = *buffer;
+    ipccache_ref_t part;
+    ipccache_ref_t whole;
+    peer_call(owner, export_last_chunk, &end);
+    attempt(ipc_handle_acquire(&part, &end.desc, IPCCACHE_CURRENT_DEVICE));
+    attempt(ipc_handle_acquire(&whole, &buffer->desc, IPCCACHE_CURRENT_DEVICE));
+    attempt(ipc_handle_release(&part));
+    attempt(ipccache_trim());
+    expect_contents(whole.ptr, buffer);
+    attempt(ipc_handle_release(&whole));
+}
+
 /* What a failed open or close has left is closed later, and counts as neither in use nor idle. */
 static bool has_nothing_to_close(void)
 {
@@ -142,6 +163,8 @@ void play_holder(struct peer *partner, enum memory_kind kind)
     copy(&buffers[0], local.ptr, stream);
     lose(partner, &buffers[0]);
     attempt(buffer_read(&buffers[1]));
+    if (kind >= MEMORY_VMM)
+        map_overlapping(partner, &buffers[2]);
     attempt(ipccache_progress());
     attempt(ipccache_trim_owner(info.owner, PATIENCE_MS));
     attempt(ipccache_trim());

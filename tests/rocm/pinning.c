@@ -1,7 +1,7 @@
 /* Whatever the library reports as unmapped, the simulated kernel driver has no import of. */
-#include "harness/test.h"
 #include "kfdsim/control.h"
 #include "kits/hip.h"
+#include "segment.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,6 +33,33 @@ TEST(nothing_is_imported_once_a_revoke_has_succeeded, .needs = CAP_TWO_DEVICES)
 TEST(no_chunk_is_imported_once_a_revoke_has_succeeded, .needs = CAP_TWO_DEVICES | CAP_VMM)
 {
     revoke_and_look(MEMORY_VMM);
+}
+
+static void do_unmap_and_unreserve(void *arg)
+{
+    do_unmap(arg);
+    do_unreserve(arg);
+}
+
+TEST(revoked_chunks_come_back_while_their_neighbour_stays_mapped, .needs = CAP_VMM, .alone = true)
+{
+    enum {
+        CHUNKS = 32
+    };
+    struct segment segment = reserve(CHUNKS + 1, MEMORY_VMM);
+    map(segment, 0, CHUNKS + 1, 1);
+    ipccache_ref_t ref = acquire(export_bytes(segment, 0, bytes(1)));
+    for (int round = 0; round < 3; round++) {
+        let_go(NULL, acquire(export_bytes(segment, 0, bytes(CHUNKS + 1))));
+        expect_eq(foreign_buffers(), CHUNKS + 1);
+        run(do_revoke, (struct job){.segment = segment, .from = 1, .to = CHUNKS + 1});
+        expect_eq(foreign_buffers(), 1);
+    }
+    uint64_t used = kfdsim_find()->vram_used(0);
+    run(do_unmap_and_unreserve, (struct job){.segment = segment, .to = CHUNKS + 1});
+    eventually(kfdsim_find()->vram_used(0) + bytes(CHUNKS) <= used);
+    expect_chunk(ref, 0, 1);
+    let_go(NULL, ref);
 }
 
 static void reset_and_revoke(enum memory_kind kind)

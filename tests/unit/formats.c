@@ -1,5 +1,6 @@
 /* The released formats, byte for byte. A change that fails here breaks programs and their peers:
  * add to a format as docs/formats.md allows, and never edit these bytes. */
+#include "backend/common/layout.h"
 #include "backend/host/xpmem.h"
 #include "ipc/descriptor.h"
 #include "ipc/dir.h"
@@ -179,6 +180,21 @@ static void test_a_later_minor_version_is_read_and_a_later_kind_is_refused(void 
     assert_int_equal(decode(&later), IPCCACHE_ERR_INVALID);
 }
 
+static void test_the_layout_of_vmm_chunks_is_as_released(void **state)
+{
+    (void)state;
+    const struct backend_memory chunks[] = {{(char *)0x600000, 0x200000, .id = 7},
+                                            {(char *)0x800000, 0x400000, .id = 9}};
+    struct backend_share share = {0};
+    layout_write(&share, chunks, 1, 1, 2);
+    expect_bytes(share.handle, share.extra_size,
+                 "0000600000000000 0100000000000000 0200000000000000 0100000000000000 "
+                 "0700000000000000");
+    layout_write(&share, chunks, 2, 1, 2);
+    expect_bytes(share.handle + 24, share.extra_size - 24, "0200000000000000 f8389a648810c8b1");
+    assert_int_equal(WIRE_IDS_ONLY, 1);
+}
+
 static void test_messages_are_as_released(void **state)
 {
     (void)state;
@@ -325,6 +341,7 @@ int main(void)
         cmocka_unit_test(test_the_longest_descriptor_is_read_and_a_longer_one_is_no_size),
         cmocka_unit_test(test_what_regions_add_to_a_descriptor_is_as_released),
         cmocka_unit_test(test_a_later_minor_version_is_read_and_a_later_kind_is_refused),
+        cmocka_unit_test(test_the_layout_of_vmm_chunks_is_as_released),
         cmocka_unit_test(test_messages_are_as_released),
         cmocka_unit_test(test_a_report_is_as_released),
         cmocka_unit_test(test_a_handles_link_is_as_released),

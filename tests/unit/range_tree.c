@@ -23,6 +23,11 @@ static void expect_overlaps(struct range *tree, const struct range *ranges, cons
     }
     for (size_t i = 0; i < RANGES; i++)
         assert_int_equal(seen[i], present[i] && ranges[i].start < end && start < ranges[i].end);
+
+    uintptr_t uncovered = 0;
+    for (uintptr_t at = start; at < end; at++)
+        uncovered += range_next(tree, at, at + 1, NULL) == NULL;
+    assert_int_equal(range_uncovered(tree, start, end), uncovered);
 }
 
 static void test_a_search_finds_exactly_the_overlapping_ranges_in_order(void **state)
