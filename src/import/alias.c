@@ -42,6 +42,9 @@ void alias_unlink(struct alias *alias)
     if (alias_is_live(alias))
         HASH_DELETE(hh, cache.aliases, alias);
     alias->hh.tbl = NULL;
+    if (alias->at_owner.end)
+        range_remove(&cache.aliases_at_owners, &alias->at_owner);
+    alias->at_owner.end = 0;
     lease_recall(alias, LEASE_CLOSED);
 }
 

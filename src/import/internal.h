@@ -100,7 +100,8 @@ struct alias {
     const _Atomic uint64_t *tag_at; /* in the owner's page; if untracked, &tag */
     struct owner *owner;            /* NULL if untracked */
     uint32_t slot;
-    struct range serial; /* among the owner's aliases; `start` is the number */
+    struct range at_owner; /* if its `end` is not 0, it is in cache.aliases_at_owners */
+    struct range serial;   /* among the owner's aliases; `start` is the number */
     UT_hash_handle hh;
 };
 
@@ -167,6 +168,7 @@ struct cache {
     struct device *devices;
     struct context *contexts;
     struct alias *aliases;
+    struct range *aliases_at_owners; /* live and untracked, by the address in their owner */
     struct entry *entries, *entries_by_key;
     struct range *entries_by_address;
     struct range *mapped; /* the tally of stats.mapped_bytes */
@@ -395,6 +397,10 @@ static inline bool miss_may_close(const struct miss *miss)
 ipccache_status_t attach_alias(struct miss *miss);
 /* STALE or UNREACHABLE if the owner has ended the alias's export or died; else SUCCESS. */
 ipccache_status_t attach_check(const struct miss *miss);
+
+/* replace.c. For a foreign handle's new alias: closes what it shows to have been freed. Releases
+ * the lock meanwhile. */
+void replace_freed(struct miss *miss);
 
 /* room.c. After a refused open: SUCCESS if something has been closed, so that a retry may work. */
 ipccache_status_t room_make(struct miss *miss, ipccache_status_t status);

@@ -178,6 +178,8 @@ static ipccache_status_t miss_attach_and_map(struct miss *miss)
         return status;
     alias->transient = import_is_handle(&miss->request) && !alias->id && !alias->owner &&
                        miss->request.traits.may_repeat;
+    if (miss->request.foreign)
+        replace_freed(miss);
     status = miss_find_or_open(miss);
     if (status == IPCCACHE_ERR_AGAIN)
         return status;

@@ -6,6 +6,7 @@
 #include "base/range_tree.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 static const struct {
     const char *name;
@@ -82,6 +83,9 @@ static ipccache_status_t foreign_check_fields(const ipccache_foreign_t *given,
     if (given->size > INT64_MAX)
         return error_set(IPCCACHE_ERR_INVALID, "no allocation has a `size` of %zu bytes",
                          given->size);
+    if (given->address > INT64_MAX)
+        return error_set(IPCCACHE_ERR_INVALID, "`address` is %#" PRIx64 ", which no process has",
+                         given->address);
     return IPCCACHE_SUCCESS;
 }
 

@@ -265,11 +265,33 @@ TEST(a_new_id_never_shows_the_memory_that_had_the_same_handle, .needs = RAW,
     (void)offer_sized(owner, MEMORY_DEVICE, false, 4 * KIB);
     for (size_t round = 0; round < 8; round++) {
         struct offer offer = offer_sized(owner, MEMORY_DEVICE, false, sizes[round / 4]);
+        offer.parcel.fields.address = 0;
         visit(&offer);
         visit(&offer);
         withdraw(owner, offer);
     }
     expect_eq(stats().hits, 8);
+}
+
+TEST(a_new_id_at_an_untracked_owners_address_closes_what_was_there, .needs = RAW,
+     .in.env = {"IPCCACHE_IDLE_TIMEOUT=inf"})
+{
+    const uint64_t address = UINT64_C(1) << 40;
+    struct peer *owner = peer_start();
+    struct offer others[] = {unannounced(owner, MEMORY_DEVICE), unannounced(owner, MEMORY_DEVICE)};
+    others[0].parcel.fields.address = address - BLOCK; /* a neighbour */
+    others[1].parcel.fields.address = address;         /* another owner's */
+    others[1].parcel.fields.owner++;
+    visit(&others[0]);
+    visit(&others[1]);
+    for (size_t round = 0; round < 4; round++) {
+        struct offer offer = unannounced(owner, MEMORY_DEVICE);
+        offer.parcel.fields.address = address + round * MIB;
+        visit(&offer);
+        expect_eq(stats().mappings, 3);
+        withdraw(owner, offer);
+    }
+    expect_eq(stats().driver_closes, 3);
 }
 
 TEST(an_fd_number_that_comes_back_shows_the_new_chunk, .needs = CAP_VMM)
@@ -399,6 +421,7 @@ TEST(a_bad_legacy_handle_is_refused_with_the_cause)
     expect_refused(good, handle = zeros, IPCCACHE_ERR_INVALID, "all zeros");
     expect_refused(good, size = SIZE_MAX, IPCCACHE_ERR_INVALID, "`size`");
     good.size = (size_t)64 * BLOCK;
+    expect_refused(good, address = UINT64_MAX, IPCCACHE_ERR_INVALID, "`address`");
     expect(status_of(good) != IPCCACHE_SUCCESS);
     good.backend = IPCCACHE_BACKEND_HOST;
     expect_refused(good, type = IPCCACHE_FOREIGN_VMM_FD, IPCCACHE_ERR_UNSUPPORTED, "no VMM fd");

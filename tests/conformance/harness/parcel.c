@@ -29,7 +29,8 @@ struct parcel parcel_make(void *ptr, size_t size, enum memory_kind kind, uint64_
                    .fd = -1,
                    .fd_pid = getpid(),
                    .owner = (uint64_t)getpid(),
-                   .id = id}};
+                   .id = id,
+                   .address = (uintptr_t)ptr}};
     if (parcel.fields.type != IPCCACHE_FOREIGN_LEGACY)
         expect_zero(kit->export_shareable(ptr, kind, &parcel.fields.fd, parcel.handle,
                                           parcel.pointer_data));
