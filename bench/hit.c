@@ -88,6 +88,7 @@ static double measure_export(const struct subject *subject)
 
 /* The library's back end without its cache: each query is the vendor's own and no more. */
 static const struct backend *bare;
+static ipccache_backend_t foreign_backend;
 
 static void cycle_atomics(const rkey_t *rkeys, size_t count, size_t at, size_t times)
 {
@@ -121,6 +122,20 @@ static struct subject floor_of(void (*cycle)(const rkey_t *, size_t, size_t, siz
     subject.cycle = cycle;
     return subject;
 }
+
+static void foreign_acquire(ipccache_ref_t *ref, const rkey_t *rkey)
+{
+    ipccache_foreign_t foreign = {.backend = foreign_backend,
+                                  .type = IPCCACHE_FOREIGN_LEGACY,
+                                  .handle = rkey,
+                                  .size = BATCH_BLOCK,
+                                  .owner = 1,
+                                  .id = 1};
+    must(ipc_handle_acquire_foreign(ref, &foreign, sizeof(foreign), 0));
+}
+
+#define foreign_release(ref, rkey) must(ipc_handle_release(ref))
+SUBJECT_CYCLE(cycle_foreign, foreign_acquire, foreign_release)
 
 static void report_atomics(const struct hits *atomics, const struct hits *ours, unsigned step)
 {
@@ -190,6 +205,8 @@ void bench_hit(void)
 {
     /* Before the fork, since the owner is given their addresses. */
     struct subject floors[] = {floor_of(cycle_atomics), floor_of(cycle_context)};
+    struct subject subject_foreign = subject_native;
+    subject_foreign.cycle = cycle_foreign;
     struct child *owner = child_start();
     struct child *untracked = child_start();
     timer_round_ns /= 2; /* There are many more rounds here. */
@@ -198,6 +215,8 @@ void bench_hit(void)
     struct hits explicit = {.subject = &subject_explicit, STEPS, many};
     struct hits current = {.subject = &subject_current, 1};
     struct hits native = {.subject = &subject_native, STEPS, many};
+    struct hits foreign = {.subject = &subject_foreign, 1};
+    foreign_backend = vendor()->id;
     struct hits mutex = {.subject = &peer_mutex_ref, STEPS};
     struct hits driver = {.subject = raw, 1};
     struct hits ucx = {.subject = bench_ucx(), STEPS};
@@ -205,8 +224,8 @@ void bench_hit(void)
     /* Not with Level Zero, whose context only the shared library has been given. */
     bool usable = backend_get(vendor()->id, &bare) == IPCCACHE_SUCCESS;
     struct hits context = {.subject = usable && bare->current ? &floors[1] : NULL, 1};
-    hits_measure(owner, (struct hits *[]){&explicit, &atomics, &current, &context, &native, &mutex,
-                                          &driver, &ucx, NULL});
+    hits_measure(owner, (struct hits *[]){&explicit, &atomics, &current, &context, &native,
+                                          &foreign, &mutex, &driver, &ucx, NULL});
     double export = measure_export(&subject_explicit);
     double id_query = measure_export(usable ? &(struct subject){.share = query_buffer_id} : NULL);
 
@@ -215,6 +234,8 @@ void bench_hit(void)
     report(subject_current.name, current.ns[0], "UCX", ucx.ns[0], TIMES_FASTER, 2.5, .threads = 1,
            .note = NO_UCX);
     report(subject_native.name, native.ns[0], "UCX", ucx.ns[0], TIMES_FASTER, 2.5, .threads = 1,
+           .note = NO_UCX);
+    report("acquire_foreign + release", foreign.ns[0], "UCX", ucx.ns[0], .threads = 1,
            .note = NO_UCX);
     report(subject_native.name, native.ns[0], "driver", driver.ns[0], .threads = 1);
     report_scaling("acquire + release, a handle each", "acquire + release, one handle",

@@ -112,9 +112,10 @@ static inline const char *ipccache_dlopen_fill(ipccache_api_t *api, void *librar
     return missing;
 }
 
-/* Fills *api from the copy that the process has loaded already, or else from the file `path`; NULL
- * is IPCCACHE_SONAME, wherever the dynamic loader finds it. The library must have the functions of
- * release 1.`minor`. Those of later releases are NULL if it lacks them.
+/* Fills *api from the copy that the process has loaded already, or else from the file `path`, or if
+ * that is NULL or does not load, from wherever the dynamic loader finds IPCCACHE_SONAME. The
+ * library must have the functions of release 1.`minor`. Those of later releases are NULL if it
+ * lacks them.
  *
  * Gives IPCCACHE_ERR_NO_BACKEND if there is no library, and IPCCACHE_ERR_VERSION if it is too old.
  * Every function is then NULL, and api->error has the cause. */
@@ -134,8 +135,13 @@ static inline ipccache_status_t ipccache_dlopen(ipccache_api_t *api, const char 
             api->error, sizeof(api->error),
             "cannot load libipccache: %.400s; install it, or add its folder to LD_LIBRARY_PATH",
             dlerror());
-        return IPCCACHE_ERR_NO_BACKEND;
+        file = IPCCACHE_SONAME; /* an installation may have been moved since it was configured */
+        library = dlopen(file, RTLD_NOW);
+        (void)dlerror();
     }
+    if (!library)
+        return IPCCACHE_ERR_NO_BACKEND;
+    api->error[0] = '\0';
     const char *missing = ipccache_dlopen_fill(api, library, minor);
     if (!missing)
         return IPCCACHE_SUCCESS;

@@ -77,6 +77,11 @@ static void each_member_is_the_function_of_its_name(const char *path)
 
 int main(int argc, char **argv)
 {
+    if (argc == 1) { /* succeeds if the dynamic loader finds the library by itself */
+        ipccache_api_t api;
+        return ipccache_dlopen(&api, "/nowhere/" IPCCACHE_SONAME, 0) != IPCCACHE_SUCCESS ||
+               *api.error;
+    }
     expect(argc == 4);
     expect(ipccache_dlopen(NULL, argv[1], 0) == IPCCACHE_ERR_INVALID);
     expect_refusal("/nowhere/" IPCCACHE_SONAME, 0, IPCCACHE_ERR_NO_BACKEND, "cannot load");

@@ -17,4 +17,8 @@ diff "$work/released" "$work/table" ||
 sed -n 's/^0 \(.*\)/const char *\1(void) { return "1.0.0"; }/p' "$work/released" >"$work/old.c"
 "${CC:-cc}" -shared -fPIC -Wl,-soname,libipccache.so.1 "$work/old.c" -o "$work/old.so"
 cp "$2" "$work/libipccache.so.1"
+LD_LIBRARY_PATH=$work "$1" || { echo "FAILED: a library that was moved is not found" && exit 1; }
+if "$1"; then
+    echo "skipped the rest: libipccache is installed here, so it cannot be missing" && exit 77
+fi
 IPCCACHE_DIR=$work/run "$1" "$2" "$work/libipccache.so.1" "$work/old.so"
