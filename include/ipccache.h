@@ -144,7 +144,7 @@ typedef struct {
      * allocation, such as its buffer id. The cache's key is these, the size and `handle`. An fd has
      * no bytes to add, so with one the two must name no other memory on the node. */
     uint64_t owner, id;
-    /* The allocation's base in the owner, or 0. A later id there says that it has been freed. */
+    /* The allocation's base in the owner, or 0. Other memory there later shows its free. */
     uint64_t address;
 } ipccache_foreign_t;
 

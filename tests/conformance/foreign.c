@@ -287,6 +287,8 @@ TEST(a_new_id_at_an_untracked_owners_address_closes_what_was_there, .needs = RAW
     for (size_t round = 0; round < 4; round++) {
         struct offer offer = unannounced(owner, MEMORY_DEVICE);
         offer.parcel.fields.address = address + round * MIB;
+        if (round >= 2 && kit_has(CAP_UNIQUE_HANDLES))
+            offer.parcel.fields.id = 0;
         visit(&offer);
         expect_eq(stats().mappings, 3);
         withdraw(owner, offer);
