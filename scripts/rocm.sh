@@ -3,6 +3,7 @@
 #
 #   .deps/rocm/RELEASE          a prefix with lib/libamdhip64.so.*
 #   .deps/rocm/RELEASE.missing  instead of it, one line on why it could not be fetched
+#   .deps/rocm/ucx              Debian's UCX with its ROCm modules; it comes with 6.4 or 7.2
 #   .deps/rocm/system/lib       the glibc, libstdc++ and so on that Debian's newer suites need
 #
 # Only a release from Debian's moving suites may be missing. Any other failure is this script's.
@@ -24,12 +25,11 @@ from_conda() {
     ln -sfn "../conda/$2" "$rocm/$1"
 }
 
-# download FOLDER 'SUITE...' PACKAGE...
-# Unpacks the packages and all that they depend on, from the mirror that this machine uses for
-# Debian. The first suite is preferred. apt has a state of its own, in which nothing is installed.
-download() {
-    local work=$1 suites=$2 mirror suite package
-    shift 2
+# prepare_apt FOLDER 'SUITE...'
+# Gives apt a state of its own in FOLDER, in which nothing is installed, with the mirror that this
+# machine uses for Debian. The first suite is preferred.
+prepare_apt() {
+    local work=$1 suites=$2 mirror suite
     have apt-get || die "there is no apt-get"
     # shellcheck disable=SC2016 # apt expands it.
     mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$') ||
@@ -52,9 +52,13 @@ Dir { State::Lists "$work/lists"; State::Status "$work/status"; Cache "$work"; }
 Debug::NoLocking "true";
 CONF
     apt-get -qq -c "$work/apt.conf" --error-on=any update
-    apt-get -qq -c "$work/apt.conf" --download-only --no-install-recommends install "$@"
-    for package in "$work"/archives/*.deb; do
-        dpkg-deb -x "$package" "$work/root"
+}
+
+# unpack FOLDER  Unpacks what apt has downloaded there into FOLDER/root.
+unpack() {
+    local package
+    for package in "$1"/archives/*.deb; do
+        dpkg-deb -x "$package" "$1/root"
     done
 }
 
@@ -80,7 +84,9 @@ from_debian() {
     local libraries=$work/root/usr/lib/$triplet prefix=$work/prefix
     shift 2
     echo "dev: fetching ROCm $release into .deps/" >&2
-    download "$work" "$suites" "$@"
+    prepare_apt "$work" "$suites"
+    apt-get -qq -c "$work/apt.conf" --download-only --no-install-recommends install "$@"
+    unpack "$work"
     copy_libraries "$libraries" "$prefix/lib" lib{amdhip64,hsa,amd_comgr,rocprofiler,drm}'*.so.*'
     is_release "$prefix" "$release" ||
         die "Debian's ${suites##* } now has $(cd "$prefix/lib" && echo libamdhip64.so.*.*)"
@@ -97,18 +103,36 @@ from_debian() {
     mv -T "$prefix" "$rocm/$release"
 }
 
-# try_debian RELEASE ...  Notes the cause of a failure.
-try_debian() {
+# Its libraries need only glibc and ROCr, so none of the package's dependencies is fetched.
+ucx_from_debian() {
+    local work=$rocm/ucx.work version=1.23
+    echo "dev: fetching UCX $version into .deps/" >&2
+    prepare_apt "$work" forky
+    (cd "$work/archives" && apt-get -qq -c "$work/apt.conf" download libucx0)
+    compgen -G "$work/archives/libucx0_$version.*" >/dev/null ||
+        die "Debian's forky now has $(cd "$work/archives" && echo libucx0_*)"
+    unpack "$work"
+    copy_libraries "$work/root/usr/lib/$triplet" "$work/prefix/lib" 'libuc[mpst].so.*'
+    copy_libraries "$work/root/usr/lib/$triplet/ucx" "$work/prefix/lib/ucx" 'libuc[mt]_rocm.so.*'
+    mv -T "$work/prefix" "$rocm/ucx"
+}
+
+# try NAME COMMAND...  Runs what fetches NAME, and notes the cause of a failure.
+try() {
     local log=$rocm/$1.log status
-    ! is_release "$rocm/$1" "$1" || return 0
     rm -rf "${rocm:?}/$1" "$rocm/$1.work" "$rocm/$1.missing"
     # Not in a condition, where the shell would ignore -e inside the function.
     set +e
-    (set -e && from_debian "$@") 2>&1 | tee "$log" >&2
+    (set -e && "${@:2}") 2>&1 | tee "$log" >&2
     status=${PIPESTATUS[0]}
     set -e
     ((status == 0)) || tail -n 1 "$log" | sed 's/^dev: //' >"$rocm/$1.missing"
     rm -rf "$rocm/$1.work" "$log"
+}
+
+# try_debian RELEASE ...
+try_debian() {
+    is_release "$rocm/$1" "$1" || try "$1" from_debian "$@"
 }
 
 [[ $(uname -m) == x86_64 ]] || die "the simulated kernel driver is for x86-64 only"
@@ -130,3 +154,5 @@ for release; do
     *) die "no ROCm release '$release'; there are 5.2, 6.0, 6.1, 6.3, 6.4 and 7.2" ;;
     esac
 done
+# It needs the glibc that comes with those two.
+[[ ! -d $rocm/system || -d $rocm/ucx ]] || try ucx ucx_from_debian

@@ -66,7 +66,7 @@ struct backend_added_contexts {
 
 /* What it takes to stand in for the vendor's own get, open and close. Without it the driver must
  * count the opens of a mapping, and is given every call. `function` is the vendor's function that
- * the program meant to call. All but owns() and get() are optional. */
+ * the program meant to call. start, open_allowed, close_wait and reachable are optional. */
 struct backend_stand_ins {
     /* Before probe() has succeeded: starts the runtime, as that function is about to. */
     void (*start)(const void *function);

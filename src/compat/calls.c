@@ -238,9 +238,7 @@ bool ipccache_private_unmap(void *ptr)
 /* The address that open gave, for a vendor whose close takes any address in the mapping. */
 static void *compat_base_of(const struct backend *backend, void *ptr)
 {
-    return backend->stand_ins && backend->stand_ins->close_base
-               ? GATED_OR(backend->stand_ins->close_base(ptr), NULL)
-               : NULL;
+    return backend->stand_ins ? GATED_OR(backend->stand_ins->close_base(ptr), NULL) : NULL;
 }
 
 /* Waits as the vendor's close does, and gives its code. */

@@ -164,7 +164,9 @@ void round_play(struct ledger *ledger, scenario *play, enum memory_kind kind)
     enum {
         LIBRARY_FDS = 7
     };
-    unsigned fds = count_fds("");
+    /* The real ROCr listens on a socket from its first handle in dma-buf mode. */
+    unsigned rocr_fds = kit->backend == IPCCACHE_BACKEND_HSA && !kit_has(CAP_UNIQUE_HANDLES);
+    unsigned fds = rocr_fds + count_fds("");
     size_t available = kit_has(CAP_DOUBLE) ? memory_available() : 0;
     struct peer *partner = peer_start();
     expect_ok(ipccache_set_log(note_log, NULL));

@@ -2,6 +2,7 @@
  * one, and none of the calls that the test itself makes. */
 #include "fault.h"
 #include "harness/expect.h"
+#include "harness/kit.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -22,11 +23,14 @@ static const char undoing[] = "*@(Close|Destroy|Free|Put|[Rr]elease|Unmap|unmap|
                               "detach|remove|ExchangeStreamCaptureMode)*";
 static const char about_objects[] = "@(cuPointerGetAttribute|cuCtxGetId|hipDrvPointerGetAttributes|"
                                     "zeMemGetAllocProperties|zeMemGetAddressRange)";
-static const char about_runtime[] =
-    "@(cuDeviceGetCount|hipGetDeviceCount|hipRuntimeGetVersion|hsa_system_get_info)";
+static const char about_runtime[] = "@(cuDeviceGetCount|hipGetDeviceCount|hipRuntimeGetVersion|hsa_"
+                                    "system_get_info|hsa_iterate_agents)";
 /* What the first three return is not their own status, and a pop fails only with nothing to pop. */
 static const char infallible[] =
     "@(hip@(GetErrorName|GetLastError|PeekAtLastError)|cuCtxPopCurrent*)";
+/* The real ROCr answers the first two from memory, and a failure tells the library that it is an
+ * old release or in a forked child. Without libdrm, memory is reported as leaked for good. */
+static const char infallible_in_rocr[] = "@(hsa_@(system|agent)_get_info|amdgpu_*)";
 
 /* No vendor function takes a floating-point number, or more than fits in these words, so on x86-64
  * and AArch64 this passes on any of them, a handle by value included. */
@@ -77,7 +81,8 @@ void *faulty_dlsym(void *library, const char *name)
 {
     static atomic_size_t count;
     any_function *real = (any_function *)dlsym(library, name);
-    if (!real || matches(infallible, name))
+    if (!real || matches(infallible, name) ||
+        (kit->backend == IPCCACHE_BACKEND_HSA && matches(infallible_in_rocr, name)))
         return (void *)real;
     size_t family = 0;
     while (!matches(families[family].pattern, name))

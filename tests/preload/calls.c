@@ -63,10 +63,12 @@ static void make_mistakes(struct mistakes *made, const struct route_calls *call)
     const unsigned char *good = made->buffer.handle;
     unsigned char handle[IPCCACHE_HANDLE_SIZE] = {0};
     unsigned flags = open_flags();
+    bool rocr = kit->backend == IPCCACHE_BACKEND_HSA;
     void *ptr = NULL;
     void *own = memory_alloc(BLOCK, MEMORY_DEVICE);
 
-    NOTE(call->open(&ptr, handle, flags));
+    if (!rocr || kit_has(CAP_UNIQUE_HANDLES)) /* in dma-buf mode ROCr tries this for 10 s */
+        NOTE(call->open(&ptr, handle, flags));
     NOTE(call->get(handle, &flags));
     NOTE(call->close(NULL));
     NOTE(call->close(&flags));
@@ -74,7 +76,8 @@ static void make_mistakes(struct mistakes *made, const struct route_calls *call)
     /* The handle is in the cache while these are tried, and idle at the second close. */
     NOTE(call->open(&ptr, good, flags));
     void *opened = ptr;
-    NOTE(call->open(&ptr, good, !flags));
+    if (!rocr) /* which has no flags */
+        NOTE(call->open(&ptr, good, !flags));
     /* The CUDA runtime crashes on a NULL output. */
     if (the_route()->hip_version || !the_route()->starts_itself) {
         NOTE(call->get(NULL, own));
@@ -289,8 +292,8 @@ static void close_there(void *arg)
 
 TEST(calls_leave_a_pointer_open_when_its_close_fails)
 {
-    if (the_route()->starts_itself)
-        skip_test("a runtime gives every thread a context");
+    if (the_route()->starts_itself || !kit_has(CAP_CONTEXTS))
+        skip_test("every thread has a context, or needs none");
     struct shared buffer = offer(peer_start(), BLOCK);
     struct closing closing = {open_checked(&buffer), 0};
     thread_join(thread_start_bare(close_there, &closing));

@@ -10,6 +10,10 @@
 SAME_TYPE(hipIpcGetMemHandle);
 SAME_TYPE(hipIpcOpenMemHandle);
 SAME_TYPE(hipIpcCloseMemHandle);
+#elif defined(IPCCACHE_HSA_H)
+SAME_TYPE(hsa_amd_ipc_memory_create);
+SAME_TYPE(hsa_amd_ipc_memory_attach);
+SAME_TYPE(hsa_amd_ipc_memory_detach);
 #else
 SAME_TYPE(cudaIpcGetMemHandle);
 SAME_TYPE(cudaIpcOpenMemHandle);

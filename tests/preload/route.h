@@ -1,4 +1,4 @@
-/* One way in which a program reaches a vendor's IPC calls. Each is a module built from route.c. */
+/* One way in which a program reaches a vendor's IPC calls. Each is a module built from route*.c. */
 #ifndef PRELOAD_ROUTE_H
 #define PRELOAD_ROUTE_H
 
@@ -20,7 +20,7 @@ struct route {
     int (*unmap)(void *ptr, size_t size); /* NULL for the CUDA runtime, and for a header */
     int (*reset)(void);
     int (*last_error)(void);  /* clears it */
-    int (*hip_version)(void); /* as 602 for 6.2; NULL on CUDA */
+    int (*hip_version)(void); /* as 602 for 6.2; NULL but on HIP */
     bool starts_itself;
 };
 

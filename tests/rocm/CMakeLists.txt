@@ -3,6 +3,13 @@
 # Other presets do not build these, but lint needs their compile commands.
 add_executable(rocm_scenarios EXCLUDE_FROM_ALL pinning.c scenarios.c)
 target_link_libraries(rocm_scenarios PRIVATE conformance_harness)
+add_executable(rocm_hsa EXCLUDE_FROM_ALL hsa.c hsa_beside_hip.c hsa_preloaded.c)
+target_link_libraries(rocm_hsa PRIVATE conformance_harness)
+add_library(rocm_ucx_objects OBJECT EXCLUDE_FROM_ALL ucx.c ../preload/program.c)
+target_link_libraries(rocm_ucx_objects PUBLIC conformance_harness)
+add_library(route_hsa_objects OBJECT EXCLUDE_FROM_ALL ../preload/route_hsa.c)
+target_include_directories(route_hsa_objects PUBLIC ${PROJECT_SOURCE_DIR}
+  ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 foreach(major 5 6 7)
   add_library(rocm_plain${major} OBJECT EXCLUDE_FROM_ALL facts.c plain.c plain_rig.c)
   target_compile_definitions(rocm_plain${major} PRIVATE HIP_MAJOR=${major})
@@ -19,7 +26,8 @@ set(variants
   rocm52 rocm60 rocm61 rocm63 rocm63_dmabuf rocm64 rocm64_dmabuf rocm72 rocm72_legacy)
 
 add_custom_target(rocm_tests ALL)
-add_dependencies(rocm_tests ipccache_targets conformance stress dropin ipccache_cli rocm_scenarios)
+add_dependencies(rocm_tests ipccache_targets conformance stress dropin ipccache_cli rocm_scenarios
+  rocm_hsa faults)
 add_dependencies(conformance kfdsim_driver)
 add_dependencies(stress kfdsim_driver)
 
@@ -87,3 +95,5 @@ foreach(variant IN LISTS variants)
   ipccache_add_test(plain_${variant} ${plain})
   ipccache_add_test(plain_${variant}_preempt ${plain} --races ENVIRONMENT KFDSIM_PREEMPT=1)
 endforeach()
+
+include(hsa.cmake)

@@ -1,10 +1,10 @@
 /* Whatever the library reports as unmapped, the simulated kernel driver has no import of. */
 #include "kfdsim/control.h"
-#include "kits/hip.h"
 #include "segment.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static size_t foreign_buffers(void)
 {
@@ -72,7 +72,7 @@ static void reset_and_revoke(enum memory_kind kind)
     expect_zero(foreign_buffers());
 }
 
-TEST(an_import_that_a_reset_has_left_behind_is_given_back)
+TEST(an_import_that_a_reset_has_left_behind_is_given_back, .needs = CAP_RESET)
 {
     reset_and_revoke(MEMORY_DEVICE);
 }
@@ -104,7 +104,7 @@ static void touch_without_libdrm(void *buffer)
 
 static void need_the_leak(void)
 {
-    if (!hip_from(7, 2) || kit_has(CAP_UNIQUE_HANDLES))
+    if (strcmp(getenv("KFDSIM_HIP"), "702") != 0 || kit_has(CAP_UNIQUE_HANDLES))
         skip_test("it is a fault of 7.2's dma-buf mode");
 }
 

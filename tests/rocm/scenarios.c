@@ -131,13 +131,13 @@ static void copy_on_a_stream_and_free(int device)
     expect_zero(kit->stream_destroy(stream));
 }
 
-TEST(freed_vram_comes_back_after_a_copy_on_a_stream, .alone = true)
+TEST(freed_vram_comes_back_after_a_copy_on_a_stream, .needs = CAP_HIP, .alone = true)
 {
     copy_on_a_stream_and_free(0);
 }
 
-TEST(freed_vram_comes_back_after_a_copy_on_another_devices_stream, .needs = CAP_TWO_DEVICES,
-     .alone = true)
+TEST(freed_vram_comes_back_after_a_copy_on_another_devices_stream,
+     .needs = CAP_HIP | CAP_TWO_DEVICES, .alone = true)
 {
     if (hip_api.version < HIP_RELEASE(6, 0))
         skip_test("HIP 5 refuses that copy, also with no library");
@@ -154,9 +154,9 @@ TEST(an_allocation_of_two_gib_opens, .alone = true)
 static void get_handle_and_free(void *handle)
 {
     void *ptr = NULL;
-    expect_zero(hip_api.hipMalloc(&ptr, 32 * BLOCK));
-    expect_zero(hip_api.hipIpcGetMemHandle(handle, ptr));
-    expect_zero(hip_api.hipFree(ptr));
+    expect_zero(tools->alloc(&ptr, 32 * BLOCK));
+    expect_zero(tools->get(handle, ptr));
+    expect_zero(tools->free(ptr));
 }
 
 TEST(an_untracked_handle_of_freed_memory_does_not_open)
@@ -225,7 +225,8 @@ TEST(an_owner_survives_a_miss_while_it_is_stopped)
 }
 
 /* One thread, which allocates while the library closes an evicted mapping in the background. */
-TEST(an_allocation_beside_a_background_close_is_sound, .in.env = {"IPCCACHE_MAX_MAPPINGS=0"})
+TEST(an_allocation_beside_a_background_close_is_sound, .needs = CAP_HIP,
+     .in.env = {"IPCCACHE_MAX_MAPPINGS=0"})
 {
     struct shared buffer = share(peer_start(), 2 * BLOCK);
     for (unsigned long round = 0; round < test_rounds(300, 20000); round++) {

@@ -33,18 +33,18 @@ static ipccache_status_t hip_describe(void *ptr, struct backend_memory *memory)
     int code = hip_ask_buffer_id(ptr, &id);
     if (code != HIP_OK || !id)
         return hip_check_query("hipDrvPointerGetAttributes", code);
-    struct hip_pointer_info info = {0};
-    code = hip.hipPointerGetAttributes(&info, ptr);
-    if (code != HIP_OK || (!info.managed && info.type != HIP_MEMORY_TYPE_DEVICE(hip.version)))
-        return hip_check_query("hipPointerGetAttributes", code);
 
     /* Memory that only ROCr knows, such as a bare reservation, has an id, but a range that is
-     * empty or endless. */
+     * empty or endless. Asked for the attributes of that, 6.3 to 7.2 can crash or hang at exit. */
     void *base = NULL;
     size_t size = 0;
     code = hip.hipMemGetAddressRange(&base, &size, ptr);
     if (code != HIP_OK || size == SIZE_MAX || (uintptr_t)ptr - (uintptr_t)base >= size)
         return hip_check_query("hipMemGetAddressRange", code);
+    struct hip_pointer_info info = {0};
+    code = hip.hipPointerGetAttributes(&info, ptr);
+    if (code != HIP_OK || (!info.managed && info.type != HIP_MEMORY_TYPE_DEVICE(hip.version)))
+        return hip_check_query("hipPointerGetAttributes", code);
 
     *memory = (struct backend_memory){
         .base = base, .size = size, .id = id, .device = info.device, .kind = IPCCACHE_KIND_DEVICE};

@@ -9,10 +9,11 @@ static int hsa_get(ipccache_vendor_get_fn function, void *handle, void *ptr)
     return rocr_dmabuf_get(&hsa.rocr, function, handle, ptr);
 }
 
-/* ROCr's detach takes only the address that attach gave, and waits for nothing. */
+/* ROCr's detach waits for nothing. */
 static const struct backend_stand_ins hsa_stand_ins = {
     .owns = hsa_owns,
     .get = hsa_get,
+    .close_base = hsa_close_base,
     .reachable = hsa_reachable,
 };
 

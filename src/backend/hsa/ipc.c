@@ -17,9 +17,12 @@ struct hsa_handle {
 _Static_assert(sizeof(struct hsa_handle) == IPCCACHE_HANDLE_SIZE, "a released format");
 
 enum {
+    STATE_ATTACHED, /* the address that ROCr gave */
     STATE_LEAKED,
-    /* What import->attach gives besides ROCr's codes. */
-    ATTACH_OWN_PID = -1,
+};
+
+enum {
+    ATTACH_OWN_PID = -1 /* what ipc_attach() gives besides ROCr's codes */
 };
 
 /* ---- The owner's side ---- */
@@ -160,12 +163,18 @@ static int ipc_attach(const struct rocr_import *import, const uint32_t *words, b
     /* ROCr would ask this process for the memory, and spin for ever if it has none there. */
     if (!relayed && import->mode == ROCR_MODE_DMABUF && words[ROCR_WORD_PID] == (uint32_t)getpid())
         return ATTACH_OWN_PID;
+    /* 7.2 lists both a fragment and its block, and forgets only what is detached. It would then
+     * misreport whatever comes to lie there. So the fragment is attached from the block's start. */
+    uint32_t used[ROCR_HANDLE_WORDS];
+    memcpy(used, words, sizeof(used));
+    size_t skipped = relayed && hsa.rocr.leaks ? rocr_take_fragment_offset(used) : 0;
     size_t size = ((const struct hsa_handle *)import->handle)->size;
-    void *base = NULL;
-    int code = hsa.hsa_amd_ipc_memory_attach(words, size, 0, NULL, &base);
+    void *attached = NULL;
+    int code = hsa.hsa_amd_ipc_memory_attach(used, skipped + size, 0, NULL, &attached);
     if (code == 0) {
-        import->mapping->base = base;
+        import->mapping->base = (char *)attached + skipped;
         import->mapping->size = size;
+        import->mapping->state[STATE_ATTACHED] = (uintptr_t)attached;
     }
     return code;
 }
@@ -205,10 +214,19 @@ static ipccache_status_t ipc_check_mapping(const struct backend_context *ctx,
         hsa_check("hsa_amd_pointer_info", ipc_ask(mapping->base + mapping->size - 1, &last));
     if (status != IPCCACHE_SUCCESS)
         return status;
-    if (!info_is_import(&last) || last.agent_base != mapping->base)
+    /* On 7.2 the base can be that of a block which other code has attached and detached. */
+    if (!info_is_import(&last) ||
+        ((uintptr_t)last.agent_base != mapping->state[STATE_ATTACHED] && !hsa.rocr.leaks))
         return error_set(IPCCACHE_ERR_INVALID, "the handle's memory has fewer than %zu bytes",
                          mapping->size);
     return hsa_device_check_path(ctx->device, last.owner);
+}
+
+/* ROCr documents no such thing, but detaches by any address in a mapping. */
+void *hsa_close_base(void *ptr)
+{
+    struct rocr_pointer_info info = rocr_info(&hsa.rocr, ptr);
+    return info_is_import(&info) ? info.agent_base : NULL;
 }
 
 static enum backend_closure ipc_close(const struct backend_context *ctx,
@@ -216,12 +234,13 @@ static enum backend_closure ipc_close(const struct backend_context *ctx,
 {
     (void)ctx;
     (void)background;
-    int code = hsa.rocr.hsa_amd_ipc_memory_detach(mapping->base);
+    void *attached = (void *)(uintptr_t)mapping->state[STATE_ATTACHED];
+    int code = hsa.rocr.hsa_amd_ipc_memory_detach(attached);
     /* The close must not be repeated if it has taken effect: the address may be another's by then.
      */
     struct rocr_pointer_info info;
-    if (code != 0 && (ipc_ask(mapping->base, &info) != 0 ||
-                      (info_is_import(&info) && info.agent_base == mapping->base))) {
+    if (code != 0 &&
+        (ipc_ask(attached, &info) != 0 || (info_is_import(&info) && info.agent_base == attached))) {
         (void)hsa_check("hsa_amd_ipc_memory_detach", code);
         return BACKEND_CLOSE_FAILED;
     }

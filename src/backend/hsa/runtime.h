@@ -38,6 +38,7 @@ extern const struct backend_kind hsa_ipc_kind;
 ipccache_status_t hsa_ipc_inspect(const unsigned char *bytes, struct backend_traits *traits);
 ipccache_status_t hsa_query(const void *ptr, struct backend_memory *memory);
 uint64_t hsa_identify(const void *ptr);
+void *hsa_close_base(void *ptr);
 
 /* copy.c */
 extern const struct backend_streams hsa_streams;

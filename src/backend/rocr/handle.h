@@ -23,6 +23,16 @@ enum {
 #define ROCR_FRAGMENT_FLAG UINT32_C(0x80000000)
 #define ROCR_FRAGMENT_BITS (ROCR_FRAGMENT_FLAG | 0x1ff)
 
+/* Gives a fragment's offset in its block, and has the words name the block's start instead. */
+static inline size_t rocr_take_fragment_offset(uint32_t words[ROCR_HANDLE_WORDS])
+{
+    uint32_t *word = &words[ROCR_WORD_PAGES];
+    uint32_t pages =
+        *word & ROCR_FRAGMENT_FLAG ? *word & ROCR_FRAGMENT_BITS & ~ROCR_FRAGMENT_FLAG : 0;
+    *word -= pages;
+    return (size_t)pages * 4096;
+}
+
 /* `pid` is the maker's if that is known from elsewhere, else 0. */
 static inline enum rocr_mode rocr_mode_of(const uint32_t words[ROCR_HANDLE_WORDS], int32_t pid)
 {
