@@ -78,6 +78,12 @@ class Runtimes(Case):
             self.assertIsNone(self.value(OPEN_MPI, **env))
             self.assertIn("left alone", self.explained("UCX", **env))
 
+    def test_ucx_keeps_its_rocm_cache_unless_the_hsa_back_end_may_serve(self):
+        for env in {}, {"IPCCACHE_BACKEND": "hsa"}:
+            self.assertIn("CACHE_IPC_HANDLES off", self.explained("UCX on ROCm", **env))
+        for env in {"IPCCACHE_BACKEND": "hip"}, {"UCX_ROCM_IPC_CACHE_IPC_HANDLES": "y"}:
+            self.assertIn("left alone", self.explained("UCX on ROCm", **env))
+
     def test_mpich_gets_the_value_that_its_release_takes(self):
         for version, value in {
             "MPICH Version:\t3.4.3": None,

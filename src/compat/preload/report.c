@@ -10,7 +10,8 @@
 static bool has_a_gpu_runtime(void)
 {
     return hook_vendor_function(IPCCACHE_BACKEND_CUDA, "cuInit") ||
-           hook_vendor_function(IPCCACHE_BACKEND_HIP, "hipMalloc");
+           hook_vendor_function(IPCCACHE_BACKEND_HIP, "hipMalloc") ||
+           hook_vendor_function(IPCCACHE_BACKEND_HSA, "hsa_init");
 }
 
 static bool parent_has_this_library(void)
