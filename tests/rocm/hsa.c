@@ -38,6 +38,23 @@ TEST(a_descriptor_is_stale_as_soon_as_the_free_has_returned)
     }
 }
 
+/* The old mapping is still there when the new memory is asked for. */
+TEST(memory_with_the_address_and_size_of_freed_memory_is_mapped_anew,
+     .in.env = {"IPCCACHE_CLOSE=manual"})
+{
+    struct peer *owner = peer_start();
+    unsigned repeats = 0;
+    void *last = NULL;
+    for (int round = 0; round < 500 && repeats < 5; round++) {
+        struct shared buffer = share(owner, 32 * BLOCK);
+        repeats += buffer.ptr == last;
+        last = buffer.ptr;
+        touch(NULL, &buffer);
+        share_free(owner, &buffer);
+    }
+    expect(repeats > 0);
+}
+
 TEST(the_library_does_not_start_rocr, .in.no_vendor = true)
 {
     struct shared buffer = share(peer_start(), BLOCK);

@@ -74,6 +74,11 @@ static ipccache_status_t ipc_share(const struct backend_memory *memory, size_t c
     return IPCCACHE_SUCCESS;
 }
 
+static void ipc_report_free(void *base, void *freed)
+{
+    ((backend_free_fn *)freed)(base);
+}
+
 /* ROCr reports the end of its own allocations, so memory that HIP has carved out of a larger one is
  * left to polling. */
 static ipccache_status_t ipc_watch(const struct backend_memory *memory, struct backend_share *share,
@@ -82,7 +87,7 @@ static ipccache_status_t ipc_watch(const struct backend_memory *memory, struct b
     struct rocr_pointer_info info = hip_rocr_info(memory->base);
     if (info.type != ROCR_POINTER_ALLOCATED || info.agent_base != memory->base)
         return IPCCACHE_SUCCESS;
-    int code = rocr_watch(&hip.rocr, memory->base, freed);
+    int code = rocr_watch(&hip.rocr, memory->base, ipc_report_free, (void *)freed);
     /* The reset of HIP 5 forgets memory and does not free it. Only the tested releases go unpolled.
      */
     share->free_is_reported = code == 0 && hip_at_least(6, 3) && hip_is_known();

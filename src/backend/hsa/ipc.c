@@ -3,7 +3,6 @@
 
 #include "backend/hsa/runtime.h"
 #include "base/error.h"
-#include "base/hash.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -32,14 +31,9 @@ static bool info_is_import(const struct rocr_pointer_info *info)
     return info->type == ROCR_POINTER_IMPORTED || info->type == ROCR_POINTER_DMABUF;
 }
 
-/* ROCr has no buffer id, so a later allocation can have this one too. But ROCr reports every free,
- * which ends the export first. */
 static uint64_t info_id(const struct rocr_pointer_info *info)
 {
-    if (info->type != ROCR_POINTER_ALLOCATED && !info_is_import(info))
-        return 0;
-    uint64_t fields[] = {(uintptr_t)info->agent_base, info->bytes, (uint64_t)info->type};
-    return hash64(fields, sizeof(fields), 0) >> 1 | 1;
+    return info->type == ROCR_POINTER_ALLOCATED || info_is_import(info) ? hsa_id_of(info) : 0;
 }
 
 /* A ROCr that has been shut down has no memory. */
@@ -61,7 +55,8 @@ ipccache_status_t hsa_query(const void *ptr, struct backend_memory *memory)
     struct rocr_pointer_info info;
     memory->id = 0;
     ipccache_status_t status = hsa_check("hsa_amd_pointer_info", ipc_ask(ptr, &info));
-    if (status != IPCCACHE_SUCCESS || !info_id(&info))
+    uint64_t id = info_id(&info);
+    if (status != IPCCACHE_SUCCESS || !id)
         return status;
     int device = 0; /* also for an import from a GPU that this process does not see */
     status = info.owner ? hsa_device_of_agent(info.owner, &device) : IPCCACHE_SUCCESS;
@@ -69,7 +64,7 @@ ipccache_status_t hsa_query(const void *ptr, struct backend_memory *memory)
         return status;
     *memory = (struct backend_memory){.base = info.agent_base,
                                       .size = info.bytes,
-                                      .id = info_id(&info),
+                                      .id = id,
                                       .device = device,
                                       .kind = IPCCACHE_KIND_DEVICE};
     if (info_is_import(&info))
@@ -103,15 +98,6 @@ static ipccache_status_t ipc_share(const struct backend_memory *memory, size_t c
     share->handle_size = sizeof(handle);
     share->self_contained = true;
     return IPCCACHE_SUCCESS;
-}
-
-/* Polling could not tell the memory from its successor. */
-static ipccache_status_t ipc_watch(const struct backend_memory *memory, struct backend_share *share,
-                                   backend_free_fn *freed)
-{
-    share->free_is_reported = true;
-    return hsa_check("hsa_amd_register_deallocation_callback",
-                     rocr_watch(&hsa.rocr, memory->base, freed));
 }
 
 static ipccache_status_t ipc_check_allocated(const struct backend_memory *memory)
@@ -298,7 +284,7 @@ const struct backend_kind hsa_ipc_kind = {
     .closing = CLOSE_SHARED_THREAD,
     .share = ipc_share,
     .share_part = ipc_share_part,
-    .watch = ipc_watch,
+    .watch = hsa_watch,
     .open = ipc_open,
     .close = ipc_close,
 };

@@ -33,6 +33,11 @@ ipccache_status_t hsa_device_of_agent(uint64_t agent, int *device);
 /* ACCESS if the device has no path to that agent's memory. */
 ipccache_status_t hsa_device_check_path(int device, uint64_t owner);
 
+/* ids.c */
+uint64_t hsa_id_of(const struct rocr_pointer_info *info);
+ipccache_status_t hsa_watch(const struct backend_memory *memory, struct backend_share *share,
+                            backend_free_fn *freed);
+
 /* ipc.c */
 extern const struct backend_kind hsa_ipc_kind;
 ipccache_status_t hsa_ipc_inspect(const unsigned char *bytes, struct backend_traits *traits);

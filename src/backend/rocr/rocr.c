@@ -80,16 +80,11 @@ struct rocr_pointer_info rocr_info(const struct rocr *rocr, const void *ptr)
     return info;
 }
 
-static void rocr_report_free(void *base, void *freed)
-{
-    ((backend_free_fn *)freed)(base);
-}
-
-int rocr_watch(const struct rocr *rocr, void *base, backend_free_fn *freed)
+int rocr_watch(const struct rocr *rocr, void *base, rocr_free_callback callback, void *arg)
 {
     /* ROCr does not count registrations, so one made for an earlier export goes only now. */
-    (void)rocr->hsa_amd_deregister_deallocation_callback(base, rocr_report_free);
-    return rocr->hsa_amd_register_deallocation_callback(base, rocr_report_free, (void *)freed);
+    (void)rocr->hsa_amd_deregister_deallocation_callback(base, callback);
+    return rocr->hsa_amd_register_deallocation_callback(base, callback, arg);
 }
 
 ipccache_status_t rocr_export_failed(const char *what, int code, int cause)

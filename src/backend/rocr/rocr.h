@@ -34,8 +34,8 @@ bool rocr_is_running(const struct rocr *rocr);
 
 /* What ROCr knows of ptr; the type is 0 if nothing. */
 struct rocr_pointer_info rocr_info(const struct rocr *rocr, const void *ptr);
-/* Has ROCr call `freed` from inside the free of its allocation at `base`. Gives ROCr's code. */
-int rocr_watch(const struct rocr *rocr, void *base, backend_free_fn *freed);
+/* Has ROCr call `callback` from inside the free of its allocation at `base`. Gives ROCr's code. */
+int rocr_watch(const struct rocr *rocr, void *base, rocr_free_callback callback, void *arg);
 
 /* For the service thread, which must not hang behind another thread's call into the runtime. After
  * a moment it gives AGAIN, on which the holder asks again. */
