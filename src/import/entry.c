@@ -289,6 +289,11 @@ void entry_add_alias(struct entry *entry, struct alias *alias, const struct loca
     }
     if (alias->owner_name)
         entry->owner_name = alias->owner_name;
+    if (alias->at_owner.end) {
+        entry->at_owner.name = alias->owner_name;
+        entry->at_owner.start = alias->at_owner.start;
+        entry->at_owner.end = alias->at_owner.end;
+    }
     alias->entry = entry;
     LL_PREPEND(entry->aliases, alias);
 }

@@ -2,16 +2,23 @@
  * the address of an old one, the old one has been freed. */
 #include "import/internal.h"
 
-static bool replace_was_queued_since(const struct entry *entry, const void *sequence)
+/* One with the miss's own key is left to miss_find_or_open(), which may take it back. */
+static bool replace_was_there(const struct entry *entry, const void *arg)
 {
-    return entry->sequence > *(const uint64_t *)sequence;
+    const struct miss *miss = arg;
+    const struct range *span = &miss->alias->at_owner;
+    return entry->at_owner.name == miss->alias->owner_name && entry->at_owner.start < span->end &&
+           span->start < entry->at_owner.end &&
+           memcmp(&entry->key, &miss->identity, sizeof(entry->key)) != 0;
 }
 
 static bool replace_is_other_memory(const struct alias *alias, const struct miss *miss)
 {
     if (alias->id && miss->alias->id)
         return alias->id != miss->alias->id;
-    return memcmp(&alias->entry->key.hash, &miss->identity.hash, sizeof(struct hash128)) != 0;
+    /* A driver may give one allocation two handles, and memory in use has not been freed. */
+    return memcmp(&alias->entry->key.hash, &miss->identity.hash, sizeof(struct hash128)) != 0 &&
+           !aliases_in_use(alias->entry);
 }
 
 static void replace_end_overlapping(const struct miss *miss)
@@ -39,11 +46,9 @@ void replace_freed(struct miss *miss)
     alias->at_owner = (struct range){.start = given->address,
                                      .end = given->address + (given->size ? given->size : 1)};
     range_insert(&cache.aliases_at_owners, &alias->at_owner);
-    uint64_t before = cache.last_sequence;
     replace_end_overlapping(miss);
     /* Such an owner cannot reclaim, so it would run out of memory if our closes fell behind its
      * frees. If they take too long, the open goes on all the same. */
-    if (!trim_await(replace_was_queued_since, &before, miss->attempt.limit.deadline,
-                    miss_may_close(miss)))
+    if (!trim_await(replace_was_there, miss, miss->attempt.limit.deadline, miss_may_close(miss)))
         wait_restart(&miss->attempt.limit);
 }

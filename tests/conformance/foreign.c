@@ -296,6 +296,19 @@ TEST(a_new_id_at_an_untracked_owners_address_closes_what_was_there, .needs = RAW
     expect_eq(stats().driver_closes, 3);
 }
 
+TEST(a_miss_at_an_untracked_owners_address_makes_a_close_that_was_due_already, .needs = CAP_FABRIC,
+     .in.env = {"IPCCACHE_CLOSE=manual"})
+{
+    struct peer *owner = peer_start();
+    for (uint64_t round = 0; round < 3; round++) {
+        struct offer offer = unannounced(owner, MEMORY_VMM_FABRIC);
+        offer.parcel.fields.id = 0; /* so its release queues its close */
+        offer.parcel.fields.address = UINT64_C(1) << 40;
+        visit(&offer);
+        expect_eq(stats().driver_closes, round);
+    }
+}
+
 TEST(an_fd_number_that_comes_back_shows_the_new_chunk, .needs = CAP_VMM)
 {
     struct peer *owner = peer_start();
