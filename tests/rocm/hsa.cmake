@@ -41,10 +41,13 @@ set(ucx_settings UCX_MODULES=rocm UCX_TLS=posix,rocm_copy,rocm_ipc UCX_MEM_EVENT
 
 set(preloaded $<TARGET_FILE:ipccache_cli> run)
 foreach(variant IN LISTS variants)
-  add_rocm_test(hsa_conformance_${variant} ${variant}
-    COMMAND $<TARGET_FILE:conformance> hsa "!(${small_bar_test})")
   add_rocm_test(hsa_stress_${variant} ${variant}
     COMMAND $<TARGET_FILE:stress> hsa --verbose TIMEOUT 604800)
+  if(variant STREQUAL rocm52) # The others need the free memory, which its ROCr does not tell.
+    continue()
+  endif()
+  add_rocm_test(hsa_conformance_${variant} ${variant}
+    COMMAND $<TARGET_FILE:conformance> hsa "!(${small_bar_test})")
   if(NOT variant STREQUAL rocm72) # There a fault can keep the library from undoing ROCr's leak.
     add_rocm_test(hsa_faults_${variant} ${variant}
       COMMAND $<TARGET_FILE:faults> hsa *_device_memory_*)
@@ -64,11 +67,9 @@ foreach(variant IN LISTS variants)
       ENVIRONMENT ROUTE=$<TARGET_FILE:route_hsa_header>)
   endif()
 
-  # The memory is from ROCr, or from hipMalloc. This UCX needs ROCm 6.
+  # The memory is from ROCr, or from hipMalloc.
   foreach(kit hsa hip)
-    if(variant STREQUAL rocm52)
-      continue()
-    elseif(TARGET rocm_ucx)
+    if(TARGET rocm_ucx)
       add_rocm_test(ucx_${kit}_${variant} ${variant}
         COMMAND ${preloaded} $<TARGET_FILE:rocm_ucx> --verbose ${kit} ENVIRONMENT ${ucx_settings})
     else()
