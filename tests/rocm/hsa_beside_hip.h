@@ -12,7 +12,7 @@ void *hip_function(const char *name);
 #define HIP_CALL(name) ((__typeof__(hip_api.name))hip_function(#name))
 
 /* For a struct shared, in a peer or here: hipMalloc of its size, with its seed; and hipFree. */
-void hip_alloc(void *shared);
+void hip_alloc(void *arg);
 void hip_free(void *shared);
 
 #endif

@@ -104,7 +104,8 @@ static void touch_without_libdrm(void *buffer)
 
 static void need_the_leak(void)
 {
-    if (strcmp(getenv("KFDSIM_HIP"), "702") != 0 || kit_has(CAP_UNIQUE_HANDLES))
+    const char *release = getenv("KFDSIM_HIP");
+    if (!release || strcmp(release, "702") != 0 || kit_has(CAP_UNIQUE_HANDLES))
         skip_test("it is a fault of 7.2's dma-buf mode");
 }
 

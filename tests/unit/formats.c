@@ -272,6 +272,11 @@ static void test_a_handles_link_is_as_released(void **state)
     (void)state;
     struct hash128 key = descriptor_handle_key(&backend_host, sample().handle);
     expect_bytes(&key, sizeof(key), "74ce04db1d97c190 e54555460a146e9c");
+    struct hash128 hip =
+        descriptor_handle_key(backend_listed(IPCCACHE_BACKEND_HIP), sample().handle);
+    struct hash128 hsa =
+        descriptor_handle_key(backend_listed(IPCCACHE_BACKEND_HSA), sample().handle);
+    assert_memory_equal(&hsa, &hip, sizeof(hip));
     assert_int_equal(dir_open(), IPCCACHE_SUCCESS);
     assert_int_equal(dir_link_write(dir_link_id(key), &(struct locator){0xa, 0xb, 0xc, 0xd}), 0);
 
