@@ -49,6 +49,7 @@ static ipccache_status_t announce_grant(struct export *export, const struct expo
 {
     const struct foreign *foreign = request->foreign;
     export_mark_direct(export);
+    repeat_remember(export, request->ptr);
     struct export *older = export_by_handle(foreign->link_key);
     ipccache_status_t status = announce_check_memory(&export->memory, request);
     if (status != IPCCACHE_SUCCESS || older == export)
@@ -69,4 +70,25 @@ ipccache_status_t export_announce(const void *ptr, const struct foreign *foreign
                                                   .foreign = foreign,
                                                   .check = announce_check_memory,
                                                   .grant = announce_grant});
+}
+
+static ipccache_status_t announce_is_no_repeat(ipccache_desc_t *desc, const void *ptr, size_t size,
+                                               bool native)
+{
+    (void)desc, (void)ptr, (void)size, (void)native;
+    return IPCCACHE_ERR_AGAIN;
+}
+
+bool export_is_announced(const void *ptr, const struct foreign *foreign)
+{
+    struct descriptor found;
+    if (export_repeat((ipccache_desc_t *)&found, ptr, 1, announce_is_no_repeat) !=
+            IPCCACHE_SUCCESS ||
+        foreign->given.size > found.allocation_size)
+        return false;
+    exports_lock();
+    const struct export *export = export_by_handle(foreign->link_key);
+    bool announced = export && export->tag == descriptor_tag(found.head.key);
+    exports_unlock();
+    return announced;
 }

@@ -25,6 +25,8 @@ ipccache_status_t export_own_descriptor(const struct descriptor *descriptor, voi
  * announced; NULL for any other. */
 void *export_own_handle(struct hash128 handle_key, size_t *size);
 
+/* Makes no system call. False is no proof that it has not been. */
+bool export_is_announced(const void *ptr, const struct foreign *foreign);
 /* Inside the gate. Exports the allocation at ptr, and lets holders of the handle find it. */
 ipccache_status_t export_announce(const void *ptr, const struct foreign *foreign);
 

@@ -215,7 +215,9 @@ void attachment_update(struct attachment *attachment, enum holder_state state, u
 void attachment_remove(struct attachment *attachment);
 void client_send_ended(struct client *client, uint32_t slot, uint64_t serial, bool awaited);
 
-/* repeat.c. Copies a live export's descriptor, and lets export_repeat() find it from ptr. */
+/* repeat.c. Lets export_repeat() find a live export from ptr. */
+void repeat_remember(struct export *export, const void *ptr);
+/* The same, and copies its descriptor. */
 void repeat_describe(struct export *export, ipccache_desc_t *desc, const void *ptr, size_t size);
 
 /* revoke.c. If the service thread is asking the driver for an ended export's parts, waits for that,

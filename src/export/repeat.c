@@ -60,6 +60,11 @@ ALWAYS_INLINE uint64_t repeat_copy(const struct export *export, ipccache_desc_t 
 void repeat_describe(struct export *export, ipccache_desc_t *desc, const void *ptr, size_t size)
 {
     (void)repeat_copy(export, desc, (uintptr_t)ptr - export->base, size);
+    repeat_remember(export, ptr);
+}
+
+void repeat_remember(struct export *export, const void *ptr)
+{
     if (!exports.hints) /* untouched pages cost nothing */
         exports.hints = calloc(HINT_SETS, sizeof(struct hint_set));
     struct export *moved = export;

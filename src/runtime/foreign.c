@@ -88,6 +88,8 @@ ipccache_status_t runtime_announce(const void *ptr, const ipccache_foreign_t *gi
     if (!foreign_is_named(&foreign.given))
         return error_set(IPCCACHE_ERR_INVALID, "holders find this type of handle by its `id`, "
                                                "which is 0");
+    if (export_is_announced(ptr, &foreign))
+        return IPCCACHE_SUCCESS;
     status = runtime_start();
     if (status != IPCCACHE_SUCCESS)
         return status;

@@ -1,4 +1,5 @@
 /* Foreign handles: made by other code, named by the caller, and tracked once they are announced. */
+#include "harness/filter.h"
 #include "harness/parcel.h"
 #include "harness/test.h"
 
@@ -398,6 +399,23 @@ TEST(a_process_acquires_what_it_has_announced_at_its_own_address)
         parcel_close(&offer.parcel);
     }
     expect_zero(stats().driver_opens);
+}
+
+static void announce_with_no_look_at_a_file(void *offer)
+{
+    const unsigned calls[] = {SYS_fstat, SYS_newfstatat, SYS_symlinkat};
+    filter_calls(calls, COUNT_OF(calls), SECCOMP_RET_TRAP, SECCOMP_RET_ALLOW);
+    announce_again(offer);
+}
+
+TEST(a_repeated_announcement_looks_at_no_file, .needs = CAP_CUDA | CAP_VMM)
+{
+    struct offer offers[] = {announced(NULL, MEMORY_DEVICE), announced(NULL, MEMORY_VMM)};
+    for (size_t i = 0; i < COUNT_OF(offers); i++) {
+        thread_join(thread_start(announce_with_no_look_at_a_file, &offers[i]));
+        parcel_close(&offers[i].parcel);
+    }
+    expect_eq(stats().exports, COUNT_OF(offers));
 }
 
 static void visit_often(void *offer)
