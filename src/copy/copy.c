@@ -59,10 +59,16 @@ static ipccache_status_t copy_plain(const struct backend_mapping *mapping,
 {
     struct plain_source source = {.mapping = mapping};
     ipccache_status_t status = route_plain(&source, request);
-    if (status == IPCCACHE_SUCCESS || !plain_needs_xpmem(mapping, status))
+    if (status == IPCCACHE_SUCCESS || !plain_needs_xpmem(mapping, status, request->write))
         return status;
+    struct error barred = *error_last();
+    ipccache_status_t barred_status = status;
     ipccache_ref_t ref;
     status = copy_acquire_on(&ref, request->desc, IPCCACHE_CURRENT_DEVICE, ACQUIRE_WAIT);
+    if (status == IPCCACHE_ERR_UNSUPPORTED) { /* the owner will not expose it */
+        error_restore(&barred);
+        return barred_status;
+    }
     if (status != IPCCACHE_SUCCESS)
         return status;
     struct import_target target;

@@ -4,6 +4,7 @@
 #include <linux/capability.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -80,13 +81,30 @@ TEST(the_handle_of_plain_memory_grows_by_one_flag)
 TEST(read_only_memory_is_not_mapped)
 {
     struct peer *owner = peer_start();
-    struct shared pages = pages_of(owner, 2 * PAGE);
-    struct shared last = {.ptr = (char *)pages.ptr + PAGE, .size = PAGE};
-    peer_call(owner, pages_protect, &last);
+    struct shared pages = pages_of(owner, 3 * PAGE);
+    struct shared middle = {.ptr = (char *)pages.ptr + PAGE, .size = PAGE};
+    peer_call(owner, pages_protect, &middle);
     share_again(owner, &pages);
     expect_status(acquire_status(NULL, &pages), IPCCACHE_ERR_UNSUPPORTED);
     expect_error("read-only");
     revoke_plain(owner, &pages);
+}
+
+/* Any write, even of the same bytes, would give the process a page of its own. */
+TEST(a_query_and_an_export_leave_copy_on_write_pages_alone)
+{
+    int fd = memfd_create("file", MFD_CLOEXEC);
+    expect_zero(ftruncate(fd, (off_t)PAGE));
+    char *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, 0);
+    expect(page != MAP_FAILED);
+    struct shared buffer = {.ptr = page, .size = PAGE};
+    expect_eq(share_of_memory(&buffer), IPCCACHE_SHARE_MAP);
+    expect_ok(ipc_handle_export(&buffer.desc, page, PAGE));
+    expect_eq(pwrite(fd, "x", 1, 0), 1);
+    expect_eq(*page, 'x');
+    revoke_plain(NULL, &buffer);
+    expect_zero(munmap(page, PAGE));
+    close(fd);
 }
 
 TEST(an_owner_without_xpmem_is_copied_from)
@@ -183,6 +201,37 @@ TEST(copies_go_through_xpmem_without_the_ptrace_right_and_never_crash)
     peer_kill(owner);
     expect_status(ipccache_read(&byte, &buffer.desc, 0, 1, IPCCACHE_SYNC),
                   IPCCACHE_ERR_UNREACHABLE);
+}
+
+static void copy_in_vain(void *buffer)
+{
+    const struct shared *shared = buffer;
+    char byte = 0;
+    expect_status(ipccache_read(&byte, &shared->desc, 0, 1, IPCCACHE_SYNC), IPCCACHE_ERR_ACCESS);
+    expect_status(ipccache_write(&shared->desc, 0, &byte, 1, IPCCACHE_SYNC), IPCCACHE_ERR_ACCESS);
+    expect_error("ptrace");
+    expect_zero(stats().driver_opens);
+}
+
+TEST(read_only_memory_is_not_copied_without_the_ptrace_right)
+{
+    struct peer *owner = peer_start();
+    struct shared pages = pages_of(owner, PAGE);
+    peer_call(owner, pages_protect, &pages);
+    share_again(owner, &pages);
+    peer_call(owner, set_dumpable, &(long){0});
+    give_up_ptrace();
+    copy_in_vain(&pages);
+    revoke_plain(owner, &pages);
+}
+
+TEST(a_copy_that_a_filter_forbids_has_nothing_exposed)
+{
+    struct peer *owner = peer_start();
+    struct peer *holder = peer_start(.no_ptrace = true);
+    struct shared buffer = share_plain(owner);
+    peer_call(holder, copy_in_vain, &buffer);
+    revoke_plain(owner, &buffer);
 }
 
 TEST(plain_memory_is_mapped_under_a_filter_that_forbids_copies)

@@ -1,1 +1,1 @@
-target_sources(ipccache_objects PRIVATE host.c memfd.c plain.c xpmem.c)
+target_sources(ipccache_objects PRIVATE host.c memfd.c pages.c plain.c xpmem.c)

@@ -46,6 +46,6 @@ struct plain_source {
 ipccache_status_t plain_transfer(const struct plain_source *source, size_t offset, void *local,
                                  size_t size, bool write);
 /* Whether XPMEM can make a copy that cross-memory attach has failed with `status`. */
-bool plain_needs_xpmem(const struct backend_mapping *mapping, ipccache_status_t status);
+bool plain_needs_xpmem(const struct backend_mapping *mapping, ipccache_status_t status, bool write);
 
 #endif

@@ -75,7 +75,7 @@ static ipccache_status_t plain_share(const struct backend_memory *memory, size_t
 {
     (void)count;
     struct handle handle = {(uintptr_t)memory->base, (uintptr_t)&process_identity, 0};
-    if (xpmem_can_expose(memory->base, memory->size)) {
+    if (!xpmem_lack()) { /* whether it is writable costs too much to ask before a holder does */
         share->state = calloc(1, sizeof(struct xpmem_segment));
         if (!share->state)
             return error_no_memory();
@@ -105,7 +105,7 @@ static void plain_unshare(const struct backend_memory *memory, struct backend_sh
 ipccache_status_t plain_check_mappable(const unsigned char *handle, size_t handle_size)
 {
     const char *where = "in its owner";
-    const char *lack = "it is read-only or there is no XPMEM";
+    const char *lack = "there is no XPMEM";
     if (handle_read(handle, handle_size).flags & HANDLE_XPMEM) {
         xpmem_load();
         where = "here";
@@ -209,23 +209,27 @@ static enum backend_closure plain_close(const struct backend_context *ctx,
     return BACKEND_CLOSED;
 }
 
-bool plain_needs_xpmem(const struct backend_mapping *mapping, ipccache_status_t status)
-{
-    const struct remote *remote = remote_of(mapping);
-    bool barred =
-        status == IPCCACHE_ERR_ACCESS || (status == IPCCACHE_ERR_UNREACHABLE && remote->pid <= 0);
-    if (!barred || !(remote->handle.flags & HANDLE_XPMEM))
-        return false;
-    xpmem_load();
-    return !xpmem_lack();
-}
-
 /* An attachment whose owner has gone raises SIGBUS in a memcpy, so the kernel copies, from this
  * process to itself. It reaches an attachment only as the local side. */
 static ssize_t plain_move_attached(struct iovec attached, struct iovec buffer, bool write)
 {
     return write ? process_vm_readv(getpid(), &attached, 1, &buffer, 1, 0)
                  : process_vm_writev(getpid(), &attached, 1, &buffer, 1, 0);
+}
+
+bool plain_needs_xpmem(const struct backend_mapping *mapping, ipccache_status_t status, bool write)
+{
+    const struct remote *remote = remote_of(mapping);
+    bool barred =
+        status == IPCCACHE_ERR_ACCESS || (status == IPCCACHE_ERR_UNREACHABLE && remote->pid <= 0);
+    if (!barred || !(remote->handle.flags & HANDLE_XPMEM))
+        return false;
+    /* A seccomp filter would refuse that copy too, and the range would be exposed for nothing. */
+    char bytes[2] = {0};
+    if (plain_move_attached((struct iovec){bytes, 1}, (struct iovec){bytes + 1, 1}, write) != 1)
+        return false;
+    xpmem_load();
+    return !xpmem_lack();
 }
 
 static ssize_t plain_move(const struct plain_source *source, size_t offset, struct iovec here,

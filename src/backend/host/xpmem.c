@@ -1,17 +1,16 @@
 /* XPMEM: the owner makes a segment of the pages under an export, and a holder attaches that. */
 #include "backend/host/xpmem.h"
 
+#include "backend/host/pages.h"
 #include "backend/loader.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/settings.h"
 
 #include <errno.h>
-#include <linux/futex.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define XPMEM_SONAME "libxpmem.so.0"
@@ -101,19 +100,11 @@ const char *xpmem_lack(void)
 
 /* ---- The owner ---- */
 
-/* Has the kernel add 0 to a word of the page, atomically. That gives EFAULT in place of SIGSEGV. */
-static bool page_is_writable(uintptr_t address)
-{
-    static uint32_t no_waiters;
-    return syscall(SYS_futex, &no_waiters, FUTEX_WAKE_OP_PRIVATE, 0L, 0L, address & -page_size(),
-                   FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
-}
-
 /* An attachment is always writable, even where the owner's own pages are not. */
 bool xpmem_can_expose(const void *ptr, size_t size)
 {
-    return !xpmem_lack() && page_is_writable((uintptr_t)ptr) &&
-           page_is_writable((uintptr_t)ptr + (size ? size - 1 : 0));
+    bool writable = false;
+    return !xpmem_lack() && pages_are_writable(ptr, size, &writable) == 0 && writable;
 }
 
 ipccache_status_t xpmem_expose(struct xpmem_segment *segment, const struct backend_memory *memory,
@@ -124,6 +115,14 @@ ipccache_status_t xpmem_expose(struct xpmem_segment *segment, const struct backe
         return error_set(IPCCACHE_ERR_UNSUPPORTED, "%s", lack);
     size_t offset = (uintptr_t)memory->base % page_size();
     if (!segment->id) {
+        bool writable = false;
+        int failure = pages_are_writable(memory->base, memory->size, &writable);
+        if (failure)
+            return error_system(failure, "cannot read " PAGES_LIST);
+        if (!writable)
+            return error_set(IPCCACHE_ERR_UNSUPPORTED,
+                             "plain host memory cannot be mapped, since some of it is read-only "
+                             "or unmapped; use ipccache_read");
         int64_t id = call.xpmem_make(memory->base - offset, whole_pages(offset + memory->size),
                                      XPMEM_PERMIT_MODE, (void *)(uintptr_t)(S_IRUSR | S_IWUSR));
         if (id == -1)
