@@ -235,7 +235,7 @@ struct backend_kind {
     ipccache_status_t (*open)(const struct backend_request *request,
                               struct backend_mapping *mapping, enum backend_refusal *refusal);
     /* In the background it must not hold up the program's launches. If it leaves the memory
-     * pinned, it sets the error to the cause. */
+     * pinned, it sets the error to the cause, and if `chunked` narrows the mapping to what is. */
     enum backend_closure (*close)(const struct backend_context *ctx,
                                   struct backend_mapping *mapping, bool background);
     /* Optional. Gives or takes a peer device's access. Never called for the state it is in,

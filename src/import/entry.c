@@ -179,6 +179,10 @@ bool entry_close(struct entry *entry, bool background)
         mapping.kind->close(&entry->context->ctx, &mapping, background), BACKEND_CLOSE_DEFERRED);
     cache_lock();
     if (closure > BACKEND_LOST) {
+        if (mapping.kind->chunked) { /* it may have let go of some chunks */
+            cache.stats.mapped_bytes -= tally_remove(&cache.mapped, &entry->mapped, &mapping);
+            cache.stats.mapped_bytes += tally_add(&cache.mapped, &entry->mapped, &mapping);
+        }
         entry->mapping = mapping;
         entry_pin(entry, closure);
         error_restore(&before);

@@ -1,4 +1,5 @@
 /* Ranges of VMM memory that overlap: each chunk is imported once, and counted once. */
+#include "kits/hip.h"
 #include "segment.h"
 
 #include <stdatomic.h>
@@ -180,10 +181,10 @@ TEST(freed_chunks_come_back_though_their_neighbours_stay, .needs = CAP_VMM, .alo
     expect_mapped(2);
     eventually(!measurable || memory_available() >= while_shared + bytes(FREED));
 
-    /* The same addresses serve the chunks that follow them, on both sides. */
+    /* The same addresses serve the chunks that follow them, on both sides, where that is safe. */
     map(segment, 1, FREED + 1, 2);
     ipccache_ref_t ref = acquire(export_chunks(segment, 0, FREED + 2));
-    expect(ref.ptr == refs[0].ptr);
+    expect_eq(ref.ptr == refs[0].ptr, !kit_has(CAP_HIP) || hip_from(6, 4));
     for (size_t chunk = 0; chunk < FREED + 2; chunk++)
         expect_chunk(ref, chunk, chunk == 0 || chunk > FREED ? 1 : 2);
     expect_imports(2 * FREED + 2);
@@ -359,7 +360,7 @@ TEST(a_chunk_that_will_not_unmap_serves_no_later_range, .needs = CAP_VMM | CAP_C
     let_go(NULL, acquire(export_chunks(segment, 0, 3)));
     DRIVER(fail)("cuMemUnmap", 0, -1, LAUNCH_FAILED);
     expect_ok(ipccache_trim());
-    expect(stats().pinned_bytes >= bytes(2));
+    expect_eq(stats().pinned_bytes, bytes(2));
     ipccache_ref_t ref = acquire(export_chunks(segment, 0, 2));
     DRIVER(fail)("cuMemUnmap", 0, 0, 0);
     eventually(stats().pinned_bytes == 0);
@@ -369,6 +370,53 @@ TEST(a_chunk_that_will_not_unmap_serves_no_later_range, .needs = CAP_VMM | CAP_C
     let_go(NULL, ref);
     let_go(NULL, held);
     unmap(segment, 0, 3);
+}
+
+static void acquire_and_fail(void *desc)
+{
+    ipccache_ref_t ref;
+    expect(ipc_handle_acquire(&ref, desc, 0) != IPCCACHE_SUCCESS);
+}
+
+/* Chunk 0 is idle, and its range closes while an open of chunks `from` to 1 is in its window. */
+static void fail_an_open_across_a_close(struct segment segment, size_t from)
+{
+    enum {
+        UNKNOWN = 999
+    };
+    const char *import = "hipMemImportFromShareableHandle";
+    let_go(NULL, acquire(export_chunks(segment, 0, 1)));
+    ipccache_desc_t desc = export_chunks(segment, from, 2);
+    DRIVER(fail)(import, 0, -1, UNKNOWN);
+    DRIVER(hold)(import, true);
+    pthread_t opener = thread_start(acquire_and_fail, &desc);
+    eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) == 1);
+    expect_ok(ipccache_trim());
+    DRIVER(hold)(import, false);
+    thread_join(opener);
+    expect_mapped(0);
+}
+
+TEST(a_failed_open_does_not_free_a_used_window_at_once, .needs = CAP_VMM | CAP_HIP | CAP_DOUBLE)
+{
+    if (hip_from(7, 3))
+        skip_test("after 7.2 no window is kept");
+    struct segment segment = filled(2);
+    fail_an_open_across_a_close(segment, 1);
+    expect_zero(DRIVER(calls)("hipMemAddressFree"));
+    unmap(segment, 0, 2);
+}
+
+/* Only a close calls hipFree, which waits for the GPU. */
+TEST(a_failed_open_leaves_a_used_chunk_to_a_close, .needs = CAP_VMM | CAP_HIP | CAP_DOUBLE)
+{
+    if (hip_from(7, 3))
+        skip_test("after 7.2 a close and an undo make the same call");
+    struct segment segment = filled(2);
+    fail_an_open_across_a_close(segment, 0);
+    expect_zero(DRIVER(calls)("hipMemUnmap"));
+    expect_eq(DRIVER(calls)("hipFree"), 1);
+    unmap(segment, 0, 2);
 }
 
 /* As PyTorch's expandable segments have. */

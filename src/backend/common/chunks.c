@@ -78,10 +78,22 @@ static enum backend_closure chunks_give_back(const struct chunks_driver *driver,
     return BACKEND_CLOSED;
 }
 
+/* Narrows the mapping to the chunks from the first to the last that its run still pins. */
+static void chunks_note_pinned(struct backend_mapping *mapping)
+{
+    mapping->base = NULL;
+    for (struct span span = {0}; span_next(&span, run_of(mapping), key_pinning, 0);) {
+        mapping->base = mapping->base ? mapping->base : span.base;
+        mapping->size = (size_t)(span.base - mapping->base) + span.size;
+    }
+}
+
 enum backend_closure chunks_close(const struct chunks_driver *driver,
                                   struct backend_mapping *mapping)
 {
     enum backend_closure closure = chunks_give_back(driver, run_of(mapping), UNMAP_CLOSE);
+    if (closure != BACKEND_CLOSED)
+        chunks_note_pinned(mapping);
     return closure == BACKEND_CLOSED && mapping->left_over ? BACKEND_LOST : closure;
 }
 
@@ -191,11 +203,8 @@ static void load_undo(const struct load *load, struct backend_mapping *mapping)
     struct error cause = *error_last();
     mapping->left_over = chunks_give_back(load->driver, load->run, UNMAP_UNDO) != BACKEND_CLOSED;
     error_restore(&cause);
-    for (struct span span = {0};
-         mapping->left_over && span_next(&span, load->run, key_pinning, 0);) {
-        mapping->base = mapping->base ? mapping->base : span.base;
-        mapping->size = (size_t)(span.base - mapping->base) + span.size;
-    }
+    if (mapping->left_over)
+        chunks_note_pinned(mapping);
 }
 
 ipccache_status_t chunks_open(const struct chunks_driver *driver,

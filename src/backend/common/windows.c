@@ -303,9 +303,13 @@ void run_set_window_base(struct run *run, char *base)
 void run_loaded(struct run *run)
 {
     pthread_mutex_lock(&windows.lock);
-    for (size_t i = 0; i < run->count; i++)
-        if (run->chunks[i]->state == CHUNK_LOADING)
+    for (size_t i = 0; i < run->count; i++) {
+        if (run->chunks[i]->state == CHUNK_LOADING) {
             run->chunks[i]->state = CHUNK_MAPPED;
+            run->chunks[i]->used = true;
+        }
+    }
+    run->window->used = true;
     pthread_cond_broadcast(&windows.changed);
     pthread_mutex_unlock(&windows.lock);
 }
@@ -348,6 +352,8 @@ static bool run_drop_chunks(struct run *run)
             chunk->state = CHUNK_STUCK;
             stuck = true;
         } else if (chunk) {
+            if (chunk->spoils_address)
+                window_unlist(run->window);
             range_remove(&run->window->chunks, &chunk->node);
             free(chunk);
             run->chunks[i] = NULL;

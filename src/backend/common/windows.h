@@ -23,12 +23,14 @@ struct chunk {
     uint64_t id;       /* the owner's */
     enum chunk_state state;
     size_t runs;
+    bool used;      /* the program has been given it */
     uint64_t peers; /* a bit for each device that has access; under the cache's peers_lock */
 
     char *base;
     size_t size;
     /* The back end's. The chunk pins memory while it is mapped or has a handle. */
     bool mapped, referenced;
+    bool spoils_address; /* no chunk may follow it there, so its window takes no more runs */
     uint64_t handle, local_id;
 };
 
@@ -50,6 +52,7 @@ struct window {
     size_t slack; /* its bytes beyond its first run */
     bool listed;  /* other runs may join it */
     bool closing; /* a run is being closed */
+    bool used;    /* the program has been given one of its chunks */
 
     char *base;     /* NULL until its first run has reserved it */
     bool forgotten; /* the back end's */
@@ -94,7 +97,7 @@ ipccache_status_t run_append(struct run *run, const struct window_rules *rules,
 /* Shrinks a window that is not yet reserved to its one run, of that size. */
 void run_narrow_window(struct run *run, size_t size);
 void run_set_window_base(struct run *run, char *base);
-/* Its LOADING chunks are now MAPPED. */
+/* Its LOADING chunks are now MAPPED, and used. */
 void run_loaded(struct run *run);
 
 /* Lets go of the chunks that other runs have too, and makes the rest LEAVING. With `in_turn` it

@@ -18,13 +18,25 @@ static struct {
     struct reservation {
         void *base;
         size_t size;
+        bool forgotten;
     } kept[MOST_KEPT];
     size_t oldest, count;
     uint64_t bytes;
 } retired = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+void hip_addresses_free(void *base, size_t size)
+{
+    int code = hip.hipMemAddressFree(base, size);
+    if (code != HIP_OK)
+        log_error("hipMemAddressFree(%p) failed with %s", base, hip.hipGetErrorName(code));
+}
+
 static void reservation_free(struct reservation reservation)
 {
+    if (!reservation.forgotten) {
+        hip_addresses_free(reservation.base, reservation.size);
+        return;
+    }
     int code = hip.hsa_amd_vmem_address_free(reservation.base, reservation.size);
     if (code != 0)
         log_error("hsa_amd_vmem_address_free(%p) failed with %d", reservation.base, code);
@@ -36,10 +48,11 @@ bool hip_addresses_clear(void *base, size_t size)
                 0) != MAP_FAILED;
 }
 
-void hip_addresses_retire(void *base, size_t size)
+void hip_addresses_retire(void *base, size_t size, bool forgotten)
 {
+    const struct reservation reservation = {base, size, forgotten};
     if (!hip_addresses_clear(base, size)) {
-        reservation_free((struct reservation){base, size});
+        reservation_free(reservation);
         return;
     }
     pthread_mutex_lock(&retired.lock);
@@ -48,7 +61,7 @@ void hip_addresses_retire(void *base, size_t size)
         reservation_free(retired.kept[retired.oldest]);
         retired.oldest = (retired.oldest + 1) % MOST_KEPT;
     }
-    retired.kept[(retired.oldest + retired.count++) % MOST_KEPT] = (struct reservation){base, size};
+    retired.kept[(retired.oldest + retired.count++) % MOST_KEPT] = reservation;
     retired.bytes += size;
     pthread_mutex_unlock(&retired.lock);
 }

@@ -12,10 +12,10 @@
 #include "backend/hip/addresses.h"
 #include "backend/hip/device.h"
 #include "backend/hip/runtime.h"
+#include "base/error.h"
 #include "base/fd.h"
 #include "base/fork.h"
 #include "base/gate.h"
-#include "base/log.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -67,14 +67,11 @@ static ipccache_status_t vmm_reserve(const struct backend_request *request, size
 
 static void vmm_unreserve(const struct window *window)
 {
-    if (window->forgotten) {
-        hip_addresses_retire(window->base, window_size(window));
-        return;
-    }
-    int code = hip.hipMemAddressFree(window->base, window_size(window));
-    if (code != HIP_OK)
-        log_error("hipMemAddressFree(%p) failed with %s", (void *)window->base,
-                  hip.hipGetErrorName(code));
+    /* A used window is not forgotten if its last run was an open that failed. */
+    if (window->forgotten || (window->used && hip_is_known()))
+        hip_addresses_retire(window->base, window_size(window), window->forgotten);
+    else
+        hip_addresses_free(window->base, window_size(window));
 }
 
 static int vmm_set_access(char *base, size_t size, int device, bool enable)
@@ -239,13 +236,15 @@ static enum backend_closure vmm_unmap(struct window *window, struct chunk **chun
         if (!chunk->mapped && how != UNMAP_UNDO)
             (void)vmm_map_chunk(chunk);
         gate_halt_if_outlived();
-        if (!chunk->mapped)
+        /* An undo does not wait for the GPU, which may still be at work on a used chunk. */
+        if (!chunk->mapped || (how == UNMAP_UNDO && chunk->used))
             return BACKEND_CLOSE_DEFERRED;
         if (how == UNMAP_UNDO
                 ? !vmm_undo(chunk)
                 : !vmm_unmap_chunk(window, chunk, how == UNMAP_FINAL && i == count - 1))
             return BACKEND_CLOSE_FAILED;
         (void)hip_addresses_clear(chunk->base, chunk->size);
+        chunk->spoils_address = chunk->used && !hip_at_least(6, 4); /* see addresses.h */
         chunk->mapped = false;
         chunk->handle = 0;
     }
