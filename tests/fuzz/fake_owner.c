@@ -5,6 +5,7 @@
 #include "base/packet.h"
 #include "base/process.h"
 #include "ipc/page.h"
+#include "ipc/parts.h"
 #include "ipc/wire.h"
 
 #include <fcntl.h>
@@ -41,6 +42,8 @@ static struct {
     struct wire_message attach;
     uint8_t damage[UINT8_MAX];
     struct input damage_left;
+    struct backend_range chunks;
+    int pair[2]; /* on which their answers are caught */
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void disconnect(int fd)
@@ -75,6 +78,19 @@ static void answer(int fd, const struct wire_message *question)
     (void)packet_send(fd, &sent, size, &fds);
 }
 
+static void answer_for_chunks(int fd, struct wire_message *question)
+{
+    static struct wire_parts sent;
+    struct input *input = &shared.damage_left;
+    input_damage(input, question, sizeof(*question));
+    parts_send(shared.pair[0], question, &shared.chunks, NULL);
+    ssize_t size = packet_receive(shared.pair[1], &sent, sizeof(sent), NULL);
+    REQUIRE(size > 0 && sent.count <= WIRE_MAX_PARTS);
+    REQUIRE(sent.count == 0 || (uint64_t)question->first + sent.count <= shared.chunks.count);
+    input_damage(input, &sent, (size_t)size);
+    (void)packet_send(fd, &sent, input_size(input, (size_t)size, sizeof(sent)), NULL);
+}
+
 static void watch(int fd)
 {
     struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
@@ -93,6 +109,8 @@ static void serve_one(int fd)
     } else if (message.header.type == WIRE_ATTACH) {
         shared.attached_fd = fd;
         shared.attach = message;
+    } else if (message.header.type == WIRE_FETCH && shared.chunks.count) {
+        answer_for_chunks(fd, &message);
     } else if (message.header.type >= WIRE_FETCH) {
         answer(fd, &message);
     }
@@ -220,6 +238,17 @@ void fake_damage_next_answer(struct input *input)
     for (size_t i = 0; i < shared.damage_left.size; i++)
         shared.damage[i] = (uint8_t)input_byte(input);
     pthread_mutex_unlock(&shared.lock);
+}
+
+uint64_t fake_serve_chunks(const struct backend_range *range)
+{
+    pthread_mutex_lock(&shared.lock);
+    serve_ready();
+    if (!shared.chunks.count)
+        REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, shared.pair) == 0);
+    shared.chunks = *range;
+    pthread_mutex_unlock(&shared.lock);
+    return identity;
 }
 
 void fake_tell(struct input *input)

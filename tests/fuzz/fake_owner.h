@@ -3,6 +3,7 @@
 #ifndef FUZZ_FAKE_OWNER_H
 #define FUZZ_FAKE_OWNER_H
 
+#include "backend/range.h"
 #include "fuzz.h"
 #include "ipc/descriptor.h"
 
@@ -18,6 +19,9 @@ void fake_end_exports(void);
 /* Rewrites the link that leads from the native handle to the export. */
 void fake_damage_link(struct input *input);
 void fake_damage_next_answer(struct input *input);
+/* From now on a FETCH is for this range, and the library's own code answers it. The damage is to
+ * the question and to the answer, and goes on to the next of each. Gives the owner's identity. */
+uint64_t fake_serve_chunks(const struct backend_range *range);
 /* Sends a damaged WIRE_ENDED for the last attachment, if there is one. */
 void fake_tell(struct input *input);
 /* Closes every connection, as its death would, and undoes the damage to its answer. */

@@ -10,6 +10,7 @@
 enum step {
     ACQUIRE,
     TRY_ACQUIRE,
+    ATTACH,
     OPEN,
     LET_GO,
     TRIM,
@@ -41,6 +42,19 @@ static bool acquire(struct holder *holder, bool try)
         REQUIRE(try && clock_pause(deadline));
     holder->ref_count += fuzz_succeeded(status);
     return status == IPCCACHE_SUCCESS;
+}
+
+/* The owner says where in its segment the range starts, so only its bounds can be checked. */
+static bool attach(const struct holder *holder)
+{
+    ipccache_ref_t ref;
+    const ipccache_desc_t *desc = (void *)&holder->exports.plain;
+    if (!fuzz_succeeded(ipc_handle_acquire(&ref, desc, IPCCACHE_CURRENT_DEVICE)))
+        return false;
+    REQUIRE(ref.size == FUZZ_MEMORY_SIZE);
+    memset(ref.ptr, 0, ref.size);
+    REQUIRE_OK(ipc_handle_release(&ref));
+    return true;
 }
 
 static bool open_handle(struct holder *holder)
@@ -86,6 +100,9 @@ static void take_step(struct holder *holder, struct input *input)
     case ACQUIRE:
     case TRY_ACQUIRE:
         (void)acquire(holder, step == TRY_ACQUIRE);
+        break;
+    case ATTACH:
+        (void)attach(holder);
         break;
     case OPEN:
         (void)open_handle(holder);
@@ -140,6 +157,6 @@ void fuzz_holder(struct input *input)
     give_back(&holder);
 
     fake_export(&holder.exports);
-    REQUIRE(acquire(&holder, false) && open_handle(&holder));
+    REQUIRE(acquire(&holder, false) && open_handle(&holder) && attach(&holder));
     give_back(&holder);
 }

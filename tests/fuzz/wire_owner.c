@@ -29,7 +29,7 @@ struct owner {
     struct descriptor host, plain;
     struct hash128 handle_key;
     int links[LINKS];
-    bool proved; /* some message has carried a true key */
+    bool proved, proved_plain; /* some message has carried a true key of that memory */
 };
 
 static unsigned char plain_memory[FUZZ_MEMORY_SIZE];
@@ -54,6 +54,7 @@ static void say(struct owner *owner, int fd, struct input *input)
     input_damage(input, sent, sizeof(*sent));
     owner->proved |= memcmp(sent->proof, owner->host.head.key, sizeof(sent->proof)) == 0 ||
                      memcmp(sent->proof, &owner->handle_key, sizeof(sent->proof)) == 0;
+    owner->proved_plain |= memcmp(sent->proof, owner->plain.head.key, sizeof(sent->proof)) == 0;
     struct packet_fds fds = {choice & 4 ? 1 : 0, {STDERR_FILENO}};
     (void)packet_send(fd, sent, input_size(input, sizeof(*sent), sizeof(sent)), &fds);
 }
@@ -72,7 +73,9 @@ static int hear(const struct owner *owner, int fd)
         return size < 0 && errno == EAGAIN ? 0 : -1;
     REQUIRE(heard.header.major == WIRE_MAJOR);
     bool gives = heard.header.type == WIRE_PARTS && heard.parts.status == IPCCACHE_SUCCESS;
-    REQUIRE(fds.count == gives && (!gives || owner->proved));
+    /* A list of ids and an XPMEM segment come with no fd. */
+    REQUIRE(fds.count == (gives && heard.parts.parts[0].has_fd));
+    REQUIRE(!gives || owner->proved || (owner->proved_plain && fds.count == 0));
     packet_close_fds(&fds);
     return heard.header.type;
 }
