@@ -73,7 +73,7 @@ static enum caller caller_at(const void *address)
 
 bool caller_is_hip(const void *caller)
 {
-    return caller_at(caller) == CALLER_HIP;
+    return hip_copy_at(caller) || caller_at(caller) == CALLER_HIP;
 }
 
 bool caller_is_runtime(const void *caller)

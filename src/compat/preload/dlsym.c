@@ -54,9 +54,13 @@ dlsym_fn dlsym_route(void *library, const char *name, const void *caller);
 EARLY __attribute__((used)) dlsym_fn dlsym_route(void *library, const char *name,
                                                  const void *caller)
 {
-    if (library != RTLD_NEXT && hook_named(name) && !is_in_libipccache(caller))
-        return dlsym_hooked;
-    return next_dlsym();
+    const struct hook *hook = library != RTLD_NEXT ? hook_named(name) : NULL;
+    if (!hook)
+        return next_dlsym();
+    /* libipccache comes by here with no lock held, before it first calls a copy of HIP. */
+    if (hook->backend == IPCCACHE_BACKEND_HIP)
+        hip_copies_note();
+    return is_in_libipccache(caller) ? next_dlsym() : dlsym_hooked;
 }
 
 #if defined(__x86_64__)

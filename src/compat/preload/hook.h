@@ -79,6 +79,11 @@ static inline void *hook_entry_for_vendor(const struct hook *hook)
 /* A function of the same copy of HIP as `function`, or NULL. */
 void *hook_sibling(const void *function, const char *name);
 
+/* hip_copies.c. Learns all that the HSA wrappers need for the calls of each loaded copy of HIP. */
+void hip_copies_note(void);
+/* The first byte of the noted copy that holds `address`; else NULL. */
+const void *hip_copy_at(const void *address);
+
 /* Only MPICH and its descendants define it. */
 #define HOOK_MPICH_SYMBOL "MPIR_Dup_fn"
 

@@ -147,7 +147,8 @@ void *hook_target(struct hook *hook, const void *caller)
 {
     if (!hook->by_caller)
         return hook->next;
-    void *function = hook_recall(hook->sites, caller, learn_target, hook);
+    const void *hip = hip_copy_at(caller); /* All of its calls share one answer. */
+    void *function = hook_recall(hook->sites, hip ? hip : caller, learn_target, hook);
     if (function != UNKNOWN_CALLER)
         return function;
     bool ambiguous =
