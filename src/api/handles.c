@@ -53,7 +53,7 @@ static SLOW ipccache_status_t open_slowly(void **ptr, const void *handle, const 
                                                  : api_null(ptr ? "handle" : "ptr"));
 }
 
-/* `gpu` is NULL for host memory, and before any GPU back end has started. */
+/* `gpu` is NULL for host memory. */
 ALWAYS_INLINE ipccache_status_t open_handle(void **ptr, const void *handle,
                                             const struct backend *gpu, enum import_caller caller)
 {
@@ -63,10 +63,20 @@ ALWAYS_INLINE ipccache_status_t open_handle(void **ptr, const void *handle,
     return open_slowly(ptr, handle, gpu, caller, owed);
 }
 
+/* A back end that has an `upper` serves meanwhile, but each miss looks for a better one. */
+static __attribute__((noinline)) ipccache_status_t open_unchosen(void **ptr, const void *handle)
+{
+    struct lease *owed = NULL;
+    if (hit_open(ptr, handle, backend_next(backend_started(), 0), &owed))
+        return IPCCACHE_SUCCESS;
+    return open_slowly(ptr, handle, NULL, CALLER_API, owed);
+}
+
 /* Not inlined, because it calls the driver, and the hit for host memory should not pay for that. */
 static __attribute__((noinline)) ipccache_status_t open_on_gpu(void **ptr, const void *handle)
 {
-    return open_handle(ptr, handle, backend_chosen(), CALLER_API);
+    const struct backend *gpu = backend_chosen();
+    return LIKELY(gpu) ? open_handle(ptr, handle, gpu, CALLER_API) : open_unchosen(ptr, handle);
 }
 
 ipccache_status_t ipc_handle_open(void **ptr, const void *handle)

@@ -114,7 +114,11 @@ ipccache_status_t backend_get(unsigned id, const struct backend **backend)
     ipccache_status_t status = backend_allowed(id, backend);
     if (status != IPCCACHE_SUCCESS || backend_is_usable(*backend))
         return status;
-    return backend_start(*backend);
+    status = backend_start(*backend);
+    /* A hit never probes, and would give this one's mappings to callers who expect the upper's. */
+    if (status == IPCCACHE_SUCCESS && (*backend)->upper)
+        (void)backend_start_all();
+    return status;
 }
 
 const struct backend *backend_try_gpu(unsigned id)

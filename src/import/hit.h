@@ -116,6 +116,11 @@ ALWAYS_INLINE uint32_t hit_current_selector(uint64_t token)
     return (uint32_t)token | UINT32_C(1) << 31;
 }
 
+ALWAYS_INLINE bool hit_selector_is_ordinal(uint32_t selector)
+{
+    return selector < hit_current_selector(0);
+}
+
 /* That of leases on memory that is not mapped, which a copy may hit and an acquire must not. */
 #define HIT_COPY_SELECTOR UINT32_MAX
 
@@ -178,12 +183,16 @@ ALWAYS_INLINE uint64_t hit_address_hash(const void *ptr)
     return ((uintptr_t)ptr * HASH_GOLDEN) >> 32;
 }
 
-/* The hash stands for the handle, so its bytes need not be kept or compared. */
+/* The hash stands for the handle, so its bytes need not be kept or compared. Back ends that open
+ * the same handles have the same mask, and must not find each other's leases. */
 ALWAYS_INLINE struct hash128 hit_handle_hash(const struct backend *backend, const void *handle)
 {
     const uint64_t *mask = backend ? backend->handle_mask : NULL;
-    return UNLIKELY(mask) ? hash_nh(hit_globals.hash_key, mask, handle)
-                          : hash_nh(hit_globals.hash_key, NULL, handle);
+    if (LIKELY(!mask))
+        return hash_nh(hit_globals.hash_key, NULL, handle);
+    struct hash128 hash = hash_nh(hit_globals.hash_key, mask, handle);
+    hash.word[0] ^= backend->id;
+    return hash;
 }
 
 /* Takes a count, and only then reads the tag: without a count its page may be unmapped. An evictor
