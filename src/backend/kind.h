@@ -130,6 +130,9 @@ struct backend_mapping {
     char *base; /* the allocation's first byte */
     size_t size;
     bool left_over; /* by a failed open; `size` bytes are pinned */
+    /* The context's device cannot reach it. Only for a vendor that has no current device, and maps
+     * for all that can: it then serves the callers who name none. */
+    bool no_path;
     enum backend_idling idling;
     uint64_t state[4]; /* the back end's own */
 };

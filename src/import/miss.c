@@ -256,6 +256,11 @@ static ipccache_status_t miss_finish(struct miss *miss, struct alias *alias,
     ipccache_status_t status = IPCCACHE_SUCCESS;
     if (miss->background) {
         entry_revive(entry);
+    } else if (entry->mapping.no_path && hit_selector_is_ordinal(miss->request.selector)) {
+        status = error_set(IPCCACHE_ERR_ACCESS, "device %d has no path to this memory",
+                           miss->request.ctx.device);
+        if (entry->state == ENTRY_READY)
+            entry_admit(entry, CALLER_API, RETAIN_NOT);
     } else {
         miss_admit(&miss->request, alias);
         status =

@@ -84,7 +84,8 @@ ipccache_status_t hsa_device_uuid(int device, unsigned char uuid[BACKEND_UUID_SI
                : status;
 }
 
-/* ROCr has no current device, and no reset. */
+/* ROCr has no reset, and no current device. Mappings for callers who name none are counted as
+ * device 0's, whether or not that has a path to them. */
 ipccache_status_t hsa_get_context(int device, struct backend_context *ctx)
 {
     uint64_t agent;
@@ -120,15 +121,24 @@ static int path_try_pool(uint64_t pool, void *arg)
 }
 
 /* The owner is 0 if it is hidden from this process. ROCr's attach is then the only judge. */
-ipccache_status_t hsa_device_check_path(int device, uint64_t owner)
+ipccache_status_t hsa_device_find_path(int device, uint64_t owner, bool *exists)
 {
     struct path path = {0};
+    *exists = true;
     ipccache_status_t status = device_agent(device, &path.from);
     if (status != IPCCACHE_SUCCESS || !owner || owner == path.from)
         return status;
     status = hsa_check("hsa_amd_agent_iterate_memory_pools",
                        hsa.hsa_amd_agent_iterate_memory_pools(owner, path_try_pool, &path));
-    if (status != IPCCACHE_SUCCESS || path.exists)
+    *exists = path.exists;
+    return status;
+}
+
+static ipccache_status_t device_check_path(int device, uint64_t owner)
+{
+    bool exists;
+    ipccache_status_t status = hsa_device_find_path(device, owner, &exists);
+    if (status != IPCCACHE_SUCCESS || exists)
         return status;
     int other;
     (void)hsa_device_of_agent(owner, &other);
@@ -141,7 +151,7 @@ ipccache_status_t hsa_peer_devices(int device, int peer, bool enable)
 {
     uint64_t owner;
     ipccache_status_t status = enable ? device_agent(device, &owner) : IPCCACHE_SUCCESS;
-    return enable && status == IPCCACHE_SUCCESS ? hsa_device_check_path(peer, owner) : status;
+    return enable && status == IPCCACHE_SUCCESS ? device_check_path(peer, owner) : status;
 }
 
 bool hsa_reachable(const void *ptr, const void *agents, unsigned count)
@@ -153,7 +163,7 @@ bool hsa_reachable(const void *ptr, const void *agents, unsigned count)
         int device;
         reachable =
             hsa_device_of_agent(((const uint64_t *)agents)[i], &device) == IPCCACHE_SUCCESS &&
-            hsa_device_check_path(device, owner) == IPCCACHE_SUCCESS;
+            device_check_path(device, owner) == IPCCACHE_SUCCESS;
     }
     error_mute(false);
     return reachable;

@@ -193,7 +193,7 @@ static ipccache_status_t ipc_explain_failure(const struct rocr_import *import,
 
 /* ROCr takes any size on trust, and leaves out the GPUs that have no path without saying so. */
 static ipccache_status_t ipc_check_mapping(const struct backend_context *ctx,
-                                           const struct backend_mapping *mapping)
+                                           struct backend_mapping *mapping)
 {
     struct rocr_pointer_info last;
     ipccache_status_t status =
@@ -205,7 +205,10 @@ static ipccache_status_t ipc_check_mapping(const struct backend_context *ctx,
         ((uintptr_t)last.agent_base != mapping->state[STATE_ATTACHED] && !hsa.rocr.leaks))
         return error_set(IPCCACHE_ERR_INVALID, "the handle's memory has fewer than %zu bytes",
                          mapping->size);
-    return hsa_device_check_path(ctx->device, last.owner);
+    bool exists;
+    status = hsa_device_find_path(ctx->device, last.owner, &exists);
+    mapping->no_path = !exists;
+    return status;
 }
 
 /* ROCr documents no such thing, but detaches by any address in a mapping. */

@@ -30,8 +30,8 @@ ipccache_status_t hsa_peer_devices(int device, int peer, bool enable);
 bool hsa_reachable(const void *ptr, const void *agents, unsigned count);
 /* *device is -1 for an agent that is no GPU. */
 ipccache_status_t hsa_device_of_agent(uint64_t agent, int *device);
-/* ACCESS if the device has no path to that agent's memory. */
-ipccache_status_t hsa_device_check_path(int device, uint64_t owner);
+/* Whether the device has a path to that agent's memory. */
+ipccache_status_t hsa_device_find_path(int device, uint64_t owner, bool *exists);
 
 /* ids.c */
 uint64_t hsa_id_of(const struct rocr_pointer_info *info);
