@@ -26,6 +26,10 @@ mutants=(
     'word == LEASE_ONE ||' 'word >= LEASE_ONE ||'
     host:with_the_cache_off_users_share_a_mapping_and_the_last_closes_it
 
+    "a copy asks the driver about the library's mapping" copy/routes.c
+    'ptr != vendor->mapped && ' ''
+    cuda:a_copy_does_not_ask_the_driver_about_the_librarys_own_mapping
+
     "eviction is plain LRU" import/evict.c
     'eviction.fresh ? eviction.fresh : evict_oldest(NULL);' 'evict_oldest(NULL);'
     host:a_loop_over_125_hits_70_percent_with_room_for_100

@@ -99,10 +99,12 @@ static ipccache_status_t copy_held(const ipccache_ref_t *ref, const struct copy_
         return copy_plain(target.mapping, &in_export);
     }
 
-    struct route_vendor vendor = {0};
-    if (target.backend != &backend_host)
-        vendor = (struct route_vendor){target.backend, target.ctx};
     char *remote = (char *)ref->ptr + request->offset;
+    struct route_vendor vendor = {.mapped = target.mapping ? remote : NULL};
+    if (target.backend != &backend_host) {
+        vendor.gpu = target.backend;
+        vendor.ctx = target.ctx;
+    }
     bool queued;
     status = route_direct(&vendor, request->write ? remote : request->local,
                           request->write ? request->local : remote, request->size, request->stream,

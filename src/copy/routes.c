@@ -35,14 +35,21 @@ static ipccache_status_t route_ask(struct route_vendor *vendor, unsigned set, co
     return status;
 }
 
-/* Once one end is known to be the only vendor's, that vendor's copy finds out about the other. */
+/* The set whose memory that vendor's copy tells from the host's by itself. */
+static unsigned route_served_by(const struct backend *gpu)
+{
+    return !gpu ? 0 : backend_bit(gpu) | (gpu->upper ? backend_bit(gpu->upper) : 0);
+}
+
+/* Asks about an end only if the answer can change the vendor. */
 static ipccache_status_t route_ask_both(struct route_vendor *vendor, unsigned set, const void *dst,
                                         const void *src)
 {
     ipccache_status_t status = IPCCACHE_SUCCESS;
     for (int end = 0; end < 2 && status == IPCCACHE_SUCCESS; end++) {
-        if (set & ~(vendor->gpu ? backend_bit(vendor->gpu) : 0))
-            status = route_ask(vendor, set, end == 0 ? dst : src);
+        const void *ptr = end == 0 ? dst : src;
+        if (ptr != vendor->mapped && (set & ~route_served_by(vendor->gpu)))
+            status = route_ask(vendor, set, ptr);
     }
     return status;
 }

@@ -13,6 +13,7 @@ ipccache_status_t route_device_of(const void *ptr, const struct backend **gpu, i
 struct route_vendor {
     const struct backend *gpu;         /* NULL while neither end is known to be device memory */
     const struct backend_context *ctx; /* of a GPU mapping at either end, or NULL */
+    const void *mapped;                /* the end that is in a mapping of ours, or NULL */
 };
 /* Between two addresses of this process. Fills in vendor->gpu. *queued says whether the copy may
  * still be in the stream. */

@@ -325,3 +325,15 @@ TEST(a_local_copy_refuses_null_and_overlapping_ranges)
     expect_ok(ipccache_copy(ptr, ptr + 100, 100, IPCCACHE_SYNC));
     expect_pattern(ptr, 100, 1, 100);
 }
+
+TEST(a_copy_does_not_ask_the_driver_about_the_librarys_own_mapping, .needs = CAP_CUDA | CAP_DOUBLE)
+{
+    static const char query[] = "cuPointerGetAttributes";
+    struct shared buffer = share_kind(peer_start(), BLOCK, MEMORY_HOST);
+    char bytes[SAMPLE];
+    expect_ok(ipccache_read(bytes, &buffer.desc, 0, SAMPLE, IPCCACHE_SYNC));
+    long before = DRIVER(calls)(query);
+    expect_ok(ipccache_read(bytes, &buffer.desc, 0, SAMPLE, IPCCACHE_SYNC));
+    expect_ok(ipccache_write(&buffer.desc, 0, bytes, SAMPLE, IPCCACHE_SYNC));
+    expect_eq(DRIVER(calls)(query) - before, 2); /* each about `bytes` */
+}
