@@ -3,6 +3,7 @@
 #include "backend/rocr/handle.h"
 #include "harness/parcel.h"
 #include "harness/test.h"
+#include "hsa_beside_hip.h"
 #include "kfdsim/control.h"
 
 #include <string.h>
@@ -216,6 +217,27 @@ TEST(a_device_with_no_path_is_refused)
     expect_status(ipc_handle_acquire(&ref, &buffer.desc, 1), IPCCACHE_ERR_ACCESS);
     expect_error("no path");
     expect_status(ipccache_peer_enable(0, 1), IPCCACHE_ERR_ACCESS);
-    expect_zero(kfdsim_find()->foreign_buffers());
+    eventually(kfdsim_find()->foreign_buffers() == 0);
     touch(NULL, &buffer);
+}
+
+TEST(naming_no_device_succeeds_though_device_0_has_no_path)
+{
+    struct peer *owner = peer_start();
+    struct shared buffer = {.size = BLOCK};
+    peer_call(owner, share_on_device_1, &buffer);
+    ipccache_ref_t ref;
+    ipccache_ref_t refused;
+    void *ptr;
+    char bytes[SAMPLE];
+    expect_ok(ipc_handle_acquire(&ref, &buffer.desc, IPCCACHE_CURRENT_DEVICE));
+    expect(kfdsim_find()->is_mapped(1, ref.ptr));
+    expect_ok(ipc_handle_open(&ptr, buffer.handle));
+    expect_status(ipc_handle_acquire(&refused, &buffer.desc, 0), IPCCACHE_ERR_ACCESS);
+    expect_error("no path");
+    expect_ok(ipc_handle_close(ptr));
+    expect_ok(ipc_handle_release(&ref));
+    expect_ok(ipccache_read(bytes, &buffer.desc, 0, SAMPLE, IPCCACHE_SYNC));
+    expect_pattern(bytes, SAMPLE, buffer.seed, 0);
+    expect_eq(stats().driver_opens, 1);
 }

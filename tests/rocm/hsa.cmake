@@ -60,6 +60,9 @@ foreach(variant IN LISTS variants)
     ENVIRONMENT KFDSIM_PEERS=0 KFDSIM_SERIALS=0 KFDSIM_LARGE_BAR=0)
   add_rocm_test(hsa_preloaded_${variant} ${variant}
     COMMAND ${preloaded} $<TARGET_FILE:rocm_hsa> hsa preloaded_*)
+  add_rocm_test(hsa_preloaded_lone_cards_${variant} ${variant}
+    COMMAND ${preloaded} $<TARGET_FILE:rocm_hsa> hsa preloaded_*_second_card_*
+    ENVIRONMENT KFDSIM_PEERS=0)
   add_rocm_test(hsa_dropin_${variant} ${variant} COMMAND ${preloaded} $<TARGET_FILE:dropin> hsa
     ENVIRONMENT ROUTE=$<TARGET_FILE:route_hsa>)
   if(TARGET route_hsa_header)

@@ -42,13 +42,13 @@ void hip_free(void *shared)
     expect_zero(hip_start()->free(((struct shared *)shared)->ptr));
 }
 
-static void hip_share(void *shared)
+void hip_share(void *shared)
 {
     hip_alloc(shared);
     share_again(NULL, shared);
 }
 
-static bool hip_knows(void *ptr)
+bool hip_knows(void *ptr)
 {
     void *base = NULL;
     size_t size = 0;
@@ -128,19 +128,25 @@ TEST(hip_opens_rocrs_memory_as_its_own)
     expect_comes_back();
 }
 
+void share_on_device_1(void *arg)
+{
+    struct shared *shared = arg;
+    expect_zero(tools->set_device(1));
+    *shared = share(NULL, shared->size);
+}
+
 static void share_on_second_device(void *arg)
 {
     struct shared *buffers = arg;
-    expect_zero(tools->set_device(1));
     expect_zero(hip_start()->set_device(1));
-    buffers[0] = share(NULL, BLOCK);
+    share_on_device_1(&buffers[0]);
     hip_share(&buffers[1]);
 }
 
 TEST(both_name_the_same_device)
 {
     struct peer *owner = peer_start();
-    struct shared buffers[2] = {[1] = {.size = BLOCK}};
+    struct shared buffers[2] = {{.size = BLOCK}, {.size = BLOCK}};
     peer_call(owner, share_on_second_device, &buffers);
     expect_eq(info_of(&buffers[1]).device, 1);
     hip_start();

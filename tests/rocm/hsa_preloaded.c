@@ -4,6 +4,9 @@
 #include "kfdsim/control.h"
 #include "tools/backend/hsa.h"
 
+#include <stdatomic.h>
+#include <string.h>
+
 #define KEEP_ALL "IPCCACHE_KEEP=all", "IPCCACHE_IDLE_TIMEOUT=inf"
 
 static void create(void *arg)
@@ -112,4 +115,90 @@ TEST(preloaded_mistakes_get_rocrs_own_answers, .in.env = {KEEP_ALL})
     expect(!ptr);
     expect_zero(stats().exports);
     expect_zero(stats().mappings_in_use);
+}
+
+static void expect_revoke_to_fail(void *arg)
+{
+    const struct shared *shared = arg;
+    ipccache_status_t status = ipccache_revoke(shared->ptr, shared->size, 0);
+    expect(status == IPCCACHE_ERR_BUSY || status == IPCCACHE_ERR_TIMEOUT);
+}
+
+/* Also run where the first card has no path to it. */
+TEST(preloaded_attaches_to_a_second_card_are_cached_and_tracked, .in.env = {KEEP_ALL})
+{
+    struct peer *owner = peer_start();
+    struct shared buffer = {.size = BLOCK};
+    peer_call(owner, share_on_device_1, &buffer);
+    void *ptr;
+    for (uint32_t named = 0; named < 2; named++) {
+        expect_zero(hsa_tools.hsa_amd_ipc_memory_attach(buffer.handle, BLOCK, named,
+                                                        &hsa_tools.gpus[1].agent, &ptr));
+        expect_eq(stats().mappings_in_use, 1);
+        if (named)
+            peer_call(owner, expect_revoke_to_fail, &buffer);
+        expect_zero(tools->close(ptr));
+    }
+    expect_eq(stats().driver_opens, 1);
+}
+
+TEST(preloaded_attaches_do_not_serve_a_later_open_of_the_api, .in.env = {KEEP_ALL})
+{
+    struct shared buffer = share(peer_start(), BLOCK);
+    hip_start();
+    attach_and_detach(&buffer);
+    void *ptr;
+    expect_ok(ipc_handle_open(&ptr, buffer.handle));
+    expect(hip_knows(ptr));
+    expect_ok(ipc_handle_close(ptr));
+}
+
+TEST(preloaded_attaches_do_not_serve_a_later_open_of_hip, .in.env = {KEEP_ALL})
+{
+    struct peer *owner = peer_start();
+    struct shared buffer = {.size = BLOCK, .seed = 7};
+    peer_call(owner, hip_share, &buffer);
+    const struct backend_tools *hip = hip_start();
+    attach_and_detach(&buffer);
+    void *ptr;
+    expect_zero(hip->open(&ptr, buffer.handle));
+    expect(hip_knows(ptr));
+    expect_eq(stats().driver_opens, 2);
+    expect_zero(hip->close(ptr));
+    peer_call(owner, hip_free, &buffer);
+}
+
+static atomic_uint preload_lookups;
+
+/* Counts the preload library's, which makes one whenever it learns of a function or a caller. */
+__attribute__((visibility("default"))) int dladdr(const void *address, Dl_info *info)
+{
+    Dl_info caller;
+    if (dladdr1(__builtin_return_address(0), &caller, NULL, 0) &&
+        strstr(caller.dli_fname, "libipccache_preload"))
+        preload_lookups++;
+    return dladdr1(address, info, NULL, 0);
+}
+
+/* The library holds locks around HIP's first create, attach and detach, so a wait for the loader
+ * could deadlock with a plug-in's constructor. The test has none, since HIP's own threads would at
+ * times wait for it. */
+TEST(preloaded_calls_by_hip_do_not_use_the_dynamic_loader)
+{
+    struct peer *owner = peer_start();
+    struct shared theirs = {.size = BLOCK, .seed = 7};
+    peer_call(owner, hip_share, &theirs);
+    struct shared ours = {.size = BLOCK, .seed = 8};
+    hip_alloc(&ours);
+    ipccache_memory_info_t info;
+    expect_ok(ipccache_query(&info, sizeof(info), &info, 1)); /* binds both vendors */
+
+    unsigned before = preload_lookups;
+    expect(before > 0);
+    expect_ok(ipc_handle_export(&ours.desc, ours.ptr, ours.size));
+    let_go(NULL, hold(NULL, &theirs));
+    peer_call(owner, hip_free, &theirs);
+    eventually(stats().mappings == 0); /* closed by the library's thread */
+    expect_eq(preload_lookups, before);
+    hip_free(&ours);
 }
