@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -76,6 +77,12 @@ static bool free_is_seen(enum memory_kind kind)
     return kind != MEMORY_PLAIN && (kind != MEMORY_POOL || !kit_has(CAP_POOL_KIND));
 }
 
+/* qemu-user has none. */
+static bool has_cross_memory_attach(void)
+{
+    return process_vm_readv(getpid(), NULL, 0, NULL, 0, 0) == 0;
+}
+
 static void for_each_kind(void (*check)(struct peer *holder, enum memory_kind kind))
 {
     static const struct {
@@ -85,7 +92,8 @@ static void for_each_kind(void (*check)(struct peer *holder, enum memory_kind ki
                  {MEMORY_VMM, CAP_VMM}, {MEMORY_VMM_FABRIC, CAP_FABRIC}, {MEMORY_POOL, CAP_POOLS}};
     struct peer *holder = peer_start();
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        if (!kit_has(kinds[i].needs))
+        if (!kit_has(kinds[i].needs) ||
+            (kinds[i].kind == MEMORY_PLAIN && !has_cross_memory_attach()))
             continue;
         check(holder, kinds[i].kind);
         memory_free_all();
