@@ -10,6 +10,11 @@
 #include "tools/measure/vendor.h"
 #include "tools/text.h"
 
+#include <ipccache/dlopen.h>
+
+/* For the calls that release 1.0 lacks, since baseline.c also runs this program on that. */
+extern ipccache_api_t bench_api;
+
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
 

@@ -131,7 +131,7 @@ static void foreign_acquire(ipccache_ref_t *ref, const rkey_t *rkey)
                                   .size = BATCH_BLOCK,
                                   .owner = 1,
                                   .id = 1};
-    must(ipc_handle_acquire_foreign(ref, &foreign, sizeof(foreign), 0));
+    must(bench_api.ipc_handle_acquire_foreign(ref, &foreign, sizeof(foreign), 0));
 }
 
 #define foreign_release(ref, rkey) must(ipc_handle_release(ref))

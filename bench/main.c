@@ -213,12 +213,16 @@ static size_t find_group(const char *name)
     usage_error(&command, "unknown group '%s'", name);
 }
 
+ipccache_api_t bench_api;
+
 int main(int argc, char **argv)
 {
     if (argc == 2 && strcmp(argv[1], CHILD_ARGUMENT) == 0) {
         child_serve(STDIN_FILENO);
         return EXIT_SUCCESS;
     }
+    if (ipccache_dlopen(&bench_api, NULL, 1) != IPCCACHE_SUCCESS)
+        die("%s", bench_api.error);
     const char *json_path = NULL;
     for (int option; (option = option_next(&command, argc, argv));) {
         quick |= option == 'q';

@@ -3,8 +3,6 @@
 #include "gpu.h"
 #include "peers.h"
 
-#include <dlfcn.h>
-
 enum {
     THREADS = 16,
     TURNS = 5
@@ -12,37 +10,21 @@ enum {
 
 #define CHUNK (20 * MIB)
 
-/* Found by name, since baseline.c also runs this program on release 1.0, which lacks them. */
-#define REGION_CALLS(X) X(ipccache_register) X(ipccache_deregister) X(ipc_handle_export_region)
-static struct {
-#define X(name) __typeof__(name) *(name);
-    REGION_CALLS(X)
-#undef X
-} library;
-
-static void *library_find(const char *name)
-{
-    void *function = dlsym(RTLD_DEFAULT, name);
-    if (!function)
-        die("this libipccache has no %s", name);
-    return function;
-}
-
 static void region_enrol(struct outbox *outbox)
 {
     ipccache_region_t *region;
-    must(library.ipccache_register(&region, outbox->ptr, outbox->size));
+    must(bench_api.ipccache_register(&region, outbox->ptr, outbox->size));
     outbox->region = region;
 }
 
 static void region_withdraw(const struct outbox *outbox)
 {
-    must(library.ipccache_deregister(outbox->region));
+    must(bench_api.ipccache_deregister(outbox->region));
 }
 
 static void region_pack(rkey_t *rkey, const struct outbox *outbox)
 {
-    must(library.ipc_handle_export_region(rkey, outbox->region, outbox->ptr, outbox->size));
+    must(bench_api.ipc_handle_export_region(rkey, outbox->region, outbox->ptr, outbox->size));
 }
 
 static void region_take(ipccache_ref_t *ref, const rkey_t *rkey)
@@ -154,9 +136,6 @@ void bench_regions(void)
         UCX_MESSAGES,
         TRIALS
     };
-#define X(name) *(void **)&library.name = library_find(#name);
-    REGION_CALLS(X)
-#undef X
     struct child *peer = child_start();
     static struct rank ours;
     static struct rank ucx;

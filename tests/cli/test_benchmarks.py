@@ -59,6 +59,10 @@ class Benchmarks(Case):
     def test_the_api_comes_from_the_shared_library(self):
         self.assert_api_is_shared(program("TARGETS"))
 
+    def test_the_program_loads_on_the_release_that_it_is_compared_with(self):
+        needed = self.execute(program("NM"), "--dynamic", program("TARGETS")).stdout
+        self.assertEqual(set(re.findall(rb"@IPCCACHE_[\d.]+", needed)), {b"@IPCCACHE_1.0"})
+
     def test_an_unknown_group_is_named(self):
         self.assertIn(b"unknown group 'frob'", self.targets("frob", status=2).stderr)
 

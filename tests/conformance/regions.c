@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/uio.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -80,7 +80,7 @@ static bool free_is_seen(enum memory_kind kind)
 /* qemu-user has none. */
 static bool has_cross_memory_attach(void)
 {
-    return process_vm_readv(getpid(), NULL, 0, NULL, 0, 0) == 0;
+    return syscall(SYS_process_vm_readv, getpid(), NULL, 0UL, NULL, 0UL, 0UL) == 0;
 }
 
 static void for_each_kind(void (*check)(struct peer *holder, enum memory_kind kind))
