@@ -19,9 +19,13 @@
 
 static atomic_bool called;
 
-/* NULL if the cache is not serving this function's runtime, or the program has yet to start it. */
+/* NULL if the cache is not serving this function's runtime, or the program has yet to start it.
+ * Also for a driver call of our own that has come back here: a header's get does through the
+ * preload library, and HIP's calls of ROCr do through another tool's wrapper. */
 static const struct backend *compat_backend(ipccache_backend_t id, const void *function)
 {
+    if (gate_is_inside())
+        return NULL;
     if (!atomic_load_explicit(&called, memory_order_relaxed))
         atomic_store_explicit(&called, true, memory_order_relaxed);
     const struct backend *backend = backend_listed(id);
@@ -45,16 +49,11 @@ static const struct backend *compat_backend_for_open(ipccache_backend_t id, cons
     return compat_backend(id, function);
 }
 
-/* Set during a stand-in's get, since a header's call comes back through the preload library. */
-static _Thread_local bool inside_get;
-
 static int compat_stand_in_get(const struct backend *backend, ipccache_vendor_get_fn vendor_get,
                                void *handle, void *ptr)
 {
     struct process_call call = process_begin_call();
-    inside_get = true;
     int code = backend->stand_ins->get(vendor_get, handle, ptr);
-    inside_get = false;
     process_end_call(call);
     return code;
 }
@@ -63,7 +62,7 @@ static int compat_stand_in_get(const struct backend *backend, ipccache_vendor_ge
 static int compat_get(ipccache_backend_t backend, const void *function,
                       ipccache_vendor_get_fn vendor_get, void *handle, void *ptr)
 {
-    const struct backend *served = inside_get ? NULL : compat_backend(backend, function);
+    const struct backend *served = compat_backend(backend, function);
     int code = served && served->stand_ins
                    ? GATED_OR(compat_stand_in_get(served, vendor_get, handle, ptr),
                               vendor_get(handle, ptr))

@@ -27,7 +27,7 @@ enum {
 void ipccache_private_before_free(const void *ptr, size_t size)
 {
     static _Atomic uint64_t empty_at; /* the budget is what has accrued since then */
-    if (!ptr || size == 0 || size > UINTPTR_MAX - (uintptr_t)ptr)
+    if (!ptr || size == 0 || size > UINTPTR_MAX - (uintptr_t)ptr || gate_is_inside())
         return;
     struct process_call call = api_enter();
     uint64_t start = clock_now();
@@ -117,6 +117,8 @@ static bool shortage_wait(ipccache_backend_t backend, struct compat_shortage *sh
 bool ipccache_private_await_memory(ipccache_backend_t backend, struct compat_shortage *shortage,
                                    size_t size)
 {
+    if (gate_is_inside()) /* the allocation is part of a driver call of our own */
+        return false;
     struct process_call call = api_enter();
     bool again = shortage_wait(backend, shortage, size);
     process_end_call(call);

@@ -188,7 +188,11 @@ static void keep(struct worker *worker, struct use *use)
     /* An open that raced a free may have mapped whatever came next. */
     bool certain = !buffer->freed_in_use;
     use->lasts = certain && has_own_block(buffer);
-    if (certain && (!use->foreign || has_native_handle(buffer)))
+    /* A foreign handle that may be of other memory by now is opened anew, beside the old mapping.
+     */
+    bool doubtful =
+        worker->model->ranks[owner_of(use->buffer)].loose && !kit_has(CAP_UNIQUE_HANDLES);
+    if (certain && !doubtful && (!use->foreign || has_native_handle(buffer)))
         enter_view(worker, use);
     use->held = certain && !use->unseen;
     if (use->held)
