@@ -178,6 +178,18 @@ mutants=(
     ' || entry->owner_name == owner' ''
     cuda:a_trim_of_an_owner_by_name_waits_for_a_close_that_was_due_already
 
+    "an announcement's key does not attach" export/holders.c
+    'announced_under(export, message->proof)' 'false'
+    cuda:an_announced_chunk_is_tracked_and_needs_no_pidfd
+
+    "a new id leaves the old mapping at its address" import/replace.c
+    'replace_end_overlapping(miss);' ''
+    'cuda:a_new_id_at_an_untracked_owners_address_*'
+
+    "an old hint leads an export to a region's" export/repeat.c
+    '!READ(export->direct) || ' ''
+    host:an_ordinary_export_outlasts_a_region_that_followed_a_revoke
+
     "an unused context is never freed" import/context.c
     'free(known);' ''
     'soak:*'

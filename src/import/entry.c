@@ -291,12 +291,10 @@ void entry_add_alias(struct entry *entry, struct alias *alias, const struct loca
         entry->owner_id = locator->owner;
         entry->stamp = locator->stamp;
     }
-    if (alias->owner_name)
+    if (alias->owner_name) {
         entry->owner_name = alias->owner_name;
-    if (alias->at_owner.end) {
-        entry->at_owner.name = alias->owner_name;
-        entry->at_owner.start = alias->at_owner.start;
-        entry->at_owner.end = alias->at_owner.end;
+        entry->owner_start = alias->at_owner.start;
+        entry->owner_end = alias->at_owner.end;
     }
     alias->entry = entry;
     LL_PREPEND(entry->aliases, alias);

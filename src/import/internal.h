@@ -134,10 +134,8 @@ struct entry {
     struct backend_mapping mapping;
     uint64_t owner_id; /* with `stamp`, which allocation it is; 0 if unknown */
     uint32_t stamp;
-    struct {
-        uint64_t name, start, end;
-    } at_owner;          /* its last alias's owner_name and at_owner, which outlast that alias */
-    uint64_t owner_name; /* the last that an alias gave, since that may go before the close */
+    /* The last owner_name and at_owner that an alias gave, since that may go before the close. */
+    uint64_t owner_name, owner_start, owner_end;
     unsigned holds;    /* threads that use it with the lock released; it is not closed meanwhile */
     uint64_t sequence; /* its position in cache.pending */
     enum backend_closure pinned_by; /* BACKEND_CLOSED until a close has left it pinned */

@@ -7,8 +7,8 @@ static bool replace_was_there(const struct entry *entry, const void *arg)
 {
     const struct miss *miss = arg;
     const struct range *span = &miss->alias->at_owner;
-    return entry->at_owner.name == miss->alias->owner_name && entry->at_owner.start < span->end &&
-           span->start < entry->at_owner.end &&
+    return entry->owner_name == miss->alias->owner_name && entry->owner_start < span->end &&
+           span->start < entry->owner_end &&
            memcmp(&entry->key, &miss->identity, sizeof(entry->key)) != 0;
 }
 
