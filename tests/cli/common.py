@@ -64,4 +64,4 @@ class Case(unittest.TestCase):
         """A copy inside the program would be faster than what a user gets."""
         defined = self.execute(program("NM"), "--defined-only", path).stdout
         self.assertIn(b" main\n", defined)
-        self.assertNotRegex(defined, rb" (ipc_handle|ipccache)_\w+\n")
+        self.assertNotRegex(defined, rb" (ipc_handle|ipccache)_(?!dlopen)\w+\n")

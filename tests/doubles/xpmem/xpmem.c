@@ -85,10 +85,11 @@ static void map_over(uintptr_t start, size_t size, int protection, int fd, off_t
 
 /* ---- Processes ---- */
 
+static __typeof__(state) volatile parents __attribute__((used)); /* for leak checkers */
+
 static void forget_parent(void)
 {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    static __typeof__(state) volatile parents __attribute__((used)); /* for leak checkers */
     parents = state;
     memset(&state, 0, sizeof(state));
 }
