@@ -144,15 +144,15 @@ void bench_regions(void)
     rank_start(&ucx, bench_ucx() ? peer_ucx_sender : NULL, peer);
     rank_start_chunked(&chunked, sized(52, 3));
     struct trial trials[TRIALS] = {
-        [EXPORT] = {&ours, 1},
-        [UCX_PACK] = {&ucx, 1},
-        [CHUNKED_EXPORT] = {&chunked, 1},
-        [EXPORTS] = {&ours, THREADS},
-        [UCX_PACKS] = {&ucx, THREADS},
-        [MESSAGE] = {&ours, 1, true},
-        [UCX_MESSAGE] = {&ucx, 1, true},
-        [MESSAGES] = {&ours, THREADS, true},
-        [UCX_MESSAGES] = {&ucx, THREADS, true},
+        [EXPORT] = {.rank = &ours, .threads = 1},
+        [UCX_PACK] = {.rank = &ucx, .threads = 1},
+        [CHUNKED_EXPORT] = {.rank = &chunked, .threads = 1},
+        [EXPORTS] = {.rank = &ours, .threads = THREADS},
+        [UCX_PACKS] = {.rank = &ucx, .threads = THREADS},
+        [MESSAGE] = {.rank = &ours, .threads = 1, .whole = true},
+        [UCX_MESSAGE] = {.rank = &ucx, .threads = 1, .whole = true},
+        [MESSAGES] = {.rank = &ours, .threads = THREADS, .whole = true},
+        [UCX_MESSAGES] = {.rank = &ucx, .threads = THREADS, .whole = true},
     };
     double ns[TRIALS];
     trials_measure(trials, TRIALS, ns);

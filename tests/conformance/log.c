@@ -72,7 +72,7 @@ TEST(an_added_log_callback_has_returned_by_the_time_it_is_removed, LOGGING)
     atomic_uint stage = 0;
     expect_ok(ipccache_add_log(count_line_twice, &stage));
     pthread_t thread = thread_start(log_a_line, NULL);
-    eventually(stage > 0);
+    eventually(atomic_load(&stage) > 0);
     expect_ok(ipccache_remove_log(count_line_twice, &stage));
     expect_eq(stage, 2);
     thread_join(thread);
