@@ -72,19 +72,10 @@ ipccache_status_t export_announce(const void *ptr, const struct foreign *foreign
                                                   .grant = announce_grant});
 }
 
-static ipccache_status_t announce_is_no_repeat(ipccache_desc_t *desc, const void *ptr, size_t size,
-                                               bool native)
-{
-    (void)desc, (void)ptr, (void)size, (void)native;
-    return IPCCACHE_ERR_AGAIN;
-}
-
 bool export_is_announced(const void *ptr, const struct foreign *foreign)
 {
     struct descriptor found;
-    if (export_repeat((ipccache_desc_t *)&found, ptr, 1, announce_is_no_repeat) !=
-            IPCCACHE_SUCCESS ||
-        foreign->given.size > found.allocation_size)
+    if (!repeat_find((ipccache_desc_t *)&found, ptr) || foreign->given.size > found.allocation_size)
         return false;
     exports_lock();
     const struct export *export = export_by_handle(foreign->link_key);

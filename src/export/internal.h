@@ -219,6 +219,8 @@ void client_send_ended(struct client *client, uint32_t slot, uint64_t serial, bo
 void repeat_remember(struct export *export, const void *ptr);
 /* The same, and copies its descriptor. */
 void repeat_describe(struct export *export, ipccache_desc_t *desc, const void *ptr, size_t size);
+/* Needs no lock. Describes the byte at ptr, if a repeated export would. */
+bool repeat_find(ipccache_desc_t *desc, const void *ptr);
 
 /* revoke.c. If the service thread is asking the driver for an ended export's parts, waits for that,
  * with the lock released. */

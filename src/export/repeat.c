@@ -120,3 +120,8 @@ bool export_repeat_native(ipccache_desc_t *desc, const void *ptr)
 {
     return repeat_try(desc, ptr, 1, true);
 }
+
+bool repeat_find(ipccache_desc_t *desc, const void *ptr)
+{
+    return repeat_try(desc, ptr, 1, false);
+}

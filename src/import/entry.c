@@ -180,8 +180,8 @@ bool entry_close(struct entry *entry, bool background)
     cache_lock();
     if (closure > BACKEND_LOST) {
         if (mapping.kind->chunked) { /* it may have let go of some chunks */
-            cache.stats.mapped_bytes -= tally_remove(&cache.mapped, &entry->mapped, &mapping);
-            cache.stats.mapped_bytes += tally_add(&cache.mapped, &entry->mapped, &mapping);
+            cache.stats.mapped_bytes -= bytes_count_out(&cache.mapped, &entry->mapped, &mapping);
+            cache.stats.mapped_bytes += bytes_count_in(&cache.mapped, &entry->mapped, &mapping);
         }
         entry->mapping = mapping;
         entry_pin(entry, closure);
@@ -193,7 +193,7 @@ bool entry_close(struct entry *entry, bool background)
         cache.closes += !mapping.left_over;
         cache.stats.driver_closes += closure == BACKEND_CLOSED;
         cache.stats.mappings--;
-        cache.stats.mapped_bytes -= tally_remove(&cache.mapped, &entry->mapped, &entry->mapping);
+        cache.stats.mapped_bytes -= bytes_count_out(&cache.mapped, &entry->mapped, &entry->mapping);
     }
     entry_free(entry);
     return true;
@@ -271,7 +271,7 @@ void entry_opened(struct entry *entry, const struct backend_mapping *mapping)
     if (mapping->kind->maps) {
         cache.stats.driver_opens += !mapping->left_over;
         cache.stats.mappings++;
-        cache.stats.mapped_bytes += tally_add(&cache.mapped, &entry->mapped, mapping);
+        cache.stats.mapped_bytes += bytes_count_in(&cache.mapped, &entry->mapped, mapping);
     }
     if (mapping->left_over) {
         entry_pin(entry, BACKEND_CLOSE_DEFERRED);

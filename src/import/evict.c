@@ -67,7 +67,7 @@ void evict_remove(struct entry *entry)
     ASSERT(eviction.count > 0 && eviction.bytes >= entry->mapping.size);
     evict_unlist(entry);
     eviction.count--;
-    eviction.bytes -= tally_remove(&eviction.tally, &entry->resident, &entry->mapping);
+    eviction.bytes -= bytes_count_out(&eviction.tally, &entry->resident, &entry->mapping);
 }
 
 /* Roughly the least recently used; with `before`, only one that has not been used since then. */
@@ -137,7 +137,7 @@ void evict_add(struct entry *entry)
     if (!entry->mapping.kind->maps)
         return;
     eviction.count++;
-    eviction.bytes += tally_add(&eviction.tally, &entry->resident, &entry->mapping);
+    eviction.bytes += bytes_count_in(&eviction.tally, &entry->resident, &entry->mapping);
 
     uint64_t ghost;
     bool displaced = false;

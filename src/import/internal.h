@@ -218,8 +218,8 @@ void cache_forget_owner(uint64_t owner);
 
 /* Mappings of a chunked kind overlap, and their bytes count once. So a tally keeps those that it
  * has counted in a tree, by a node of the entry's. Each gives the change in bytes. */
-static inline size_t tally_add(struct range **tally, struct range *node,
-                               const struct backend_mapping *mapping)
+static inline size_t bytes_count_in(struct range **tally, struct range *node,
+                                    const struct backend_mapping *mapping)
 {
     if (!mapping->kind->chunked)
         return mapping->size;
@@ -230,8 +230,8 @@ static inline size_t tally_add(struct range **tally, struct range *node,
     return bytes;
 }
 
-static inline size_t tally_remove(struct range **tally, struct range *node,
-                                  const struct backend_mapping *mapping)
+static inline size_t bytes_count_out(struct range **tally, struct range *node,
+                                     const struct backend_mapping *mapping)
 {
     if (!mapping->kind->chunked)
         return mapping->size;

@@ -67,14 +67,14 @@ void import_stats(ipccache_stats_t *stats, struct wire_report *report)
     struct range *busy = NULL;
     for (struct entry *entry = cache.entries; entry; entry = entry->all_next)
         if (entry->pinned_by && entry->mapping.kind->maps)
-            stats->pinned_bytes += tally_add(&busy, &entry->counted, &entry->mapping);
+            stats->pinned_bytes += bytes_count_in(&busy, &entry->counted, &entry->mapping);
     for (struct entry *entry = cache.entries; entry; entry = entry->all_next) {
         if (entry->state == ENTRY_OPENING || !entry->mapping.kind->maps)
             continue;
         bool in_use = entry->state == ENTRY_OPEN && entry->census >= census;
         stats->mappings_in_use += in_use;
         if (in_use)
-            (void)tally_add(&busy, &entry->counted, &entry->mapping);
+            (void)bytes_count_in(&busy, &entry->counted, &entry->mapping);
         uint64_t bytes = entry->mapping.kind->chunked ? 0 : entry->mapping.size;
         uint64_t idle_bytes = in_use || entry->pinned_by ? 0 : bytes;
         stats->idle_bytes += idle_bytes;

@@ -181,10 +181,10 @@ uint64_t import_returning_bytes(void)
         bytes += queue->helper ? queue->helper->bytes : 0;
     for (struct entry *entry = cache.pending; entry; entry = entry->pending_next)
         if (entry->mapping.kind->on_device && !entry->pinned_by && !aliases_are_exported(entry))
-            bytes += tally_add(&tally, &entry->counted, &entry->mapping);
+            bytes += bytes_count_in(&tally, &entry->counted, &entry->mapping);
     for (struct entry *entry = cache.timed; entry; entry = entry->next)
         if (entry->mapping.kind->on_device && trim_is_idle_untracked(entry, NULL))
-            bytes += tally_add(&tally, &entry->counted, &entry->mapping);
+            bytes += bytes_count_in(&tally, &entry->counted, &entry->mapping);
     cache_unlock();
     return bytes;
 }
