@@ -96,7 +96,8 @@ project "" "" plain
 says 0 "verdict: found" configure --with-ipccache="$work/old_header"
 project 1.99.1 link plain
 says 1 "needs libipccache 1.99.1 or later" configure --with-ipccache="$prefix"
+# Without --force, autoconf overlooks a change made in the second of its last run.
 echo 'AC_INIT IPCCACHE_CHECK([1.1], [static])' >configure.ac
-says 1 "the mode must be link or dlopen" autoconf
+says 1 "the mode must be link or dlopen" autoconf --force
 echo 'AC_INIT IPCCACHE_CHECK([new])' >configure.ac
-says 1 "the version must be" autoconf
+says 1 "the version must be" autoconf --force
