@@ -258,6 +258,37 @@ IPCCACHE_API ipccache_status_t ipccache_write(const ipccache_desc_t *dst, size_t
 /* Between two local ranges that do not overlap. */
 IPCCACHE_API ipccache_status_t ipccache_copy(void *dst, const void *src, size_t size, void *stream);
 
+/* ---- Fences: a counter that one process signals and any may wait for. Since 1.1 ---- */
+
+typedef struct ipccache_fence ipccache_fence_t;
+
+#define IPCCACHE_FENCE_MAX ((UINT64_C(1) << 62) - 1)
+
+/* It starts at 0, and only this process signals it. Send desc to the waiters as any other. It
+ * breaks when this process closes it or dies: it then keeps its value, and every wait ends. */
+IPCCACHE_API ipccache_status_t ipccache_fence_create(ipccache_fence_t **fence,
+                                                     ipccache_desc_t *desc);
+IPCCACHE_API ipccache_status_t ipccache_fence_open(ipccache_fence_t **fence,
+                                                   const ipccache_desc_t *desc);
+/* Gives IPCCACHE_ERR_AGAIN where open would wait for the signaller. */
+IPCCACHE_API ipccache_status_t ipccache_fence_try_open(ipccache_fence_t **fence,
+                                                       const ipccache_desc_t *desc);
+/* Never waits. Signals and waits that are queued in streams still take place. */
+IPCCACHE_API ipccache_status_t ipccache_fence_close(ipccache_fence_t *fence);
+/* Sets the value after the work queued on that device's stream, or with IPCCACHE_SYNC at once.
+ * Values must rise, and the caller orders the signals of different streams. */
+IPCCACHE_API ipccache_status_t ipccache_fence_signal(ipccache_fence_t *fence, uint64_t value,
+                                                     int device, void *stream);
+/* Waits until it has at least that value. UNREACHABLE or STALE if it broke short of it. */
+IPCCACHE_API ipccache_status_t ipccache_fence_wait(ipccache_fence_t *fence, uint64_t value,
+                                                   int timeout_ms);
+/* Has the stream wait instead. A break releases it too, so ask before trusting what it has read. */
+IPCCACHE_API ipccache_status_t ipccache_fence_wait_async(ipccache_fence_t *fence, uint64_t value,
+                                                         int device, void *stream);
+/* Takes no lock. Once *broken is 1, *value is final. Either may be NULL. */
+IPCCACHE_API ipccache_status_t ipccache_fence_query(const ipccache_fence_t *fence, uint64_t *value,
+                                                    int *broken);
+
 /* ---- Devices ---- */
 
 /* Whether `peer` can use the mappings acquired on `device`, present and future. */
