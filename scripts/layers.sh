@@ -6,7 +6,7 @@ cd "${1:-$(dirname "$0")/../src}"
 # Bottom first. Folders on one level do not include each other.
 # A vendor back end is reached through the vtable only; the built-in host back end is open to all.
 # HIP and HSA share backend/rocr.
-levels="base backend ipc import,export runtime copy api compat"
+levels="base backend ipc import,export,fence runtime copy api compat"
 
 grep -rnE --include='*.[ch]' '^\s*#\s*include' -- * | awk -v levels="$levels" '
     function fail(why) { print "src/" where[1] ":" where[2] ": " why; failed = 1 }

@@ -1,4 +1,4 @@
-target_sources(ipccache_objects PRIVATE api.c callbacks.c copy.c devices.c foreign.c handles.c memory.c query.c
+target_sources(ipccache_objects PRIVATE api.c callbacks.c copy.c devices.c fences.c foreign.c handles.c memory.c query.c
                                         regions.c)
 
 # Packing a ref's fields into vectors only delays the release that reads them back.

@@ -46,6 +46,25 @@ struct backend_streams {
     bool (*event_done)(void *event);
 };
 
+/* For fences: 64-bit counters in host memory, which streams write and wait for. A default stream is
+ * that of `ctx`, whatever is current. A stream that is being captured gives UNSUPPORTED. */
+struct backend_counters {
+    /* Registers a page, and gives its address for the context's streams. Waits for no GPU work. */
+    ipccache_status_t (*attach)(const struct backend_context *ctx, void *page, size_t size,
+                                void **address);
+    /* Waits for the context's work so far. False, with no error set, if it is still registered. */
+    bool (*detach)(const struct backend_context *ctx, void *page);
+    /* After the stream's work so far; and until it is at least `value`, which is below 2^62. */
+    ipccache_status_t (*write)(const struct backend_context *ctx, void *stream, void *counter,
+                               uint64_t value);
+    ipccache_status_t (*wait)(const struct backend_context *ctx, void *stream, void *counter,
+                              uint64_t value);
+};
+
+/* Why a stream that is being captured is refused. */
+#define FENCE_IN_GRAPH                                                                             \
+    "a graph's replays would repeat the fence's value; signal and wait outside the graph"
+
 /* Synchronous copies by the CPU between host and device memory. */
 struct backend_short_copies {
     /* False, having copied nothing and set no error, if the vendor's copy has to do it. */
@@ -142,6 +161,7 @@ struct backend {
 
     /* Each is optional. */
     const struct backend_streams *streams;
+    const struct backend_counters *counters;
     const struct backend_short_copies *short_copies;
     const struct backend_added_contexts *added_contexts;
     const struct backend_stand_ins *stand_ins;

@@ -86,6 +86,7 @@ struct import_target {
     const struct backend *backend;
     const struct backend_context *ctx;
     const struct backend_mapping *mapping;
+    int link_fd; /* the connection to its owner; -1 if it is untracked */
 };
 /* False if the ref is not held. */
 bool import_target(const ipccache_ref_t *ref, struct import_target *target);

@@ -152,7 +152,8 @@ bool import_target(const ipccache_ref_t *ref, struct import_target *target)
         return false;
     /* None of this changes while the count is held. */
     const struct entry *entry = lease->alias->entry;
+    const struct owner *owner = lease->alias->owner;
     *target = (struct import_target){entry->context->device->backend, &entry->context->ctx,
-                                     &entry->mapping};
+                                     &entry->mapping, owner ? owner->link.channel.fd : -1};
     return true;
 }

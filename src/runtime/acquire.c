@@ -79,6 +79,13 @@ static ipccache_status_t request_from_descriptor(const struct descriptor *descri
     return status;
 }
 
+static ipccache_status_t acquire_whole(const struct import_request *request, bool may_wait,
+                                       ipccache_ref_t *ref)
+{
+    return may_wait ? import_acquire(request, &(struct import_attempt){.limit.may_wait = true}, ref)
+                    : request_try(request, ref);
+}
+
 ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
                                   enum acquire_mode mode)
 {
@@ -107,16 +114,28 @@ ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *de
     if (status == IPCCACHE_SUCCESS)
         status = runtime_start();
     if (status == IPCCACHE_SUCCESS)
-        status = mode == ACQUIRE_TRY
-                     ? request_try(&request, &whole)
-                     : import_acquire(&request, &(struct import_attempt){.limit.may_wait = true},
-                                      &whole);
+        status = acquire_whole(&request, mode != ACQUIRE_TRY, &whole);
     if (status != IPCCACHE_SUCCESS)
         return status;
     *ref = whole;
     ref->ptr = request.kind->maps ? (char *)whole.ptr + descriptor.head.offset : NULL;
     ref->size = descriptor.head.size;
     return IPCCACHE_SUCCESS;
+}
+
+ipccache_status_t runtime_acquire_file(ipccache_ref_t *ref, const struct descriptor *descriptor,
+                                       bool may_wait)
+{
+    struct import_request request;
+    ipccache_status_t status =
+        request_from_descriptor(descriptor, IPCCACHE_CURRENT_DEVICE, ACQUIRE_WAIT, &request);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    /* The context and the selector keep it apart from a mapping of the same memory. */
+    request.kind = &host_file_kind;
+    request.ctx.handle = (void *)request.kind;
+    request.selector = HIT_COPY_SELECTOR;
+    return acquire_whole(&request, may_wait, ref);
 }
 
 ipccache_status_t runtime_cancel_acquire(const ipccache_desc_t *desc, int device)

@@ -6,6 +6,7 @@
 #include "base/process.h"
 #include "base/settings.h"
 #include "export/export.h"
+#include "fence/fence.h"
 #include "ipc/poller.h"
 #include "ipc/presence.h"
 #include "ipc/sweep.h"
@@ -52,6 +53,7 @@ static void runtime_at_exit(void)
 {
     if (process_exiting)
         return;
+    fences_at_exit();
     gate_close();
     BACKEND_FOR_EACH (gpu, backend_started())
         if (gpu->at_exit)

@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "base/settings.h"
 #include "export/export.h"
+#include "fence/fence.h"
 #include "runtime/runtime.h"
 
 void runtime_close_due(void)
@@ -26,6 +27,7 @@ void runtime_trim(void)
 {
     pending_collect();
     import_trim();
+    fences_trim();
     runtime_forget_unused(true);
 }
 

@@ -30,6 +30,9 @@ enum acquire_mode {
 };
 ipccache_status_t runtime_acquire(ipccache_ref_t *ref, const ipccache_desc_t *desc, int device,
                                   enum acquire_mode mode);
+/* After runtime_start(), for another process's host memory: a ref to an entry of host_file_kind. */
+ipccache_status_t runtime_acquire_file(ipccache_ref_t *ref, const struct descriptor *descriptor,
+                                       bool may_wait);
 ipccache_status_t runtime_cancel_acquire(const ipccache_desc_t *desc, int device);
 /* With `backend` NULL, a handle that is not host memory's is taken for backend_gpu()'s. */
 ipccache_status_t runtime_open(void **ptr, const void *handle, const struct backend *backend,
@@ -41,6 +44,12 @@ ipccache_status_t request_set_context(struct import_request *request, const stru
                                       int device);
 /* The ordinal of the descriptor's device in this process; -1 if there is none. */
 int runtime_find_device(const struct descriptor *descriptor);
+
+/* fences.c. Only close takes NULL. */
+ipccache_status_t runtime_fence_create(ipccache_fence_t **fence, ipccache_desc_t *desc);
+ipccache_status_t runtime_fence_open(ipccache_fence_t **fence, const ipccache_desc_t *desc,
+                                     bool may_wait);
+ipccache_status_t runtime_fence_close(ipccache_fence_t *fence);
 
 /* foreign.c. No pointer is NULL. */
 ipccache_status_t runtime_acquire_foreign(ipccache_ref_t *ref, const ipccache_foreign_t *given,

@@ -3,6 +3,7 @@ add_library(conformance_harness STATIC EXCLUDE_FROM_ALL
   harness/driver.c harness/expect.c harness/inspect.c harness/kit.c harness/main.c harness/memory.c
   harness/peer.c harness/runner.c harness/scratch.c harness/share.c harness/spawn.c
   harness/teardown.c harness/threads.c harness/gate.c harness/filter.c harness/parcel.c
+  harness/fence.c
   kits/cuda.c ../driver/cu.c
   kits/hip.c
   kits/host.c
@@ -75,7 +76,7 @@ add_executable(conformance
   device.c contexts.c surroundings.c clusters.c limits.c settings.c unread.c late_calls.c
   cancel.c log.c owner_exit.c trim_owner.c
   copies.c cuda_driver.c peers.c plain.c pools.c query.c short_copies.c streams.c vmm.c
-  vmm_sharing.c
+  vmm_sharing.c fences.c fence_streams.c
   background.c leftovers.c regions.c reuse.c tracking.c
 )
 target_link_libraries(conformance PRIVATE conformance_harness)

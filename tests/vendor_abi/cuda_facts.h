@@ -74,6 +74,10 @@
     FACT(CU_MEM_HANDLE_TYPE_FABRIC)                                                                \
     FACT(CU_EVENT_DISABLE_TIMING)                                                                  \
     FACT(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)                                                       \
+    TYPE(cuuint64_t)                                                                               \
+    FACT(CU_MEMHOSTREGISTER_DEVICEMAP)                                                             \
+    FACT(CU_MEMHOSTREGISTER_PORTABLE)                                                              \
+    FACT(CU_STREAM_WAIT_VALUE_GEQ)                                                                 \
     FACT(CU_MEMORYTYPE_DEVICE)                                                                     \
     FACT(CU_MEM_ACCESS_FLAGS_PROT_NONE)                                                            \
     FACT(CU_MEM_ACCESS_FLAGS_PROT_READWRITE)                                                       \

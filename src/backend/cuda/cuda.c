@@ -42,5 +42,6 @@ const struct backend backend_cuda = {
     .in_callback = cuda_in_callback,
     .peer_devices = cuda_peer_devices,
     .streams = &cuda_streams,
+    .counters = &cuda_counters,
     .short_copies = &cuda_short_copies,
 };

@@ -8,6 +8,9 @@
 extern const struct backend backend_cuda;
 extern const struct backend_kind cuda_ipc_kind, cuda_vmm_kind, cuda_pool_kind;
 
+/* counters.c */
+extern const struct backend_counters cuda_counters;
+
 /* context.c */
 uint64_t cuda_current(void);
 ipccache_status_t cuda_get_context(int device, struct backend_context *ctx);
@@ -73,6 +76,9 @@ void cuda_peer_count(int device, int home, int change);
 /* Enters a scope in which `stream` can be used; UNSUPPORTED if it is being captured. */
 ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backend_context *ctx,
                                     CUstream stream);
+/* The same with `context` current, unless it is NULL, and with the caller's reason for that. */
+ipccache_status_t cuda_enter_stream_of(struct cuda_scope *scope, CUcontext context, CUstream stream,
+                                       const char *reason);
 ipccache_status_t cuda_copy(const struct backend_context *ctx, void *dst, const void *src,
                             size_t size, void *stream);
 ipccache_status_t cuda_stream_wait(const struct backend_context *ctx, void *stream);

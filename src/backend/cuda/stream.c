@@ -10,10 +10,10 @@ static bool stream_needs_context(CUstream stream)
            (cuda.cuCtxGetCurrent(&current) != CUDA_SUCCESS || !current);
 }
 
-ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backend_context *ctx,
-                                    CUstream stream)
+ipccache_status_t cuda_enter_stream_of(struct cuda_scope *scope, CUcontext context, CUstream stream,
+                                       const char *reason)
 {
-    CUresult result = cuda_enter(scope, ctx && stream_needs_context(stream) ? ctx->handle : NULL);
+    CUresult result = cuda_enter(scope, context);
     if (result != CUDA_SUCCESS)
         return cuda_check(result, "cuCtxPushCurrent");
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -25,8 +25,16 @@ ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backe
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
         return cuda_check(result, "cuStreamIsCapturing");
     return error_driver(IPCCACHE_ERR_UNSUPPORTED, (int)result,
-                        "the stream is being captured, and a graph's replays would outlive the "
-                        "mapping; acquire the memory, and hold the ref for as long as the graph");
+                        "the stream is being captured, and %s", reason);
+}
+
+ipccache_status_t cuda_enter_stream(struct cuda_scope *scope, const struct backend_context *ctx,
+                                    CUstream stream)
+{
+    return cuda_enter_stream_of(scope, ctx && stream_needs_context(stream) ? ctx->handle : NULL,
+                                stream,
+                                "a graph's replays would outlive the mapping; acquire the memory, "
+                                "and hold the ref for as long as the graph");
 }
 
 /* cuStreamSynchronize trims the imported pools, which is not safe beside another thread's import or

@@ -42,6 +42,9 @@
     X(cuMemFreeAsync, , (CUdeviceptr, CUstream))                                                   \
     X(cuMemGetAddressRange, _v2, (CUdeviceptr *, size_t *, CUdeviceptr))                           \
     X(cuMemGetInfo, _v2, (size_t *, size_t *))                                                     \
+    X(cuMemHostGetDevicePointer, _v2, (CUdeviceptr *, void *, unsigned))                           \
+    X(cuMemHostRegister, _v2, (void *, size_t, unsigned))                                          \
+    X(cuMemHostUnregister, , (void *))                                                             \
     X(cuMemImportFromShareableHandle, ,                                                            \
       (CUmemGenericAllocationHandle *, void *, CUmemAllocationHandleType))                         \
     X(cuMemMap, , (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long)) \
@@ -66,6 +69,8 @@
     X(cuStreamIsCapturing, , (CUstream, CUstreamCaptureStatus *))                                  \
     X(cuStreamQuery, , (CUstream))                                                                 \
     X(cuStreamSynchronize, , (CUstream))                                                           \
+    X(cuStreamWaitValue64, _v2, (CUstream, CUdeviceptr, cuuint64_t, unsigned))                     \
+    X(cuStreamWriteValue64, _v2, (CUstream, CUdeviceptr, cuuint64_t, unsigned))                    \
     X(cuThreadExchangeStreamCaptureMode, , (CUstreamCaptureMode *))
 
 /* Called only by tools/backend/cuda.c. The library does not look for them. */

@@ -4,7 +4,9 @@
 #define IPCCACHE_BACKEND_CUDA_TYPES_H
 
 #include <stddef.h>
+#include <stdint.h>
 
+typedef uint64_t cuuint64_t;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef unsigned long long CUmemGenericAllocationHandle;
@@ -75,12 +77,15 @@ typedef enum {
 enum {
     CU_EVENT_DISABLE_TIMING = 2,
     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
+    CU_MEMHOSTREGISTER_DEVICEMAP = 2,
+    CU_MEMHOSTREGISTER_PORTABLE = 1,
     CU_MEMORYTYPE_DEVICE = 2,
     CU_MEM_ACCESS_FLAGS_PROT_NONE = 0,
     CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
     CU_MEM_ALLOCATION_TYPE_PINNED = 1,
     CU_MEM_LOCATION_TYPE_DEVICE = 1,
-    CU_STREAM_NON_BLOCKING = 1
+    CU_STREAM_NON_BLOCKING = 1,
+    CU_STREAM_WAIT_VALUE_GEQ = 0
 };
 
 typedef struct {

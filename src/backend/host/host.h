@@ -31,6 +31,15 @@ ipccache_status_t host_alloc(void **ptr, size_t size);
 ipccache_status_t host_withdraw(void *ptr, size_t *size);
 void host_unmap(void *ptr, size_t size);
 
+/* The file behind one of this process's allocations, for as long as that lasts. */
+int host_file(const void *ptr);
+/* For a holder that maps such memory itself: an entry of this kind only keeps the file open. */
+extern const struct backend_kind host_file_kind;
+static inline int host_file_of(const struct backend_mapping *mapping)
+{
+    return (int)mapping->state[0];
+}
+
 /* Describes a range that no back end claims. INVALID if it is not readable memory. */
 ipccache_status_t plain_describe(const void *ptr, size_t size, struct backend_memory *memory);
 /* Whether this process can map the plain memory behind a descriptor's handle. UNSUPPORTED says why

@@ -135,6 +135,15 @@ void host_unmap(void *ptr, size_t size)
     munmap(ptr, size);
 }
 
+int host_file(const void *ptr)
+{
+    fork_lock(&lock);
+    const struct allocation *allocation = allocation_find(ptr);
+    int fd = allocation_is_ours(allocation) ? allocation->fd : -1;
+    fork_unlock(&lock);
+    return fd;
+}
+
 ipccache_status_t host_query(const void *ptr, struct backend_memory *memory)
 {
     fork_lock(&lock);
@@ -209,20 +218,29 @@ ipccache_status_t host_inspect(const unsigned char *bytes, struct backend_traits
     return IPCCACHE_SUCCESS;
 }
 
-static ipccache_status_t memfd_open(const struct backend_request *request,
-                                    struct backend_mapping *mapping, enum backend_refusal *refusal)
+static ipccache_status_t memfd_fetch(const struct backend_request *request,
+                                     struct backend_part *part)
 {
     if (!request->source)
         return error_set(IPCCACHE_ERR_UNREACHABLE, "host memory needs a link to its owner");
-    struct backend_part part;
-    ipccache_status_t status = request->source->next(request->source, &part);
+    ipccache_status_t status = request->source->next(request->source, part);
     if (status != IPCCACHE_SUCCESS)
         return status;
     struct stat file;
-    if (fstat(part.fd, &file) != 0)
+    if (fstat(part->fd, &file) != 0)
         return error_system(errno, "cannot examine the memory that the owner sent");
-    if ((uint64_t)file.st_size < part.size || part.size < request->size)
+    if ((uint64_t)file.st_size < part->size || part->size < request->size)
         return error_set(IPCCACHE_ERR_INVALID, "the owner sent less memory than it described");
+    return IPCCACHE_SUCCESS;
+}
+
+static ipccache_status_t memfd_open(const struct backend_request *request,
+                                    struct backend_mapping *mapping, enum backend_refusal *refusal)
+{
+    struct backend_part part = {.fd = -1};
+    ipccache_status_t status = memfd_fetch(request, &part);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
     status = memfd_map(part.fd, part.size, &mapping->base);
     if (status != IPCCACHE_SUCCESS) {
         if (status == IPCCACHE_ERR_NO_RESOURCES)
@@ -255,4 +273,39 @@ const struct backend_kind host_memfd_kind = {
     .open = memfd_open,
     .close = memfd_close,
     .share_part = memfd_share_part,
+};
+
+static ipccache_status_t file_open(const struct backend_request *request,
+                                   struct backend_mapping *mapping, enum backend_refusal *refusal)
+{
+    struct backend_part part = {.fd = -1};
+    ipccache_status_t status = memfd_fetch(request, &part);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    int fd = FD_NEW(fcntl(part.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    if (fd < 0) {
+        *refusal = BACKEND_REFUSED_FULL;
+        return error_system(errno, "cannot keep the memory that the owner sent");
+    }
+    mapping->state[0] = (uint64_t)fd;
+    mapping->size = part.size;
+    return IPCCACHE_SUCCESS;
+}
+
+static enum backend_closure file_close(const struct backend_context *ctx,
+                                       struct backend_mapping *mapping, bool background)
+{
+    (void)ctx;
+    (void)background;
+    fd_close(host_file_of(mapping));
+    return BACKEND_CLOSED;
+}
+
+const struct backend_kind host_file_kind = {
+    .name = "memfd_file",
+    .backend = &backend_host,
+    .id = IPCCACHE_KIND_HOST,
+    .closing = CLOSE_IN_RELEASE,
+    .open = file_open,
+    .close = file_close,
 };

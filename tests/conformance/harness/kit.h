@@ -25,6 +25,7 @@
     X(RESET, "a device cannot be reset")                                                           \
     X(STREAMS, "there are no streams")                                                             \
     X(KERNELS, "the kit has no kernels")                                                           \
+    X(COUNTERS, "streams cannot use a fence")                                                      \
     X(CAPTURE, "there is no graph capture")                                                        \
     X(VMM, "VMM memory cannot be shared")                                                          \
     X(PRIVATE_VMM, "no VMM memory is unshareable for want of a handle type")                       \

@@ -270,8 +270,8 @@ static unsigned start(void)
     if (missing)
         fail_test("the CUDA driver has no %s", missing);
     return CAP_UNTRACKED | CAP_UNIQUE_HANDLES | CAP_EQUAL_PIDS | CAP_NO_PTRACE |
-           CAP_OVERLAP_REFUSED | CAP_CONTEXTS | CAP_RESET | CAP_STREAMS | CAP_KERNELS |
-           CAP_CAPTURE | CAP_PEER_CHOICE | CAP_CUDA;
+           CAP_OVERLAP_REFUSED | CAP_CONTEXTS | CAP_RESET | CAP_STREAMS | CAP_COUNTERS |
+           CAP_KERNELS | CAP_CAPTURE | CAP_PEER_CHOICE | CAP_CUDA;
 }
 
 const struct kit kit_cuda = {

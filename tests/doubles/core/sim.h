@@ -193,8 +193,8 @@ enum sim_work_kind {
     SIM_WORK_COPY,  /* size bytes from src to dst */
     SIM_WORK_FILL,  /* size bytes at dst with the low `width` bytes of value */
     SIM_WORK_SLEEP, /* for `value` microseconds */
-    SIM_WORK_AWAIT, /* until the 32 bits at src are at least `value`; size is 4 */
-    SIM_WORK_STORE, /* value into the 32 bits at dst, atomically; size is 4 */
+    SIM_WORK_AWAIT, /* until the word at src is at least `value`; size is 4 or 8 */
+    SIM_WORK_STORE, /* value into the word at dst, atomically; size is 4 or 8 */
     SIM_WORK_MARK,  /* until `mark` is reached */
     SIM_WORK_CALL,  /* call(work), without the lock; it may touch size bytes at dst and src */
 };

@@ -130,6 +130,15 @@ static void touch_memory(const struct sim_work *work)
             memcpy((char *)work->dst + at, &work->value, work->width);
 }
 
+/* The comparison of 64 bits is cyclic, as CUDA's is. */
+static bool word_is_reached(const struct sim_work *work)
+{
+    if (work->size == sizeof(uint32_t))
+        return __atomic_load_n((const uint32_t *)work->src, __ATOMIC_ACQUIRE) >= work->value;
+    uint64_t word = __atomic_load_n((const uint64_t *)work->src, __ATOMIC_ACQUIRE);
+    return (int64_t)(word - work->value) >= 0;
+}
+
 static void execute(struct sim_stream *stream, const struct queued *item)
 {
     const struct sim_work *work = &item->work;
@@ -138,12 +147,14 @@ static void execute(struct sim_stream *stream, const struct queued *item)
         sim_sleep(work->value);
         break;
     case SIM_WORK_AWAIT:
-        while (!item->cancelled &&
-               __atomic_load_n((const uint32_t *)work->src, __ATOMIC_ACQUIRE) < work->value)
+        while (!item->cancelled && !word_is_reached(work))
             runtime_wait_for(POLL_MICROSECONDS);
         break;
     case SIM_WORK_STORE:
-        __atomic_store_n((uint32_t *)work->dst, (uint32_t)work->value, __ATOMIC_RELEASE);
+        if (work->size == sizeof(uint64_t))
+            __atomic_store_n((uint64_t *)work->dst, work->value, __ATOMIC_RELEASE);
+        else
+            __atomic_store_n((uint32_t *)work->dst, (uint32_t)work->value, __ATOMIC_RELEASE);
         break;
     case SIM_WORK_MARK:
         while (!sim_mark_reached(work->mark))

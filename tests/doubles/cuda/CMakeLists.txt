@@ -1,5 +1,5 @@
 add_double(double_cuda cuda 1
-  context.c exports.c ipc.c library.c memory.c pin.c pool.c shareable.c stream.c vmm.c work.c)
+  context.c exports.c ipc.c library.c memory.c pin.c pool.c registered.c shareable.c stream.c vmm.c work.c)
 target_include_directories(double_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src) # only for stub.h
 
 # It lies beside libcuda, as the driver's does.

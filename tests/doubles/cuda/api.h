@@ -25,6 +25,8 @@ enum cu_result {
     CU_PEER_ACCESS_ALREADY_ENABLED = 704,
     CU_PEER_ACCESS_NOT_ENABLED = 705,
     CU_CONTEXT_IS_DESTROYED = 709,
+    CU_HOST_MEMORY_ALREADY_REGISTERED = 712,
+    CU_HOST_MEMORY_NOT_REGISTERED = 713,
     CU_NOT_PERMITTED = 800,
     CU_NOT_SUPPORTED = 801,
     CU_STREAM_CAPTURE_UNSUPPORTED = 900,
@@ -237,6 +239,10 @@ struct cu_pool_properties {
       (cu_stream stream, cu_ptr ptr, uint32_t value, unsigned flags)) \
     X(cuStreamWriteValue32, _v2, 11070, \
       (cu_stream stream, cu_ptr ptr, uint32_t value, unsigned flags)) \
+    X(cuStreamWaitValue64, _v2, 11070, \
+      (cu_stream stream, cu_ptr ptr, uint64_t value, unsigned flags)) \
+    X(cuStreamWriteValue64, _v2, 11070, \
+      (cu_stream stream, cu_ptr ptr, uint64_t value, unsigned flags)) \
     X(cuLaunchHostFunc, , 0, (cu_stream stream, void (*function)(void *), void *argument)) \
     X(cuStreamAddCallback, , 0, \
       (cu_stream stream, cu_callback function, void *argument, unsigned flags)) \

@@ -56,31 +56,6 @@ int cuMemHostAlloc(cu_ptr *ptr, size_t size, unsigned flags)
     return allocate(ptr, size, MEMORY_PINNED);
 }
 
-int cuMemHostGetDevicePointer_v2(cu_ptr *ptr, void *host, unsigned flags)
-{
-    CU_CALL();
-    const struct sim_region *region = sim_find(host);
-    REQUIRE(ptr && flags == 0 && region && region->kind == MEMORY_PINNED, CU_INVALID_VALUE);
-    *ptr = host;
-    return CU_OK;
-}
-
-/* Streams here reach any host memory, so a registration is not recorded. */
-int cuMemHostRegister_v2(void *host, size_t size, unsigned flags)
-{
-    CU_CALL();
-    (void)flags;
-    cu_context context = NULL;
-    TRY(context_current(&context));
-    return host && size && !sim_is_device_address(host) ? CU_OK : CU_INVALID_VALUE;
-}
-
-int cuMemHostUnregister(void *host)
-{
-    CU_CALL();
-    return host && !sim_is_device_address(host) ? CU_OK : CU_INVALID_VALUE;
-}
-
 /* Managed memory has no preferred place here. UCX links to this, and does without an answer. */
 /* NOLINTNEXTLINE(readability-non-const-parameter): the driver's signature */
 int cuMemRangeGetAttribute(void *value, size_t value_size, int attribute, cu_ptr ptr, size_t size)
