@@ -17,7 +17,8 @@ target_link_libraries(ipccache_measure PUBLIC ipccache_child ipccache_tools ipcc
 target_link_options(ipccache_measure INTERFACE
   LINKER:--push-state,--no-as-needed $<TARGET_LINKER_FILE:ipccache> LINKER:--pop-state)
 
-add_executable(ipccache_cli bench.c info.c main.c processes.c ps.c run.c trim.c)
+add_executable(ipccache_cli bench.c info.c main.c processes.c ps.c run.c trim.c
+  ps/accounts.c ps/command_lines.c ps/json.c ps/tables.c)
 target_link_libraries(ipccache_cli PRIVATE ipccache_measure ipccache_runtimes)
 set_target_properties(ipccache_cli PROPERTIES OUTPUT_NAME ipccache)
 # The build tree can be moved too.

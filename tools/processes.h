@@ -7,12 +7,13 @@
 #include <limits.h>
 
 struct processes {
-    struct survey_entry *entries; /* the caller's to free */
+    struct survey_entry *entries;
     size_t count;
     char dir[PATH_MAX];
 };
 
 /* As survey_run(), but a failure is fatal. */
-struct processes processes_ask(unsigned timeout_ms, int trim_pid);
+struct processes processes_ask(unsigned timeout_ms, int trim_pid, uint32_t flags);
+void processes_free(struct processes *all);
 
 #endif

@@ -6,6 +6,13 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum {
+    COLUMN_GAP = 2,
+    NARROWEST_CUT = 8
+};
 
 void table_cell(struct table *table, const char *format, ...)
 {
@@ -28,6 +35,20 @@ void table_row(struct table *table, const char *cells)
     } while (*cells++);
 }
 
+/* `widths` are those of the columns. */
+static void table_fit_terminal(struct table *table, const size_t *widths, size_t columns)
+{
+    struct winsize terminal;
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal) != 0 || terminal.ws_col == 0)
+        return;
+    size_t taken = 0;
+    for (size_t i = 0; i < columns - 1; i++)
+        taken += widths[i] + COLUMN_GAP;
+    size_t room = terminal.ws_col > taken + NARROWEST_CUT ? terminal.ws_col - taken : NARROWEST_CUT;
+    for (size_t i = columns - 1; i < table->count; i += columns)
+        text_cut(table->cells[i], room);
+}
+
 void table_print(struct table *table)
 {
     size_t columns = strlen(table->alignment);
@@ -37,6 +58,8 @@ void table_print(struct table *table)
         if (width > widths[i % columns])
             widths[i % columns] = width;
     }
+    if (table->fits_terminal)
+        table_fit_terminal(table, widths, columns);
     size_t owed = 0; /* Spaces wait for the next text, so that no line ends in them. */
     for (size_t i = 0; i < table->count; i++) {
         size_t column = i % columns;
@@ -48,7 +71,7 @@ void table_print(struct table *table)
             text_print(stdout, table->cells[i]);
             owed = 0;
         }
-        owed += spare - before + 2;
+        owed += spare - before + COLUMN_GAP;
         if (column == columns - 1) {
             putchar('\n');
             owed = 0;
@@ -57,5 +80,5 @@ void table_print(struct table *table)
     }
     free(widths);
     free(table->cells);
-    *table = (struct table){.alignment = table->alignment};
+    *table = (struct table){.alignment = table->alignment, .fits_terminal = table->fits_terminal};
 }

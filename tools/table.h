@@ -4,9 +4,12 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
 struct table {
-    const char *alignment; /* a letter per column, 'l' or 'r'; the rest starts as 0 */
-    char **cells;
+    const char *alignment; /* a letter per column, 'l' or 'r' */
+    bool fits_terminal;    /* on a terminal, the last column is cut to its width */
+    char **cells;          /* this and the rest start as 0 */
     size_t count;
 };
 

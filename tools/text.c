@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 
 uint32_t text_next(const char **cursor)
 {
@@ -52,6 +53,24 @@ size_t text_width(const char *text)
     for (; *text; width++)
         text_next(&text);
     return width;
+}
+
+void text_cut(char *text, size_t columns)
+{
+    enum {
+        FIRST_WIDE = 0x1100, /* from here on, a character may take two columns */
+        DOTS = 3
+    };
+    size_t kept = 0;
+    size_t width = 0;
+    for (const char *at = text; *at && width <= columns;) {
+        uint32_t code = text_next(&at);
+        width += code >= FIRST_WIDE && is_harmless(code) ? 2 : 1;
+        if (width <= columns - DOTS)
+            kept = (size_t)(at - text);
+    }
+    if (width > columns) /* what is cut off is wider than the dots, and so has as many bytes */
+        memcpy(text + kept, "...", DOTS + 1);
 }
 
 static struct text text_scaled(double value, double step, const char *const *units)

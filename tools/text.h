@@ -21,6 +21,9 @@ uint32_t text_next(const char **cursor);
 void text_print(FILE *out, const char *text);
 /* How many characters text_print() writes. */
 size_t text_width(const char *text);
+/* If it may take more of a terminal's columns than that, which is at least 4, ends it with "...".
+ */
+void text_cut(char *text, size_t columns);
 
 struct text text_bytes(double bytes);
 struct text text_time(double ns);

@@ -19,14 +19,14 @@ static void trim_request(int pid, bool trim, unsigned timeout_ms, struct wire_re
     unsigned wait_ms = FIRST_WAIT_MS;
     for (unsigned left_ms = timeout_ms; left_ms > 0; left_ms -= wait_ms, wait_ms *= 2) {
         wait_ms = wait_ms < left_ms ? wait_ms : left_ms;
-        struct processes all = processes_ask(wait_ms, trim ? pid : 0);
+        struct processes all = processes_ask(wait_ms, trim ? pid : 0, 0);
         size_t at = 0;
         while (at < all.count && all.entries[at].pid != pid)
             at++;
         bool answered = at < all.count && all.entries[at].answered;
         if (answered)
             *report = all.entries[at].report;
-        free(all.entries);
+        processes_free(&all);
         if (answered)
             return;
         if (at == all.count)

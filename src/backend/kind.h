@@ -245,6 +245,10 @@ struct backend_kind {
      * unless it is `chunked` and may have got the access from a mapping that it overlaps. */
     ipccache_status_t (*set_peer)(const struct backend_context *ctx,
                                   struct backend_mapping *mapping, int peer, bool enable);
+    /* If `chunked`: gives each chunk that the mapping pins, with the id 0 if the owner gave none.
+     * *next starts as 0. Calls no driver, and is called under a lock, but never during a close. */
+    bool (*next_chunk)(const struct backend_mapping *mapping, size_t *next,
+                       struct backend_chunk *chunk);
     /* Optional. Drops what is cached about an owner's memory apart from mappings (imported pools):
      * now if unused, else with its last mapping. owner 0 drops all that is unused. Never waits for
      * the GPU. Unless it may wait for other threads' driver calls, it finishes after it returns. */

@@ -3,6 +3,7 @@
 #define IPCCACHE_EXPORT_H
 
 #include "ipc/foreign.h"
+#include "ipc/listing.h"
 #include "ipc/wire.h"
 
 void export_init(void);
@@ -57,5 +58,7 @@ struct export_totals {
         uint64_t count, bytes;
     } live, ended;
 } export_totals(void);
+/* Adds the live exports, and the ended ones that a holder still maps. */
+void export_list(struct listing *listing);
 
 #endif

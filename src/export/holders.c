@@ -2,6 +2,7 @@
 #include "base/fd.h"
 #include "base/process.h"
 #include "export/internal.h"
+#include "ipc/command_line.h"
 #include "ipc/parts.h"
 #include "ipc/sweep.h"
 
@@ -28,6 +29,10 @@ static void client_attach(struct client *client, const struct wire_message *mess
 {
     client->id = message->sender;
     presence_peer_has_page(&client->peer);
+    if ((message->first & WIRE_INTRODUCE) && !client->introduced) {
+        client->introduced = true;
+        command_line_send(client->peer.channel.fd);
+    }
     struct export *export = holders_find_export(message);
     if (!export || export->state != EXPORT_LIVE)
         client_send_ended(client, message->slot, message->serial, export && export->awaited);

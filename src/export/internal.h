@@ -91,6 +91,7 @@ struct client {
     struct range *attachments;   /* by serial */
     struct wire_message request; /* while it is in exports.requests; else its type is 0 */
     bool backlogged;             /* it has ATTACHes that its socket had no room for */
+    bool introduced;             /* it has been sent our command line */
     unsigned refs;               /* one while it is connected, and one while it is being answered */
     struct client *prev, *next, *request_prev, *request_next;
 };

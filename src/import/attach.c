@@ -52,6 +52,7 @@ static ipccache_status_t attach_send(struct miss *miss)
     struct wire_message message = owner_message(alias, WIRE_ATTACH);
     struct hash128 proof = import_proof(&miss->request);
     memcpy(message.proof, proof.word, sizeof(message.proof));
+    message.first = WIRE_INTRODUCE;
     for (;;) {
         cache_unlock();
         int failure = packet_send(owner->link.channel.fd, &message, sizeof(message), NULL);

@@ -78,7 +78,11 @@ static struct entry *queue_create_helper(struct close_queue *queue, const struct
     context->users++;
     cache_unlock();
     enum backend_helper outcome = GATED_OR(helper->create(&context->ctx), BACKEND_HELPER_NO_ROOM);
+    unsigned char uuid[BACKEND_UUID_SIZE] = {0};
+    if (outcome == BACKEND_HELPER_MADE)
+        (void)GATED(context->device->backend->device_uuid(queue->device, uuid));
     cache_lock();
+    memcpy(queue->uuid, uuid, sizeof(uuid));
     context->users--;
     if (outcome == BACKEND_HELPER_MADE)
         queue->helper = helper;

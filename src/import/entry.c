@@ -251,6 +251,7 @@ struct entry *entry_new(const struct key *key, struct context *context,
         return NULL;
     *entry = (struct entry){
         .key = *key, .context = context, .caller = request->caller, .mapping.kind = request->kind};
+    memcpy(entry->uuid, request->uuid, sizeof(entry->uuid));
     HASH_ADD(hh, cache.entries_by_key, key, sizeof(*key), entry);
     if (!HASH_ADDED(hh, entry)) {
         free(entry);

@@ -5,6 +5,7 @@
 #include "base/wait.h"
 #include "ipc/dir.h"
 #include "ipc/foreign.h"
+#include "ipc/listing.h"
 #include "ipc/wire.h"
 
 /* Who opens a mapping, which decides whether it is kept idle and how soon it is closed. If several
@@ -127,5 +128,7 @@ uint64_t import_serve(uint64_t now);
 
 /* Fills in the holder's fields; of `report`, which may be NULL, those that the stats lack. */
 void import_stats(ipccache_stats_t *stats, struct wire_report *report);
+/* Adds the owners, the mappings and the helper contexts. */
+void import_list(struct listing *listing);
 
 #endif

@@ -24,8 +24,9 @@ struct close_queue {
     struct close_queue *next;
     struct entry *queued, *postponed;
     uint64_t postponed_bytes, postponed_since;
-    const struct helper_context *helper; /* while the device has one */
-    int device;                          /* its ordinal; unused in the first queue */
+    const struct helper_context *helper;   /* while the device has one */
+    int device;                            /* its ordinal; unused in the first queue */
+    unsigned char uuid[BACKEND_UUID_SIZE]; /* the device's, for the report of its helper */
     uint64_t helper_retry; /* if the device was too full for a helper, when to try again */
     uint64_t busy_since;   /* when the thread's driver call began; else 0 */
     bool running;
@@ -65,6 +66,7 @@ struct owner {
     uint64_t id;
     struct range *aliases;    /* attached, by serial; while there are any, the link stays */
     struct owner_name *names; /* its identity first */
+    char *command;            /* its command line, once it has sent that */
     bool gone;
     struct owner *next_unused;
     UT_hash_handle hh;
@@ -134,6 +136,7 @@ struct entry {
     struct backend_mapping mapping;
     uint64_t owner_id; /* with `stamp`, which allocation it is; 0 if unknown */
     uint32_t stamp;
+    unsigned char uuid[BACKEND_UUID_SIZE]; /* of the owner's device; zeros if opened by a handle */
     /* The last owner_name and at_owner that an alias gave, since that may go before the close. */
     uint64_t owner_name, owner_start, owner_end;
     unsigned holds;    /* threads that use it with the lock released; it is not closed meanwhile */

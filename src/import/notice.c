@@ -3,6 +3,8 @@
 #include "import/internal.h"
 #include "ipc/sweep.h"
 
+#include <stdlib.h>
+
 void notice_owner_gone(struct owner *owner)
 {
     if (owner->gone)
@@ -47,18 +49,28 @@ static void notice_export_ended(struct owner *owner, const struct wire_message *
         channel_post(&owner->link.channel, &answer);
 }
 
+/* Only `ipccache ps` wants it, so without memory the owner just has no name. */
+static void notice_command(struct owner *owner, const char *text)
+{
+    size_t size = strlen(text) + 1;
+    if (!owner->command && (owner->command = malloc(size)) != NULL)
+        memcpy(owner->command, text, size);
+}
+
 static void notice_read(struct owner *owner)
 {
     channel_flush(&owner->link.channel);
-    struct wire_message message;
+    static struct wire_command packet; /* too large for a stack frame; under the lock */
     for (int i = 0; i < POLLER_BATCH; i++) {
-        enum channel_event event = channel_read(&owner->link.channel, &message);
+        enum channel_event event = channel_read_with_text(&owner->link.channel, &packet);
         if (event == CHANNEL_GONE)
             notice_owner_gone(owner);
         if (event != CHANNEL_MESSAGE)
             return;
-        if (message.header.type == WIRE_ENDED)
-            notice_export_ended(owner, &message);
+        if (packet.message.header.type == WIRE_ENDED)
+            notice_export_ended(owner, &packet.message);
+        else if (packet.message.header.type == WIRE_COMMAND)
+            notice_command(owner, packet.text);
     }
 }
 

@@ -54,6 +54,7 @@ void owner_discard(struct owner *owner)
     HASH_DELETE(hh, cache.owners, owner);
     link_close(&owner->link);
     owner_free_names(owner);
+    free(owner->command);
     LL_PREPEND2(cache.unused_owners, owner, next_unused);
     poller_wake();
 }

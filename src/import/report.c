@@ -27,12 +27,18 @@ static uint64_t report_take_census(void)
     return census;
 }
 
-static struct wire_row *report_row_for(struct wire_report *report, const struct entry *entry)
+/* NULL if the entry is untracked. */
+static const struct owner *report_owner_of(const struct entry *entry)
 {
     const struct alias *alias = entry->aliases;
     while (alias && !alias->owner)
         alias = alias->next;
-    const struct owner *owner = alias ? alias->owner : NULL;
+    return alias ? alias->owner : NULL;
+}
+
+static struct wire_row *report_row_for(struct wire_report *report, const struct entry *entry)
+{
+    const struct owner *owner = report_owner_of(entry);
     return owner ? wire_row_for(report, owner->id, owner->link.channel.pid, owner->gone)
                  : wire_row_for(report, 0, 0, false);
 }
@@ -89,5 +95,65 @@ void import_stats(ipccache_stats_t *stats, struct wire_report *report)
         report->pinned_by = entry->pinned_by ? entry->pinned_by : report->pinned_by;
     }
     report_add_chunks(stats, report, busy);
+    cache_unlock();
+}
+
+/* ---- The listing ---- */
+
+static void report_list_mapping(struct listing *listing, const struct entry *entry, bool in_use)
+{
+    const struct backend_mapping *mapping = &entry->mapping;
+    const struct backend_kind *kind = mapping->kind;
+    const struct owner *owner = report_owner_of(entry);
+    bool ended = owner ? !aliases_are_exported(entry) : entry->stale;
+    bool borrowed = !kind->on_device && kind->monitor == MONITOR_NONE;
+    struct listing_piece piece = {
+        .role = PIECE_MAPPED,
+        .backend = (uint8_t)kind->backend->id,
+        .flags =
+            (uint16_t)(PIECE_FIRST | (kind->chunked ? PIECE_CHUNK : 0) | (ended ? PIECE_ENDED : 0) |
+                       (in_use ? PIECE_IN_USE : 0) | (entry->pinned_by ? PIECE_PINNED : 0) |
+                       (borrowed ? PIECE_BORROWED : 0)),
+        .owner = owner ? owner->id : 0,
+        .id = owner && !kind->chunked && !borrowed ? entry->stamp : 0,
+        .bytes = mapping->size};
+    memcpy(piece.uuid, entry->uuid, sizeof(piece.uuid));
+    /* A close that is under way changes the chunks with no lock. */
+    if (!kind->next_chunk || entry->state == ENTRY_CLOSING) {
+        listing_add_piece(listing, piece);
+        return;
+    }
+    struct backend_chunk chunk;
+    for (size_t next = 0; !listing->failed && kind->next_chunk(mapping, &next, &chunk);) {
+        piece.id = owner ? chunk.id : 0;
+        piece.bytes = chunk.size;
+        listing_add_piece(listing, piece);
+        piece.flags &= (uint16_t)~PIECE_FIRST;
+    }
+}
+
+static void report_list_helper(struct listing *listing, const struct device *device)
+{
+    struct listing_piece piece = {.role = PIECE_HELPER,
+                                  .backend = (uint8_t)device->backend->id,
+                                  .bytes = device->queue.helper->bytes};
+    memcpy(piece.uuid, device->queue.uuid, sizeof(piece.uuid));
+    listing_add_piece(listing, piece);
+}
+
+void import_list(struct listing *listing)
+{
+    uint64_t census = report_take_census();
+    for (const struct owner *owner = cache.owners; owner; owner = owner->hh.next)
+        if (owner->aliases)
+            listing_add_process(listing, owner->id, owner->link.channel.pid, owner->gone,
+                                owner->command);
+    for (const struct entry *entry = cache.entries; entry; entry = entry->all_next)
+        if (entry->state != ENTRY_OPENING && entry->mapping.kind->maps)
+            report_list_mapping(listing, entry,
+                                entry->state == ENTRY_OPEN && entry->census >= census);
+    for (const struct device *device = cache.devices; device; device = device->next)
+        if (device->queue.helper)
+            report_list_helper(listing, device);
     cache_unlock();
 }

@@ -132,9 +132,9 @@ void channel_flush(struct channel *channel)
     channel_watch_for_room(channel);
 }
 
-enum channel_event channel_read(struct channel *channel, struct wire_message *message)
+/* `size` is what packet_receive() has just given for the message. */
+static enum channel_event channel_event_of(ssize_t size, struct wire_message *message)
 {
-    ssize_t size = packet_receive(channel->fd, message, sizeof(*message), NULL);
     if (size < 0 && errno == EAGAIN)
         return CHANNEL_EMPTY;
     if (size < 0 && (errno == ENOMEM || errno == ENOBUFS || errno == EINTR))
@@ -144,4 +144,17 @@ enum channel_event channel_read(struct channel *channel, struct wire_message *me
     if ((size_t)size < sizeof(*message) || message->header.major != WIRE_MAJOR)
         *message = (struct wire_message){0};
     return CHANNEL_MESSAGE;
+}
+
+enum channel_event channel_read(struct channel *channel, struct wire_message *message)
+{
+    return channel_event_of(packet_receive(channel->fd, message, sizeof(*message), NULL), message);
+}
+
+enum channel_event channel_read_with_text(struct channel *channel, struct wire_command *packet)
+{
+    const ssize_t text_at = offsetof(struct wire_command, text);
+    ssize_t size = packet_receive(channel->fd, packet, sizeof(*packet) - 1, NULL);
+    packet->text[size > text_at ? size - text_at : 0] = '\0';
+    return channel_event_of(size, &packet->message);
 }

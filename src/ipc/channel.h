@@ -48,5 +48,7 @@ bool channel_queue_attach(struct channel *channel, const struct wire_message *at
 void channel_flush(struct channel *channel);
 /* What is not a message of our format is given with type 0. */
 enum channel_event channel_read(struct channel *channel, struct wire_message *message);
+/* The same, with the text that follows the message, if any. */
+enum channel_event channel_read_with_text(struct channel *channel, struct wire_command *packet);
 
 #endif

@@ -48,7 +48,7 @@ void descriptor_fill(struct descriptor *descriptor, const struct backend_range *
     descriptor->head.handle_size = (uint8_t)share->handle_size;
     descriptor->owner = process_id();
     descriptor->allocation_size = memory->size;
-    descriptor->stamp = (uint32_t)(memory->parts->id ^ memory->parts->id >> 32);
+    descriptor->stamp = descriptor_stamp(memory->parts->id);
     descriptor->head.length = (uint16_t)(FIXED_SIZE + share->handle_size + share->extra_size);
     memcpy(descriptor->handle, share->handle, share->handle_size + share->extra_size);
 }

@@ -59,6 +59,12 @@ static inline uint64_t descriptor_tag(const uint64_t key[2])
     return key[0] ^ key[1];
 }
 
+/* What holders know an allocation by, given its owner's id for it. */
+static inline uint32_t descriptor_stamp(uint64_t id)
+{
+    return (uint32_t)(id ^ id >> 32);
+}
+
 static inline uint32_t descriptor_range_check(const uint64_t key[2], uint64_t offset, uint64_t size)
 {
     uint64_t mixed = hash_mix(offset ^ key[0], size ^ key[1]);

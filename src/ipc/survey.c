@@ -27,18 +27,22 @@ struct survey {
 };
 
 /* False if the process has gone meanwhile. */
-static bool survey_receive(struct survey_entry *entry, uint64_t deadline)
+static bool survey_receive(struct survey_entry *entry, bool with_listing, uint64_t deadline)
 {
     if (entry->fd < 0 || !packet_wait(entry->fd, POLLIN, deadline))
         return true;
     struct wire_report *report = &entry->report;
-    ssize_t size = packet_receive(entry->fd, report, sizeof(*report), NULL);
+    struct packet_fds fds = {0};
+    ssize_t size = packet_receive(entry->fd, report, sizeof(*report), with_listing ? &fds : NULL);
     entry->answered = size > 0 && wire_is(report->header, WIRE_REPORT) &&
                       (size_t)size >= offsetof(struct wire_report, rows) +
                                           report->row_count * sizeof(struct wire_row);
     report->name[WIRE_NAME_SIZE - 1] = '\0';
     if (!entry->answered)
         memset(report, 0, sizeof(*report));
+    else if (fds.count > 0)
+        listing_from_fd(&entry->listing, fds.fds[0]);
+    packet_close_fds(&fds);
     return size != 0;
 }
 
@@ -47,7 +51,8 @@ static void survey_collect(struct survey *survey)
     uint64_t deadline = clock_after((uint64_t)survey->timeout_ms * CLOCK_MS);
     for (size_t i = survey->heard; i < survey->count; i++) {
         struct survey_entry *entry = &survey->entries[i];
-        bool kept = !survey->failure && survey_receive(entry, deadline);
+        bool kept =
+            !survey->failure && survey_receive(entry, survey->flags & WIRE_LISTING, deadline);
         fd_close(entry->fd);
         if (kept)
             memmove(&survey->entries[survey->heard++], entry, sizeof(*entry));
@@ -71,6 +76,8 @@ static void survey_ask(uint64_t id, enum dir_file file, void *arg)
     struct survey *survey = arg;
     if (file != DIR_SOCKET || id == process_id() || survey->failure)
         return;
+    if ((survey->flags & WIRE_LISTING) && fd_room(2) < 2) /* one has to be left for a listing */
+        survey_collect(survey);
     int fd = dir_connect(id);
     if (fd < 0 && errno == EMFILE && survey->heard < survey->count) {
         survey_collect(survey); /* there are more processes than fds, so they take turns */
@@ -110,6 +117,8 @@ ipccache_status_t survey_others(int timeout_ms, int trim_pid, uint32_t flags,
     survey.failure = failure ? failure : survey.failure;
     survey_collect(&survey);
     if (survey.failure) {
+        for (size_t i = 0; i < survey.count; i++)
+            free(survey.entries[i].listing.bytes);
         free(survey.entries);
         return error_system(survey.failure, "cannot ask the processes");
     }
@@ -118,14 +127,14 @@ ipccache_status_t survey_others(int timeout_ms, int trim_pid, uint32_t flags,
     return IPCCACHE_SUCCESS;
 }
 
-ipccache_status_t survey_run(int timeout_ms, int trim_pid, struct survey_entry **entries,
-                             size_t *count)
+ipccache_status_t survey_run(int timeout_ms, int trim_pid, uint32_t flags,
+                             struct survey_entry **entries, size_t *count)
 {
     ipccache_status_t status = dir_open();
     if (status != IPCCACHE_SUCCESS)
         return status;
     sweep_all();
-    return survey_others(timeout_ms, trim_pid, 0, entries, count);
+    return survey_others(timeout_ms, trim_pid, flags, entries, count);
 }
 
 /* A process that has an untracked mapping, or else one that is silent, or NULL. */

@@ -12,6 +12,7 @@ enum {
     WIRE_MAX_ROWS = 256,
     WIRE_TEXT_SIZE = 256,
     WIRE_NAME_SIZE = 16,
+    WIRE_COMMAND_SIZE = 4096,
 };
 
 enum wire_type {
@@ -31,12 +32,16 @@ enum wire_type {
     WIRE_LATER = 10, /* holder: I cannot close it at once */
     /* On the lasting connection, and only to an owner with OWNER_READS_BACKLOG. */
     WIRE_BACKLOG = 11, /* holder: with `first` 1, ATTACHes are queued here; with 0, all are sent */
+    /* On the lasting connection, after its first ATTACH with WIRE_INTRODUCE. */
+    WIRE_COMMAND = 12, /* owner: this is my command line */
 };
 
 /* Flags in `first`. Release 1.0 sends none, and ignores them. */
 enum {
     WIRE_UNHURRIED = 1, /* of ENDED: nobody waits yet. Once one does, ENDED is sent without it */
     WIRE_SHORTAGE = 1,  /* of STATUS: an allocation is waiting for the returning_bytes */
+    WIRE_LISTING = 2,   /* of STATUS: send a listing (listing.h) as an fd beside the REPORT */
+    WIRE_INTRODUCE = 1, /* of ATTACH: send COMMAND, unless you have */
 };
 
 /* A flag in `serial`, which a FETCH has no other use for. Only for a descriptor with a layout. */
@@ -56,6 +61,11 @@ struct wire_message {
     uint64_t tag;      /* of the export */
     uint64_t proof[2]; /* the descriptor's key, or the native handle's */
     uint32_t first, count;
+};
+
+struct wire_command {
+    struct wire_message message;
+    char text[WIRE_COMMAND_SIZE]; /* only what comes before its NUL is sent */
 };
 
 struct wire_part {

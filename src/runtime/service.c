@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/settings.h"
 #include "export/export.h"
+#include "ipc/command_line.h"
 #include "ipc/parts.h"
 #include "ipc/poller.h"
 #include "ipc/sweep.h"
@@ -46,6 +47,16 @@ static void service_fill_report(struct wire_report *report)
     report->ended_bytes = totals.ended.bytes;
 }
 
+/* An fd, or -1. */
+static int service_make_listing(void)
+{
+    struct listing listing = {0};
+    listing_add_process(&listing, process_id(), 0, false, command_line_own());
+    export_list(&listing);
+    import_list(&listing);
+    return listing_to_fd(&listing);
+}
+
 static void service_answer(int fd, const struct wire_message *question)
 {
     if (question->header.type == WIRE_TRIM) {
@@ -59,9 +70,12 @@ static void service_answer(int fd, const struct wire_message *question)
     report.header = wire_header(WIRE_REPORT);
     (void)snprintf(report.name, sizeof(report.name), "%s", program_invocation_short_name);
     service_fill_report(&report);
-    (void)packet_send(fd, &report,
-                      offsetof(struct wire_report, rows) + report.row_count * sizeof(*report.rows),
-                      NULL);
+    size_t size = offsetof(struct wire_report, rows) + report.row_count * sizeof(*report.rows);
+    bool wanted = question->header.type == WIRE_STATUS && (question->first & WIRE_LISTING);
+    int listing = wanted ? service_make_listing() : -1;
+    if (listing < 0 || packet_send(fd, &report, size, &(struct packet_fds){1, {listing}}) != 0)
+        (void)packet_send(fd, &report, size, NULL);
+    fd_close(listing);
 }
 
 void service_sweep_short_copies(const struct backend *gpu)
@@ -116,6 +130,7 @@ ipccache_status_t service_start(void)
     if (running ||
         (!settings_get(SETTING_TRACK) && settings_get(SETTING_CLOSE) == SETTING_CLOSE_MANUAL))
         return service_health();
+    command_line_read();
     ipccache_status_t status = poller_open();
     if (status == IPCCACHE_SUCCESS)
         status = process_thread("ipccache", service_run, NULL);

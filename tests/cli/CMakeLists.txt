@@ -4,7 +4,8 @@ ipccache_add_test(bench_verdict
 target_include_directories(bench_verdict PRIVATE ${PROJECT_SOURCE_DIR}/bench)
 
 add_executable(cli_actor actor.c)
-target_link_libraries(cli_actor PRIVATE ipccache::ipccache)
+target_link_libraries(cli_actor PRIVATE ipccache::ipccache ${CMAKE_DL_LIBS})
+target_include_directories(cli_actor PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 find_package(Python3 3.9 QUIET COMPONENTS Interpreter)
 
@@ -23,6 +24,8 @@ endfunction()
 
 add_program_test(cli_command test_command TEST_XPMEM=$<TARGET_FILE_DIR:double_xpmem>)
 add_program_test(cli_ps test_ps TEST_ACTOR=$<TARGET_FILE:cli_actor>)
+add_program_test(cli_ps_cuda_double test_ps_gpu TEST_ACTOR=$<TARGET_FILE:cli_actor>)
+add_program_test(cli_ps_cuda test_ps_gpu TEST_ACTOR=$<TARGET_FILE:cli_actor> TEST_ON_GPU=1 LABELS gpu)
 # A sanitized library cannot be preloaded into the system's shell.
 add_program_test(cli_run test_run TEST_PRELOAD=$<TARGET_FILE:ipccache_preload> LABELS plain)
 add_program_test(cli_runtimes test_runtimes TEST_MPICH=$<TARGET_FILE:route_as_mpich>

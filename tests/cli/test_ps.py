@@ -1,53 +1,23 @@
 """`ipccache ps` and `ipccache trim`, on real processes."""
 
+import fcntl
 import os
+import pty
+import resource
 import signal
+import struct
 import subprocess
+import termios
 
-from common import Case, program, strict_json
-
-MIB = 1 << 20
-
-
-class Actor(subprocess.Popen):
-    def do(self, *lines):
-        for line in lines:
-            self.stdin.write(line.encode() + b"\n")
-            self.stdin.flush()
-            assert self.stdout.readline() == b"done\n", line
-        return self
+from actors import MIB, Actors
+from common import DEADLINE, program, strict_json
 
 
-class Processes(Case):
-    def actor(self, name, **env):
-        actor = Actor(
-            [name],
-            executable=program("ACTOR"),
-            env={**self.env, **env},
-            cwd=self.scratch,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
-        self.addCleanup(actor.communicate)
-        self.addCleanup(actor.kill)
-        return actor
-
+class Processes(Actors):
     def pair(self, **env):
         """The holder has one mapping idle and one in use, after two misses and two hits."""
         owner = self.actor("owner").do("export a", "export b")
         return owner, self.actor("holder", **env).do("use a", "use a", "use a", "hold b")
-
-    def ps(self, timeout="1min"):
-        listing = strict_json(self.ipccache("ps", "--json", "--timeout", timeout).stdout)
-        return {process["pid"]: process for process in listing["processes"]}
-
-    def table(self, timeout="1min"):
-        output = self.ipccache("ps", "--timeout", timeout).stdout
-        self.assert_harmless(output)
-        return [" ".join(line.split()) for line in output.decode().splitlines()]
-
-    def assert_has(self, found, **expected):
-        self.assertEqual({key: found[key] for key in expected}, expected)
 
     def stop(self, actor):
         actor.send_signal(signal.SIGSTOP)
@@ -70,10 +40,46 @@ class Processes(Case):
             found[holder.pid]["owners"],
             [{"id": found[owner.pid]["id"], "pid": owner.pid, "state": "alive", **mapped}],
         )
+        self.assert_row(found[holder.pid]["holdings"], kind="host", gpu=None, exact=True, **mapped)
+        self.assertCountEqual(
+            self.table(),
+            [
+                "MEMORY SHARED STUCK",
+                "host 2 MiB 0 B",
+                "",
+                "PID STATE MEMORY EXPORTED STUCK MAPPED COMMAND",
+                f"{owner.pid} ok host 2 MiB 0 B 0 B owner",
+                f"{holder.pid} ok host 0 B 0 B 2 MiB holder",
+                "",
+                "HOLDER OWNER STATE MEMORY MAPPINGS IN USE MAPPED IDLE STUCK",
+                f"{holder.pid} {owner.pid} alive host 2 1 2 MiB 1 MiB 0 B",
+            ],
+        )
+        self.assertIn(f"{holder.pid} ok host 0 B 0 B 2 MiB 0 50.0% holder", self.table("--all"))
+
+    def test_overlapping_ranges_of_plain_memory_count_once(self):
+        self.actor("owner").do("plain a 0 16", "plain b 8 24", "plain c 9 10", "plain d 32 33")
+        self.assert_row(self.listing()["memory"], shared_bytes=25 << 10, exact=True)
+
+    def test_a_process_that_can_send_no_listing_is_shown_as_inexact(self):
+        owner, holder = self.pair()
+        resource.prlimit(owner.pid, resource.RLIMIT_FSIZE, (0, 0))
+        self.assertFalse(self.listing()["complete"])
+        found = self.ps()
+        self.assert_row(found[owner.pid]["memory"], kind=None, exact=False, exported_bytes=2 * MIB)
+        self.assert_row(found[holder.pid]["holdings"], kind="host", exact=True)
         table = self.table()
-        self.assertIn(f"{owner.pid} owner ok 2 2 MiB 0 B 0 0 0 B 0 B -", table)
-        self.assertIn(f"{holder.pid} holder ok 0 0 B 0 B 2 1 2 MiB 1 MiB 50.0%", table)
-        self.assertIn(f"{holder.pid} holder {owner.pid} owner alive 2 1 2 MiB 1 MiB", table)
+        self.assertIn("host ~2 MiB ~0 B", table)
+        self.assertIn(f"{owner.pid} ok ? ~2 MiB ~0 B ~0 B owner", table)
+        self.assertIn("sent only sums", table[-2])
+        self.assertIn("may be too low", table[-1])
+
+    def test_processes_take_turns_when_the_command_has_few_fds(self):
+        for i in range(12):
+            self.actor("owner").do(f"export {i}")
+        script = 'ulimit -n 74 && exec "$0" ps --json --timeout 1min'
+        listing = strict_json(self.execute("sh", "-c", script, program("CLI")).stdout)
+        self.assert_row(listing["memory"], shared_bytes=12 * MIB, exact=True)
 
     def test_shows_freed_memory_that_a_holder_pins(self):
         owner, _ = self.pair()
@@ -89,6 +95,42 @@ class Processes(Case):
         self.assertEqual(list(found), [holder.pid])
         (row,) = found[holder.pid]["owners"]
         self.assert_has(row, pid=owner.pid, state="gone", mapped_bytes=MIB)
+        self.assert_row(found[holder.pid]["holdings"], stuck_bytes=MIB)
+        self.assert_has(found[holder.pid]["holdings"][0]["owner"], pid=owner.pid, command="owner")
+        self.assertIn(f"{owner.pid} gone host 0 B 1 MiB 0 B owner", self.table())
+
+    def test_a_command_line_is_whole_in_life_and_cut_after_death(self):
+        argv = ["/opt/env/bin/python3", "\x1b[2J\n", "a/b", "x" * 20000]
+        owner = self.actor(*argv).do("export a")
+        self.actor("holder").do("hold a")
+        command = " ".join(argv)
+        self.assertEqual(self.ps()[owner.pid]["command"], command)
+        line = f"{owner.pid} ok host 1 MiB 0 B 0 B python3 ?[2J? a/b {argv[-1]}"
+        self.assertIn(line, self.table())
+        self.assert_row(self.kill(owner)["gone_owners"], command=command[:4092] + "...")
+        self.assertIn(f"{owner.pid} gone host 0 B 1 MiB 0 B python3 ?[2J?", "".join(self.table()))
+
+    def test_a_title_that_is_set_later_shows(self):
+        owner = self.actor("python3-worker").do("export a", "title EngineCore")
+        self.assertEqual(self.ps()[owner.pid]["command"], "EngineCore")
+
+    def test_on_a_terminal_a_command_line_is_cut_to_its_width(self):
+        self.actor("python3", "x" * 200).do("export a")
+        self.actor("python3", "\u6a21" * 200).do("export b")
+        reader, terminal = pty.openpty()
+        self.addCleanup(os.close, reader)
+        self.addCleanup(os.close, terminal)
+        fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 90, 0, 0))
+        command = [program("CLI"), "ps", "--timeout", "1min"]
+        subprocess.run(command, env=self.env, stdout=terminal, timeout=DEADLINE, check=True)
+        os.write(terminal, b"END")
+        output = b""
+        while not output.endswith(b"END"):
+            output += os.read(reader, 4096)
+        cut = [line for line in output.decode().splitlines() if line.endswith("...")]
+        self.assertEqual(len(cut), 2, output)
+        for line in cut:
+            self.assertIn(len(line) + line.count("\u6a21"), (89, 90))
 
     def test_any_name_stays_text(self):
         names = [
@@ -104,9 +146,10 @@ class Processes(Case):
         found = self.ps()
         for name, actor in zip(names, actors):
             self.assertEqual(found[actor.pid]["name"], name.decode("utf-8", "replace"))
+            self.assertEqual(found[actor.pid]["command"], name.decode("utf-8", "replace"))
         self.assert_harmless(self.ipccache("ps", "--json").stdout)
         table = self.table()
-        self.assertEqual([line.split()[0] for line in table[1:]], [str(pid) for pid in found])
+        self.assertEqual([line.split()[0] for line in table[4:]], [str(pid) for pid in found])
         self.assertIn("gr\u00fc\u00df \U0001f600", "".join(table))
 
     def test_a_stopped_process_is_silent_and_holds_nobody_up(self):
@@ -114,7 +157,8 @@ class Processes(Case):
         self.stop(owner)
         self.eventually(lambda: not self.ps("200ms")[holder.pid]["silent"])
         self.assertTrue(self.ps("10ms")[owner.pid]["silent"])
-        self.assertIn(f"{owner.pid} silent - - - - - - - -", self.table("10ms"))
+        self.eventually(lambda: f"{owner.pid} silent - - - - owner" in self.table(timeout="10ms"))
+        self.assertFalse(self.listing("10ms")["complete"])
         self.ipccache("trim", "--timeout", "60min", str(holder.pid))
         owner.send_signal(signal.SIGCONT)
         self.assertFalse(self.ps()[owner.pid]["silent"])

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # compat.sh DEPS JOBS [KIT...]  Builds the release from git, and runs its conformance suite on the
-# library in build/default: alone, and beside the release's own in either role.
+# library in build/default: alone, and beside the release's own in either role. Then runs each one's
+# `ipccache ps` on the other's processes.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 deps=$1 jobs=$2
@@ -74,4 +75,8 @@ for kit in "${kits[@]}"; do
     run_suite "$kit: today's, with peers on 1.0" "$today" "$old" "$outdated"
     run_suite "$kit: 1.0, with peers on today's" "$old" "$today" "$outdated|$faults_of_release"
 done
+tests/compat/release.sh "$deps" "$jobs" ipccache_cli >/dev/null
+echo "ipccache ps, today's and 1.0's:"
+PYTHONPATH=tests/cli:tests/compat TEST_RELEASE=$old TEST_CLI=$today/bin/ipccache \
+    TEST_ACTOR=$today/tests/cli/cli_actor python3 -B -m unittest test_ps_beside_release || failed=1
 exit $failed

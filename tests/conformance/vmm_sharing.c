@@ -72,7 +72,7 @@ TEST(four_hundred_ranges_import_each_chunk_once, .needs = CAP_VMM, .alone = true
     expect_imports((long)chunks);
     expect_eq(stats().mapped_bytes, bytes(chunks));
     expect_eq(stats().idle_bytes, bytes(chunks));
-    /* As exported by the owner, and as mapped and idle here: in all, and in the owner's row. */
+    /* As the GPU's total, the owner's exports and our mappings; as mapped and idle in their row. */
     expect_eq(count_occurrences(ps_output(), on_card ? " 1.50 GiB" : " 192 MiB"), 5);
     unmap(segment, 0, chunks);
     expect_mapped(0);

@@ -25,5 +25,7 @@ endfunction()
 add_fuzzer(chunks chunks.c)
 add_fuzzer(descriptor descriptor.c)
 add_fuzzer(foreign foreign.c)
-add_fuzzer(wire wire.c wire_holder.c wire_owner.c)
+add_fuzzer(wire wire.c wire_holder.c wire_owner.c
+  ${PROJECT_SOURCE_DIR}/tools/ps/accounts.c ${PROJECT_SOURCE_DIR}/tools/text.c)
+target_include_directories(fuzz_wire PRIVATE ${PROJECT_SOURCE_DIR})
 add_fuzzer(settings settings.c)

@@ -2,8 +2,10 @@
 #include "fake_owner.h"
 
 #include "backend/host/host.h"
+#include "base/fd.h"
 #include "base/packet.h"
 #include "base/process.h"
+#include "ipc/listing.h"
 #include "ipc/page.h"
 #include "ipc/parts.h"
 #include "ipc/wire.h"
@@ -54,12 +56,32 @@ static void disconnect(int fd)
         shared.attached_fd = 0;
 }
 
+/* An fd. It lists an export, a mapping of that, and a helper context. */
+static int damaged_listing(struct input *input)
+{
+    struct listing listing = {0};
+    listing_add_process(&listing, identity, 0, false, "fake owner");
+    for (int role = PIECE_EXPORTED; role <= PIECE_HELPER; role++)
+        listing_add_piece(&listing, (struct listing_piece){.role = (uint8_t)role,
+                                                           .backend = IPCCACHE_BACKEND_CUDA,
+                                                           .owner = identity,
+                                                           .id = 1,
+                                                           .bytes = FUZZ_MEMORY_SIZE,
+                                                           .uuid = {1}});
+    input_damage(input, listing.bytes, listing.size);
+    listing.size = input_size(input, listing.size, listing.size);
+    int fd = listing_to_fd(&listing);
+    REQUIRE(fd >= 0);
+    return fd;
+}
+
 static void answer(int fd, const struct wire_message *question)
 {
     static union answer sent;
     memset(&sent, 0, sizeof(sent));
     struct input *input = &shared.damage_left;
     struct packet_fds fds = {0};
+    int usual_fd = memory_fd;
     size_t size = offsetof(struct wire_report, rows) + sizeof(struct wire_row);
     if (question->header.type == WIRE_FETCH) {
         sent.parts = (struct wire_parts){wire_header(WIRE_PARTS), .count = 1,
@@ -68,14 +90,18 @@ static void answer(int fd, const struct wire_message *question)
         fds.count = 1;
     } else {
         sent.report = (struct wire_report){wire_header(WIRE_REPORT), .row_count = 1};
+        usual_fd = damaged_listing(input);
+        fds.count = 1;
     }
     size = input_size(input, size, sizeof(sent));
     fds.count = (int)input_size(input, (size_t)fds.count, WIRE_MAX_PARTS);
     for (int i = 0; i < fds.count; i++)
-        fds.fds[i] = input_byte(input) % 4 == 3 ? events : memory_fd;
+        fds.fds[i] = input_byte(input) % 4 == 3 ? events : usual_fd;
     input_damage(input, &sent, size + (size == 0));
     input->size = 0;
     (void)packet_send(fd, &sent, size, &fds);
+    if (usual_fd != memory_fd)
+        fd_close(usual_fd);
 }
 
 static void answer_for_chunks(int fd, struct wire_message *question)
@@ -255,8 +281,10 @@ void fake_tell(struct input *input)
 {
     pthread_mutex_lock(&shared.lock);
     serve_ready();
-    struct wire_message sent[2] = {
-        {wire_header(WIRE_ENDED), shared.attach.slot, shared.attach.serial, .sender = identity}};
+    static struct wire_message sent[WIRE_COMMAND_SIZE / sizeof(struct wire_message) + 2];
+    memset(sent, 'x', sizeof(sent));
+    *sent = (struct wire_message){wire_header(input_byte(input) % 2 ? WIRE_COMMAND : WIRE_ENDED),
+                                  shared.attach.slot, shared.attach.serial, .sender = identity};
     input_damage(input, sent, sizeof(*sent));
     size_t size = input_size(input, sizeof(*sent), sizeof(sent));
     struct packet_fds fds = {(int)input_size(input, 0, 1), {memory_fd}};

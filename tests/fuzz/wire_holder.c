@@ -3,6 +3,7 @@
 #include "fake_owner.h"
 #include "import/import.h"
 #include "ipc/survey.h"
+#include "tools/ps/accounts.h"
 #include "wire.h"
 
 #include <stdlib.h>
@@ -86,10 +87,16 @@ static void survey(void)
 {
     struct survey_entry *entries;
     size_t count;
-    REQUIRE_OK(survey_run(FUZZ_PATIENCE_MS, 0, &entries, &count));
+    REQUIRE_OK(survey_run(FUZZ_PATIENCE_MS, 0, WIRE_LISTING, &entries, &count));
     for (size_t i = 0; i < count; i++)
         REQUIRE(entries[i].report.row_count <= WIRE_MAX_ROWS &&
                 memchr(entries[i].report.name, '\0', WIRE_NAME_SIZE));
+    struct accounts accounts = accounts_make(&(struct processes){entries, count, ""});
+    for (size_t i = 0; i < accounts.party_count; i++)
+        REQUIRE(!accounts.parties[i].command || strlen(accounts.parties[i].command) < UINT16_MAX);
+    accounts_free(&accounts);
+    for (size_t i = 0; i < count; i++)
+        free(entries[i].listing.bytes);
     free(entries);
 }
 

@@ -2,9 +2,11 @@
  * add to a format as docs/formats.md allows, and never edit these bytes. */
 #include "backend/common/layout.h"
 #include "backend/host/xpmem.h"
+#include "base/fd.h"
 #include "ipc/descriptor.h"
 #include "ipc/dir.h"
 #include "ipc/foreign.h"
+#include "ipc/listing.h"
 #include "ipc/page.h"
 #include "ipc/wire.h"
 #include "scratch.h"
@@ -257,6 +259,67 @@ static void test_a_report_is_as_released(void **state)
                  "0500000000000000 06000000 01000000");
 }
 
+static void test_a_command_line_is_sent_as_released(void **state)
+{
+    (void)state;
+    static const struct wire_command command = {{{WIRE_MAJOR, WIRE_COMMAND}, .sender = 4}, "ab"};
+    expect_bytes(&command, 58,
+                 "0100 0c00 00000000 0000000000000000 0400000000000000 0000000000000000 "
+                 "0000000000000000 0000000000000000 00000000 00000000 6162");
+    expect_bytes((const uint8_t[]){WIRE_INTRODUCE, WIRE_LISTING}, 2, "0102");
+}
+
+static void read_back(struct listing *listing)
+{
+    int fd = listing_to_fd(listing);
+    assert_true(fd >= 0);
+    listing_from_fd(listing, fd);
+    fd_close(fd);
+}
+
+static void test_a_listing_is_as_released(void **state)
+{
+    (void)state;
+    struct listing listing = {0};
+    listing_add_process(&listing, 1, 2, true, "python3 a");
+    listing_add_piece(&listing, (struct listing_piece){.role = PIECE_MAPPED,
+                                                       .backend = 3,
+                                                       .flags = 4,
+                                                       .owner = 5,
+                                                       .id = 6,
+                                                       .bytes = 7,
+                                                       .uuid = {8}});
+    read_back(&listing);
+    expect_bytes(listing.bytes, listing.size,
+                 "0200 2800 02000000 0100000000000000 01000000 00000000 "
+                 "707974686f6e3320 6100000000000000 "
+                 "0100 3000 02 03 0400 0500000000000000 0600000000000000 0700000000000000 "
+                 "0800000000000000 0000000000000000");
+    const uint8_t numbers[] = {PIECE_EXPORTED, PIECE_MAPPED,  PIECE_HELPER, PIECE_CHUNK,
+                               PIECE_ENDED,    PIECE_HELD,    PIECE_FIRST,  PIECE_IN_USE,
+                               PIECE_PINNED,   PIECE_BORROWED};
+    expect_bytes(numbers, sizeof(numbers), "010203 01020408102040");
+
+    listing.bytes[0] = 99; /* a later release's record */
+    read_back(&listing);
+    assert_null(listing_next(&listing, LISTING_PROCESS, NULL));
+    assert_ptr_equal(listing_next(&listing, LISTING_PIECE, NULL), listing.bytes + 40);
+    listing.size -= 8;
+    read_back(&listing);
+    assert_null(listing.bytes);
+}
+
+static void test_a_listing_past_the_limit_is_not_sent(void **state)
+{
+    (void)state;
+    struct listing listing = {0};
+    for (size_t i = 0; i < LISTING_MAX_BYTES / sizeof(struct listing_piece); i++)
+        listing_add_piece(&listing, (struct listing_piece){0});
+    assert_false(listing.failed);
+    listing_add_piece(&listing, (struct listing_piece){0});
+    assert_int_equal(listing_to_fd(&listing), -1);
+}
+
 static void find_file(const char *pattern, char path[PATH_MAX])
 {
     glob_t found;
@@ -349,6 +412,9 @@ int main(void)
         cmocka_unit_test(test_the_layout_of_vmm_chunks_is_as_released),
         cmocka_unit_test(test_messages_are_as_released),
         cmocka_unit_test(test_a_report_is_as_released),
+        cmocka_unit_test(test_a_command_line_is_sent_as_released),
+        cmocka_unit_test(test_a_listing_is_as_released),
+        cmocka_unit_test(test_a_listing_past_the_limit_is_not_sent),
         cmocka_unit_test(test_a_handles_link_is_as_released),
         cmocka_unit_test(test_an_announcements_key_is_as_released),
         cmocka_unit_test(test_an_owners_files_and_host_handle_are_as_released),

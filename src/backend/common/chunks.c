@@ -19,6 +19,19 @@ static struct run *run_of(const struct backend_mapping *mapping)
     return (struct run *)(uintptr_t)mapping->state[0];
 }
 
+bool chunks_next(const struct backend_mapping *mapping, size_t *next, struct backend_chunk *chunk)
+{
+    const struct run *run = run_of(mapping);
+    while (*next < run->count) {
+        const struct chunk *found = run->chunks[(*next)++];
+        if (found) {
+            *chunk = (struct backend_chunk){.size = found->size, .id = found->id};
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Adjacent chunks of a run, which the driver can take in one call. */
 struct span {
     size_t first, count;

@@ -40,5 +40,6 @@ enum backend_closure chunks_close(const struct chunks_driver *driver,
                                   struct backend_mapping *mapping);
 ipccache_status_t chunks_set_peer(const struct chunks_driver *driver,
                                   const struct backend_mapping *mapping, int peer, bool enable);
+bool chunks_next(const struct backend_mapping *mapping, size_t *next, struct backend_chunk *chunk);
 
 #endif

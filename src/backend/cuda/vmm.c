@@ -311,5 +311,6 @@ const struct backend_kind cuda_vmm_kind = {
     .open = vmm_open,
     .close = vmm_close,
     .set_peer = vmm_set_peer,
+    .next_chunk = chunks_next,
     .identify_chunks = cuda_identify_chunks,
 };

@@ -6,7 +6,7 @@
  * From 7.0 we therefore ask ROCr, as HIP does underneath. */
 #include "backend/hip/vmm.h"
 
-#include "backend/common/layout.h"
+#include "backend/common/chunks.h"
 #include "backend/hip/runtime.h"
 #include "backend/hip/vmm_import.h"
 #include "base/error.h"
@@ -210,4 +210,5 @@ const struct backend_kind hip_vmm_kind = {
     .open = hip_vmm_open,
     .close = hip_vmm_close,
     .set_peer = hip_vmm_set_peer,
+    .next_chunk = chunks_next,
 };
