@@ -46,6 +46,11 @@ struct backend_streams {
     bool (*event_done)(void *event);
 };
 
+enum backend_counter_step {
+    COUNTER_WRITE, /* the value, after the stream's earlier writes */
+    COUNTER_WAIT,  /* until it has at least the value */
+};
+
 /* For fences: 64-bit counters in host memory, which streams write and wait for. A default stream is
  * that of `ctx`, whatever is current. A stream that is being captured gives UNSUPPORTED. */
 struct backend_counters {
@@ -54,11 +59,9 @@ struct backend_counters {
                                 void **address);
     /* Waits for the context's work so far. False, with no error set, if it is still registered. */
     bool (*detach)(const struct backend_context *ctx, void *page);
-    /* After the stream's work so far; and until it is at least `value`, which is below 2^62. */
-    ipccache_status_t (*write)(const struct backend_context *ctx, void *stream, void *counter,
-                               uint64_t value);
-    ipccache_status_t (*wait)(const struct backend_context *ctx, void *stream, void *counter,
-                              uint64_t value);
+    /* `value` is below 2^62, and the counter below 2^63. */
+    ipccache_status_t (*queue)(const struct backend_context *ctx, void *stream,
+                               enum backend_counter_step step, void *counter, uint64_t value);
 };
 
 /* Why a stream that is being captured is refused. */

@@ -53,6 +53,7 @@ bool fence_reopen(struct hash128 key, ipccache_fence_t **id, ipccache_status_t *
 /* For the creator's handle it gives the source's allocation, to be freed; else NULL. */
 ipccache_status_t fence_close(const ipccache_fence_t *id, void **allocation);
 ipccache_status_t fence_not_one_error(void);
+ipccache_status_t fence_closed_error(void);
 /* Before the gate closes: breaks the fences that this process signals. */
 void fences_at_exit(void);
 

@@ -54,6 +54,8 @@ struct fence *fence_hold(const ipccache_fence_t *id);
 void fence_unhold(struct fence *fence);
 ipccache_status_t fence_map(int fd, void **page);
 ipccache_status_t fence_broken_error(uint64_t state);
+/* With the lock held. Breaks and frees the fences that are due. Gives when to look again. */
+uint64_t fences_settle(void);
 
 /* watch.c. With the lock held. The thread calls settle() under it, after a death or a wake, and
  * when the time that it gave has come. */
@@ -62,8 +64,9 @@ void watch_wake(void);
 ipccache_status_t watch_add(uint64_t id, int fd, struct signaller **added);
 void watch_remove(struct signaller *signaller);
 
-/* views.c. Inside the gate. The counter's address for that context's streams. */
-ipccache_status_t view_get(struct fence *fence, const struct backend *gpu,
-                           const struct backend_context *ctx, void **counter);
+/* views.c. Inside the gate. Has a stream write the counter, or wait for it. */
+ipccache_status_t view_queue(struct fence *fence, const struct backend *gpu,
+                             enum backend_counter_step step, uint64_t value, int device,
+                             void *stream);
 
 #endif

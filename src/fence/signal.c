@@ -8,24 +8,6 @@
 #define SPIN (CLOCK_MS / 50)
 #define LONGEST_PAUSE (4 * CLOCK_MS)
 
-static ipccache_status_t stream_queue(struct fence *fence, const struct backend *gpu, bool write,
-                                      uint64_t value, int device, void *stream)
-{
-    if (!gpu->counters)
-        return error_set(IPCCACHE_ERR_UNSUPPORTED,
-                         "a stream of the %s back end cannot use a fence; use IPCCACHE_SYNC and "
-                         "ipccache_fence_wait",
-                         gpu->name);
-    struct backend_context ctx;
-    void *counter = NULL;
-    ipccache_status_t status = gpu->get_context(device, &ctx);
-    if (status == IPCCACHE_SUCCESS)
-        status = view_get(fence, gpu, &ctx, &counter);
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-    return (write ? gpu->counters->write : gpu->counters->wait)(&ctx, stream, counter, value);
-}
-
 static ipccache_status_t signal_now(struct fence_page *page, uint64_t value, uint64_t earlier)
 {
     uint64_t counter = page->counter;
@@ -46,7 +28,7 @@ static ipccache_status_t signal_in_order(struct fence *fence, uint64_t value, ui
     const struct backend *gpu = stream == IPCCACHE_SYNC ? NULL : backend_gpu();
     if (!gpu)
         return signal_now(fence->page, value, earlier);
-    ipccache_status_t status = GATED(stream_queue(fence, gpu, true, value, device, stream));
+    ipccache_status_t status = GATED(view_queue(fence, gpu, COUNTER_WRITE, value, device, stream));
     /* With no context there is no default stream, and so no work to wait for. */
     if (status == IPCCACHE_ERR_NO_BACKEND && !stream && device == IPCCACHE_CURRENT_DEVICE &&
         !process_exiting)
@@ -131,11 +113,5 @@ ipccache_status_t fence_wait_async(const struct fence_handle *handle, uint64_t v
     const struct backend *gpu = backend_chosen();
     if (!gpu && (status = backend_need_gpu(&gpu)) != IPCCACHE_SUCCESS)
         return status;
-    struct fence *fence = handle->fence;
-    status = GATED(stream_queue(fence, gpu, false, value, device, stream));
-    uint64_t awaited = fence->awaited;
-    while (status == IPCCACHE_SUCCESS && awaited < value &&
-           !atomic_compare_exchange_weak(&fence->awaited, &awaited, value))
-        continue;
-    return status;
+    return GATED(view_queue(handle->fence, gpu, COUNTER_WAIT, value, device, stream));
 }

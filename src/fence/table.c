@@ -24,6 +24,12 @@ ipccache_status_t fence_not_one_error(void)
                      "the descriptor is of memory, and not from ipccache_fence_create");
 }
 
+ipccache_status_t fence_closed_error(void)
+{
+    return error_set(IPCCACHE_ERR_STALE,
+                     "the signaller has closed the fence, and so it can no longer be opened");
+}
+
 ipccache_status_t fence_broken_error(uint64_t state)
 {
     bool died = state & FENCE_DIED;
@@ -94,7 +100,7 @@ static uint64_t fence_settle(struct fence *fence, uint64_t now)
     return now + clock_earlier(CLOCK_MS + (now - fence->polled_since) / 8, LONGEST_PAUSE);
 }
 
-static uint64_t fences_settle(void)
+uint64_t fences_settle(void)
 {
     uint64_t now = clock_now();
     uint64_t due = CLOCK_NEVER;
@@ -169,7 +175,7 @@ static ipccache_status_t fence_grant(struct fence *fence, bool signals, ipccache
     if (fence_is_broken(state))
         status = fence_broken_error(state);
     else if (fence->page->closed)
-        status = error_set(IPCCACHE_ERR_STALE, "the signaller has closed the fence");
+        status = fence_closed_error();
     else
         status = handle_take(fence, signals, id);
     if (status != IPCCACHE_SUCCESS)

@@ -27,8 +27,10 @@ struct fence_page {
     uint64_t magic;
     _Atomic uint64_t final;
     _Atomic uint64_t closed; /* 1 once the signaller has closed it */
-    alignas(CACHE_LINE) _Atomic uint64_t counter;
-    alignas(CACHE_LINE) _Atomic uint64_t promised; /* the last value signalled, or queued to be */
+    uint64_t reserved[5];
+    _Atomic uint64_t counter;
+    uint64_t rest_of_its_cache_line[7];
+    _Atomic uint64_t promised; /* the last value signalled, or queued to be */
 };
 
 /* Breaks it, unless it is broken already. Gives `final`. */

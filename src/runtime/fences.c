@@ -53,7 +53,7 @@ static ipccache_status_t fence_fetch(ipccache_fence_t **fence, struct hash128 ke
     ipccache_ref_t ref;
     ipccache_status_t status = runtime_acquire_file(&ref, descriptor, may_wait);
     if (status != IPCCACHE_SUCCESS)
-        return status;
+        return status == IPCCACHE_ERR_STALE ? fence_closed_error() : status;
     struct import_target target;
     status = runtime_target(&ref, &target);
     if (status == IPCCACHE_SUCCESS)
@@ -82,7 +82,7 @@ ipccache_status_t runtime_fence_open(ipccache_fence_t **fence, const ipccache_de
     if (descriptor.owner == process_id()) {
         void *ptr;
         status = export_own_descriptor(&descriptor, &ptr);
-        return status == IPCCACHE_SUCCESS ? fence_not_one_error() : status;
+        return status == IPCCACHE_ERR_STALE ? fence_closed_error() : fence_not_one_error();
     }
     status = fences_start();
     if (status != IPCCACHE_SUCCESS)

@@ -167,9 +167,13 @@ TEST(a_closed_fence_stays_until_its_stream_has_got_to_the_wait, .needs = CAP_FEN
     expect_zero(count_maps("memfd:ipccache"));
 }
 
+static void spin_here(void *gate)
+{
+    expect_zero(kit->launch_spin(((struct gate *)gate)->stream, 50));
+}
+
 static void open_and_exit(void *gate)
 {
-    expect_zero(kit->launch_spin(((struct gate *)gate)->stream, 1));
     gate_open(gate);
     exit(0);
 }
@@ -180,6 +184,7 @@ static void close_with_a_signal_queued(bool exits)
     ipccache_fence_t *opened = fence_open(&fence);
     struct gate gate;
     peer_call(fence.signaller, shut_here, &gate);
+    peer_call(fence.signaller, spin_here, &gate);
     fence_signal(&fence, 5, gate.stream);
     void *stream = stream_that_waits(opened, 6);
     fence_close(&fence);

@@ -1,6 +1,7 @@
 # Stand-ins for the vendors' libraries; see README.md.
 add_library(double_core OBJECT
-  core/block.c core/capture.c core/machine.c core/memory.c core/runtime.c core/stream.c)
+  core/block.c core/capture.c core/machine.c core/memory.c core/registered.c core/runtime.c
+  core/stream.c)
 set_target_properties(double_core PROPERTIES C_VISIBILITY_PRESET hidden)
 target_include_directories(double_core PUBLIC core)
 target_include_directories(double_core SYSTEM PUBLIC ${IPCCACHE_UTHASH_INCLUDE_DIR})

@@ -139,6 +139,7 @@ void codes_match(void **)
     assert_int_equal(HIP_PEER_ALREADY_ENABLED, hipErrorPeerAccessAlreadyEnabled);
     assert_int_equal(HIP_PEER_NOT_ENABLED, hipErrorPeerAccessNotEnabled);
     assert_int_equal(HIP_CONTEXT_DESTROYED, hipErrorContextIsDestroyed);
+    assert_int_equal(HIP_NOT_REGISTERED, hipErrorHostMemoryNotRegistered);
     assert_int_equal(HIP_LAUNCH_FAILURE, hipErrorLaunchFailure);
     assert_int_equal(HIP_NOT_SUPPORTED, hipErrorNotSupported);
     assert_int_equal(HIP_UNKNOWN, hipErrorUnknown);

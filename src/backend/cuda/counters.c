@@ -36,35 +36,25 @@ static bool counter_detach(const struct backend_context *ctx, void *page)
     return result == CUDA_SUCCESS;
 }
 
-/* With no flags, a write comes after all of the stream's earlier writes. */
-static ipccache_status_t counter_write(const struct backend_context *ctx, void *stream,
-                                       void *counter, uint64_t value)
+static ipccache_status_t counter_queue(const struct backend_context *ctx, void *stream,
+                                       enum backend_counter_step step, void *counter,
+                                       uint64_t value)
 {
     struct cuda_scope scope;
     ipccache_status_t status = cuda_enter_stream_of(&scope, ctx->handle, stream, FENCE_IN_GRAPH);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    CUresult result = cuda.cuStreamWriteValue64(stream, cuda_address(counter), value, 0);
+    CUdeviceptr address = cuda_address(counter);
+    CUresult result = step == COUNTER_WRITE ? cuda.cuStreamWriteValue64(stream, address, value, 0)
+                                            : cuda.cuStreamWaitValue64(stream, address, value,
+                                                                       CU_STREAM_WAIT_VALUE_GEQ);
     cuda_leave(&scope);
-    return cuda_check(result, "cuStreamWriteValue64");
-}
-
-static ipccache_status_t counter_wait(const struct backend_context *ctx, void *stream,
-                                      void *counter, uint64_t value)
-{
-    struct cuda_scope scope;
-    ipccache_status_t status = cuda_enter_stream_of(&scope, ctx->handle, stream, FENCE_IN_GRAPH);
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-    CUresult result =
-        cuda.cuStreamWaitValue64(stream, cuda_address(counter), value, CU_STREAM_WAIT_VALUE_GEQ);
-    cuda_leave(&scope);
-    return cuda_check(result, "cuStreamWaitValue64");
+    return cuda_check(result,
+                      step == COUNTER_WRITE ? "cuStreamWriteValue64" : "cuStreamWaitValue64");
 }
 
 const struct backend_counters cuda_counters = {
     .attach = counter_attach,
     .detach = counter_detach,
-    .write = counter_write,
-    .wait = counter_wait,
+    .queue = counter_queue,
 };

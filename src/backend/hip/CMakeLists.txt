@@ -1,3 +1,3 @@
 target_sources(ipccache_objects PRIVATE
-  addresses.c bind.c device.c hip.c imitate.c import.c ipc.c event.c runtime.c
+  addresses.c bind.c counters.c device.c hip.c imitate.c import.c ipc.c event.c runtime.c
   stream.c vmm.c vmm_import.c)

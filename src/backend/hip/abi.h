@@ -22,6 +22,7 @@ enum {
     HIP_INVALID_HANDLE = 400,
     HIP_NOT_FOUND = 500,
     HIP_CONTEXT_DESTROYED = 709,
+    HIP_NOT_REGISTERED = 713,
     HIP_NOT_SUPPORTED = 801,
     HIP_CAPTURE_UNSUPPORTED = 900,
     HIP_CAPTURE_IMPLICIT = 906,
@@ -38,7 +39,10 @@ enum {
     HIP_LOCATION_DEVICE = 1,
     HIP_ACCESS_NONE = 0,
     HIP_ACCESS_READ_WRITE = 3,
+    HIP_WAIT_AT_LEAST = 0,
 };
+
+#define HIP_STREAM_LEGACY ((void *)1)
 
 /* The only flags that hipIpcOpenMemHandle takes. */
 #define HIP_OPEN_FLAGS(version) ((version) < HIP_RELEASE(6, 0) ? 0U : 1U)
@@ -100,6 +104,7 @@ typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
     X(hipFree, (void *))                                                                           \
     X(hipMemGetInfo, (size_t *, size_t *))                                                         \
     X(hipHostRegister, (void *, size_t, unsigned))                                                 \
+    X(hipHostUnregister, (void *))                                                                 \
     X(hipPointerGetAttributes, (struct hip_pointer_info *, const void *))                          \
     X(hipDrvPointerGetAttributes, (unsigned, int *, void **, void *))                              \
     X(hipMemGetAddressRange, (void **, size_t *, void *))                                          \
@@ -124,6 +129,8 @@ typedef void (*hip_stream_callback)(void *stream, int status, void *arg);
     X(hipStreamIsCapturing, (void *, int *))                                                       \
     X(hipStreamAddCallback, (void *, hip_stream_callback, void *, unsigned))                       \
     X(hipStreamWriteValue32, (void *, void *, uint32_t, unsigned))                                 \
+    X(hipStreamWriteValue64, (void *, void *, uint64_t, unsigned))                                 \
+    X(hipStreamWaitValue64, (void *, void *, uint64_t, unsigned, uint64_t))                        \
     X(hipThreadExchangeStreamCaptureMode, (int *))                                                 \
     X(hipEventQuery, (void *))
 

@@ -1,5 +1,6 @@
 /* The HIP back end's table, and its queries. Its kinds of memory are in ipc.c and vmm.c. */
 #include "backend/hip/bind.h"
+#include "backend/hip/counters.h"
 #include "backend/hip/device.h"
 #include "backend/hip/event.h"
 #include "backend/hip/imitate.h"
@@ -115,5 +116,6 @@ const struct backend backend_hip = {
     .inspect = hip_ipc_inspect,
     .peer_devices = hip_peer_devices,
     .streams = &hip_streams,
+    .counters = &hip_counters,
     .stand_ins = &hip_stand_ins,
 };

@@ -9,15 +9,19 @@
 
 #include <semaphore.h>
 
-static ipccache_status_t stream_refuse_capture(void *stream)
+ipccache_status_t hip_refuse_capture(void *stream, const char *reason)
 {
     int state = HIP_CAPTURE_NONE;
     int code = hip.hipStreamIsCapturing(stream, &state);
     if (code == HIP_CAPTURE_IMPLICIT || (code == HIP_OK && state != HIP_CAPTURE_NONE))
-        return error_set(IPCCACHE_ERR_UNSUPPORTED,
-                         "the stream is being captured, and a graph would outlive the mapping; "
-                         "hold a ref for as long as the graph");
+        return error_set(IPCCACHE_ERR_UNSUPPORTED, "the stream is being captured, and %s", reason);
     return hip_check("hipStreamIsCapturing", code);
+}
+
+static ipccache_status_t stream_refuse_capture(void *stream)
+{
+    return hip_refuse_capture(
+        stream, "a graph would outlive the mapping; hold a ref for as long as the graph");
 }
 
 static ipccache_status_t stream_enqueue_copy(void *dst, const void *src, size_t size, void *stream)

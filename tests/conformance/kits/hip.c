@@ -44,7 +44,7 @@ static unsigned start(void)
     bind_functions();
     expect_zero(hip_api.hipRuntimeGetVersion(&hip_api.version));
     unsigned found = CAP_HIP | CAP_UNTRACKED | CAP_NO_PTRACE | CAP_RESET | CAP_STREAMS |
-                     CAP_KERNELS | CAP_CAPTURE | CAP_MANAGED | CAP_POOLS;
+                     CAP_KERNELS | CAP_COUNTERS | CAP_CAPTURE | CAP_MANAGED | CAP_POOLS;
     if (hip_api.version >= HIP_RELEASE(6, 2))
         found |= hip_api.version < HIP_RELEASE(7, 0) ? CAP_VMM | CAP_PRIVATE_VMM : CAP_VMM;
     return found;

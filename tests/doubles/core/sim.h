@@ -241,6 +241,17 @@ enum sim_drain {
 void sim_drain(void *domain, enum sim_drain how);
 void sim_destroy_streams(void *domain);
 
+/* ---- Registered host memory (registered.c) ---- */
+
+enum sim_status sim_register(void *domain, const void *base, size_t size);
+bool sim_is_registered(const void *ptr);
+/* Waits for the work of the domain that registered it. False if it is not registered. */
+bool sim_unregister(const void *base, enum sim_drain how);
+void sim_unregister_all(void *domain);
+/* Queues an AWAIT or a STORE of 64 bits. SIM_INVALID for host memory that is not registered. */
+enum sim_status sim_submit_counter(struct sim_stream *stream, enum sim_work_kind kind, void *ptr,
+                                   uint64_t value);
+
 /* ---- Graph capture (capture.c); both enums have the vendors' values ---- */
 
 enum sim_capture_mode {

@@ -46,6 +46,7 @@ static void deactivate(cu_context context)
         return;
     context->id = 0;
     stream_forget_context(context);
+    sim_unregister_all(context);
     for (struct sim_region *region = sim_next(NULL); region;) {
         const char *base = region->base;
         if (region->domain == context && region->imported)

@@ -18,7 +18,6 @@ enum {
     HIP_ALLOCATION_PINNED = 1,
     HIP_ATTACH_GLOBAL = 1,
     HIP_CAPTURE_MODE_GLOBAL = 0,
-    HIP_WAIT_AT_LEAST = 0,
 };
 
 struct hip_pool_properties {

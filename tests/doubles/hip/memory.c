@@ -140,14 +140,22 @@ int hipHostFree(void *ptr)
     return answer(free_after_work(ptr));
 }
 
-/* The library asks this only of HIP 5. */
 int hipHostRegister(void *ptr, size_t size, unsigned flags)
 {
     HIP_CALL();
-    (void)ptr;
-    (void)size;
     (void)flags;
-    return answer(HIP_NOT_SUPPORTED);
+    if (sim_capture_unsafe_call())
+        return answer(HIP_CAPTURE_UNSUPPORTED);
+    enum sim_status status = sim_register(domain_of(current_device()), ptr, size);
+    return answer(status == SIM_OK ? HIP_OK : HIP_INVALID_VALUE);
+}
+
+int hipHostUnregister(void *ptr)
+{
+    HIP_CALL();
+    if (sim_capture_unsafe_call())
+        return answer(HIP_CAPTURE_UNSUPPORTED);
+    return answer(sim_unregister(ptr, SIM_DRAIN_QUIETLY) ? HIP_OK : HIP_NOT_REGISTERED);
 }
 
 int hipMemGetInfo(size_t *free_bytes, size_t *total_bytes)

@@ -190,6 +190,29 @@ int hipStreamWriteValue32(void *handle, void *ptr, uint32_t value, unsigned flag
         handle, &(struct sim_work){.kind = SIM_WORK_STORE, .dst = ptr, .size = 4, .value = value}));
 }
 
+static int submit_counter(void *handle, enum sim_work_kind kind, void *ptr, uint64_t value)
+{
+    struct sim_stream *stream = stream_of(handle);
+    if (!stream)
+        return HIP_CONTEXT_DESTROYED;
+    return sim_submit_counter(stream, kind, ptr, value) == SIM_OK ? HIP_OK : HIP_INVALID_VALUE;
+}
+
+int hipStreamWaitValue64(void *handle, void *ptr, uint64_t value, unsigned flags, uint64_t mask)
+{
+    HIP_CALL();
+    if (flags != HIP_WAIT_AT_LEAST || mask != UINT64_MAX)
+        return answer(HIP_NOT_SUPPORTED);
+    return answer(submit_counter(handle, SIM_WORK_AWAIT, ptr, value));
+}
+
+int hipStreamWriteValue64(void *handle, void *ptr, uint64_t value, unsigned flags)
+{
+    HIP_CALL();
+    (void)flags;
+    return answer(submit_counter(handle, SIM_WORK_STORE, ptr, value));
+}
+
 static void run_callback(const struct sim_work *work)
 {
     ((hip_stream_callback)(void (*)(void))work->function)((void *)(uintptr_t)work->value, HIP_OK,
