@@ -1,4 +1,5 @@
-/* C++11 owners for an acquired ref, an open handle and a region: move-only, and they throw nothing.
+/* C++11 owners for an acquired ref, an open handle, a region and a fence: move-only, and they throw
+ * nothing.
  *
  * A call that fails leaves its object as it was. As in C, work on the pointer must have finished
  * before it is released or closed, also by a destructor or an assignment.
@@ -163,63 +164,41 @@ class open_handle
     void *ptr_ = nullptr;
 };
 
-/* A range of this process's memory, registered from ipccache_register to ipccache_deregister. Let
- * it go, or revoke the range, before the memory is freed. */
-class region
+namespace detail
+{
+
+/* What a region and a fence have in common: one pointer of the C API, and the call that ends it. */
+template <typename T, ipccache_status_t (&end)(T *)> class owner
 {
   public:
-    region() noexcept = default;
-    /* Takes over a region from the C API. */
-    explicit region(ipccache_region_t *held) noexcept : held_(held)
+    owner() noexcept = default;
+    /* Takes over one from the C API. */
+    explicit owner(T *held) noexcept : held_(held)
     {
     }
-    region(const region &) = delete;
-    region &operator=(const region &) = delete;
-    region(region &&other) noexcept : held_(other.detach())
+    owner(const owner &) = delete;
+    owner &operator=(const owner &) = delete;
+    owner(owner &&other) noexcept : held_(other.detach())
     {
     }
-    region &operator=(region &&other) noexcept
+    owner &operator=(owner &&other) noexcept
     {
-        region(other.detach()).swap(*this);
+        take(IPCCACHE_SUCCESS, other.detach());
         return *this;
     }
-    ~region()
+    ~owner()
     {
-        deregister();
+        let_go();
     }
 
-    /* On success, what was registered before is deregistered. */
-    ipccache_status_t register_range(const void *ptr, size_t size) noexcept
+    /* Hands it to the caller, who must deregister or close it. */
+    T *detach() noexcept
     {
-        region next;
-        const ipccache_status_t status = ipccache_register(&next.held_, ptr, size);
-        if (status == IPCCACHE_SUCCESS)
-            swap(next);
-        return status;
-    }
-    /* Any range inside the region. */
-    ipccache_status_t export_range(ipccache_desc_t &desc, const void *ptr,
-                                   size_t size) const noexcept
-    {
-        return ipc_handle_export_region(&desc, held_, ptr, size);
-    }
-    /* Succeeds on an empty region. */
-    ipccache_status_t deregister() noexcept
-    {
-        const ipccache_status_t status = held_ ? ipccache_deregister(held_) : IPCCACHE_SUCCESS;
-        if (status == IPCCACHE_SUCCESS)
-            held_ = nullptr;
-        return status;
-    }
-    /* Hands the region to the caller, who must deregister it. */
-    ipccache_region_t *detach() noexcept
-    {
-        ipccache_region_t *const held = held_;
+        T *const held = held_;
         held_ = nullptr;
         return held;
     }
-
-    ipccache_region_t *get() const noexcept
+    T *get() const noexcept
     {
         return held_;
     }
@@ -228,15 +207,102 @@ class region
         return held_ != nullptr;
     }
 
-  private:
-    void swap(region &other) noexcept
+  protected:
+    /* After a success, `next` replaces what was held. */
+    ipccache_status_t take(ipccache_status_t status, T *const &next) noexcept
     {
-        ipccache_region_t *const mine = held_;
-        held_ = other.held_;
-        other.held_ = mine;
+        if (status == IPCCACHE_SUCCESS) {
+            let_go();
+            held_ = next;
+        }
+        return status;
+    }
+    ipccache_status_t let_go() noexcept
+    {
+        const ipccache_status_t status = held_ ? end(held_) : IPCCACHE_SUCCESS;
+        if (status == IPCCACHE_SUCCESS)
+            held_ = nullptr;
+        return status;
     }
 
-    ipccache_region_t *held_ = nullptr;
+  private:
+    T *held_ = nullptr;
+};
+
+} // namespace detail
+
+/* A range of this process's memory, registered from ipccache_register to ipccache_deregister. Let
+ * it go, or revoke the range, before the memory is freed. */
+class region : public detail::owner<ipccache_region_t, ipccache_deregister>
+{
+  public:
+    using owner::owner;
+
+    /* On success, what was registered before is deregistered. */
+    ipccache_status_t register_range(const void *ptr, size_t size) noexcept
+    {
+        ipccache_region_t *next = nullptr;
+        return take(ipccache_register(&next, ptr, size), next);
+    }
+    /* Any range inside the region. */
+    ipccache_status_t export_range(ipccache_desc_t &desc, const void *ptr,
+                                   size_t size) const noexcept
+    {
+        return ipc_handle_export_region(&desc, get(), ptr, size);
+    }
+    /* Succeeds on an empty region. */
+    ipccache_status_t deregister() noexcept
+    {
+        return let_go();
+    }
+};
+
+/* A fence, from ipccache_fence_create or ipccache_fence_open to ipccache_fence_close. */
+class fence : public detail::owner<ipccache_fence_t, ipccache_fence_close>
+{
+  public:
+    using owner::owner;
+
+    /* On success, each of these three closes what was open before. */
+    ipccache_status_t create(ipccache_desc_t &desc) noexcept
+    {
+        ipccache_fence_t *next = nullptr;
+        return take(ipccache_fence_create(&next, &desc), next);
+    }
+    ipccache_status_t open(const ipccache_desc_t &desc) noexcept
+    {
+        ipccache_fence_t *next = nullptr;
+        return take(ipccache_fence_open(&next, &desc), next);
+    }
+    ipccache_status_t try_open(const ipccache_desc_t &desc) noexcept
+    {
+        ipccache_fence_t *next = nullptr;
+        return take(ipccache_fence_try_open(&next, &desc), next);
+    }
+    /* Succeeds on an empty fence. */
+    ipccache_status_t close() noexcept
+    {
+        return let_go();
+    }
+
+    ipccache_status_t signal(uint64_t value, void *stream = IPCCACHE_SYNC,
+                             int device = IPCCACHE_CURRENT_DEVICE) noexcept
+    {
+        return ipccache_fence_signal(get(), value, device, stream);
+    }
+    ipccache_status_t wait(uint64_t value, int timeout_ms = -1) const noexcept
+    {
+        return ipccache_fence_wait(get(), value, timeout_ms);
+    }
+    ipccache_status_t wait_async(uint64_t value, void *stream,
+                                 int device = IPCCACHE_CURRENT_DEVICE) const noexcept
+    {
+        return ipccache_fence_wait_async(get(), value, device, stream);
+    }
+    ipccache_status_t query(uint64_t *value, int *broken = nullptr) const noexcept
+    {
+        return ipccache_fence_query(get(), value, broken);
+    }
 };
 
 } // namespace ipccache

@@ -66,6 +66,14 @@
     X(1, ipccache_add_owner_exit)                                                                  \
     X(1, ipccache_announce)                                                                        \
     X(1, ipccache_deregister)                                                                      \
+    X(1, ipccache_fence_close)                                                                     \
+    X(1, ipccache_fence_create)                                                                    \
+    X(1, ipccache_fence_open)                                                                      \
+    X(1, ipccache_fence_query)                                                                     \
+    X(1, ipccache_fence_signal)                                                                    \
+    X(1, ipccache_fence_try_open)                                                                  \
+    X(1, ipccache_fence_wait)                                                                      \
+    X(1, ipccache_fence_wait_async)                                                                \
     X(1, ipccache_register)                                                                        \
     X(1, ipccache_remove_log)                                                                      \
     X(1, ipccache_remove_owner_exit)                                                               \
