@@ -32,6 +32,7 @@ void bench_footprint(void);
 void bench_scale(void);
 void bench_vmm(void);
 void bench_copy(void);
+void bench_fences(void);
 void bench_cma(void);
 void bench_hip(void);
 void bench_views(void);

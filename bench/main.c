@@ -42,6 +42,7 @@ static const struct group {
     {"footprint", bench_footprint, ON_HOST},
     {"vmm", bench_vmm, ON_CUDA},
     {"copy", bench_copy, ON_CUDA},
+    {"fences", bench_fences, ON_CUDA},
     {"cma", bench_cma, ON_HOST},
     {"scale", bench_scale, ON_ANY},
     {"hip", bench_hip, ON_HIP},

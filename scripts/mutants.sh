@@ -197,6 +197,14 @@ mutants=(
     "a dead owner's liveness page stays mapped" ipc/link.c
     'page_close(&link->view);' ''
     'soak:*'
+
+    "a late write undoes a fence's release for good" fence/table.c
+    'broken ? !fence_page_release(fence->page) :' 'broken ? false :'
+    cuda:a_late_write_to_a_broken_fence_neither_hangs_a_stream_nor_counts
+
+    "a close breaks a fence before its queued signals" fence/table.c
+    '(page->closed && fence_page_is_drained(page))' 'page->closed'
+    cuda:a_closed_fence_breaks_only_after_its_queued_signals
 )
 
 stop() {

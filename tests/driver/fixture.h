@@ -82,6 +82,7 @@ int job_result(struct job *job);
 int run_legacy_facts(void);
 int run_closing_facts(void);
 int run_capture_facts(void);
+int run_counter_facts(void);
 int run_vmm_facts(void);
 int run_control_tests(void);
 int run_gdr_tests(void);

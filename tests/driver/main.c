@@ -29,6 +29,7 @@ static int run(const char *driver_path)
     int failed = run_legacy_facts();
     failed += run_closing_facts();
     failed += run_capture_facts();
+    failed += run_counter_facts();
     failed += run_vmm_facts();
     if (fixture.gdr_path) {
         failed += run_gdr_tests();

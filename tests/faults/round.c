@@ -162,11 +162,12 @@ void round_play(struct ledger *ledger, scenario *play, enum memory_kind kind)
     /* An owner's directory, socket and liveness page, the service thread's three, and the witness.
      */
     enum {
-        LIBRARY_FDS = 7
+        LIBRARY_FDS = 7,
+        FENCE_THREAD_FDS = 2
     };
     /* The real ROCr listens on a socket from its first handle in dma-buf mode. */
     unsigned rocr_fds = kit->backend == IPCCACHE_BACKEND_HSA && !kit_has(CAP_UNIQUE_HANDLES);
-    unsigned fds = rocr_fds + count_fds("");
+    unsigned fds = rocr_fds + (play == play_fences ? FENCE_THREAD_FDS : 0) + count_fds("");
     size_t available = kit_has(CAP_DOUBLE) ? memory_available() : 0;
     struct peer *partner = peer_start();
     expect_ok(ipccache_set_log(note_log, NULL));

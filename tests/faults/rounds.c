@@ -115,6 +115,11 @@ TEST(the_callbacks_survive_each_fault, .needs = CAP_HOST)
     take_turns(__func__, play_listener, MEMORY_HOST);
 }
 
+TEST(fences_survive_each_fault)
+{
+    take_turns(__func__, play_fences, MEMORY_HOST);
+}
+
 #define FOREIGN_TEST(what, kind, capabilities)                                                     \
     TEST(a_foreign_##what##_survives_each_fault, .needs = (capabilities))                          \
     {                                                                                              \

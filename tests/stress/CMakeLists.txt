@@ -1,5 +1,5 @@
 # The stress test, on every target of the conformance suite.
-add_executable(stress director.c holder.c maps.c model.c owner.c rank.c worker.c)
+add_executable(stress director.c fences.c holder.c maps.c model.c owner.c rank.c worker.c)
 target_link_libraries(stress PRIVATE conformance_harness)
 if(NOT IPCCACHE_SANITIZE)
   target_sources(stress PRIVATE crash.c)

@@ -2,7 +2,6 @@
  * meanwhile, and has them audited after each step. It makes no call to the library. */
 #include "rank.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,7 +18,6 @@ enum {
     STEPS_KEPT = 8,
     AFTERMATH_MS = 1000,
     HANG_MS = 3 * PATIENCE_MS / 2, /* a rank's own timeout comes first, with a better report */
-    WEEK_SECONDS = 7 * 24 * 3600,
     EVERYONE = (1 << RANKS) - 1
 };
 
@@ -41,19 +39,6 @@ static struct {
     for (unsigned rank = 0; (rank) < RANKS; (rank)++)                                              \
         if ((set) >> (rank)&1)
 // NOLINTEND(bugprone-macro-parentheses)
-
-static uint64_t option(const char *name, uint64_t otherwise)
-{
-    const char *text = getenv(name);
-    if (!text || !*text)
-        return otherwise;
-    char *end;
-    errno = 0;
-    uint64_t value = strtoull(text, &end, 10);
-    if (errno || *end || *text < '0' || *text > '9')
-        fail_test("%s is \"%s\", which is not a whole number", name, text);
-    return value;
-}
 
 /* Empty while it runs. */
 static struct path end_of(unsigned rank)

@@ -1,6 +1,7 @@
 /* Mapping the model, asking it, and printing it. */
 #include "model.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -161,6 +162,19 @@ size_t offer_size(const struct buffer *buffer, const struct offer *offer)
 uint64_t window_mark(const struct buffer *buffer, unsigned window, unsigned index)
 {
     return buffer->serial << 8 | window << 4 | index;
+}
+
+uint64_t option(const char *name, uint64_t otherwise)
+{
+    const char *text = getenv(name);
+    if (!text || !*text)
+        return otherwise;
+    char *end;
+    errno = 0;
+    uint64_t value = strtoull(text, &end, 10);
+    if (errno || *end || *text < '0' || *text > '9')
+        fail_test("%s is \"%s\", which is not a whole number", name, text);
+    return value;
 }
 
 bool is_left_out(const char *name)

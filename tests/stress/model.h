@@ -25,6 +25,7 @@ enum {
     WINDOWS = 3,
     MARKS = 4,
     TRACE = 6,
+    WEEK_SECONDS = 7 * 24 * 3600,
     STATUSES = IPCCACHE_ERR_DRIVER + 1
 };
 
@@ -157,7 +158,10 @@ size_t window_offset(const struct buffer *buffer, unsigned window);
 size_t offer_size(const struct buffer *buffer, const struct offer *offer);
 uint64_t window_mark(const struct buffer *buffer, unsigned window, unsigned index);
 
-/* Whether STRESS_WITHOUT, a list with commas, has this operation, kind of memory or "rude". */
+/* A whole number from the environment. */
+uint64_t option(const char *name, uint64_t otherwise);
+/* Whether STRESS_WITHOUT, a list with commas, has this operation, kind of memory, "rude" or
+ * "fences". */
 bool is_left_out(const char *name);
 uint64_t random_next(uint64_t *state);
 unsigned random_below(uint64_t *state, unsigned bound);

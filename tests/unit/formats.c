@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "ipc/descriptor.h"
 #include "ipc/dir.h"
+#include "ipc/fence_page.h"
 #include "ipc/foreign.h"
 #include "ipc/listing.h"
 #include "ipc/page.h"
@@ -399,6 +400,30 @@ static void test_an_owners_files_and_host_handle_are_as_released(void **state)
     assert_int_equal(ipccache_host_free(memory), IPCCACHE_SUCCESS);
 }
 
+static void test_a_fences_page_is_as_released(void **state)
+{
+    (void)state;
+    ipccache_fence_t *fence;
+    ipccache_desc_t desc;
+    ipccache_ref_t ref;
+    assert_int_equal(ipccache_fence_create(&fence, &desc), IPCCACHE_SUCCESS);
+    assert_int_equal(ipccache_fence_signal(fence, 7, 0, IPCCACHE_SYNC), IPCCACHE_SUCCESS);
+    assert_int_equal(ipc_handle_acquire(&ref, &desc, 0), IPCCACHE_SUCCESS);
+    assert_int_equal(ref.size, 4096);
+    uint64_t golden[512] = {[8] = 7, [16] = 7};
+    memcpy(golden, "IPCfence", 8);
+    assert_memory_equal(ref.ptr, golden, sizeof(golden));
+    assert_int_equal(ipc_handle_release(&ref), IPCCACHE_SUCCESS);
+    assert_int_equal(ipccache_fence_close(fence), IPCCACHE_SUCCESS);
+
+    for (uint64_t closed = 0; closed < 2; closed++) {
+        uint64_t page[512] = {[2] = closed, [8] = 7, [16] = 7};
+        (void)fence_page_break((struct fence_page *)page);
+        assert_int_equal(page[1], closed ? 0x4000000000000007 : 0x8000000000000007);
+        assert_int_equal(page[8], 0x4000000000000007);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -418,6 +443,7 @@ int main(void)
         cmocka_unit_test(test_a_handles_link_is_as_released),
         cmocka_unit_test(test_an_announcements_key_is_as_released),
         cmocka_unit_test(test_an_owners_files_and_host_handle_are_as_released),
+        cmocka_unit_test(test_a_fences_page_is_as_released),
     };
     return cmocka_run_group_tests(tests, scratch_make, scratch_remove);
 }
