@@ -39,7 +39,7 @@ mutants=(
     host:a_new_working_set_is_learnt_within_five_passes
 
     "an evicted mapping's bytes stay counted" import/evict.c
-    'eviction.bytes -= tally_remove' '(void)tally_remove'
+    'eviction.bytes -= bytes_count_out' '(void)bytes_count_out'
     host:idle_mappings_are_evicted_to_stay_within_max_bytes
 
     "a hit does not compare the tag" import/hit.h

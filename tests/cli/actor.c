@@ -9,7 +9,7 @@
  *     hold FILE              acquires it for good
  *     open FILE              opens a native handle for good
  *     progress               calls ipccache_progress
- *     title TEXT             writes that over its command line
+ *     title TEXT             writes that over its last argument
  *     gpu DEVICE             starts CUDA, and makes the device current
  *     host                   goes back to exporting host memory
  *     chunk INDEX            maps a new VMM chunk of 2 MiB there, in place of any other
@@ -18,7 +18,6 @@
 
 #include <ipccache.h>
 
-#include <errno.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,6 +32,7 @@ enum {
 
 static struct cuda_driver cu;
 static int device = -1; /* while it exports host memory */
+static char *last_argument;
 static void *buffer;
 static CUdeviceptr chunks;
 
@@ -119,7 +119,7 @@ static bool obey(const char *verb, const char *word, size_t first, size_t end)
     if (strcmp(verb, "progress") == 0)
         return !ipccache_progress();
     if (strcmp(verb, "title") == 0)
-        return strncpy(program_invocation_name, word, strlen(program_invocation_name));
+        return strncpy(last_argument, word, strlen(last_argument));
     if (strcmp(verb, "gpu") == 0)
         return choose_gpu((int)strtol(word, NULL, 10));
     if (strcmp(verb, "host") == 0)
@@ -132,8 +132,9 @@ static bool obey(const char *verb, const char *word, size_t first, size_t end)
     return import(verb, word);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    last_argument = argv[argc - 1];
     for (char line[128]; fgets(line, sizeof(line), stdin);) {
         char words[4][32] = {""};
         (void)sscanf(line, "%31s %31s %31s %31s", words[0], words[1], words[2], words[3]);

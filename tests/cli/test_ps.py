@@ -111,8 +111,8 @@ class Processes(Actors):
         self.assertIn(f"{owner.pid} gone host 0 B 1 MiB 0 B python3 ?[2J?", "".join(self.table()))
 
     def test_a_title_that_is_set_later_shows(self):
-        owner = self.actor("python3-worker").do("export a", "title EngineCore")
-        self.assertEqual(self.ps()[owner.pid]["command"], "EngineCore")
+        owner = self.actor("python3", "--multiprocessing-fork").do("export a", "title EngineCore")
+        self.assertEqual(self.ps()[owner.pid]["command"], "python3 EngineCore")
 
     def test_on_a_terminal_a_command_line_is_cut_to_its_width(self):
         self.actor("python3", "x" * 200).do("export a")

@@ -105,6 +105,7 @@ static void fail_to_close(enum memory_kind kind)
     expect_eq(now.pinned_bytes, BLOCK);
     expect_zero(now.idle_bytes + now.driver_closes);
     expect_text(ps_output(), "pinning");
+    expect_text(ps_output(), "GPU-a3d0c0de00000000"); /* the double's UUID, as rocminfo has it */
     expect_text(ps_output(), "that it no longer uses: its driver refuses the close");
     expect_text(peer_output(NULL), "stay pinned");
 

@@ -12,7 +12,7 @@ add_custom_command(OUTPUT ${faulty}
 ipccache_add_test(faults_cover_libc COMMAND ${script} check ${tools} ${faulty} LABELS faults)
 
 # The copy comes first, so the harness uses it too, and not the shared library.
-add_executable(faults fences.c foreign.c holder.c listener.c owner.c round.c rounds.c ${faulty})
+add_executable(faults fences.c foreign.c holder.c listed.c listener.c owner.c round.c rounds.c ${faulty})
 target_link_libraries(faults PRIVATE faulty_calls ${faulty} conformance_harness)
 target_compile_definitions(faults PRIVATE GDR_DOUBLE_PATH="$<TARGET_FILE:double_gdr>")
 add_dependencies(faults double_gdr double_xpmem)

@@ -10,7 +10,7 @@ enum {
 };
 
 typedef void scenario(struct peer *partner, enum memory_kind kind);
-scenario play_fences, play_foreign, play_holder, play_listener, play_owner;
+scenario play_fences, play_foreign, play_holder, play_listed, play_listener, play_owner;
 /* Plays it, and then checks that nothing is left. */
 void round_play(struct ledger *ledger, scenario *play, enum memory_kind kind);
 

@@ -120,6 +120,11 @@ TEST(fences_survive_each_fault)
     take_turns(__func__, play_fences, MEMORY_HOST);
 }
 
+TEST(a_listing_survives_each_fault, .needs = CAP_HOST)
+{
+    take_turns(__func__, play_listed, MEMORY_HOST);
+}
+
 #define FOREIGN_TEST(what, kind, capabilities)                                                     \
     TEST(a_foreign_##what##_survives_each_fault, .needs = (capabilities))                          \
     {                                                                                              \

@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum {
@@ -59,6 +60,17 @@ static void say(struct owner *owner, int fd, struct input *input)
     (void)packet_send(fd, sent, input_size(input, sizeof(*sent), sizeof(sent)), &fds);
 }
 
+/* It is given without a proof, so it must hold none. */
+static void require_listing(const struct owner *owner, int fd)
+{
+    struct listing listing;
+    listing_from_fd(&listing, fd);
+    REQUIRE(listing.bytes);
+    REQUIRE(!memmem(listing.bytes, listing.size, owner->host.head.key, sizeof(uint64_t)));
+    REQUIRE(!memmem(listing.bytes, listing.size, &owner->handle_key, sizeof(uint64_t)));
+    free(listing.bytes);
+}
+
 /* Gives the type of the next message, 0 if none has come, or -1 if the owner has hung up. */
 static int hear(const struct owner *owner, int fd)
 {
@@ -73,8 +85,10 @@ static int hear(const struct owner *owner, int fd)
         return size < 0 && errno == EAGAIN ? 0 : -1;
     REQUIRE(heard.header.major == WIRE_MAJOR);
     bool gives = heard.header.type == WIRE_PARTS && heard.parts.status == IPCCACHE_SUCCESS;
-    /* A list of ids and an XPMEM segment come with no fd. */
-    REQUIRE(fds.count == (gives && heard.parts.parts[0].has_fd));
+    if (heard.header.type == WIRE_REPORT && fds.count == 1)
+        require_listing(owner, fds.fds[0]);
+    else /* A list of ids and an XPMEM segment come with no fd. */
+        REQUIRE(fds.count == (gives && heard.parts.parts[0].has_fd));
     REQUIRE(!gives || owner->proved || (owner->proved_plain && fds.count == 0));
     packet_close_fds(&fds);
     return heard.header.type;

@@ -82,13 +82,18 @@ bool library_is_at_rest(void)
            first.wakes == second.wakes;
 }
 
-const char *ps_output(void)
+const char *ps_output_within(const char *timeout)
 {
     static char text[8192];
     /* NOLINTNEXTLINE(cert-env33-c): a fixed command */
-    FILE *output = popen("exec '" CLI_PATH "' ps --timeout 30s", "re");
+    FILE *output = popen(path_of("exec '%s' ps --timeout %s", CLI_PATH, timeout).text, "re");
     expect(output);
     text[fread(text, 1, sizeof(text) - 1, output)] = '\0';
     expect_zero(pclose(output));
     return text;
+}
+
+const char *ps_output(void)
+{
+    return ps_output_within("30s");
 }

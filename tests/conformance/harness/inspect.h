@@ -16,6 +16,7 @@ unsigned count_occurrences(const char *text, const char *part);
 
 /* What `ipccache ps` prints for the test's processes. Valid until the next call. */
 const char *ps_output(void);
+const char *ps_output_within(const char *timeout);
 
 /* The library's threads. */
 struct thread_census {
