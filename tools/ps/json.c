@@ -16,6 +16,15 @@ static void ps_json_identity(struct json *json, uint64_t id, unsigned pid)
         json_string(json, "pid", NULL);
 }
 
+static void ps_json_mappings(struct json *json, uint64_t count, uint64_t in_use, uint64_t bytes,
+                             uint64_t idle_bytes)
+{
+    json_integer(json, "mappings", count);
+    json_integer(json, "mappings_in_use", in_use);
+    json_integer(json, "mapped_bytes", bytes);
+    json_integer(json, "idle_bytes", idle_bytes);
+}
+
 static void ps_json_report(struct json *json, const struct accounts *accounts,
                            const struct wire_report *report)
 {
@@ -24,10 +33,8 @@ static void ps_json_report(struct json *json, const struct accounts *accounts,
     json_integer(json, "exported_bytes", report->exported_bytes);
     json_integer(json, "stuck_exports", report->ended_exports);
     json_integer(json, "stuck_bytes", report->ended_bytes);
-    json_integer(json, "mappings", report->mappings);
-    json_integer(json, "mappings_in_use", report->mappings_in_use);
-    json_integer(json, "mapped_bytes", report->mapped_bytes);
-    json_integer(json, "idle_bytes", report->idle_bytes);
+    ps_json_mappings(json, report->mappings, report->mappings_in_use, report->mapped_bytes,
+                     report->idle_bytes);
     json_integer(json, "pinned_bytes", report->pinned_bytes);
     json_string(json, "pinned_by", report->pinned_bytes ? wire_pin_cause(report->pinned_by) : NULL);
     json_integer(json, "closes_pending", report->closes_pending);
@@ -42,10 +49,7 @@ static void ps_json_report(struct json *json, const struct accounts *accounts,
         const struct party *owner = accounts_find_party(accounts, row->owner);
         ps_json_identity(json, row->owner, owner && owner->entry ? owner->pid : row->pid);
         json_string(json, "state", ps_owner_state(row->owner, row->gone));
-        json_integer(json, "mappings", row->mappings);
-        json_integer(json, "mappings_in_use", row->mappings_in_use);
-        json_integer(json, "mapped_bytes", row->bytes);
-        json_integer(json, "idle_bytes", row->idle_bytes);
+        ps_json_mappings(json, row->mappings, row->mappings_in_use, row->bytes, row->idle_bytes);
         json_close(json, '}');
     }
     json_close(json, ']');
@@ -104,10 +108,7 @@ static void ps_json_holdings(struct json *json, const struct account_list *list,
         json_string(json, "state", ps_owner_state(row->owner, owner->gone));
         json_string(json, "command", owner->command);
         json_close(json, '}');
-        json_integer(json, "mappings", row->mappings);
-        json_integer(json, "mappings_in_use", row->mappings_in_use);
-        json_integer(json, "mapped_bytes", row->mapped);
-        json_integer(json, "idle_bytes", row->idle);
+        ps_json_mappings(json, row->mappings, row->mappings_in_use, row->mapped, row->idle);
         json_integer(json, "stuck_bytes", row->stuck);
         json_close(json, '}');
     }
