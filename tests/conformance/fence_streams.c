@@ -339,3 +339,51 @@ TEST(a_fence_breaks_while_the_service_thread_is_stuck_in_the_driver, .needs = CA
     DRIVER(hold)("cuEventQuery", false);
     expect_ok(ipccache_fence_close(opened));
 }
+
+/* Leaves a broken fence that only its registration keeps. */
+static void leave_a_registered_page(struct peer *signaller)
+{
+    struct test_fence fence = fence_create(signaller);
+    ipccache_fence_t *opened = NULL;
+    eventually(ipccache_fence_try_open(&opened, &fence.desc) != IPCCACHE_ERR_AGAIN);
+    expect_ok(ipccache_fence_wait_async(opened, 1, CURRENT, NULL));
+    expect_ok(ipccache_fence_close(opened));
+    fence_close(&fence);
+}
+
+TEST(a_process_that_only_tries_to_open_fences_also_unregisters, .needs = CAP_CUDA_DOUBLE)
+{
+    struct peer *signaller = peer_start();
+    for (int i = 0; i < 1025; i++)
+        leave_a_registered_page(signaller);
+    expect_eq(DRIVER(calls)("cuMemHostUnregister"), 1024);
+}
+
+static void trim_here(void *unused)
+{
+    (void)unused;
+    expect_ok(ipccache_trim());
+}
+
+static void wait_in_default_stream(void *fence)
+{
+    expect_ok(ipccache_fence_wait_async(fence, 1, CURRENT, NULL));
+}
+
+/* Had the wait been queued, the trim would wait for it, and so for this thread's signal. */
+TEST(no_fence_wait_gets_in_front_of_an_unregistering, .needs = CAP_CUDA_DOUBLE)
+{
+    leave_a_registered_page(peer_start());
+    struct test_fence fence = fence_create(NULL);
+    DRIVER(hold)("cuMemHostUnregister", true);
+    pthread_t trimmer = thread_start(trim_here, NULL);
+    eventually(DRIVER(count)(DOUBLE_WAITING_CALLS) == 1);
+    pthread_t waiter = thread_start(wait_in_default_stream, fence.own);
+    eventually(DRIVER(calls)("cuMemHostRegister") == 2);
+    sleep_ms(20);
+    expect_eq(DRIVER(calls)("cuStreamWaitValue64"), 1); /* that of the broken fence */
+    DRIVER(hold)("cuMemHostUnregister", false);
+    thread_join(trimmer);
+    thread_join(waiter);
+    fence_close(&fence);
+}

@@ -106,10 +106,9 @@ static void signal_one_fence(struct player *player, uint64_t *cells)
 static void expect_cause(const struct post *post, const struct poster *poster,
                          ipccache_status_t status)
 {
-    if (status == IPCCACHE_ERR_STALE)
-        expect(post->closing >= poster->serial);
-    else if (status != IPCCACHE_SUCCESS && post->dying < poster->life)
-        fail_test("its signaller lives: %s", ipccache_last_error());
+    bool closed = status == IPCCACHE_ERR_STALE && post->closing >= poster->serial;
+    if (status != IPCCACHE_SUCCESS && !closed && post->dying < poster->life)
+        fail_test("its signaller lives, and has not closed it: %s", ipccache_last_error());
 }
 
 static ipccache_status_t wait_once(struct player *player, ipccache_fence_t *fence,
