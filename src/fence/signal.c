@@ -1,4 +1,5 @@
 /* Signalling a fence and waiting for it, from the CPU and from a stream. */
+#include "base/settings.h"
 #include "fence/internal.h"
 
 #include <time.h>
@@ -25,10 +26,20 @@ static ipccache_status_t signal_now(struct fence_page *page, uint64_t value, uin
 static ipccache_status_t signal_in_order(struct fence *fence, uint64_t value, uint64_t earlier,
                                          int device, void *stream)
 {
-    const struct backend *gpu = stream == IPCCACHE_SYNC ? NULL : backend_gpu();
-    if (!gpu)
+    if (stream == IPCCACHE_SYNC)
         return signal_now(fence->page, value, earlier);
-    ipccache_status_t status = GATED(view_queue(fence, gpu, COUNTER_WRITE, value, device, stream));
+    /* It would add nothing, and could come after the break, since a close waits only for the value.
+     * That would undo the release. */
+    if (value == earlier)
+        return IPCCACHE_SUCCESS;
+    const struct backend *gpu = backend_gpu();
+    /* A runtime that IPCCACHE_BACKEND rules out may have work that we cannot see. */
+    if (!gpu && settings_get(SETTING_BACKEND) == SETTING_BACKEND_AUTO)
+        return signal_now(fence->page, value, earlier);
+    ipccache_status_t status = gpu ? IPCCACHE_SUCCESS : backend_need_gpu(&gpu);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    status = GATED(view_queue(fence, gpu, COUNTER_WRITE, value, device, stream));
     /* With no context there is no default stream, and so no work to wait for. */
     if (status == IPCCACHE_ERR_NO_BACKEND && !stream && device == IPCCACHE_CURRENT_DEVICE &&
         !process_exiting)
@@ -89,17 +100,11 @@ static ipccache_status_t wait_polling(struct fence_page *page, uint64_t value, i
 
 ipccache_status_t fence_wait(const ipccache_fence_t *id, uint64_t value, int timeout_ms)
 {
-    const struct fence_handle *handle = fence_find(id);
-    ipccache_status_t status;
-    if (handle && timeout_ms == 0)
-        return wait_polling(handle->page, value, 0);
-    if (handle && wait_is_over(fence_page_read(handle->page), value, &status))
-        return status;
-    /* Another thread may close it meanwhile. */
+    /* Another thread may close it at any moment, even during a single look. */
     struct fence *fence = fence_hold(id);
     if (!fence)
         return fence_explain(id);
-    status = wait_polling(fence->page, value, timeout_ms);
+    ipccache_status_t status = wait_polling(fence->page, value, timeout_ms);
     fence_unhold(fence);
     return status;
 }

@@ -254,10 +254,12 @@ static bool fences_break_own(bool closed_too)
         struct fence_page *page = fence->page;
         if (!fence->own || page->final)
             continue;
-        if (closed_too || !page->closed || fence_page_is_drained(page))
+        if (closed_too || !page->closed || fence_page_is_drained(page)) {
             (void)fence_page_break(page);
-        else
+            watch_wake(); /* a signal that is still queued would undo the release */
+        } else {
             left = true;
+        }
     }
     pthread_mutex_unlock(&fences.lock);
     return left;

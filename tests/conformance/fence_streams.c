@@ -210,6 +210,64 @@ TEST(a_closed_fence_breaks_only_after_its_queued_signals, .needs = CAP_FENCED)
     close_with_a_signal_queued(true);
 }
 
+/* Had the second signal been queued, it would have come after the break and undone the release. */
+TEST(a_repeated_signal_does_not_undo_a_fences_break, .needs = CAP_FENCED)
+{
+    for (uint64_t value = 0; value <= 1; value++) {
+        struct test_fence fence = fence_create(NULL);
+        fence_signal(&fence, value, IPCCACHE_SYNC);
+        struct gate gate = gate_shut();
+        fence_signal(&fence, value, gate.stream);
+        expect_ok(ipccache_fence_wait_async(fence.own, 2, CURRENT, gate.stream));
+        fence_close(&fence);
+        gate_open(&gate);
+        eventually(!kit->stream_busy(gate.stream));
+        gate_end(&gate);
+    }
+}
+
+static struct gate gate_at_exit;
+
+static void finish_the_work(void)
+{
+    gate_open(&gate_at_exit);
+    expect_zero(kit->stream_sync(gate_at_exit.stream));
+}
+
+/* The handler is registered before the library's, so it runs after the break. */
+static void signal_and_exit(void *unused)
+{
+    (void)unused;
+    gate_at_exit = gate_shut();
+    expect_zero(atexit(finish_the_work));
+    struct test_fence fence = fence_create(NULL);
+    fence_signal(&fence, 1, gate_at_exit.stream);
+    expect_ok(ipccache_fence_wait_async(fence.own, 2, CURRENT, gate_at_exit.stream));
+    exit(0);
+}
+
+TEST(a_signal_that_takes_place_during_exit_does_not_undo_a_fences_break, .needs = CAP_FENCED)
+{
+    struct peer *signaller = peer_start();
+    peer_send(signaller, signal_and_exit, NULL, 0);
+    expect_zero(peer_wait_exit(signaller));
+}
+
+TEST(a_fence_refuses_the_stream_of_a_back_end_that_is_ruled_out, .needs = CAP_FENCED,
+     .in.env = {"IPCCACHE_BACKEND=host"})
+{
+    struct test_fence fence = fence_create(NULL);
+    struct gate gate = gate_shut();
+    expect_status(ipccache_fence_signal(fence.own, 1, CURRENT, gate.stream),
+                  IPCCACHE_ERR_NO_BACKEND);
+    expect_error("IPCCACHE_BACKEND");
+    expect_status(ipccache_fence_signal(fence.own, 1, 0, NULL), IPCCACHE_ERR_NO_BACKEND);
+    expect_zero(fence_value_of(fence.own));
+    gate_open(&gate);
+    gate_end(&gate);
+    fence_close(&fence);
+}
+
 static void wait_and_exit(void *fence)
 {
     (void)stream_that_waits(fence_open(fence), 1);
@@ -357,6 +415,29 @@ TEST(a_process_that_only_tries_to_open_fences_also_unregisters, .needs = CAP_CUD
     for (int i = 0; i < 1025; i++)
         leave_a_registered_page(signaller);
     expect_eq(DRIVER(calls)("cuMemHostUnregister"), 1024);
+}
+
+static void outlive_a_signaller(void)
+{
+    struct test_fence fence = fence_create(peer_start(.no_vendor = true));
+    ipccache_fence_t *opened = NULL;
+    eventually(ipccache_fence_try_open(&opened, &fence.desc) != IPCCACHE_ERR_AGAIN);
+    void *stream = stream_that_waits(opened, 1);
+    expect_ok(ipccache_fence_close(opened));
+    peer_kill(fence.signaller);
+    expect_released(stream);
+}
+
+TEST(the_fences_of_dead_signallers_leave_no_fds_or_threads, .needs = CAP_CUDA_DOUBLE)
+{
+    outlive_a_signaller();
+    unsigned fds = count_fds("");
+    unsigned threads = library_threads().count;
+    for (unsigned long i = test_rounds(20, 1500); i > 0; i--)
+        outlive_a_signaller();
+    eventually(count_fds("") <= fds && library_threads().count <= threads);
+    expect_ok(ipccache_trim());
+    expect_zero(count_maps("memfd:ipccache"));
 }
 
 static void trim_here(void *unused)

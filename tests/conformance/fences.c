@@ -184,6 +184,29 @@ TEST(many_threads_can_open_and_close_one_fence)
     fence_close(&fence);
 }
 
+static void look_until_closed(void *fence)
+{
+    ipccache_status_t status;
+    do
+        status = ipccache_fence_wait(fence, 1, 0);
+    while (status == IPCCACHE_ERR_TIMEOUT);
+    expect(status == IPCCACHE_ERR_INVALID || status == IPCCACHE_ERR_STALE);
+}
+
+TEST(a_fence_can_be_closed_at_any_point_of_another_threads_wait)
+{
+    for (unsigned long i = test_rounds(50, 2000); i > 0; i--) {
+        struct test_fence fence = fence_create(NULL);
+        pthread_t threads[3];
+        for (size_t j = 0; j < COUNT_OF(threads); j++)
+            threads[j] = thread_start(look_until_closed, fence.own);
+        sleep_ms(1);
+        fence_close(&fence);
+        for (size_t j = 0; j < COUNT_OF(threads); j++)
+            thread_join(threads[j]);
+    }
+}
+
 static void reclaim_here(void *unused)
 {
     (void)unused;
