@@ -4,7 +4,12 @@ list(APPEND CMAKE_SYSTEM_PREFIX_PATH ${IPCCACHE_DEPS}/libs)
 
 find_package(Threads REQUIRED)
 
-# Only their headers are used, so neither is needed at run time.
+# Only their headers are used, so neither is needed at run time. pip cannot get them, and its user
+# may not be root, so its build unpacks the distribution's packages as ./dev does.
+if(SKBUILD)
+  execute_process(COMMAND bash -c ". scripts/deps.sh && need_libs uthash.h xxhash.h"
+                  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endif()
 find_path(IPCCACHE_UTHASH_INCLUDE_DIR uthash.h)
 find_path(IPCCACHE_XXHASH_INCLUDE_DIR xxhash.h)
 if(NOT IPCCACHE_UTHASH_INCLUDE_DIR OR NOT IPCCACHE_XXHASH_INCLUDE_DIR)

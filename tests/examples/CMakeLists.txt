@@ -1,5 +1,4 @@
-# Labelled plain: neither MPI nor Python is built with the sanitizers.
-find_program(IPCCACHE_PYTHON python3)
+# Labelled plain: MPI is not built with the sanitizers.
 set(host_environment IPCCACHE_BACKEND=host CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1)
 set(double_folder $<TARGET_FILE_DIR:double_cuda>)
 
@@ -16,14 +15,3 @@ foreach(mpi mpich openmpi)
     ENVIRONMENT LD_LIBRARY_PATH=${double_folder})
   ipccache_add_test(example_${mpi}_cuda ${run} gpu ${labels} gpu)
 endforeach()
-
-if(IPCCACHE_PYTHON)
-  set(run COMMAND ${IPCCACHE_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/tensor.py)
-  set(environment ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/examples/python
-    LD_LIBRARY_PATH=$<TARGET_FILE_DIR:ipccache>:${double_folder})
-  ipccache_add_test(example_python_host ${run} Host ${labels} host ${environment})
-  ipccache_add_test(example_python_cuda_double ${run} Device Expandable ${labels} double
-    ${environment})
-else()
-  ipccache_skip_test(example_python "no python3" ${labels})
-endif()

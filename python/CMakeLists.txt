@@ -1,0 +1,39 @@
+# The Python package. `pip install .` builds all of it. A build with the tests compiles the loans,
+# which know no Python, and only describes the binding, for clang-tidy.
+enable_language(CXX)
+set(CMAKE_CXX_STANDARD 17)
+
+add_library(ipccache_loans STATIC
+  loans/fences.cpp loans/hold.cpp loans/inherit.cpp loans/layout.cpp loans/link.cpp loans/owner.cpp
+  loans/reaper.cpp loans/returns.cpp loans/staging.cpp loans/token.cpp)
+target_include_directories(ipccache_loans PUBLIC .)
+target_include_directories(ipccache_loans SYSTEM PRIVATE ${IPCCACHE_XXHASH_INCLUDE_DIR})
+target_link_libraries(ipccache_loans PUBLIC ipccache Threads::Threads)
+target_compile_features(ipccache_loans PUBLIC cxx_std_17)
+set_target_properties(ipccache_loans PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+set(binding binding/dlpack.cpp binding/holder.cpp binding/module.cpp binding/owner.cpp)
+if(NOT SKBUILD)
+  set_target_properties(ipccache_loans PROPERTIES EXCLUDE_FROM_ALL ON)
+  file(GLOB headers ${IPCCACHE_DEPS}/conda/lint/include/python3*
+                    ${IPCCACHE_DEPS}/conda/lint/lib/python3*/site-packages/nanobind/include)
+  add_library(ipccache_binding OBJECT EXCLUDE_FROM_ALL ${binding})
+  target_include_directories(ipccache_binding SYSTEM PRIVATE ${headers})
+  target_link_libraries(ipccache_binding PRIVATE ipccache_loans)
+  return()
+endif()
+
+find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE ${binding})
+target_link_libraries(_native PRIVATE ipccache_loans)
+set_property(TARGET nanobind-static APPEND PROPERTY COMPILE_OPTIONS -w)
+
+# The loader goes by a library's name before it searches, so a libipccache.so.1 that the process has
+# already is used in place of this one. A wheel cannot have links, so the file has that very name.
+set_target_properties(ipccache PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+set_target_properties(ipccache_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+install(TARGETS _native LIBRARY DESTINATION ipccache)
+install(TARGETS ipccache ipccache_preload ipccache_cli
+        LIBRARY DESTINATION ipccache/lib NAMELINK_SKIP RUNTIME DESTINATION ipccache/bin)

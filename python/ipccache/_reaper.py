@@ -1,0 +1,57 @@
+"""The thread that ends loans while the program makes no call, and tells of dead owners."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import warnings
+from typing import Callable
+
+from ipccache import _native
+
+started = False
+_starting = threading.Lock()
+
+
+def _tell(callback: Callable[[bool], object] | None, complete: bool) -> None:
+    try:
+        if callback is not None:
+            callback(complete)
+            return
+        warnings.warn(
+            "the owner of a loan died before its work was done, so what this process computed "
+            "from it is not to be trusted; pass on_owner_exit= to ipccache.open to handle this",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    except BaseException:  # This thread has to go on.
+        threading.excepthook(threading.ExceptHookArgs((*sys.exc_info(), threading.current_thread())))
+
+
+def _tell_all(notices: list[tuple[Callable[[bool], object] | None, bool]]) -> None:
+    for notice in notices:
+        _tell(*notice)
+
+
+def _run() -> None:
+    while True:
+        _tell_all(_native.reap())
+
+
+def start() -> None:
+    global started
+    # Python starts no thread during its shutdown, when a Queue may still be sending.
+    with _starting, contextlib.suppress(RuntimeError):
+        if not started:
+            threading.Thread(target=_run, name="ipccache-reaper", daemon=True).start()
+            started = True
+
+
+def _forget() -> None:
+    global started, _starting
+    started, _starting = False, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget)
