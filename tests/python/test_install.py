@@ -18,7 +18,7 @@ def test_a_pipe_carries_loans_that_end_when_their_tensors_are_dropped(rig):
         install(rig)
         flat = rig.put(torch.arange(12.0))
         weight = torch.nn.Parameter(rig.put(torch.ones(2, dtype=torch.bfloat16)))
-        others = torch.eye(2).to_sparse(), torch.empty(1, device="meta"), flat[:0].clone()
+        others = torch.empty(1, device="meta"), flat[:0].clone()
         link.send((flat[2:8].view(2, 3).T, flat[7:], weight, rig.put(torch.tensor(1j)).conj(), others))
         link.recv()
         assert len(ipccache.loans()) >= 3
@@ -31,7 +31,7 @@ def test_a_pipe_carries_loans_that_end_when_their_tensors_are_dropped(rig):
         assert view.untyped_storage() is tail.untyped_storage() and tail.storage_offset() == 7
         assert type(weight) is torch.nn.Parameter and weight.requires_grad
         assert weight.dtype == torch.bfloat16 and conj.resolve_conj().item() == -1j
-        assert others[0].is_sparse and others[1].is_meta and others[2].device == rig.device
+        assert others[0].is_meta and others[1].device == rig.device
         link.send(None)
         link.recv()
         del view, tail, weight, conj, others
@@ -58,6 +58,19 @@ def test_a_queue_carries_batches_that_are_dropped_at_once(rig):
         hang_up(link)
 
     between(rig, owner, holder)
+
+
+def test_a_sparse_tensor_goes_as_its_parts():
+    def owner(link):
+        ipccache.torch.install(host=True)
+        link.send(torch.eye(2).to_sparse())
+        link.recv()
+
+    def holder(link):
+        assert torch.equal(link.recv().to_dense(), torch.eye(2))
+        link.send(None)
+
+    between(None, owner, holder)
 
 
 @pytest.mark.parametrize("host", [False, True])

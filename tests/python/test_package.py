@@ -59,8 +59,7 @@ print(*{line.split()[-1] for line in open("/proc/self/maps") if "libipccache.so"
 
 
 def test_it_carries_the_command_and_shares_the_preloaded_library():
-    command = Path(sys.executable).with_name("ipccache")
-    assert json.loads(run(command, "ps", "--json"))["processes"] == []
+    assert json.loads(run("ipccache", "ps", "--json"))["processes"] == []
     preloaded = python(LIBRARIES, sys.executable, "-m", "ipccache", "run", "--")
     assert preloaded == f"{(PACKAGE / 'lib/libipccache.so.1').resolve()}\n"
 

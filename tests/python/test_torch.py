@@ -172,9 +172,9 @@ def test_what_has_no_plain_memory_is_refused():
             (torch.Tensor._make_wrapper_subclass(Wrapper, (2,)), "Wrapper"),
         ):
             refused("UNSUPPORTED", cause, ipccache.share, {"ok": torch.ones(1), "not": tensor})
-        emptied = torch.ones(100)
+        emptied = torch.ones(100)[50:]
         emptied.untyped_storage().resize_(0)
-        refused("INVALID", "storage", ipccache.share, emptied)
+        refused("INVALID", "no memory", ipccache.share, emptied)
         assert not ipccache.loans()
 
     alone(side)

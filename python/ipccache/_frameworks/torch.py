@@ -56,7 +56,8 @@ def describe(tensor: Any, stream: int | None) -> Description:
     common = writer(type(tensor), tensor.dtype, tensor.device, *flags)
     try:
         storage = tensor.untyped_storage()
-        return common, storage, tensor.data_ptr(), storage.data_ptr(), tensor.shape, tensor.stride()
+        base = storage.data_ptr()  # 0 once it has been resized to nothing, as FSDP does
+        return common, storage, base and tensor.data_ptr(), base, tensor.shape, tensor.stride()
     except RuntimeError as error:
         raise _refuse(f"a sparse or nested tensor, or any without strides: {error}") from error
 
