@@ -4,14 +4,18 @@ list(APPEND CMAKE_SYSTEM_PREFIX_PATH ${IPCCACHE_DEPS}/libs)
 
 find_package(Threads REQUIRED)
 
-# Only their headers are used, so neither is needed at run time. pip cannot get them, and its user
-# may not be root, so its build unpacks the distribution's packages as ./dev does.
-if(SKBUILD)
+# Only their headers are used, so neither is needed at run time.
+macro(ipccache_find_headers)
+  find_path(IPCCACHE_UTHASH_INCLUDE_DIR uthash.h)
+  find_path(IPCCACHE_XXHASH_INCLUDE_DIR xxhash.h)
+endmacro()
+ipccache_find_headers()
+# pip cannot get them, and its user may not be root, so they are unpacked as ./dev does it.
+if(SKBUILD AND NOT (IPCCACHE_UTHASH_INCLUDE_DIR AND IPCCACHE_XXHASH_INCLUDE_DIR))
   execute_process(COMMAND bash -c ". scripts/deps.sh && need_libs uthash.h xxhash.h"
                   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  ipccache_find_headers()
 endif()
-find_path(IPCCACHE_UTHASH_INCLUDE_DIR uthash.h)
-find_path(IPCCACHE_XXHASH_INCLUDE_DIR xxhash.h)
 if(NOT IPCCACHE_UTHASH_INCLUDE_DIR OR NOT IPCCACHE_XXHASH_INCLUDE_DIR)
   message(FATAL_ERROR
     "libipccache needs the headers of uthash and xxHash. Run ${PROJECT_SOURCE_DIR}/dev deps, "

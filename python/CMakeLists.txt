@@ -1,16 +1,19 @@
-# The Python package. `pip install .` builds all of it. A build with the tests compiles the loans,
-# which know no Python, and only describes the binding, for clang-tidy.
+# The Python package. `pip install .` builds all of it. A build with the tests compiles only the
+# token's parser, and describes the rest for clang-tidy.
 enable_language(CXX)
 set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+# Apart, for its fuzzer.
+add_library(ipccache_token STATIC loans/token.cpp)
+target_include_directories(ipccache_token PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(ipccache_token SYSTEM PRIVATE ${IPCCACHE_XXHASH_INCLUDE_DIR})
+target_compile_features(ipccache_token PUBLIC cxx_std_17)
 
 add_library(ipccache_loans STATIC
   loans/fences.cpp loans/hold.cpp loans/inherit.cpp loans/layout.cpp loans/link.cpp loans/owner.cpp
-  loans/reaper.cpp loans/returns.cpp loans/staging.cpp loans/token.cpp)
-target_include_directories(ipccache_loans PUBLIC .)
-target_include_directories(ipccache_loans SYSTEM PRIVATE ${IPCCACHE_XXHASH_INCLUDE_DIR})
-target_link_libraries(ipccache_loans PUBLIC ipccache Threads::Threads)
-target_compile_features(ipccache_loans PUBLIC cxx_std_17)
-set_target_properties(ipccache_loans PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  loans/reaper.cpp loans/returns.cpp loans/staging.cpp)
+target_link_libraries(ipccache_loans PUBLIC ipccache_token ipccache Threads::Threads)
 
 set(binding binding/dlpack.cpp binding/holder.cpp binding/module.cpp binding/owner.cpp)
 if(NOT SKBUILD)

@@ -187,6 +187,17 @@ need_old_mpi() {
     need_conda ucx_old ucx=1.20 openmpi=5.0 cuda-cudart
 }
 
+# clang-tidy reads Python's and nanobind's headers there too.
+need_lint() {
+    need_conda lint ruff mypy nanobind
+}
+
+# What builds the wheel, and the frameworks that it is tested with.
+need_python() {
+    need_conda python python=3.12 pip scikit-build-core nanobind pytest python-xxhash \
+        pytorch-cpu numpy ml_dtypes jax 'jaxlib=*=cpu*'
+}
+
 # Prints a line for each release that scripts/rocm.sh could not get.
 missing_rocm() {
     local file

@@ -15,7 +15,7 @@ for file in "${files[@]}"; do
     *.c | *.cpp) code+=("$file") units+=("$file") ;;
     *.h | *.hpp | *.cu) code+=("$file") ;;
     tests/*.py) python+=("$file") ;;
-    *.py) python+=("$file") typed+=("$file") ;;
+    *.py | *.pyi) python+=("$file") typed+=("$file") ;;
     *.sh | dev | .ci/run) shell+=("$file") ;;
     esac
 done

@@ -20,6 +20,7 @@ from pathlib import Path
 import pack
 import part_mpi
 import part_programs
+import part_python
 import part_stress
 import part_suites
 import part_targets
@@ -42,6 +43,7 @@ def plans(suites: Sequence[str], stress_rounds: int) -> dict[str, Plan]:
     return {
         "mpi": Plan(part_mpi.run, 180, ("hooks", "ucx", "smcuda")),
         "torch": Plan(part_programs.run_torch, 180, ("empty_cache", "pipeline", "handover")),
+        "python": Plan(part_python.run, 480, ("speed", "kills", "tests")),
         "opens": Plan(part_programs.run_opens, 90, ("static", "cupy"), ("shared",)),
         "suites": Plan(part_suites.run, 420, [name for name in suites if name not in soaks], soaks),
         "targets": Plan(

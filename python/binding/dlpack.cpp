@@ -59,9 +59,11 @@ nb::tuple read_capsule(nb::handle capsule)
     const nb::dlpack::dltensor *tensor = nullptr;
     bool read_only = false;
     if (PyCapsule_IsValid(capsule.ptr(), Managed::NAME)) {
-        tensor = &static_cast<Managed *>(PyCapsule_GetPointer(capsule.ptr(), Managed::NAME))->tensor;
+        tensor =
+            &static_cast<Managed *>(PyCapsule_GetPointer(capsule.ptr(), Managed::NAME))->tensor;
     } else if (PyCapsule_IsValid(capsule.ptr(), Versioned::NAME)) {
-        auto *header = static_cast<Versioned *>(PyCapsule_GetPointer(capsule.ptr(), Versioned::NAME));
+        auto *header =
+            static_cast<Versioned *>(PyCapsule_GetPointer(capsule.ptr(), Versioned::NAME));
         tensor = header->major == 1 ? &header->tensor : nullptr;
         read_only = header->flags & FLAG_READ_ONLY;
     }
@@ -70,7 +72,8 @@ nb::tuple read_capsule(nb::handle capsule)
     return nb::make_tuple(
         reinterpret_cast<uintptr_t>(tensor->data) + tensor->byte_offset,
         tuple_of({tensor->shape, tensor->shape + tensor->ndim}),
-        tensor->strides ? nb::object(tuple_of({tensor->strides, tensor->strides + tensor->ndim})) : nb::none(),
+        tensor->strides ? nb::object(tuple_of({tensor->strides, tensor->strides + tensor->ndim}))
+                        : nb::none(),
         nb::make_tuple(tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes), read_only);
 }
 

@@ -113,7 +113,8 @@ std::vector<const Reader *> readers_for(const Token &token, const nb::dict &by_l
         const Reader *reader = readers.emplace_back(nb::cast<const Reader *>(found));
         if (reader->itemsize != type.itemsize ||
             reader->on_device != (type.place != loans::HOST_PLACE))
-            throw loans::Error(IPCCACHE_ERR_INVALID, "the token is damaged: a type is not as named");
+            throw loans::Error(IPCCACHE_ERR_INVALID,
+                               "the token is damaged: a type is not as named");
     }
     return readers;
 }
@@ -204,12 +205,15 @@ void bind_view(nb::module_ &module)
         .def_prop_ro("address",
                      [](const View &self) { return reinterpret_cast<uintptr_t>(self.address); })
         .def_prop_ro("device", [](const View &self) { return self.hold->device(self.place); })
-        .def_prop_ro("block",
-                     [](const View &self) { return self.array ? self.array->block : loans::NO_BLOCK; })
-        .def_prop_ro("shape",
-                     [](const View &self) { return tuple_of(view_axes(self, &Token::Axis::length)); })
-        .def_prop_ro("strides",
-                     [](const View &self) { return tuple_of(view_axes(self, &Token::Axis::stride)); })
+        .def_prop_ro(
+            "block",
+            [](const View &self) { return self.array ? self.array->block : loans::NO_BLOCK; })
+        .def_prop_ro(
+            "shape",
+            [](const View &self) { return tuple_of(view_axes(self, &Token::Axis::length)); })
+        .def_prop_ro(
+            "strides",
+            [](const View &self) { return tuple_of(view_axes(self, &Token::Axis::stride)); })
         .def("bytes", view_bytes)
         .def("capsule", view_capsule)
         .def("order", [](const View &self, uintptr_t stream) {
@@ -227,8 +231,8 @@ void bind_holder(nb::module_ &module)
     nb::class_<Hold>(module, "Hold")
         .def("wait",
              [](const Hold &self, double seconds) {
-                 return wait_interruptibly(seconds,
-                                           [&](auto deadline) { return self.hold->wait(deadline); });
+                 return wait_interruptibly(
+                     seconds, [&](auto deadline) { return self.hold->wait(deadline); });
              })
         .def("close", [](const Hold &self) { without_gil([&] { self.hold->close(); }); })
         .def("undo", [](const Hold &self) { self.hold->undo(); });

@@ -82,8 +82,9 @@ class OfferBuilder
         uint32_t place = loans::HOST_PLACE;
         if (writer.device >= 0) {
             place = index_in(devices_, writer.device) + 1;
-            void *handle = stream_.is_none() ? stream_from(writer.stream_of, writer.device)
-                                             : reinterpret_cast<void *>(nb::cast<uintptr_t>(stream_));
+            void *handle = stream_.is_none()
+                               ? stream_from(writer.stream_of, writer.device)
+                               : reinterpret_cast<void *>(nb::cast<uintptr_t>(stream_));
             index_in(offer_.streams, {place, {writer.device, handle}});
         }
         offer_.token.types.push_back({place, writer.itemsize, writer.label});
@@ -145,8 +146,9 @@ void bind_owner(nb::module_ &module)
         .def("tally", loan_tally)
         .def("wait",
              [](const Loan &self, double seconds) {
-                 return wait_interruptibly(
-                     seconds, [&](auto deadline) { return loans::loan_wait(*self.loan, deadline); });
+                 return wait_interruptibly(seconds, [&](auto deadline) {
+                     return loans::loan_wait(*self.loan, deadline);
+                 });
              })
         .def("cancel", [](const Loan &self) {
             without_gil([&] { loans::loan_cancel(*self.loan); });

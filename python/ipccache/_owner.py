@@ -60,7 +60,9 @@ def _is_array(kind: type) -> bool:
     return describers[kind] is not None
 
 
-def share(value: Any, stream: Any = None, *, holders: int = 1, expires: float | None = None) -> Loan:
+def share(
+    value: Any, stream: Any = None, *, holders: int = 1, expires: float | None = None
+) -> Loan:
     """Lends an array, or dicts, lists and tuples of them. It waits for no GPU and no holder.
 
     GPU arrays are not copied: leave them unchanged until the loan ends. Holders see them as they

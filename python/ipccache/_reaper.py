@@ -27,7 +27,9 @@ def _tell(callback: Callable[[bool], object] | None, complete: bool) -> None:
             stacklevel=1,
         )
     except BaseException:  # This thread has to go on.
-        threading.excepthook(threading.ExceptHookArgs((*sys.exc_info(), threading.current_thread())))
+        threading.excepthook(
+            threading.ExceptHookArgs((*sys.exc_info(), threading.current_thread()))
+        )
 
 
 def _tell_all(notices: list[tuple[Callable[[bool], object] | None, bool]]) -> None:

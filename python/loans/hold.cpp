@@ -190,7 +190,8 @@ bool Hold::wait(Clock::time_point deadline)
     return true;
 }
 
-/* Marks the streams, for the loan unless it has been returned, and for the refs if there are any. */
+/* Marks the streams, for the loan unless it has been returned, and for the refs if there are any.
+ */
 void Hold::give_back(Return &&pending)
 {
     std::unique_lock lock(mutex_);

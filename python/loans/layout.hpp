@@ -9,8 +9,8 @@ namespace loans
 
 /* Where one of the token's arrays lies in the owner. */
 struct Source {
-    uintptr_t address; /* of element 0 */
-    uintptr_t storage; /* where its storage begins, if its framework has storages; else 0 */
+    uintptr_t address;         /* of element 0 */
+    uintptr_t storage;         /* where its storage begins, if its framework has storages; else 0 */
     const std::string *advice; /* what to set in its framework if the memory cannot be shared */
 };
 

@@ -54,7 +54,8 @@ Progress holder_progress(Owner &owner, uint32_t index, uint64_t value)
     HolderFence &known = owner.fences[index];
     if (!known.fence && !known.gone) {
         ipccache_desc_t descriptor = {};
-        std::memcpy(descriptor.bytes, owner.table->fences[index].descriptor, IPCCACHE_DESC_MAX_SIZE);
+        std::memcpy(descriptor.bytes, owner.table->fences[index].descriptor,
+                    IPCCACHE_DESC_MAX_SIZE);
         ipccache_fence_t *opened = nullptr;
         ipccache_status_t status = ipccache_fence_try_open(&opened, &descriptor);
         known.fence.reset(opened);

@@ -184,7 +184,8 @@ void check_array(const Token &token, const Token::Array &array)
 void check_references(Token &token)
 {
     require(token.places > 0 && token.places <= MAX_PLACES, "it has too many devices");
-    require(!token.slots.empty() && token.slots.size() <= MAX_HOLDERS, "it has no room for holders");
+    require(!token.slots.empty() && token.slots.size() <= MAX_HOLDERS,
+            "it has no room for holders");
     for (const auto &ready : token.ready)
         require(ready.place != HOST_PLACE && ready.place < token.places &&
                     ready.value <= IPCCACHE_FENCE_MAX,

@@ -29,3 +29,5 @@ add_fuzzer(wire wire.c wire_holder.c wire_owner.c
   ${PROJECT_SOURCE_DIR}/tools/ps/accounts.c ${PROJECT_SOURCE_DIR}/tools/text.c)
 target_include_directories(fuzz_wire PRIVATE ${PROJECT_SOURCE_DIR})
 add_fuzzer(settings settings.c)
+add_fuzzer(token token.cpp)
+target_link_libraries(fuzz_token PRIVATE ipccache_token)

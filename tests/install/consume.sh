@@ -71,14 +71,8 @@ from_prefix() {
     with_cmake -DCMAKE_PREFIX_PATH="$prefix"
 }
 
-# From a copy of the working tree, so that what is not yet committed is tested too.
 from_source() {
-    mkdir "$work/source"
-    git -C "$top" ls-files -z --cached --others --exclude-standard |
-        tar -C "$top" --null --ignore-failed-read -T - -c | tar -C "$work/source" -xo
-    git -C "$work/source" init -q -b main
-    git -C "$work/source" add -A
-    git -C "$work/source" -c user.name=test -c user.email=test@localhost commit -q -m Snapshot
+    "$here/snapshot.sh" "$work/source"
     with_cmake -DIPCCACHE_DEPS="$top/.deps" "$@"
     cmake --install "$work/build" --prefix "$work/parent"
     [[ ! -e $work/parent ]] || fail "libipccache added files to its parent's install"

@@ -19,7 +19,9 @@ def test_a_pipe_carries_loans_that_end_when_their_tensors_are_dropped(rig):
         flat = rig.put(torch.arange(12.0))
         weight = torch.nn.Parameter(rig.put(torch.ones(2, dtype=torch.bfloat16)))
         others = torch.empty(1, device="meta"), flat[:0].clone()
-        link.send((flat[2:8].view(2, 3).T, flat[7:], weight, rig.put(torch.tensor(1j)).conj(), others))
+        link.send(
+            (flat[2:8].view(2, 3).T, flat[7:], weight, rig.put(torch.tensor(1j)).conj(), others)
+        )
         link.recv()
         assert len(ipccache.loans()) >= 3
         link.send(None)

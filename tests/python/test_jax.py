@@ -10,7 +10,9 @@ from sides import PATIENCE_S, between, lend, passes, refused
 
 import ipccache
 
-DTYPES = "bool int8 uint16 int32 float16 bfloat16 float32 complex64 float8_e4m3fn float8_e5m2".split()
+DTYPES = (
+    "bool int8 uint16 int32 float16 bfloat16 float32 complex64 float8_e4m3fn float8_e5m2".split()
+)
 
 
 @pytest.fixture(autouse=True)

@@ -65,7 +65,7 @@ def test_containers_and_plain_values_survive():
     point = collections.namedtuple("Point", "x y")
     level = enum.IntEnum("Level", "LOW HIGH")
     plain = {
-        0: [None, True, -1, 2**70, 0.1, float("inf"), "é\n\"\ud800", b"\0\xff", (), {}, []],
+        0: [None, True, -1, 2**70, 0.1, float("inf"), 'é\n"\ud800', b"\0\xff", (), {}, []],
         (1, "a"): point(1, [2]),
         None: collections.OrderedDict(b=1, a=2),
         "": level.HIGH,

@@ -20,7 +20,11 @@ PACKAGE = Path(ipccache.__file__).parent
 
 def run(*command, **environment):
     result = subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=PATIENCE_S * 2
+        command,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_S * 2,
     )
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout

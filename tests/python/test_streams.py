@@ -160,7 +160,9 @@ def test_a_thread_with_no_context_shares_opens_and_drops(device):
 
     def owner(link):
         buffer = Buffer()
-        driver.call("cuMemsetD32Async", ctypes.c_uint64(buffer.address), 3, ctypes.c_size_t(1), None)
+        driver.call(
+            "cuMemsetD32Async", ctypes.c_uint64(buffer.address), 3, ctypes.c_size_t(1), None
+        )
         assert in_thread(lambda: lend(link, buffer)).wait(PATIENCE_S)
 
     def holder(link):
