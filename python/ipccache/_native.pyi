@@ -85,7 +85,7 @@ def take(
     on_owner_exit: Callable[[bool], object] | None,
     /,
 ) -> tuple[Hold, list[Any], builtins.bytes, dict[Any, Any]]:
-    """Device -1 is the owner's. Gives the hold, its arrays, their structure and the readers' dict."""
+    """Device -1 is the owner's. Gives the hold, the arrays, the structure and build's dict."""
 
 def read_capsule(
     capsule: object, /

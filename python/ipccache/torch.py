@@ -47,7 +47,8 @@ def _reduce_tensor(tensor: Any) -> Any:
     if not (ordinary and tensor.is_leaf and _is_lent(storage := tensor.untyped_storage())):
         return reductions.reduce_tensor(tensor)
     torch.utils.hooks.warn_if_has_hooks(tensor)
-    flags = flags_of(type(tensor), tensor.requires_grad, tensor.is_conj(), tensor.is_neg())
+    kind: type = type(tensor)
+    flags = flags_of(kind, tensor.requires_grad, tensor.is_conj(), tensor.is_neg())
     layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
     return _rebuild_tensor, (storage, tensor.dtype, layout, flags)
 

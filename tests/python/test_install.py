@@ -113,7 +113,7 @@ def test_a_dead_receivers_unread_tensors_are_freed(rig, noticed_by):
 def test_a_message_that_cannot_be_pickled_leaves_no_loan():
     def side():
         ipccache.torch.install(host=True)
-        with pytest.raises(Exception, match="ickle|local object"):
+        with pytest.raises(Exception, match=r"ickle|local object"):
             FORK.Pipe()[0].send([torch.ones(1), lambda: None])
         with pytest.raises(RuntimeError, match="non-leaf"):
             FORK.Pipe()[0].send(torch.ones(1, requires_grad=True) * 2)

@@ -10,9 +10,8 @@ from sides import PATIENCE_S, between, lend, passes, refused
 
 import ipccache
 
-DTYPES = (
-    "bool int8 uint16 int32 float16 bfloat16 float32 complex64 float8_e4m3fn float8_e5m2".split()
-)
+DTYPES = ["bool", "int8", "uint16", "int32", "float16", "bfloat16", "float32", "complex64"]
+DTYPES += ["float8_e4m3fn", "float8_e5m2"]
 
 
 @pytest.fixture(autouse=True)

@@ -31,7 +31,7 @@ class _Arrays:
         self.view: _native.View | None = view
 
     def add(self, array: Any) -> None:
-        weakref.finalize(array, lambda kept: None, self).atexit = False
+        weakref.finalize(array, lambda kept: None, self)
 
     def finish(self) -> None:
         """Whatever has read the arrays and still matters has a live result."""

@@ -53,7 +53,8 @@ def writer(kind: Any, dtype: Any, device: Any, *requires_grad_conj_neg: bool) ->
 def describe(tensor: Any, stream: int | None) -> Description:
     """The storage is kept, not the tensor, which can be given another."""
     flags = tensor.requires_grad, tensor.is_conj(), tensor.is_neg()
-    common = writer(type(tensor), tensor.dtype, tensor.device, *flags)
+    kind: type = type(tensor)
+    common = writer(kind, tensor.dtype, tensor.device, *flags)
     try:
         storage = tensor.untyped_storage()
         base = storage.data_ptr()  # 0 once it has been resized to nothing, as FSDP does
