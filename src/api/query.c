@@ -78,8 +78,9 @@ static ipccache_status_t api_desc_info(ipccache_desc_info_t *theirs, size_t info
                                  .allocation_size = descriptor.allocation_size,
                                  .owner = descriptor.owner,
                                  .own = descriptor.owner == process_id()};
-    info.local = info.own || (descriptor.dir_mark != 0 && (descriptor.dir_mark == dir_peek_mark() ||
-                                                           dir_has(descriptor.owner, DIR_SOCKET)));
+    uint32_t mark = descriptor.dir_mark;
+    info.local = info.own || (mark != 0 && (mark == dir_mark() || mark == dir_peek_mark() ||
+                                            dir_has(descriptor.owner, DIR_SOCKET)));
     memcpy(info.device_uuid, descriptor.uuid, sizeof(info.device_uuid));
     return api_give(theirs, info_size, &info, sizeof(info));
 }
