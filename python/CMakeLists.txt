@@ -30,6 +30,12 @@ find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE ${binding})
 target_link_libraries(_native PRIVATE ipccache_loans)
+# If it loaded the system's libstdc++, a framework that is imported later could not have its own.
+include(CheckLinkerFlag)
+check_linker_flag(CXX -static-libstdc++ IPCCACHE_HAVE_STATIC_LIBSTDCXX)
+if(IPCCACHE_HAVE_STATIC_LIBSTDCXX)
+  target_link_options(_native PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+endif()
 set_property(TARGET nanobind-static APPEND PROPERTY COMPILE_OPTIONS -w)
 
 # The loader goes by a library's name before it searches, so a libipccache.so.1 that the process has

@@ -2,7 +2,7 @@
 #ifndef BINDING_HPP
 #define BINDING_HPP
 
-#include "loans/common.hpp"
+#include "loans/hold.hpp"
 
 #include <algorithm>
 #include <nanobind/nanobind.h>
@@ -94,11 +94,26 @@ inline nb::tuple tuple_of(const std::vector<int64_t> &numbers)
     return nb::tuple(list);
 }
 
-/* The handle that a framework's function gives for a device; with None the default stream. */
-inline void *stream_from(nb::handle stream_of, int device)
+/* A stream is given as its handle, or as that and the object that owns it. */
+inline loans::KeptStream stream_cast(nb::handle stream)
 {
-    return stream_of.is_none() ? nullptr
-                               : reinterpret_cast<void *>(nb::cast<uintptr_t>(stream_of(device)));
+    bool bare = !nb::isinstance<nb::tuple>(stream);
+    auto handle = bare ? nb::cast<uintptr_t>(stream) : nb::cast<uintptr_t>(stream[0]);
+    return {reinterpret_cast<void *>(handle), bare ? nullptr : keep(stream)};
+}
+
+/* `stream` if there is one; else what the framework's function gives; else the default stream. */
+inline loans::KeptStream stream_choose(nb::handle stream, nb::handle stream_of, int device)
+{
+    if (!stream.is_none())
+        return stream_cast(stream);
+    return stream_of.is_none() ? loans::KeptStream{} : stream_cast(stream_of(device));
+}
+
+inline loans::Error several_gpus()
+{
+    return {IPCCACHE_ERR_INVALID,
+            "the arrays are on several GPUs, and a stream is of one; leave stream=None"};
 }
 
 } // namespace binding

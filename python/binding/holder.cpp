@@ -70,7 +70,11 @@ nb::capsule view_capsule(const View &view, int32_t device_type, const nb::tuple 
     if (itemsize == 0 || tensor.dtype.bits * tensor.dtype.lanes != 8 * itemsize)
         throw loans::Error(IPCCACHE_ERR_UNSUPPORTED, "DLPack has no such dtype");
     std::vector<int64_t> axes = view_axes(view, &Token::Axis::length);
+    size_t rank = axes.size();
     for (int64_t stride : view_axes(view, &Token::Axis::stride)) {
+        /* The stride of an axis with one element means nothing. */
+        if ((stride < 0 || stride % itemsize != 0) && axes[axes.size() - rank] <= 1)
+            stride = itemsize;
         if (stride % itemsize != 0 || (stride < 0 && !backwards))
             throw loans::Error(IPCCACHE_ERR_UNSUPPORTED,
                                "this framework cannot take a stride of " + std::to_string(stride) +
@@ -89,15 +93,19 @@ void follow_current_streams(loans::Hold &hold, const std::vector<Follower> &foll
     if (!nb::is_alive())
         return;
     sleep_if_ended([&] {
-        nb::gil_scoped_acquire gil;
-        nb::error_scope pending_error;
-        for (const auto &[place, stream_of] : followers) {
-            try {
-                hold.follow(place, stream_from(kept(stream_of), hold.device(place)));
-            } catch (nb::python_error &error) {
-                error.discard_as_unraisable(kept(stream_of));
+        /* Not nb::gil_scoped_acquire, which is noexcept. */
+        PyGILState_STATE gil = PyGILState_Ensure();
+        {
+            nb::error_scope pending_error;
+            for (const auto &[place, stream_of] : followers) {
+                try {
+                    hold.follow(place, stream_cast(kept(stream_of)(hold.device(place))));
+                } catch (nb::python_error &error) {
+                    error.discard_as_unraisable(kept(stream_of));
+                }
             }
         }
+        PyGILState_Release(gil);
     });
 }
 
@@ -121,7 +129,7 @@ std::vector<const Reader *> readers_for(const Token &token, const nb::dict &by_l
 
 void order_streams(loans::Hold &hold, const std::vector<const Reader *> &readers, nb::handle stream)
 {
-    std::vector<std::pair<uint32_t, void *>> streams;
+    std::vector<std::pair<uint32_t, loans::KeptStream>> streams;
     std::vector<Follower> followers;
     for (size_t i = 0; i < readers.size(); i++) {
         uint32_t place = hold.token().types[i].place;
@@ -133,19 +141,16 @@ void order_streams(loans::Hold &hold, const std::vector<const Reader *> &readers
             continue;
         if (!stream.is_none() && !streams.empty() &&
             hold.device(place) != hold.device(streams[0].first))
-            throw loans::Error(IPCCACHE_ERR_INVALID, "the arrays are on several GPUs, and a stream "
-                                                     "is of one; leave stream=None");
-        streams.emplace_back(place, stream.is_none()
-                                        ? stream_from(stream_of, hold.device(place))
-                                        : reinterpret_cast<void *>(nb::cast<uintptr_t>(stream)));
+            throw several_gpus();
+        streams.emplace_back(place, stream_choose(stream, stream_of, hold.device(place)));
         if (stream.is_none() && !stream_of.is_none())
             followers.emplace_back(place, keep(stream_of));
     }
     if (streams.empty())
         return;
     without_gil([&] {
-        for (const auto &[place, handle] : streams)
-            hold.order(place, handle);
+        for (const auto &[place, each] : streams)
+            hold.order(place, each);
     });
     if (!followers.empty())
         hold.before_return([followers = std::move(followers)](loans::Hold &returning) {
@@ -174,17 +179,15 @@ nb::list build_arrays(const std::shared_ptr<loans::Hold> &hold,
 }
 
 nb::tuple take(const nb::bytes &bytes, const nb::dict &by_label, int device, nb::handle stream,
-               nb::handle stream_object, nb::handle on_owner_exit)
+               nb::handle on_owner_exit, bool slot_optional)
 {
     Token token = loans::token_decode({bytes.c_str(), bytes.size()});
     nb::list reader_objects;
     std::vector<const Reader *> readers = readers_for(token, by_label, reader_objects);
     nb::bytes structure(token.structure.data(), token.structure.size());
-    auto hold =
-        without_gil([&] { return loans::make_unforked<loans::Hold>(std::move(token), device); });
+    auto hold = without_gil(
+        [&] { return loans::make_unforked<loans::Hold>(std::move(token), device, slot_optional); });
     try {
-        if (!stream.is_none())
-            hold->keep_streams(keep(stream_object));
         order_streams(*hold, readers, stream);
         nb::dict scratch;
         nb::list arrays = build_arrays(hold, readers, scratch);
@@ -216,8 +219,9 @@ void bind_view(nb::module_ &module)
             [](const View &self) { return tuple_of(view_axes(self, &Token::Axis::stride)); })
         .def("bytes", view_bytes)
         .def("capsule", view_capsule)
-        .def("order", [](const View &self, uintptr_t stream) {
-            without_gil([&] { self.hold->order(self.place, reinterpret_cast<void *>(stream)); });
+        .def("order", [](const View &self, nb::handle stream) {
+            loans::KeptStream given = stream_cast(stream);
+            without_gil([&] { self.hold->order(self.place, given); });
         });
 }
 
@@ -238,7 +242,7 @@ void bind_holder(nb::module_ &module)
         .def("undo", [](const Hold &self) { self.hold->undo(); });
     bind_view(module);
     module.def("take", take, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
-               nb::arg().none());
+               nb::arg());
 }
 
 } // namespace binding

@@ -5,7 +5,7 @@
 #include "loans/returns.hpp"
 #include "loans/staging.hpp"
 
-#include <utility>
+#include <thread>
 
 namespace binding
 {
@@ -52,6 +52,14 @@ nb::list reap()
         list.append(nb::make_tuple(callback ? kept(callback) : nb::none(), complete));
     drop_garbage();
     return list;
+}
+
+void settle(double seconds)
+{
+    without_gil([deadline = deadline_after(seconds)] {
+        while (loans::returns_sweep() && loans::Clock::now() < deadline)
+            std::this_thread::sleep_for(std::chrono::microseconds(200));
+    });
 }
 
 void reclaim(int timeout_ms)
@@ -129,6 +137,7 @@ NB_MODULE(_native, module) // NOLINT(performance-unnecessary-value-param): the m
     nb::register_exception_translator(raise_error, error.release().ptr());
     module.def("version", ipccache_version);
     module.def("reap", reap);
+    module.def("settle", settle);
     module.def("reclaim", reclaim);
     module.def("trim", trim);
     module.def("stats", stats);

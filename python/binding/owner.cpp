@@ -57,8 +57,7 @@ class OfferBuilder
     loans::Offer finish()
     {
         if (!stream_.is_none() && devices_.size() > 1)
-            throw loans::Error(IPCCACHE_ERR_INVALID, "the arrays are on several GPUs, and a stream "
-                                                     "is of one; leave stream=None");
+            throw several_gpus();
         offer_.token.places = static_cast<uint32_t>(devices_.size() + 1);
         offer_.arrays = keep(kept_);
         return std::move(offer_);
@@ -82,9 +81,7 @@ class OfferBuilder
         uint32_t place = loans::HOST_PLACE;
         if (writer.device >= 0) {
             place = index_in(devices_, writer.device) + 1;
-            void *handle = stream_.is_none()
-                               ? stream_from(writer.stream_of, writer.device)
-                               : reinterpret_cast<void *>(nb::cast<uintptr_t>(stream_));
+            void *handle = stream_choose(stream_, writer.stream_of, writer.device).handle;
             index_in(offer_.streams, {place, {writer.device, handle}});
         }
         offer_.token.types.push_back({place, writer.itemsize, writer.label});

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from ipccache import _native
@@ -61,5 +62,9 @@ class Array:
         except Error as error:
             raise BufferError(str(error)) from error
         if label.device_type != CPU and stream != -1:
-            self._view.order(stream or 0)
+            # Only a handle is given. CuPy destroys a stream that is dropped, so its own is kept.
+            cupy = sys.modules.get("cupy")
+            self._view.order(
+                (stream or 0, cupy and cupy.cuda.get_current_stream(self._view.device))
+            )
         return capsule

@@ -88,6 +88,7 @@ def open(
 
     If the owner dies before the loan is returned, another thread calls `on_owner_exit(complete)`.
     `complete` says whether the owner's work on the arrays was done, so that they can be trusted.
+    A method does not keep its object alive, since that object often keeps the arrays.
     """
     if type(token) is not bytes:
         token = _token_bytes(token)
@@ -99,9 +100,9 @@ def open(
         token,
         readers_for(framework),
         -1 if device is None else device_ordinal(device),
-        None if stream is None else stream_handle(stream),
-        stream,
-        on_owner_exit,
+        None if stream is None else (stream_handle(stream), stream),
+        on_owner_exit and _reaper.weakened(on_owner_exit),
+        False,
     )
     try:
         return Borrowed(hold, rebuild(structure, arrays), scratch.get("finishers", []))

@@ -1,10 +1,12 @@
-"""The compiled part. A stream is a handle, a device an ordinal, and negative seconds never end."""
+"""The compiled part. A device is an ordinal, and negative seconds never end."""
 
 import builtins
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 MAX_HOLDERS: int
+# A handle, alone or with an object that keeps the stream alive.
+_Stream: TypeAlias = int | tuple[int, object]
 
 class Writer:
     """What arrays of one framework, dtype and device have in common. The host is device -1."""
@@ -15,7 +17,7 @@ class Writer:
         itemsize: int,
         stride_unit: int,
         device: int,
-        stream_of: Callable[[int], int] | None,
+        stream_of: Callable[[int], _Stream] | None,
         advice: str,
     ) -> None: ...
 
@@ -47,7 +49,7 @@ class View:
         negative_strides: bool,
         /,
     ) -> Any: ...
-    def order(self, stream: int, /) -> None:
+    def order(self, stream: _Stream, /) -> None:
         """Has the stream wait for the owner's work, and the loan's return for the stream."""
 
 class Reader:
@@ -58,7 +60,7 @@ class Reader:
         itemsize: int,
         on_device: bool,
         build: Callable[[View, dict[Any, Any]], Any],
-        stream_of: Callable[[int], int] | None,
+        stream_of: Callable[[int], _Stream] | None,
     ) -> None: ...
 
 class Hold:
@@ -80,9 +82,9 @@ def take(
     token: builtins.bytes,
     readers: dict[builtins.bytes, Reader],
     device: int,
-    stream: int | None,
-    stream_object: object,
+    stream: _Stream | None,
     on_owner_exit: Callable[[bool], object] | None,
+    slot_optional: bool,
     /,
 ) -> tuple[Hold, list[Any], builtins.bytes, dict[Any, Any]]:
     """Device -1 is the owner's. Gives the hold, the arrays, the structure and build's dict."""
@@ -94,6 +96,9 @@ def read_capsule(
 
 def reap() -> list[tuple[Callable[[bool], object] | None, bool]]:
     """Ends loans until an owner's death needs telling: to whom, and whether its work was done."""
+
+def settle(seconds: float, /) -> None:
+    """Waits until the streams have passed the returns that are queued in them."""
 
 def reclaim(timeout_ms: int, /) -> None: ...
 def trim() -> None: ...

@@ -6,26 +6,40 @@ import contextlib
 import os
 import sys
 import threading
+import types
 import warnings
+import weakref
+from multiprocessing.util import Finalize
 from typing import Callable
 
 from ipccache import _native
 
+EXIT_PATIENCE_S = 1.0
 started = False
 _starting = threading.Lock()
 
 
-def _tell(callback: Callable[[bool], object] | None, complete: bool) -> None:
-    try:
-        if callback is not None:
-            callback(complete)
-            return
+def _warn(complete: bool) -> None:
+    if not complete:
         warnings.warn(
             "the owner of a loan died before its work was done, so what this process computed "
             "from it is not to be trusted; pass on_owner_exit= to ipccache.open to handle this",
             RuntimeWarning,
             stacklevel=1,
         )
+
+
+def weakened(callback: Callable[[bool], object]) -> Callable[[bool], object]:
+    """The garbage collector cannot see a cycle that passes through a loan."""
+    if not isinstance(callback, types.MethodType) or not hasattr(callback.__self__, "__weakref__"):
+        return callback
+    method = weakref.WeakMethod(callback)
+    return lambda complete: (method() or _warn)(complete)
+
+
+def _tell(callback: Callable[[bool], object] | None, complete: bool) -> None:
+    try:
+        (callback or _warn)(complete)
     except BaseException:  # This thread has to go on.
         threading.excepthook(
             threading.ExceptHookArgs((*sys.exc_info(), threading.current_thread()))
@@ -49,6 +63,9 @@ def start() -> None:
         if not started:
             threading.Thread(target=_run, name="ipccache-reaper", daemon=True).start()
             started = True
+            # A holder that exits straight after a close has finished, and not died. Unlike atexit,
+            # this runs in multiprocessing's children too.
+            Finalize(None, _native.settle, (EXIT_PATIENCE_S,), exitpriority=-100)
 
 
 def _forget() -> None:

@@ -10,6 +10,7 @@ import base64
 import collections
 import functools
 import json
+import numbers
 from collections.abc import Mapping
 from typing import Any, Callable
 
@@ -49,6 +50,8 @@ class _Flattener:
     def other(self, value: Any, depth: int) -> list[Any]:
         if isinstance(value, _SCALARS):
             return ["scalar", value]
+        if isinstance(value, numbers.Integral):  # one of NumPy's, as a key
+            return ["scalar", int(value)]
         if isinstance(value, bytes):
             return ["bytes", base64.b64encode(value).decode()]
         if isinstance(value, list):

@@ -11,24 +11,26 @@ import torch
 from torch.multiprocessing import reductions
 
 from ipccache import _cache, _messages, _native, _reaper
+from ipccache._arguments import seconds
 from ipccache._error import Error
 from ipccache._frameworks import readers_for
 from ipccache._frameworks.torch import flagged, flags_of, writer
 
 __all__ = ["install"]
 
-_lends_host = False
+_lends_host, _expires = False, -1.0
 _readers = readers_for("torch")
 
 
-def install(*, host: bool = False) -> None:
+def install(*, host: bool = False, expires: float | None = None) -> None:
     """Lends the GPU tensors that multiprocessing sends from now on. Only senders need to call it.
 
     With `host`, CPU tensors that are not in shared memory are lent too. The receiver then gets a
-    copy, where PyTorch would move the sender's tensor into shared memory.
+    copy, where PyTorch would move the sender's tensor into shared memory. A tensor that has not
+    been received within `expires` seconds is given up, as one left in a dead consumer's Queue.
     """
-    global _lends_host
-    _lends_host = host
+    global _lends_host, _expires
+    _lends_host, _expires = host, seconds("expires", expires)
     ForkingPickler.register(torch.Tensor, _reduce_tensor)
     ForkingPickler.register(torch.nn.Parameter, _reduce_tensor)
     ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
@@ -63,7 +65,7 @@ def _reduce_storage(storage: Any) -> Any:
         _reaper.start()
     common = writer(torch.Tensor, torch.uint8, device)
     description = common, storage, storage.data_ptr(), 0, (storage.nbytes(),), (1,)
-    loan = _native.lend((description,), b"", None, 1, -1)
+    loan = _native.lend((description,), b"", None, 1, _expires)
     _messages.record(loan)
     return _rebuild_storage, (loan.token(),)
 
@@ -74,7 +76,8 @@ def _reduce_storage(storage: Any) -> Any:
 def _rebuild_storage(token: bytes) -> Any:
     if not _reaper.started:
         _reaper.start()
-    return _native.take(token, _readers, -1, None, None, None)[1][0].untyped_storage()
+    # Programs load one pickle in several processes, and keep the tensor alive themselves.
+    return _native.take(token, _readers, -1, None, None, True)[1][0].untyped_storage()
 
 
 def _rebuild_tensor(storage: Any, dtype: Any, layout: Any, flags: tuple[str, ...]) -> Any:

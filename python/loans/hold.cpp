@@ -43,9 +43,10 @@ Error gpu_unseen()
 
 } // namespace
 
-Hold::Hold(Token &&token, int device) : token_(std::move(token)), watch_(std::make_shared<Watch>())
+Hold::Hold(Token &&token, int device, bool slot_optional)
+    : token_(std::move(token)), watch_(std::make_shared<Watch>())
 {
-    claim_slot();
+    claim_slot(slot_optional);
     try {
         map(device);
     } catch (...) {
@@ -55,7 +56,7 @@ Hold::Hold(Token &&token, int device) : token_(std::move(token)), watch_(std::ma
 }
 
 /* It comes before the mapping: while a slot is held, the owner frees nothing. */
-void Hold::claim_slot()
+void Hold::claim_slot(bool optional)
 {
     ipccache_desc_info_t info = info_of(token_.table);
     auto out_of_range = [](uint32_t index) { return index >= LoanTable::SLOTS; };
@@ -80,7 +81,9 @@ void Hold::claim_slot()
             return;
         }
     }
-    throw no_slot(token_, *table);
+    /* A host copy is gone with its loan, where GPU memory lasts as long as its owner keeps it. */
+    if (!optional || (!token_.spans.empty() && token_.spans[0].place == HOST_PLACE))
+        throw no_slot(token_, *table);
 }
 
 void Hold::map(int device)
@@ -104,7 +107,7 @@ void Hold::map(int device)
             devices_[span.place] = info.device;
         }
         check(refs_.emplace_back().acquire(span.memory, devices_[span.place]));
-        if (span.place == HOST_PLACE && !info.own)
+        if (span.place == HOST_PLACE)
             inherited_.push_back(inherit_range(refs_.back().get(), span.size));
     }
 }
@@ -113,9 +116,9 @@ Hold::~Hold()
 {
     try {
         inherited_.clear();
-        Return pending;
-        pending.refs = std::move(refs_);
-        give_back(std::move(pending));
+        give_back();
+        return_.refs = std::move(refs_);
+        return_queue(std::move(return_));
     } catch (const std::exception &) {
         /* Out of memory. The loan ends with this process. */
     }
@@ -135,14 +138,14 @@ void Hold::fail_incomplete()
                 "to be trusted");
 }
 
-void Hold::order(uint32_t place, void *stream)
+void Hold::order(uint32_t place, const KeptStream &stream)
 {
     check_origin();
     for (const auto &ready : watch_->ready) {
         if (ready.place != place)
             continue;
         ipccache_status_t status =
-            ipccache_fence_wait_async(ready.fence, ready.value, devices_[place], stream);
+            ipccache_fence_wait_async(ready.fence, ready.value, devices_[place], stream.handle);
         if (status != IPCCACHE_SUCCESS && progress_of(*watch_) == Progress::BROKEN)
             fail_incomplete();
         check(status);
@@ -150,17 +153,16 @@ void Hold::order(uint32_t place, void *stream)
     follow(place, stream);
 }
 
-void Hold::follow(uint32_t place, void *stream)
+void Hold::follow(uint32_t place, const KeptStream &stream)
 {
-    Stream used = {devices_[place], stream};
+    Stream used = {devices_[place], stream.handle};
     std::lock_guard lock(mutex_);
-    if (std::find(streams_.begin(), streams_.end(), used) == streams_.end())
-        streams_.push_back(used);
-}
-
-void Hold::keep_streams(Keep streams)
-{
-    stream_objects_ = std::move(streams);
+    auto &streams = return_.unmarked;
+    if (marked_ || std::find(streams.begin(), streams.end(), used) != streams.end())
+        return;
+    streams.push_back(used);
+    if (stream.object)
+        return_.stream_objects.push_back(stream.object);
 }
 
 void Hold::before_return(std::function<void(Hold &)> hook)
@@ -190,35 +192,29 @@ bool Hold::wait(Clock::time_point deadline)
     return true;
 }
 
-/* Marks the streams, for the loan unless it has been returned, and for the refs if there are any.
- */
-void Hold::give_back(Return &&pending)
+/* No stream is used after this, but for another try at a mark: the program may destroy it. */
+void Hold::give_back()
 {
-    std::unique_lock lock(mutex_);
-    bool returning = !std::exchange(returned_, true);
-    if (!returning && pending.refs.empty())
+    if (returned_.exchange(true))
         return;
-    lock.unlock();
-    if (returning && before_return_)
+    if (before_return_)
         before_return_(*this);
-    lock.lock();
-    pending.unmarked = streams_;
+    std::unique_lock lock(mutex_);
+    marked_ = true;
+    return_mark(return_, false);
+    if (return_.unmarked.empty())
+        return_.stream_objects.clear();
+    Return pending = {return_.unmarked, return_.marks, return_.stream_objects, {}, watch_, slot_,
+                      held_state_};
     lock.unlock();
-    pending.streams = stream_objects_;
-    return_mark(pending);
-    if (returning) {
-        pending.watch = watch_;
-        pending.slot = slot_;
-        pending.state = held_state_;
-        publish_mark(pending);
-    }
+    publish_mark(pending);
     return_queue(std::move(pending));
 }
 
 /* With one mark the owner can watch it, and learns of the return sooner than from our reaper. */
 void Hold::publish_mark(Return &pending)
 {
-    if (pending.marks.size() != 1 || !pending.unmarked.empty())
+    if (!slot_ || pending.marks.size() != 1 || !pending.unmarked.empty())
         return;
     try {
         uint32_t listing = watch_->link->listing(*pending.marks[0].fence);
@@ -235,18 +231,19 @@ void Hold::close()
     if (origin_.inherited())
         return;
     bool incomplete = progress_of(*watch_) == Progress::BROKEN && !watch_->reported.exchange(true);
-    give_back({});
+    give_back();
     if (incomplete)
         fail_incomplete();
 }
 
 void Hold::undo()
 {
-    std::lock_guard lock(mutex_);
-    if (std::exchange(returned_, true))
+    if (returned_.exchange(true))
         return;
-    watch_->noticed = true;
-    slot_->state = slot_state(token_.serial, Phase::OFFERED);
+    watch_->ended = true;
+    return_ = {};
+    if (slot_)
+        slot_->state = slot_state(token_.serial, Phase::OFFERED);
 }
 
 } // namespace loans

@@ -12,13 +12,20 @@ namespace loans
 
 constexpr int OWNERS_DEVICE = -1;
 
+/* A stream's handle, and the object whose end would destroy the stream, if there is one. */
+struct KeptStream {
+    void *handle;
+    Keep object;
+};
+
 /* The loan is returned by close(), or else by the destructor. The memory stays mapped until the
  * destructor, so an array that is kept too long has wrong values but never faults. */
 class Hold
 {
   public:
-    /* Takes one of the loan's slots and maps its memory. A failure leaves the token as it was. */
-    Hold(Token &&token, int device);
+    /* Takes one of the loan's slots and maps its memory. A failure leaves the token as it was.
+     * With `slot_optional`, GPU memory is mapped even if no slot is left, at the caller's risk. */
+    Hold(Token &&token, int device, bool slot_optional);
     Hold(const Hold &) = delete;
     Hold &operator=(const Hold &) = delete;
     ~Hold();
@@ -38,10 +45,9 @@ class Hold
     }
 
     /* Has the stream wait for the owner's work, and the return wait for the stream. */
-    void order(uint32_t place, void *stream);
+    void order(uint32_t place, const KeptStream &stream);
     /* Only the second. */
-    void follow(uint32_t place, void *stream);
-    void keep_streams(Keep streams);
+    void follow(uint32_t place, const KeptStream &stream);
     /* Runs before the return, in whichever thread makes it. It may call follow(). */
     void before_return(std::function<void(Hold &)> hook);
     void on_owner_exit(Keep callback);
@@ -54,9 +60,9 @@ class Hold
     void undo();
 
   private:
-    void claim_slot();
+    void claim_slot(bool optional);
     void map(int device);
-    void give_back(Return &&pending);
+    void give_back();
     void publish_mark(Return &pending);
     void check_origin() const;
     [[noreturn]] void fail_incomplete();
@@ -69,11 +75,12 @@ class Hold
     std::vector<int> devices_;
     std::vector<ipccache::ref> refs_;
     std::vector<Keep> inherited_;
-    Keep own_memory_, stream_objects_;
+    Keep own_memory_;
     std::function<void(Hold &)> before_return_;
-    std::mutex mutex_; /* guards the next two */
-    std::vector<Stream> streams_;
-    bool returned_ = false;
+    std::atomic<bool> returned_{false};
+    std::mutex mutex_; /* guards the rest */
+    Return return_;    /* gathers the streams, and then keeps only what the refs must wait for */
+    bool marked_ = false;
 };
 
 } // namespace loans

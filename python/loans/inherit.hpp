@@ -1,5 +1,6 @@
-/* The library keeps its host mappings from forked children, which would pin them for good. But a
- * child that inherits an array, as a DataLoader's worker does, must be able to read it. */
+/* A forked child, such as a DataLoader's worker, must be able to read the host arrays that it
+ * inherits. It has no part in their loans, and the library keeps its mappings from it. So it gets a
+ * copy at the same address. */
 #ifndef LOANS_INHERIT_HPP
 #define LOANS_INHERIT_HPP
 
@@ -8,7 +9,7 @@
 namespace loans
 {
 
-/* Children that are forked while the result lives get the range. */
+/* Children that are forked while the result lives get a copy of the range. */
 Keep inherit_range(void *address, size_t size);
 
 } // namespace loans

@@ -83,17 +83,59 @@ void add_block(Token &token, uint64_t offset, const Group &group)
         {static_cast<uint32_t>(token.spans.size()), offset, group.high - group.low});
 }
 
-/* Copies each byte of the members once, and nothing from between them. */
-void copy_group(char *copy, const Group &group, std::vector<Member> &members)
+/* An array as runs of bytes, with gaps too large to copy between them, as in a table's column. */
+struct Runs {
+    size_t size;
+    std::vector<Token::Axis> axes; /* along which the runs repeat; the strides are positive */
+};
+
+Runs runs_of(const Token &token, const Member &member)
+{
+    constexpr size_t SMALL_GAP = 4096;
+    if (member.high - member.low <= SMALL_GAP)
+        return {member.high - member.low, {}};
+    const Token::Array &array = token.arrays[member.array];
+    std::vector<Token::Axis> axes;
+    for (size_t i = array.first_axis; i < array.first_axis + array.rank; i++)
+        if (token.axes[i].length > 1)
+            axes.push_back({token.axes[i].length, std::abs(token.axes[i].stride)});
+    std::sort(axes.begin(), axes.end(), [](auto a, auto b) { return a.stride < b.stride; });
+    size_t size = token.types[array.type].itemsize;
+    auto axis = axes.begin();
+    for (; axis != axes.end() && static_cast<size_t>(axis->stride) <= size + SMALL_GAP; ++axis)
+        size += static_cast<size_t>((axis->length - 1) * axis->stride);
+    axes.erase(axes.begin(), axis);
+    return {size, std::move(axes)};
+}
+
+void copy_runs(char *to, const char *from, const Runs &runs, size_t axes)
+{
+    if (axes == 0) {
+        std::memcpy(to, from, runs.size);
+        return;
+    }
+    const auto &[length, stride] = runs.axes[axes - 1];
+    for (int64_t i = 0; i < length; i++)
+        copy_runs(to + i * stride, from + i * stride, runs, axes - 1);
+}
+
+/* Skips what lies between the members, and copies what dense ones have in common once. */
+void copy_group(char *copy, const Token &token, const Group &group, std::vector<Member> &members)
 {
     auto first = members.begin() + static_cast<ptrdiff_t>(group.first);
     auto end = members.begin() + static_cast<ptrdiff_t>(group.end);
     std::sort(first, end, [](const Member &a, const Member &b) { return a.low < b.low; });
     uintptr_t done = 0;
     for (auto member = first; member != end; ++member) {
-        uintptr_t from = std::max(done, member->low);
-        done = std::max(done, member->high);
-        std::memcpy(copy + (from - group.low), reinterpret_cast<void *>(from), done - from);
+        Runs runs = runs_of(token, *member);
+        uintptr_t from = member->low;
+        if (runs.axes.empty()) {
+            from = std::max(done, from);
+            done = std::max(done, member->high);
+            runs.size = done - from;
+        }
+        copy_runs(copy + (from - group.low), reinterpret_cast<char *>(from), runs,
+                  runs.axes.size());
     }
 }
 
@@ -111,7 +153,7 @@ std::shared_ptr<char> stage_host(Token &token, const std::vector<Group> &groups,
         return nullptr;
     std::shared_ptr<char> copy = staging_allocate(size);
     for (size_t i = 0; i < token.blocks.size(); i++)
-        copy_group(copy.get() + token.blocks[i].offset, groups[i], members);
+        copy_group(copy.get() + token.blocks[i].offset, token, groups[i], members);
     auto address = reinterpret_cast<uintptr_t>(copy.get());
     add_span(token, HOST_PLACE, address, address + size);
     return copy;

@@ -79,16 +79,16 @@ bool slot_poll(Owner &owner, Loan &loan, LoanTable::Slot &slot, Tally &tally)
         loan.expiry <= Clock::now() &&
         slot.state.compare_exchange_strong(state, slot_state(loan.serial, Phase::CANCELLED)))
         return true;
-    if (phase_of(state) == Phase::HELD && holder_is_dead(owner, fence_of(state))) {
-        if (slot.state != state) /* It moved on before it died. */
-            return slot_poll(owner, loan, slot, tally);
-        loan.died++;
-        return true;
-    }
-    if (phase_of(state) == Phase::RETURNED ||
-        (phase_of(state) == Phase::RETURNING &&
-         holder_progress(owner, fence_of(state), slot.value) != Progress::PENDING)) {
-        loan.finished++;
+    Progress progress = Progress::PENDING;
+    if (phase_of(state) == Phase::RETURNED)
+        progress = Progress::REACHED;
+    else if (phase_of(state) == Phase::HELD || phase_of(state) == Phase::RETURNING)
+        progress = holder_progress(owner, fence_of(state),
+                                   phase_of(state) == Phase::HELD ? UINT64_MAX : slot.value.load());
+    if (progress == Progress::BROKEN && slot.state != state) /* It moved on before it died. */
+        return slot_poll(owner, loan, slot, tally);
+    if (progress != Progress::PENDING) {
+        (progress == Progress::REACHED ? loan.finished : loan.died)++;
         return true;
     }
     (phase_of(state) == Phase::OFFERED ? tally.unopened : tally.holding)++;

@@ -19,13 +19,18 @@ struct Returns {
     std::deque<Return> lasting;
 };
 
-void watch_notice(Watch &watch, bool complete)
+/* Ends the watch, with a notice if the owner has died and that matters. */
+void watch_end(Watch &watch)
 {
-    if ((!watch.callback && watch.reported) || watch.noticed.exchange(true))
-        return;
+    Progress progress = progress_of(watch);
     auto &returns = per_process<Returns>();
     std::lock_guard lock(returns.mutex);
-    returns.notices.push_back({watch.callback, complete});
+    Keep callback = std::move(watch.callback);
+    bool broken = progress == Progress::BROKEN;
+    if (watch.ended.exchange(true) ||
+        !(callback ? broken || watch.link->dead() : broken && !watch.reported))
+        return;
+    returns.notices.push_back({callback, progress == Progress::REACHED});
     reaper_wake();
 }
 
@@ -41,16 +46,12 @@ bool return_is_due(const Return &pending)
 /* The refs go with the argument. */
 void return_finish(Return pending)
 {
-    if (!pending.watch)
-        return;
     /* The owner may have seen the mark itself, and given the slot to another loan. */
-    (void)pending.slot->state.compare_exchange_strong(
-        pending.state, slot_state(serial_of(pending.state), Phase::RETURNED));
-    if (progress_of(*pending.watch) == Progress::BROKEN)
-        watch_notice(*pending.watch, false);
-    else if (pending.watch->callback && pending.watch->link->dead())
-        watch_notice(*pending.watch, true);
-    pending.watch->noticed = true;
+    if (pending.slot)
+        (void)pending.slot->state.compare_exchange_strong(
+            pending.state, slot_state(serial_of(pending.state), Phase::RETURNED));
+    if (pending.watch)
+        watch_end(*pending.watch);
 }
 
 void watches_sweep(Returns &returns)
@@ -60,14 +61,14 @@ void watches_sweep(Returns &returns)
         std::lock_guard lock(returns.mutex);
         auto over = [&](const std::weak_ptr<Watch> &weak) {
             std::shared_ptr<Watch> watch = weak.lock();
-            return !watch || alive.emplace_back(std::move(watch))->noticed;
+            return !watch || alive.emplace_back(std::move(watch))->ended;
         };
         auto &all = returns.watches;
         all.erase(std::remove_if(all.begin(), all.end(), over), all.end());
     }
     for (const auto &watch : alive)
         if (watch->link->dead())
-            watch_notice(*watch, progress_of(*watch) == Progress::REACHED);
+            watch_end(*watch);
 }
 
 } // namespace
@@ -91,14 +92,15 @@ void watch_owner(const std::shared_ptr<Watch> &watch)
     reaper_wake();
 }
 
-void return_mark(Return &pending)
+void return_mark(Return &pending, bool by_reaper)
 {
     auto marked = [&](Stream stream) {
         try {
             pending.marks.push_back(mark_stream(stream));
             return true;
-        } catch (const Error &) {
-            return false;
+        } catch (const Error &error) {
+            return by_reaper && error.status() != IPCCACHE_ERR_UNSUPPORTED &&
+                   error.status() != IPCCACHE_ERR_NO_RESOURCES;
         }
     };
     auto &streams = pending.unmarked;
@@ -135,7 +137,7 @@ bool returns_sweep()
         returns.fresh.clear();
     }
     for (Return &pending : all) {
-        return_mark(pending);
+        return_mark(pending, true);
         if (return_is_due(pending))
             return_finish(std::move(pending));
         else

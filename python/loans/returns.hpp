@@ -16,8 +16,8 @@ struct Watch {
     };
     std::shared_ptr<Link> link;
     std::vector<Ready> ready;
-    Keep callback;                     /* may be null */
-    std::atomic<bool> noticed{false};  /* a notice has been made */
+    Keep callback; /* may be null; once it is watched, guarded by the returns' lock */
+    std::atomic<bool> ended{false};
     std::atomic<bool> reported{false}; /* a call has failed because the data is incomplete */
 };
 
@@ -36,7 +36,7 @@ struct Notice {
 struct Return {
     std::vector<Stream> unmarked; /* which refused a mark, as during a capture */
     std::vector<Mark> marks;
-    Keep streams;
+    std::vector<Keep> stream_objects;
     std::vector<ipccache::ref> refs; /* to release */
     /* To return a loan; else null. The watch keeps the slot mapped. */
     std::shared_ptr<Watch> watch;
@@ -44,8 +44,9 @@ struct Return {
     uint64_t state = 0;
 };
 
-/* Moves the streams that take a mark from `unmarked` to `marks`. */
-void return_mark(Return &pending);
+/* Moves the streams that take a mark from `unmarked` to `marks`. The reaper tries the others again,
+ * and gives up on a stream whose refusal cannot pass, as after a GPU fault. */
+void return_mark(Return &pending, bool by_reaper);
 void return_queue(Return &&pending);
 /* Carries out the returns that are due. Gives whether anything is left to watch closely. */
 bool returns_sweep();

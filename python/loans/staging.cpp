@@ -17,6 +17,7 @@ constexpr auto IDLE_LIFE = std::chrono::seconds(1);
 struct Slab {
     void *base;
     size_t size, filled, pieces;
+    int size_class; /* A few small pieces that live long must not keep the pages of large ones. */
     Clock::time_point idle_since;
 };
 
@@ -32,13 +33,12 @@ size_t round_up(size_t size, size_t unit)
 
 Slab &slab_with_room(Staging &staging, size_t size)
 {
-    /* A small piece that lives long must not keep a huge slab. */
-    size_t largest = std::max(SMALLEST_SLAB, 4 * size);
+    int size_class = __builtin_clzll(size) / 2;
     for (Slab &slab : staging.slabs)
-        if (slab.size - slab.filled >= size && slab.size <= largest)
+        if (slab.size_class == size_class && slab.size - slab.filled >= size)
             return slab;
     /* A quarter more, which costs nothing until it is touched, lets a larger batch fit later. */
-    Slab slab = {nullptr, round_up(size + size / 4, SMALLEST_SLAB), 0, 0, {}};
+    Slab slab = {nullptr, round_up(size + size / 4, SMALLEST_SLAB), 0, 0, size_class, {}};
     check(ipccache_host_alloc(&slab.base, slab.size));
     return staging.slabs.emplace_back(slab);
 }

@@ -1,9 +1,12 @@
 """ipccache.torch.install(), under programs that know nothing else of this package."""
 
+import pickle
+from multiprocessing.reduction import ForkingPickler
+
 import pytest
 import torch
 import torch.multiprocessing
-from sides import FORK, PATIENCE_S, alone, between, die, hang_up, until
+from sides import FORK, PATIENCE_S, alone, between, die, hang_up, refused, until
 
 import ipccache
 import ipccache.torch
@@ -108,6 +111,36 @@ def test_a_dead_receivers_unread_tensors_are_freed(rig, noticed_by):
         die()
 
     between(rig, owner, holder, killed=[holder])
+
+
+def test_a_pickle_of_device_memory_loads_again_as_pytorchs_does(rig):
+    def owner(link):
+        install(rig)
+        tensor = rig.put(torch.ones(9))
+        link.send_bytes(ForkingPickler.dumps(tensor))
+        link.recv()
+
+    def holder(link):
+        message = link.recv_bytes()
+        assert pickle.loads(message).sum() == 9
+        if rig.name == "host":
+            refused("STALE", "opened already", pickle.loads, message)
+        else:
+            assert pickle.loads(message).sum() == 9
+        link.send(None)
+
+    between(rig, owner, holder)
+
+
+def test_tensors_that_nobody_takes_from_a_queue_expire():
+    def side():
+        ipccache.torch.install(host=True, expires=0.01)
+        queue = FORK.SimpleQueue()
+        queue.put(torch.ones(9))
+        until(lambda: not ipccache.loans())
+        refused("STALE", "expired", queue.get)
+
+    alone(side)
 
 
 def test_a_message_that_cannot_be_pickled_leaves_no_loan():

@@ -282,32 +282,55 @@ def test_holders_that_come_and_go_leave_nothing_in_the_owner():
     alone(side)
 
 
-def test_a_forked_child_reads_what_it_inherits_and_returns_nothing():
+def test_a_forked_child_keeps_what_it_inherits_and_has_no_part_in_the_loan():
     def owner(link):
         loan = lend(link, numpy.ones(5000))
         link.recv()
         assert not loan.wait(0)
         link.send(None)
         assert loan.wait(PATIENCE_S)
+        assert lend(link, numpy.zeros(5000)).wait(PATIENCE_S)  # in the same memory
 
     def holder(link):
         borrowed, mine = ipccache.open(link.recv_bytes()), ipccache.share(numpy.ones(1))
+        parents_end, childs_end = FORK.Pipe()
 
         def child():
-            assert borrowed.value.sum() == 5000 and not ipccache.loans()
+            array = borrowed.value
             borrowed.close()
+            childs_end.send(None)
+            childs_end.recv()
+            assert array.sum() == 5000 and not ipccache.loans()
             refused("INVALID", "fork", mine.wait)
             assert ipccache.open(ipccache.share(numpy.ones(3))).value.sum() == 3
 
         process = FORK.Process(target=child)
         process.start()
-        process.join()
-        assert process.exitcode == 0
-        link.send(None)
+        link.send(parents_end.recv())
         link.recv()
         borrowed.close()
+        with ipccache.open(link.recv_bytes()):
+            parents_end.send(None)
+            process.join()
+        assert process.exitcode == 0
 
     between(None, owner, holder)
+
+
+def test_an_object_that_is_its_own_callback_can_be_dropped():
+    class Engine:
+        def __init__(self, loan):
+            self.borrowed = ipccache.open(loan, on_owner_exit=self.stop)
+
+        def stop(self, complete):
+            pass
+
+    def side():
+        loan = ipccache.share(numpy.ones(1))
+        Engine(loan)
+        assert loan.wait(0)
+
+    alone(side)
 
 
 def test_a_wait_lets_other_threads_and_signals_in():

@@ -4,6 +4,8 @@ import collections
 import enum
 import gc
 import random
+import re
+from pathlib import Path
 
 import ml_dtypes
 import numpy
@@ -51,6 +53,21 @@ def test_views_keep_their_strides_and_their_overlap():
     passes(None, make, check)
 
 
+def test_a_tables_column_is_copied_without_the_rest():
+    def shared_kib():
+        return int(re.search(r"RssShmem:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+    def side():
+        table = numpy.arange(4 << 20).reshape(4, 16, -1)
+        views = [table[::-1, ::2, -3:], table[1, 1, :9], table[:, :, 1]]
+        before = shared_kib()
+        with ipccache.open(ipccache.share(views)) as arrived:
+            assert all(map(numpy.array_equal, arrived, views))
+        assert 0 < shared_kib() - before < table.nbytes // 1024 // 4
+
+    alone(side)
+
+
 def test_a_host_array_is_copied_before_share_returns():
     def side():
         array = numpy.ones(5)
@@ -69,6 +86,7 @@ def test_containers_and_plain_values_survive():
         (1, "a"): point(1, [2]),
         None: collections.OrderedDict(b=1, a=2),
         "": level.HIGH,
+        numpy.int64(7): 7,
     }
 
     def check(value):
@@ -91,6 +109,8 @@ def test_other_objects_are_refused():
             ({torch.ones(1): 1}, "Tensor"),
             (numpy.array([None]), "pointers"),
             (numpy.array(["a"], numpy.dtypes.StringDType()), "pointers"),
+            (numpy.ones(1, "u1,f4")[["f1", "f0"]], "repack_fields"),
+            (torch.nn.LazyLinear(3).state_dict(), "uninitialized"),
             (numpy.ma.masked_array([1], [True]), "mask"),
         ):
             refused("UNSUPPORTED", cause, ipccache.share, value)
@@ -130,6 +150,8 @@ def test_an_open_that_the_framework_refuses_loses_nothing():
             gc.collect()
             assert not loan.wait(0)
             assert numpy.array_equal(ipccache.open(bytes(loan)).value[1], array)
+        row = ipccache.share(numpy.ones((1, 3))[::-1])
+        assert ipccache.open(row, framework="torch").value.sum() == 3
         token = bytes(ipccache.share(torch.tensor([1j]).conj()))
         refused("UNSUPPORTED", "resolve_conj", ipccache.open, token, framework="numpy")
         refused("INVALID", "one of torch", ipccache.open, token, framework="tensorflow")

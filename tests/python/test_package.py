@@ -46,6 +46,10 @@ def test_it_is_installed_typed_and_needs_nothing():
     assert python(program) == "[1] set()\n"
 
 
+def test_a_framework_can_be_imported_after_it():
+    assert python("import ipccache, torch, jax") == ""
+
+
 def test_a_framework_that_the_holder_lacks_is_named():
     program = """if True:
         import ipccache, numpy, sys

@@ -139,7 +139,8 @@ def test_an_owner_that_dies_with_work_unfinished_hangs_no_stream(device, told_by
 
 def test_a_holder_that_dies_with_its_return_still_queued_ends_the_loan(device):
     def owner(link):
-        assert lend(link, Buffer()).wait(PATIENCE_S)
+        loan = lend(link, Buffer())
+        assert loan.wait(PATIENCE_S) and (loan.finished, loan.died) == (0, 1)
 
     def holder(link):
         stream = Stream()
@@ -148,6 +149,22 @@ def test_a_holder_that_dies_with_its_return_still_queued_ends_the_loan(device):
         die()
 
     between(device, owner, holder, killed=[holder])
+
+
+def test_a_stream_may_be_destroyed_after_the_close(device):
+    def owner(link):
+        assert lend(link, Buffer()).wait(PATIENCE_S)
+        hang_up(link)
+
+    def holder(link):
+        stream = Stream()
+        with ipccache.open(link.recv_bytes(), stream.cuda_stream) as array:
+            in_use = ipccache.stats()["mappings_in_use"]
+        driver.call("cuStreamDestroy_v2", stream.handle)
+        del array
+        until(lambda: ipccache.stats()["mappings_in_use"] < in_use)
+
+    between(device, owner, holder)
 
 
 def test_a_thread_with_no_context_shares_opens_and_drops(device):

@@ -17,8 +17,9 @@ _DEVICE_TYPE = ROCM if cupy.cuda.runtime.is_hip else CUDA
 _ADVICE = "In CuPy, use the default pool: cupy.cuda.set_allocator(cupy.cuda.MemoryPool().malloc)"
 
 
-def _current_stream(device: int) -> int:
-    return int(cupy.cuda.get_current_stream(device).ptr)
+def _current_stream(device: int) -> tuple[int, object]:
+    stream = cupy.cuda.get_current_stream(device)
+    return stream.ptr, stream
 
 
 @functools.lru_cache(maxsize=1024)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import json
@@ -24,9 +25,15 @@ def dtype_name(dtype: Any) -> Any:
         raise Error(f"cannot share dtype {dtype}: its elements are pointers", "UNSUPPORTED")
     if dtype.isnative and (dtype.name in DLPACK_DTYPES or dtype.name.startswith(_ML_PREFIXES)):
         return dtype.name
-    if dtype.names and numpy.dtype(npy.descr_to_dtype(npy.dtype_to_descr(dtype))) != dtype:
-        raise Error(f"cannot share dtype {dtype}: an .npy file could not hold it", "UNSUPPORTED")
-    return npy.dtype_to_descr(dtype)
+    with contextlib.suppress(TypeError, ValueError):
+        descr = npy.dtype_to_descr(dtype)
+        if npy.descr_to_dtype(descr) == dtype:
+            return descr
+    raise Error(
+        f"cannot share dtype {dtype}, which an .npy file could not hold either; for fields that "
+        "are out of order, use numpy.lib.recfunctions.repack_fields",
+        "UNSUPPORTED",
+    )
 
 
 def _descr(node: Any) -> Any:

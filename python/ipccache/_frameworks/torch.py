@@ -52,15 +52,17 @@ def writer(kind: Any, dtype: Any, device: Any, *requires_grad_conj_neg: bool) ->
 
 def describe(tensor: Any, stream: int | None) -> Description:
     """The storage is kept, not the tensor, which can be given another."""
-    flags = tensor.requires_grad, tensor.is_conj(), tensor.is_neg()
     kind: type = type(tensor)
-    common = writer(kind, tensor.dtype, tensor.device, *flags)
     try:
+        flags = tensor.requires_grad, tensor.is_conj(), tensor.is_neg()
+        common = writer(kind, tensor.dtype, tensor.device, *flags)
         storage = tensor.untyped_storage()
         base = storage.data_ptr()  # 0 once it has been resized to nothing, as FSDP does
         return common, storage, base and tensor.data_ptr(), base, tensor.shape, tensor.stride()
-    except RuntimeError as error:
-        raise _refuse(f"a sparse or nested tensor, or any without strides: {error}") from error
+    except Error:
+        raise
+    except (RuntimeError, ValueError) as error:
+        raise _refuse(f"a sparse, nested or uninitialized tensor: {error}") from error
 
 
 def _on_storage(view: _native.View, label: Label, dtype: Any, scratch: dict[Any, Any]) -> Any:
@@ -72,14 +74,15 @@ def _on_storage(view: _native.View, label: Label, dtype: Any, scratch: dict[Any,
     if key not in scratch:
         capsule = block.capsule(label.device_type, BYTE, False, False, False)
         scratch[key] = _from_capsule(capsule).untyped_storage()
-    if any(stride < 0 or stride % label.itemsize for stride in view.strides):
+    axes = zip(view.shape, view.strides)
+    if any(length > 1 and (stride < 0 or stride % label.itemsize) for length, stride in axes):
         raise Error(
             f"PyTorch cannot take strides of {view.strides} bytes; have the owner share a "
             "contiguous copy",
             "UNSUPPORTED",
         )
     offset = (view.address - block.address) // label.itemsize
-    strides = [stride // label.itemsize for stride in view.strides]
+    strides = [abs(stride) // label.itemsize for stride in view.strides]
     tensor = torch.empty(0, dtype=dtype, device=scratch[key].device)
     return tensor.set_(scratch[key], offset, view.shape, strides)
 
