@@ -57,7 +57,7 @@ nb::list reap()
 void settle(double seconds)
 {
     without_gil([deadline = deadline_after(seconds)] {
-        while (loans::returns_sweep() && loans::Clock::now() < deadline)
+        while ((loans::returns_sweep() || loans::marks_pending()) && loans::Clock::now() < deadline)
             std::this_thread::sleep_for(std::chrono::microseconds(200));
     });
 }

@@ -98,7 +98,7 @@ def reap() -> list[tuple[Callable[[bool], object] | None, bool]]:
     """Ends loans until an owner's death needs telling: to whom, and whether its work was done."""
 
 def settle(seconds: float, /) -> None:
-    """Waits until the streams have passed the returns that are queued in them."""
+    """Waits until the streams have passed the signals that are queued in them."""
 
 def reclaim(timeout_ms: int, /) -> None: ...
 def trim() -> None: ...

@@ -63,8 +63,8 @@ def start() -> None:
         if not started:
             threading.Thread(target=_run, name="ipccache-reaper", daemon=True).start()
             started = True
-            # A holder that exits straight after a close has finished, and not died. Unlike atexit,
-            # this runs in multiprocessing's children too.
+            # A process that exits straight after a close or a share is not to look as if it had
+            # died midway. Unlike atexit, this runs in multiprocessing's children too.
             Finalize(None, _native.settle, (EXIT_PATIENCE_S,), exitpriority=-100)
 
 

@@ -1,5 +1,6 @@
 #include "loans/fences.hpp"
 
+#include <algorithm>
 #include <deque>
 #include <mutex>
 
@@ -84,6 +85,15 @@ Mark mark_stream(Stream stream)
     timeline.users--;
     check(status);
     return {&timeline.fence, value};
+}
+
+bool marks_pending()
+{
+    auto &timelines = per_process<Timelines>();
+    std::lock_guard lock(timelines.mutex);
+    return std::any_of(timelines.all.begin(), timelines.all.end(), [](const Timeline &each) {
+        return progress_of(each.fence.handle, each.last) == Progress::PENDING;
+    });
 }
 
 const OwnFence &life_fence()

@@ -35,6 +35,8 @@ struct Mark {
 
 /* Has the stream signal a fence after its work so far. */
 Mark mark_stream(Stream stream);
+/* Whether any stream has yet to pass a mark. */
+bool marks_pending();
 /* A fence that nothing signals: it only shows that this process lives. */
 const OwnFence &life_fence();
 

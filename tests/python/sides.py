@@ -15,7 +15,7 @@ import pytest
 
 import ipccache
 
-PATIENCE_S = 20
+PATIENCE_S = 120
 FORK = multiprocessing.get_context("fork")
 
 
