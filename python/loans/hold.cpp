@@ -82,7 +82,8 @@ void Hold::claim_slot(bool optional)
         }
     }
     /* A host copy is gone with its loan, where GPU memory lasts as long as its owner keeps it. */
-    if (!optional || (!token_.spans.empty() && token_.spans[0].place == HOST_PLACE))
+    bool has_copy = !token_.spans.empty() && token_.spans[0].place == HOST_PLACE;
+    if (!optional || has_copy || token_.serial <= table->last_cancelled)
         throw no_slot(token_, *table);
 }
 

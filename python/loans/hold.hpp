@@ -24,7 +24,7 @@ class Hold
 {
   public:
     /* Takes one of the loan's slots and maps its memory. A failure leaves the token as it was.
-     * With `slot_optional`, GPU memory is mapped even if no slot is left, at the caller's risk. */
+     * With `slot_optional`, GPU memory is mapped also if others took the slots, at our own risk. */
     Hold(Token &&token, int device, bool slot_optional);
     Hold(const Hold &) = delete;
     Hold &operator=(const Hold &) = delete;

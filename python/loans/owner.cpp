@@ -76,9 +76,11 @@ bool slot_poll(Owner &owner, Loan &loan, LoanTable::Slot &slot, Tally &tally)
 {
     uint64_t state = slot.state;
     if (phase_of(state) == Phase::OFFERED && loan.expiry != Clock::time_point::max() &&
-        loan.expiry <= Clock::now() &&
-        slot.state.compare_exchange_strong(state, slot_state(loan.serial, Phase::CANCELLED)))
-        return true;
+        loan.expiry <= Clock::now()) {
+        owner.table->last_cancelled = std::max(loan.serial, owner.table->last_cancelled.load());
+        if (slot.state.compare_exchange_strong(state, slot_state(loan.serial, Phase::CANCELLED)))
+            return true;
+    }
     Progress progress = Progress::PENDING;
     if (phase_of(state) == Phase::RETURNED)
         progress = Progress::REACHED;

@@ -58,8 +58,9 @@ struct LoanTable {
         unsigned char descriptor[248];
     };
 
-    std::atomic<uint64_t> fences_used; /* none from here on has ever been taken */
-    uint64_t reserved[31];
+    std::atomic<uint64_t> fences_used;    /* none from here on has ever been taken */
+    std::atomic<uint64_t> last_cancelled; /* no loan with a higher serial has been */
+    uint64_t reserved[30];
     Fence fences[FENCES];
     Slot slots[SLOTS];
 };

@@ -132,15 +132,17 @@ def test_a_pickle_of_device_memory_loads_again_as_pytorchs_does(rig):
     between(rig, owner, holder)
 
 
-def test_tensors_that_nobody_takes_from_a_queue_expire():
+def test_tensors_that_nobody_takes_from_a_queue_expire(rig):
     def side():
         ipccache.torch.install(host=True, expires=0.01)
         queue = FORK.SimpleQueue()
-        queue.put(torch.ones(9))
-        until(lambda: not ipccache.loans())
-        refused("STALE", "expired", queue.get)
+        for _ in range(2):  # in the same slot
+            queue.put(rig.put(torch.ones(9)))
+            until(lambda: not ipccache.loans())
+        for _ in range(2):
+            refused("STALE", "expired", queue.get)
 
-    alone(side)
+    alone(side, rig)
 
 
 def test_a_message_that_cannot_be_pickled_leaves_no_loan():
