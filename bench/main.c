@@ -186,6 +186,7 @@ static const struct command command = {
         "  footprint  host memory for each mapping and thread\n"
         "  vmm        sharing VMM memory again, beside importing it again\n"
         "  copy       ipccache_read beside the bare device copy\n"
+        "  fences     a stream's signal and wait, beside the driver's own calls\n"
         "  cma        ipccache_read beside process_vm_readv\n"
         "  scale      from 10,000 to 100,000 mappings\n"
         "  hip        the hit on HIP, beside the host back end and HIP's own calls\n"

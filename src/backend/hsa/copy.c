@@ -4,6 +4,7 @@
 #include "backend/hsa/runtime.h"
 #include "base/error.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -45,8 +46,11 @@ struct end {
 static ipccache_status_t end_describe(const void *ptr, struct end *end)
 {
     end->info.size = sizeof(end->info);
+    errno = 0;
     int code = hsa.rocr.hsa_amd_pointer_info(ptr, &end->info, (void *)malloc, &end->user_count,
                                              &end->users);
+    if (code == ROCR_OUT_OF_RESOURCES && errno == ENOMEM) /* from that malloc */
+        return error_no_memory();
     if (code != 0 || end->info.type == 0)
         return hsa_check("hsa_amd_pointer_info", code);
     /* ROCr's copy would take it for host memory, and read it with the CPU. */
