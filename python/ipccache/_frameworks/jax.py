@@ -24,6 +24,13 @@ def describe(array: Any, stream: int | None) -> Description:
     return dlpack.describe(array, stream, "jax", _ADVICE)
 
 
+def _live_arrays(platform: str) -> list[Any]:
+    try:
+        return list(jax.live_arrays(platform))
+    except RuntimeError:  # JAX_PLATFORMS has left it out.
+        return []
+
+
 class _Arrays:
     """One token's arrays. Each of them keeps this, and this keeps the loan."""
 
@@ -35,7 +42,8 @@ class _Arrays:
 
     def finish(self) -> None:
         """Whatever has read the arrays and still matters has a live result."""
-        for result in jax.live_arrays() if self.view else ():
+        platforms = {"cpu", jax.default_backend()} if self.view else ()
+        for result in (each for platform in platforms for each in _live_arrays(platform)):
             with contextlib.suppress(RuntimeError):  # deleted meanwhile, or its computation failed
                 result.block_until_ready()
         self.view = None
