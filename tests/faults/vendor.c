@@ -21,8 +21,9 @@ static const struct {
 /* Nobody could make up for one of these that did nothing, so they take effect and then fail. */
 static const char undoing[] = "*@(Close|Destroy|Free|Put|[Rr]elease|Unmap|unmap|unpin|close|free|"
                               "detach|remove|ExchangeStreamCaptureMode)*";
-static const char about_objects[] = "@(cuPointerGetAttribute|cuCtxGetId|hipDrvPointerGetAttributes|"
-                                    "zeMemGetAllocProperties|zeMemGetAddressRange)";
+static const char about_objects[] =
+    "@(cuPointerGetAttribute|cuCtxGetId|hipDrvPointerGetAttributes|"
+    "hsa_amd_pointer_info|zeMemGetAllocProperties|zeMemGetAddressRange)";
 static const char about_runtime[] = "@(cuDeviceGetCount|hipGetDeviceCount|hipRuntimeGetVersion|hsa_"
                                     "system_get_info|hsa_iterate_agents)";
 /* What the first three return is not their own status, and a pop fails only with nothing to pop. */
