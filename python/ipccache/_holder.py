@@ -94,8 +94,7 @@ def open(
         token = _token_bytes(token)
     if on_owner_exit is not None and not callable(on_owner_exit):
         raise Error(f"on_owner_exit must be a function, not {on_owner_exit!r}")
-    if not _reaper.started:
-        _reaper.start()
+    _reaper.start()
     hold, arrays, structure, scratch = _native.take(
         token,
         readers_for(framework),

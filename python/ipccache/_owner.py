@@ -76,8 +76,7 @@ def share(
     if count is None or not 1 <= count <= _native.MAX_HOLDERS:
         raise Error(f"holders must be a number from 1 to {_native.MAX_HOLDERS}, not {holders!r}")
     life = -1.0 if expires is None else seconds("expires", expires)
-    if not _reaper.started:
-        _reaper.start()
+    _reaper.start()
     describe = describers[type(value)]
     if describe is not None:
         return Loan(_native.lend((describe(value, handle),), b"", handle, count, life))

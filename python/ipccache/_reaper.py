@@ -15,7 +15,7 @@ from typing import Callable
 from ipccache import _native
 
 EXIT_PATIENCE_S = 1.0
-started = False
+_started = False
 _starting = threading.Lock()
 
 
@@ -57,20 +57,23 @@ def _run() -> None:
 
 
 def start() -> None:
-    global started
+    """Unless it runs already."""
+    global _started
+    if _started:
+        return
     # Python starts no thread during its shutdown, when a Queue may still be sending.
     with _starting, contextlib.suppress(RuntimeError):
-        if not started:
+        if not _started:
             threading.Thread(target=_run, name="ipccache-reaper", daemon=True).start()
-            started = True
+            _started = True
             # A process that exits straight after a close or a share is not to look as if it had
             # died midway. Unlike atexit, this runs in multiprocessing's children too.
             Finalize(None, _native.settle, (EXIT_PATIENCE_S,), exitpriority=-100)
 
 
 def _forget() -> None:
-    global started, _starting
-    started, _starting = False, threading.Lock()
+    global _started, _starting
+    _started, _starting = False, threading.Lock()
 
 
 os.register_at_fork(after_in_child=_forget)

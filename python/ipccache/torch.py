@@ -61,8 +61,7 @@ def _reduce_storage(storage: Any) -> Any:
     device = storage.device
     if device.type == "cuda":
         _observe_out_of_memory()
-    if not _reaper.started:
-        _reaper.start()
+    _reaper.start()
     common = writer(torch.Tensor, torch.uint8, device)
     description = common, storage, storage.data_ptr(), 0, (storage.nbytes(),), (1,)
     loan = _native.lend((description,), b"", None, 1, _expires)
@@ -74,8 +73,7 @@ def _reduce_storage(storage: Any) -> Any:
 
 
 def _rebuild_storage(token: bytes) -> Any:
-    if not _reaper.started:
-        _reaper.start()
+    _reaper.start()
     # Programs load one pickle in several processes, and keep the tensor alive themselves.
     return _native.take(token, _readers, -1, None, None, True)[1][0].untyped_storage()
 

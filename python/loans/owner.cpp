@@ -127,14 +127,14 @@ void loans_poll(Owner &owner, uint64_t after, bool all)
     }
 }
 
-void slots_take(Owner &owner, Loan &loan)
+void slots_take(Owner &owner, Loan &loan, uint32_t holders)
 {
-    if (owner.free_slots.size() + (LoanTable::SLOTS - owner.slots_used) < loan.holders)
+    if (owner.free_slots.size() + (LoanTable::SLOTS - owner.slots_used) < holders)
         throw Error(IPCCACHE_ERR_NO_RESOURCES,
                     "this process has " + std::to_string(owner.loans.size()) +
                         " loans that have not ended; cancel those whose tokens are lost");
-    loan.slots.reserve(loan.holders);
-    while (loan.slots.size() < loan.holders) {
+    loan.slots.reserve(holders);
+    while (loan.slots.size() < holders) {
         if (owner.free_slots.empty())
             owner.free_slots.push_back(owner.slots_used++);
         loan.slots.push_back(owner.free_slots.back());
@@ -156,7 +156,6 @@ std::shared_ptr<Loan> loan_offer(Offer &&offer)
 {
     Token &token = offer.token;
     auto loan = make_unforked<Loan>();
-    loan->holders = offer.holders;
     loan->expiry = offer.expiry;
     auto &owner = per_process<Owner>();
     {
@@ -178,7 +177,7 @@ std::shared_ptr<Loan> loan_offer(Offer &&offer)
     {
         std::lock_guard lock(owner.mutex);
         loan->serial = ++owner.last_serial & SERIAL_MASK;
-        slots_take(owner, *loan);
+        slots_take(owner, *loan, offer.holders);
         token.table = owner.descriptor;
         token.serial = loan->serial;
         token.slots = loan->slots;

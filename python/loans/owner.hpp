@@ -19,7 +19,6 @@ struct Offer {
 struct Loan {
     Origin origin;
     std::string token;
-    uint32_t holders = 0;
     /* The rest is guarded by the owner's lock. */
     uint64_t serial = 0;
     Clock::time_point expiry;
