@@ -1,4 +1,4 @@
-/* libipccache: one cache of GPU IPC mappings per process, for CUDA, HIP and Level Zero.
+/* libipccache: one cache of GPU IPC mappings per process, for CUDA, ROCm and Level Zero.
  *
  * The owner allocated the memory; a holder has it mapped. There is no init and no finalize, and
  * every call is thread-safe. A call writes its outputs only on success.
@@ -78,7 +78,7 @@ typedef struct {
     unsigned char bytes[256];
 } ipccache_desc_t;
 
-/* ipccache_desc_size() gives no more than this, in any 1.x release. */
+/* ipccache_desc_size() gives no more than this, in any 1.x release. Since 1.1. */
 #define IPCCACHE_DESC_MAX_SIZE 240
 
 /* ptr and size are the descriptor's range. A copy of a ref is the same ref: release it once. */
@@ -131,7 +131,7 @@ typedef enum {
     IPCCACHE_FOREIGN_POOL_FABRIC = 5 /* handle: the pool's fabric handle; and pointer_data */
 } ipccache_foreign_type_t;
 
-/* Start from zeros. Nothing that it points to is used after the call. */
+/* Start from zeros, since it may grow. Nothing that it points to is used after the call. */
 typedef struct {
     ipccache_backend_t backend;
     ipccache_foreign_type_t type;
@@ -153,8 +153,8 @@ IPCCACHE_API ipccache_status_t ipc_handle_acquire_foreign(ipccache_ref_t *ref,
                                                           const ipccache_foreign_t *foreign,
                                                           size_t foreign_size, int device);
 /* For the owner, before it sends the handle of the allocation at ptr: holders of it are then
- * tracked, until the memory is freed or revoked. Pass what they will; fd and fd_pid are ignored.
- * Pool memory must be revoked before it is freed. */
+ * tracked, until the memory is freed or revoked. Pass what they will, but for fd, fd_pid, address,
+ * and a legacy handle's owner and id. Pool memory must be revoked before it is freed. */
 IPCCACHE_API ipccache_status_t ipccache_announce(const void *ptr, const ipccache_foreign_t *foreign,
                                                  size_t foreign_size);
 

@@ -1,5 +1,4 @@
-/* C++11 owners for an acquired ref, an open handle, a region and a fence: move-only, and they throw
- * nothing.
+/* C++11 owners for an acquired ref, an open handle and a region: move-only, and they throw nothing.
  *
  * A call that fails leaves its object as it was. As in C, work on the pointer must have finished
  * before it is released or closed, also by a destructor or an assignment.
@@ -49,12 +48,6 @@ class ref
                                   int device = IPCCACHE_CURRENT_DEVICE) noexcept
     {
         return take(ipc_handle_try_acquire, desc, device);
-    }
-    /* Gives up a try_acquire that gave IPCCACHE_ERR_AGAIN. */
-    static ipccache_status_t cancel_acquire(const ipccache_desc_t &desc,
-                                            int device = IPCCACHE_CURRENT_DEVICE) noexcept
-    {
-        return ipc_handle_cancel_acquire(&desc, device);
     }
     /* Both succeed on an empty ref. */
     ipccache_status_t release() noexcept
@@ -164,145 +157,79 @@ class open_handle
     void *ptr_ = nullptr;
 };
 
-namespace detail
-{
-
-/* What a region and a fence have in common: one pointer of the C API, and the call that ends it. */
-template <typename T, ipccache_status_t (&end)(T *)> class owner
+/* A range of this process's memory, from ipccache_register to ipccache_deregister. Let it go, or
+ * revoke the range, before the memory is freed. Since 1.1. */
+class region
 {
   public:
-    owner() noexcept = default;
-    /* Takes over one from the C API. */
-    explicit owner(T *held) noexcept : held_(held)
+    region() noexcept = default;
+    /* Takes over a region from the C API. */
+    explicit region(ipccache_region_t *held) noexcept : region_(held)
     {
     }
-    owner(const owner &) = delete;
-    owner &operator=(const owner &) = delete;
-    owner(owner &&other) noexcept : held_(other.detach())
+    region(const region &) = delete;
+    region &operator=(const region &) = delete;
+    region(region &&other) noexcept : region_(other.detach())
     {
     }
-    owner &operator=(owner &&other) noexcept
+    region &operator=(region &&other) noexcept
     {
-        take(IPCCACHE_SUCCESS, other.detach());
+        replace(other.detach());
         return *this;
     }
-    ~owner()
+    ~region()
     {
-        let_go();
+        deregister();
     }
-
-    /* Hands it to the caller, who must deregister or close it. */
-    T *detach() noexcept
-    {
-        T *const held = held_;
-        held_ = nullptr;
-        return held;
-    }
-    T *get() const noexcept
-    {
-        return held_;
-    }
-    explicit operator bool() const noexcept
-    {
-        return held_ != nullptr;
-    }
-
-  protected:
-    /* After a success, `next` replaces what was held. */
-    ipccache_status_t take(ipccache_status_t status, T *const &next) noexcept
-    {
-        if (status == IPCCACHE_SUCCESS) {
-            let_go();
-            held_ = next;
-        }
-        return status;
-    }
-    ipccache_status_t let_go() noexcept
-    {
-        const ipccache_status_t status = held_ ? end(held_) : IPCCACHE_SUCCESS;
-        if (status == IPCCACHE_SUCCESS)
-            held_ = nullptr;
-        return status;
-    }
-
-  private:
-    T *held_ = nullptr;
-};
-
-} // namespace detail
-
-/* A range of this process's memory, registered from ipccache_register to ipccache_deregister. Let
- * it go, or revoke the range, before the memory is freed. */
-class region : public detail::owner<ipccache_region_t, ipccache_deregister>
-{
-  public:
-    using owner::owner;
 
     /* On success, what was registered before is deregistered. */
     ipccache_status_t register_range(const void *ptr, size_t size) noexcept
     {
         ipccache_region_t *next = nullptr;
-        return take(ipccache_register(&next, ptr, size), next);
+        const ipccache_status_t status = ipccache_register(&next, ptr, size);
+        if (status == IPCCACHE_SUCCESS)
+            replace(next);
+        return status;
     }
     /* Any range inside the region. */
     ipccache_status_t export_range(ipccache_desc_t &desc, const void *ptr,
                                    size_t size) const noexcept
     {
-        return ipc_handle_export_region(&desc, get(), ptr, size);
+        return ipc_handle_export_region(&desc, region_, ptr, size);
     }
     /* Succeeds on an empty region. */
     ipccache_status_t deregister() noexcept
     {
-        return let_go();
+        const ipccache_status_t status = region_ ? ipccache_deregister(region_) : IPCCACHE_SUCCESS;
+        if (status == IPCCACHE_SUCCESS)
+            region_ = nullptr;
+        return status;
     }
-};
-
-/* A fence, from ipccache_fence_create or ipccache_fence_open to ipccache_fence_close. */
-class fence : public detail::owner<ipccache_fence_t, ipccache_fence_close>
-{
-  public:
-    using owner::owner;
-
-    /* On success, each of these three closes what was open before. */
-    ipccache_status_t create(ipccache_desc_t &desc) noexcept
+    /* Hands the region to the caller, who must deregister it. */
+    ipccache_region_t *detach() noexcept
     {
-        ipccache_fence_t *next = nullptr;
-        return take(ipccache_fence_create(&next, &desc), next);
-    }
-    ipccache_status_t open(const ipccache_desc_t &desc) noexcept
-    {
-        ipccache_fence_t *next = nullptr;
-        return take(ipccache_fence_open(&next, &desc), next);
-    }
-    ipccache_status_t try_open(const ipccache_desc_t &desc) noexcept
-    {
-        ipccache_fence_t *next = nullptr;
-        return take(ipccache_fence_try_open(&next, &desc), next);
-    }
-    /* Succeeds on an empty fence. */
-    ipccache_status_t close() noexcept
-    {
-        return let_go();
+        ipccache_region_t *const held = region_;
+        region_ = nullptr;
+        return held;
     }
 
-    ipccache_status_t signal(uint64_t value, void *stream = IPCCACHE_SYNC,
-                             int device = IPCCACHE_CURRENT_DEVICE) noexcept
+    ipccache_region_t *get() const noexcept
     {
-        return ipccache_fence_signal(get(), value, device, stream);
+        return region_;
     }
-    ipccache_status_t wait(uint64_t value, int timeout_ms = -1) const noexcept
+    explicit operator bool() const noexcept
     {
-        return ipccache_fence_wait(get(), value, timeout_ms);
+        return region_ != nullptr;
     }
-    ipccache_status_t wait_async(uint64_t value, void *stream,
-                                 int device = IPCCACHE_CURRENT_DEVICE) const noexcept
+
+  private:
+    void replace(ipccache_region_t *next) noexcept
     {
-        return ipccache_fence_wait_async(get(), value, device, stream);
+        deregister();
+        region_ = next;
     }
-    ipccache_status_t query(uint64_t *value, int *broken = nullptr) const noexcept
-    {
-        return ipccache_fence_query(get(), value, broken);
-    }
+
+    ipccache_region_t *region_ = nullptr;
 };
 
 } // namespace ipccache

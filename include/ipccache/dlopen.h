@@ -8,7 +8,7 @@
  *       api.ipc_handle_export(&desc, ptr, size);
  *
  * Nothing need be linked but, before glibc 2.34, -ldl. The header keeps no state: any number of
- * tables, filled by any threads, lead to the process's one cache.
+ * tables, filled by any threads, lead to the process's one cache. Since 1.1.
  *
  * SPDX-License-Identifier: MIT */
 #ifndef IPCCACHE_DLOPEN_H
@@ -16,13 +16,12 @@
 
 #include <dlfcn.h>
 #include <ipccache.h>
-#include <ipccache/vendor.h>
 #include <stdio.h>
 #include <string.h>
 
 #define IPCCACHE_SONAME "libipccache.so.1"
 
-/* Every public function, with the N of the release 1.N that added it. */
+/* Every function of <ipccache.h>, with the N of the release 1.N that added it. */
 #define IPCCACHE_FUNCTIONS(X)                                                                      \
     X(0, ipc_handle_acquire)                                                                       \
     X(0, ipc_handle_close)                                                                         \
@@ -51,10 +50,6 @@
     X(0, ipccache_stats)                                                                           \
     X(0, ipccache_status_string)                                                                   \
     X(0, ipccache_trim)                                                                            \
-    X(0, ipccache_vendor_close)                                                                    \
-    X(0, ipccache_vendor_get)                                                                      \
-    X(0, ipccache_vendor_open)                                                                     \
-    X(0, ipccache_vendor_report)                                                                   \
     X(0, ipccache_version)                                                                         \
     X(0, ipccache_write)                                                                           \
     X(0, ipccache_ze_add_context)                                                                  \
@@ -77,10 +72,7 @@
     X(1, ipccache_register)                                                                        \
     X(1, ipccache_remove_log)                                                                      \
     X(1, ipccache_remove_owner_exit)                                                               \
-    X(1, ipccache_trim_owner)                                                                      \
-    X(1, ipccache_vendor_hsa_attach)                                                               \
-    X(1, ipccache_vendor_hsa_create)                                                               \
-    X(1, ipccache_vendor_trims_before_reset)
+    X(1, ipccache_trim_owner)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): declarators */
 #ifdef __cplusplus

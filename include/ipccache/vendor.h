@@ -41,9 +41,6 @@ IPCCACHE_API int ipccache_vendor_hsa_attach(ipccache_vendor_hsa_attach_fn vendor
                                             const void *handle, size_t size, uint32_t agent_count,
                                             const void *agents, void **ptr);
 
-/* Promises a call of ipccache_trim before every reset of a device. HIP 7's mappings then need no
- * guard against a reset, and close more cheaply. Since 1.1. */
-IPCCACHE_API void ipccache_vendor_trims_before_reset(void);
 /* With IPCCACHE_STATS=y, logs one line if no get, open or close above has been called. */
 IPCCACHE_API void ipccache_vendor_report(void);
 

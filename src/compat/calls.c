@@ -181,7 +181,8 @@ int ipccache_vendor_open(ipccache_backend_t backend, ipccache_vendor_open_fn ven
 int ipccache_private_open(ipccache_backend_t backend, ipccache_vendor_open_fn vendor_open,
                           void **ptr, const void *handle, unsigned flags, bool by_runtime)
 {
-    ipccache_vendor_trims_before_reset();
+    if (!backend_resets_announced) /* the preload library trims before every reset */
+        backend_resets_announced = true;
     return compat_open_for(by_runtime ? CALLER_RUNTIME : CALLER_PROGRAM, backend, vendor_open, ptr,
                            handle, flags);
 }
@@ -316,12 +317,6 @@ void ipccache_private_log(ipccache_log_level_t level, const char *text)
     struct process_call call = process_begin_call();
     log_line(level, "%s", text);
     process_end_call(call);
-}
-
-void ipccache_vendor_trims_before_reset(void)
-{
-    if (!backend_resets_announced)
-        backend_resets_announced = true;
 }
 
 void ipccache_vendor_report(void)

@@ -6,9 +6,9 @@ top=$(dirname "$0")/../..
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-# Lines of "N NAME", for each function that release 1.N added.
+# Lines of "N NAME", for each function of <ipccache.h> that release 1.N added.
 awk -F '[ .;]+' '/^IPCCACHE_PRIVATE/ { exit } /^IPCCACHE_/ { minor = $2 } /^ +ipc/ { print minor, $2 }' \
-    "$top/src/libipccache.map" | sort >"$work/released"
+    "$top/src/libipccache.map" | grep -v ' ipccache_vendor_' | sort >"$work/released"
 sed -n 's/^ *X(\([0-9]*\), \([a-z_0-9]*\)).*/\1 \2/p' "$top/include/ipccache/dlopen.h" |
     sort >"$work/table"
 diff "$work/released" "$work/table" ||

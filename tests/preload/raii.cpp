@@ -28,7 +28,6 @@ template <typename T> constexpr bool is_move_only()
 static_assert(is_move_only<ipccache::ref>(), "a ref has one owner");
 static_assert(is_move_only<ipccache::open_handle>(), "an open handle has one owner");
 static_assert(is_move_only<ipccache::region>(), "a region has one owner");
-static_assert(is_move_only<ipccache::fence>(), "a fence has one owner");
 
 const size_t buffer_size = 4096;
 
@@ -120,8 +119,6 @@ void test_letting_go_early_leaves_it_empty(void ** /*state*/)
         assert_true(!ref && !handle && ref.size() == 0 && in_use() == 0);
     }
     assert_int_equal(ref.try_acquire(buffers[0].desc), IPCCACHE_SUCCESS);
-    assert_int_equal(ipccache::ref::cancel_acquire(buffers[0].desc), IPCCACHE_SUCCESS);
-    assert_int_equal(ipccache::ref::cancel_acquire(buffers[0].desc, -2), IPCCACHE_ERR_INVALID);
     assert_int_equal(ref.release_async(nullptr), IPCCACHE_SUCCESS);
     assert_true(!ref && in_use() == 0);
 }
@@ -182,27 +179,6 @@ void test_only_a_success_replaces_a_region_and_detach_hands_it_over(void ** /*st
     assert_int_equal(stats().exports, 0);
 }
 
-void test_a_fence_is_closed_by_its_last_owner(void ** /*state*/)
-{
-    ipccache_desc_t desc;
-    ipccache::fence waiter;
-    {
-        ipccache::fence first;
-        assert_int_equal(first.create(desc), IPCCACHE_SUCCESS);
-        assert_int_equal(waiter.open(desc), IPCCACHE_SUCCESS);
-        assert_int_equal(waiter.try_open(desc), IPCCACHE_SUCCESS);
-        assert_int_equal(waiter.open(damaged.desc), IPCCACHE_ERR_INVALID);
-        ipccache::fence second = std::move(first);
-        assert_int_equal(second.signal(2), IPCCACHE_SUCCESS);
-        assert_int_equal(waiter.wait_async(2, nullptr), IPCCACHE_SUCCESS);
-        assert_int_equal(waiter.wait(3, 0), IPCCACHE_ERR_TIMEOUT);
-    }
-    uint64_t value = 0;
-    assert_int_equal(waiter.wait(3), IPCCACHE_ERR_STALE);
-    assert_true(waiter.query(&value) == IPCCACHE_SUCCESS && value == 2);
-    assert_true(waiter.close() == IPCCACHE_SUCCESS && !waiter && stats().exports == 0);
-}
-
 int own(int link)
 {
     char fill = 'a';
@@ -242,7 +218,6 @@ int main()
         cmocka_unit_test(test_letting_go_early_leaves_it_empty),
         cmocka_unit_test(test_moves_and_scopes_deregister_once),
         cmocka_unit_test(test_only_a_success_replaces_a_region_and_detach_hands_it_over),
-        cmocka_unit_test(test_a_fence_is_closed_by_its_last_owner),
     };
     const int failures = cmocka_run_group_tests(tests, nullptr, nullptr);
     int status;
