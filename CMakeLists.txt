@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(ipccache VERSION 1.0.0 DESCRIPTION "A cache of GPU IPC mappings" LANGUAGES C)
+project(ipccache VERSION 1.1.0 DESCRIPTION "A cache of GPU IPC mappings" LANGUAGES C)
 
 include(cmake/Dependencies.cmake)
 

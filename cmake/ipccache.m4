@@ -94,8 +94,7 @@ LIBS=$ipccache_saved_LIBS
 AS_CASE([$ac_cv_search_dlopen], [-l*], [IPCCACHE_LIBS=$ac_cv_search_dlopen], [IPCCACHE_LIBS=])
 ])
 
-# Release 1.1 is recognised by a function that it added, so that its snapshots count too. Any other
-# is recognised by the header's version.
+# The header is judged by its version, and the library by a function of the release that is asked for.
 AC_DEFUN([_IPCCACHE_TRY], [
 m4_pushdef([ipccache_parts], m4_dquote(m4_unquote(m4_split(ipccache_minimum[.0.0], [\.]))))dnl
 m4_pushdef([ipccache_number],
@@ -104,8 +103,8 @@ m4_pushdef([ipccache_function],
   m4_if(m4_eval(ipccache_number < 1000), [1], [ipccache_trim], [ipccache_trim_owner]))dnl
 m4_pushdef([ipccache_header], m4_if(ipccache_mode, [link], [ipccache.h], [ipccache/dlopen.h]))dnl
 m4_pushdef([ipccache_program], [AC_LANG_PROGRAM([[#include <]ipccache_header[>
-#if IPCCACHE_VERSION_MAJOR != 1 || (]ipccache_number[ != 1000 && \
-    IPCCACHE_VERSION_MINOR * 1000 + IPCCACHE_VERSION_PATCH < ]ipccache_number[)
+#if IPCCACHE_VERSION_MAJOR != 1 || \
+    IPCCACHE_VERSION_MINOR * 1000 + IPCCACHE_VERSION_PATCH < ]ipccache_number[
 #error the version does not fit
 #endif]], [m4_if(ipccache_mode, [link],
   [[void (*volatile function)(void) = (void (*)(void))]ipccache_function[; return !function;]],

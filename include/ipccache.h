@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 #define IPCCACHE_VERSION_MAJOR 1
-#define IPCCACHE_VERSION_MINOR 0
+#define IPCCACHE_VERSION_MINOR 1
 #define IPCCACHE_VERSION_PATCH 0
 
 /* noplt spares each call a jump, which shows in the time of a hit. */

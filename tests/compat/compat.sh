@@ -44,6 +44,8 @@ choose_kit() {
         ;;
     *) die "no kit '$1'; there are: host cuda hip ze" ;;
     esac
+    # It expects the library to call itself 1.0.0.
+    outdated+='|the_library_has_the_headers_version'
 }
 
 # run_suite TITLE TEST_BUILD PEER_BUILD LEFT_OUT  Prints the verdict, and what failed tests printed.
