@@ -35,7 +35,7 @@ struct fence {
     size_t users;                /* handles, and threads that are waiting or unregistering */
     struct view *_Atomic views;  /* grows at its head, with no lock, while there is a user */
     _Atomic uint64_t awaited;    /* the highest value that one of our streams has waited for */
-    uint64_t polled_since;       /* when the watcher began to poll it; else 0 */
+    uint64_t polled_since;       /* when ipccache-fence began to poll it; else 0 */
     uint64_t unused_since;
     UT_hash_handle hh;
 };
