@@ -19,6 +19,7 @@ extern ipccache_api_t bench_api;
 #define GIB ((size_t)1 << 30)
 
 void bench_hit(void);
+void bench_orders(void);
 void bench_regions(void);
 void bench_host(void);
 void bench_miss(void);

@@ -3,8 +3,6 @@
 #include "bench.h"
 #include "peers.h"
 
-#include <stdatomic.h>
-
 enum {
     STEPS = 5, /* 1, 2, 4, 8 and 16 threads */
     MOST_THREADS = 1 << (STEPS - 1)
@@ -90,16 +88,6 @@ static double measure_export(const struct subject *subject)
 static const struct backend *bare;
 static ipccache_backend_t foreign_backend;
 
-static void cycle_atomics(const rkey_t *rkeys, size_t count, size_t at, size_t times)
-{
-    volatile _Atomic uint64_t word = 0;
-    (void)rkeys, (void)count, (void)at;
-    for (; times > 0; times--) {
-        atomic_fetch_add(&word, 1);
-        atomic_fetch_sub(&word, 1);
-    }
-}
-
 static void cycle_context(const rkey_t *rkeys, size_t count, size_t at, size_t times)
 {
     (void)rkeys, (void)count, (void)at;
@@ -113,14 +101,6 @@ static void query_buffer_id(rkey_t *rkey, void *ptr, size_t size)
     (void)rkey, (void)size;
     if (bare->identify(ptr) == 0)
         die("the vendor does not know its own buffer");
-}
-
-/* A loop that takes its turn among the caches. */
-static struct subject floor_of(void (*cycle)(const rkey_t *, size_t, size_t, size_t))
-{
-    struct subject subject = subject_explicit;
-    subject.cycle = cycle;
-    return subject;
 }
 
 static void foreign_acquire(ipccache_ref_t *ref, const rkey_t *rkey)
@@ -137,18 +117,12 @@ static void foreign_acquire(ipccache_ref_t *ref, const rkey_t *rkey)
 #define foreign_release(ref, rkey) must(ipc_handle_release(ref))
 SUBJECT_CYCLE(cycle_foreign, foreign_acquire, foreign_release)
 
-static void report_atomics(const struct hits *atomics, const struct hits *ours, unsigned step)
-{
-    report("floor: two uncontended atomics", atomics->ns[step], "our hit", ours->ns[step],
-           .threads = 1U << step, .note = FEW_CPUS);
-}
-
 static void report_scaling(const char *each, const char *one, const char *in_turn,
-                           const struct hits *hits)
+                           const struct hits *hits, double limit)
 {
-    report(each, hits->ns[STEPS - 1], "one thread", hits->ns[0], TIMES_PEER, 1.5,
+    report(each, hits->ns[STEPS - 1], "one thread", hits->ns[0], TIMES_PEER, limit,
            .threads = MOST_THREADS, .note = FEW_CPUS);
-    report(one, hits->ns[TOGETHER], "one thread", hits->ns[0], TIMES_PEER, 1.5,
+    report(one, hits->ns[TOGETHER], "one thread", hits->ns[0], TIMES_PEER, limit,
            .threads = MOST_THREADS, .note = FEW_CPUS);
     report(in_turn, hits->ns[IN_TURN], "one handle", hits->ns[0], TIMES_PEER, 3, .threads = 1,
            .note = FEW_BUFFERS);
@@ -204,7 +178,8 @@ static void report_tracking(struct child *owner, struct child *holder)
 void bench_hit(void)
 {
     /* Before the fork, since the owner is given their addresses. */
-    struct subject floors[] = {floor_of(cycle_atomics), floor_of(cycle_context)};
+    struct subject floor = subject_explicit;
+    floor.cycle = cycle_context;
     struct subject subject_foreign = subject_native;
     subject_foreign.cycle = cycle_foreign;
     struct child *owner = child_start();
@@ -220,16 +195,15 @@ void bench_hit(void)
     struct hits mutex = {.subject = &peer_mutex_ref, STEPS};
     struct hits driver = {.subject = raw, 1};
     struct hits ucx = {.subject = bench_ucx(), STEPS};
-    struct hits atomics = {.subject = &floors[0], STEPS};
     /* Not with Level Zero, whose context only the shared library has been given. */
     bool usable = backend_get(vendor()->id, &bare) == IPCCACHE_SUCCESS;
-    struct hits context = {.subject = usable && bare->current ? &floors[1] : NULL, 1};
-    hits_measure(owner, (struct hits *[]){&explicit, &atomics, &current, &context, &native,
-                                          &foreign, &mutex, &driver, &ucx, NULL});
+    struct hits context = {.subject = usable && bare->current ? &floor : NULL, 1};
+    hits_measure(owner, (struct hits *[]){&explicit, &current, &context, &native, &foreign, &mutex,
+                                          &driver, &ucx, NULL});
     double export = measure_export(&subject_explicit);
     double id_query = measure_export(usable ? &(struct subject){.share = query_buffer_id} : NULL);
 
-    report(subject_explicit.name, explicit.ns[0], "UCX", ucx.ns[0], TIMES_FASTER, 4, .threads = 1,
+    report(subject_explicit.name, explicit.ns[0], "UCX", ucx.ns[0], TIMES_FASTER, 6, .threads = 1,
            .note = NO_UCX);
     report(subject_current.name, current.ns[0], "UCX", ucx.ns[0], TIMES_FASTER, 2.5, .threads = 1,
            .note = NO_UCX);
@@ -239,21 +213,17 @@ void bench_hit(void)
            .note = NO_UCX);
     report(subject_native.name, native.ns[0], "driver", driver.ns[0], .threads = 1);
     report_scaling("acquire + release, a handle each", "acquire + release, one handle",
-                   "acquire + release, 10,000 in turn", &explicit);
+                   "acquire + release, 10,000 in turn", &explicit, 1.3);
     report_scaling("open + close, a handle each", "open + close, one handle",
-                   "open + close, 10,000 in turn", &native);
+                   "open + close, 10,000 in turn", &native, 1.5);
     report_tracking(owner, untracked);
-    report("repeated export", export, "UCX", measure_export(bench_ucx()), AT_MOST, 100,
-           .threads = 1);
+    report("repeated export", export, "the id query", id_query, AT_MOST, 100, .threads = 1);
     report("repeated get", measure_export(&subject_native), "driver", measure_export(raw),
            .threads = 1);
     report_curve(&explicit, "UCX", &ucx);
     report_curve(&explicit, peer_mutex_ref.name, &mutex);
-    report_atomics(&atomics, &explicit, 0);
-    report_atomics(&atomics, &explicit, STEPS - 1);
     report("floor: the context query", context.ns[0], "our hit, current device", current.ns[0],
            .threads = 1);
-    report("floor: the allocation id query", id_query, "our export", export, .threads = 1);
     child_stop(owner);
 }
 
@@ -267,17 +237,14 @@ static void compare_on_host(const struct hits *ours, const struct hits *theirs)
 
 void bench_host(void)
 {
-    struct subject floor = floor_of(cycle_atomics);
     struct child *owner = child_start();
     struct hits explicit = {.subject = &subject_explicit, 2};
     struct hits mutex_ref = {.subject = &peer_mutex_ref, 2};
-    struct hits atomics = {.subject = &floor, 1};
     struct hits native = {.subject = &subject_native, 2};
     struct hits mutex_open = {.subject = &peer_mutex_open, 2};
-    hits_measure(owner, (struct hits *[]){&explicit, &mutex_ref, &atomics, NULL});
+    hits_measure(owner, (struct hits *[]){&explicit, &mutex_ref, NULL});
     hits_measure(owner, (struct hits *[]){&native, &mutex_open, NULL});
     compare_on_host(&explicit, &mutex_ref);
     compare_on_host(&native, &mutex_open);
-    report_atomics(&atomics, &explicit, 0);
     child_stop(owner);
 }

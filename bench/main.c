@@ -29,25 +29,16 @@ static const struct group {
     void (*run)(void);
     enum runs_on runs_on;
 } groups[] = {
-    {"hit", bench_hit, ON_GPU},
-    {"regions", bench_regions, ON_ANY},
-    {"host", bench_host, ON_HOST},
-    {"miss", bench_miss, ON_GPU},
-    {"release", bench_release, ON_CUDA},
-    {"return", bench_return, ON_GPU},
-    {"cycles", bench_cycles, ON_GPU},
-    {"stalls", bench_stalls, ON_CUDA},
-    {"eviction", bench_eviction, ON_HOST},
-    {"watch", bench_watch, ON_ANY},
-    {"footprint", bench_footprint, ON_HOST},
-    {"vmm", bench_vmm, ON_CUDA},
-    {"copy", bench_copy, ON_CUDA},
-    {"fences", bench_fences, ON_CUDA},
-    {"cma", bench_cma, ON_HOST},
-    {"scale", bench_scale, ON_ANY},
-    {"hip", bench_hip, ON_HIP},
-    {"views", bench_views, ON_HIP},
-    {"baseline", bench_baseline, ON_ANY},
+    {"hit", bench_hit, ON_GPU},         {"orders", bench_orders, ON_GPU},
+    {"regions", bench_regions, ON_ANY}, {"host", bench_host, ON_HOST},
+    {"miss", bench_miss, ON_GPU},       {"release", bench_release, ON_CUDA},
+    {"return", bench_return, ON_GPU},   {"cycles", bench_cycles, ON_GPU},
+    {"stalls", bench_stalls, ON_CUDA},  {"eviction", bench_eviction, ON_HOST},
+    {"watch", bench_watch, ON_ANY},     {"footprint", bench_footprint, ON_HOST},
+    {"vmm", bench_vmm, ON_CUDA},        {"copy", bench_copy, ON_CUDA},
+    {"fences", bench_fences, ON_CUDA},  {"cma", bench_cma, ON_HOST},
+    {"scale", bench_scale, ON_ANY},     {"hip", bench_hip, ON_HIP},
+    {"views", bench_views, ON_HIP},     {"baseline", bench_baseline, ON_ANY},
 };
 #define GROUP_COUNT (sizeof(groups) / sizeof(groups[0]))
 
@@ -174,6 +165,7 @@ static const struct command command = {
     .summary = "Measure libipccache against its targets, beside the driver and other caches",
     .help =
         "  hit        hits and repeated exports, by threads and handles; their floor\n"
+        "  orders     hits on 256 handles, by the order of their exports and their use\n"
         "  regions    exports from regions, and whole messages, beside UCX\n"
         "  host       the hit on host memory, beside mutex+uthash\n"
         "  miss       first opens, in bursts and isolated\n"

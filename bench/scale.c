@@ -3,7 +3,6 @@
 #include "bench.h"
 
 #include <malloc.h>
-#include <stdatomic.h>
 #include <string.h>
 
 enum {
@@ -59,17 +58,13 @@ static void query_in_turn(void *arg, unsigned thread, size_t done, size_t count)
     }
 }
 
-/* What any cache must do: read the caller's descriptor, and count up and down. */
+/* What any cache must do: read the caller's descriptor. */
 static void read_in_turn(void *arg, unsigned thread, size_t done, size_t count)
 {
-    static _Atomic uint64_t word;
     const struct batch *batch = arg;
     (void)thread;
     for (size_t at = done % batch->count; count > 0; count--) {
-        uint64_t first;
-        memcpy(&first, &batch->rkeys[at], sizeof(first));
-        atomic_fetch_add(&word, first);
-        atomic_fetch_sub(&word, first);
+        (void)*(const volatile unsigned char *)batch->rkeys[at].bytes;
         at = at + 1 == batch->count ? 0 : at + 1;
     }
 }
@@ -161,8 +156,8 @@ void bench_scale(void)
     struct costs many = costs_measure(sized(100000, 200), true);
     costs_compare("hit on one of 100,000 mappings", many.hot_ns, few.hot_ns, UNIT_NS);
     costs_compare("hit on each of 100,000 in turn", many.hit_ns, few.hit_ns, UNIT_NS);
-    report("  floor: reading each descriptor, and two atomics", many.read_ns, "at 10,000",
-           few.read_ns, .threads = 1);
+    report("  floor: reading each descriptor", many.read_ns, "at 10,000", few.read_ns,
+           .threads = 1);
     costs_compare("miss beside 100,000", many.miss_ns, few.miss_ns, UNIT_NS);
     costs_compare("export of each of 100,000 in turn", many.export_ns, few.export_ns, UNIT_NS);
     report("  floor: the id query for each", many.query_ns, "at 10,000", few.query_ns,

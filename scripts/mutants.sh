@@ -15,7 +15,7 @@ mutants=(
     host:a_trim_closes_idle_mappings_before_it_returns_and_spares_those_in_use
 
     "a recycled lease takes its old refs" import/lease.c
-    'lease->ref_check += UINT64_C(1) << 32;' ''
+    'lease->generation++;' ''
     host:a_second_release_takes_nothing_from_a_later_acquire
 
     "another thread's close gives back no count" import/release.c
@@ -25,6 +25,22 @@ mutants=(
     "the last release of a flagged lease does not retire it" import/hit.h
     'word == LEASE_ONE ||' 'word >= LEASE_ONE ||'
     host:with_the_cache_off_users_share_a_mapping_and_the_last_closes_it
+
+    "a count that came after the end of the bias is taken back" import/release.c
+    '!lease_missed_count(lease) && !release_count(lease, false)' '!release_count(lease, false)'
+    race:an_acquire_beside_the_end_of_the_bias_counts_once
+
+    "a release that came after the end of the bias is lost" import/release.c
+    '(stored && !missed)' '(stored || missed)'
+    race:a_release_that_a_trim_overlooks_closes_the_mapping
+
+    "a hit does not look at the bias again" import/hit.h
+    '    return lease_is_biased_to(lease, thread);' '    return thread != NULL;'
+    race:an_acquire_that_a_trim_overlooks_opens_the_memory_again
+
+    "a bias ends with no barrier" import/bias.c
+    'cache.barrier_due && !membarrier_all()' 'cache.barrier_due && !cache.biasing'
+    race:a_later_sandbox_ends_every_bias_once_another_threads_has_to_end
 
     "a copy asks the driver about the library's mapping" copy/routes.c
     'ptr != vendor->mapped && ' ''

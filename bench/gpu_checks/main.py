@@ -51,6 +51,7 @@ def plans(suites: Sequence[str], stress_rounds: int) -> dict[str, Plan]:
             180,
             (
                 "hit",
+                "orders",
                 "regions",
                 "miss",
                 "release",

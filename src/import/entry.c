@@ -408,7 +408,7 @@ void entries_lose_context(struct context *context)
         /* Forget its opens: a new mapping may get the address, and a close then means that one. */
         for (struct alias *alias = entry->aliases; alias; alias = alias->next)
             while (alias->native && alias->leases)
-                (void)lease_retire(alias->leases, &(int64_t){alias->leases->word});
+                (void)lease_retire(alias->leases, &(int64_t){lease_unbias(alias->leases)});
         entry_unindex(entry);
         entry_end_aliases(entry);
         entry_hurry(entry);

@@ -1,6 +1,6 @@
-/* The hit: one uncontended atomic addition to acquire and one to release, on the thread's own
- * memory. Each function gives false when the slow path has to decide. If it has set *owed, its
- * caller must pass that to hit_undo(); a call from here would make every hit save registers. */
+/* The hit: a look-up in the thread's own index, and a count that only that thread writes. Each
+ * function gives false when the slow path has to decide. If it has set *owed, its caller must pass
+ * that to hit_undo(); a call from here would make every hit save registers. */
 #ifndef IPCCACHE_IMPORT_HIT_H
 #define IPCCACHE_IMPORT_HIT_H
 
@@ -10,19 +10,29 @@
 
 #include <stdatomic.h>
 
-/* A lease's word is its count times LEASE_ONE, plus the flags. A hit adds first and looks at the
- * old word afterwards, which is quicker than a load and a swap. If the addition was wrong it takes
- * it back, so for a moment the count may be one too high, or -1. */
+/* A lease starts out biased: its word is its thread's cache plus LEASE_BIASED, and that thread
+ * keeps the count in own_count with plain stores. Any other thread first ends the bias, for good
+ * (bias.c).
+ *
+ * From then on the word is the count times LEASE_ONE, plus the other flags. A hit adds first and
+ * looks at the old word afterwards, which is quicker than a load and a swap. If the addition was
+ * wrong it takes it back, so for a moment the count may be one too high, or -1. */
 enum {
     LEASE_CLOSED = 1,  /* takes no more uses */
     LEASE_WATCHED = 2, /* whoever leaves its count at 0 must retire it */
-    LEASE_ONE = 4,
+    LEASE_BIASED = 4,
+    LEASE_ONE = 8,
 };
+
+#define LEASE_MOST_OWN (UINT32_MAX / 2) /* a higher own_count ends the bias */
+#define LEASE_COUNT_MOVED UINT32_MAX    /* own_count once there is no bias */
+
+struct thread_cache;
 
 /* One thread's claim on one alias. While its count is above 0 the alias, the mapping and the page
  * at tag_at all stay. It is never freed, so a stale ref can always be checked against it. */
 struct lease {
-    /* All that a hit touches. Only the lease's thread writes these, but for word and ref_check. */
+    /* All that a hit touches. Only the lease's thread writes these, but for the atomic ones. */
     alignas(CACHE_LINE) _Atomic int64_t word;
     uint64_t key[2]; /* key[0] is from the descriptor or the hash; key[0] ^ key[1] is the tag */
     union {
@@ -33,9 +43,8 @@ struct lease {
     char *base;
     uint32_t selector;
     _Atomic uint32_t last_use;
-    /* What a ref to it must carry. The low half is hit_ref_seal(); the high half counts how often
-     * it has been retired, so that an old ref does not match. */
-    _Atomic uint64_t ref_check;
+    _Atomic uint32_t own_count;
+    _Atomic uint32_t generation; /* how often it has been retired, so that an old ref fails */
 
     /* Its thread's alone. */
     alignas(CACHE_LINE) struct chain_link by_key;
@@ -50,7 +59,19 @@ _Static_assert(sizeof(struct lease) == (size_t)2 * CACHE_LINE, "a hit touches on
 
 ALWAYS_INLINE bool lease_is_in_use(const struct lease *lease)
 {
-    return atomic_load_explicit(&lease->word, memory_order_relaxed) >= LEASE_ONE;
+    int64_t word = atomic_load_explicit(&lease->word, memory_order_acquire);
+    return word & LEASE_BIASED ? atomic_load_explicit(&lease->own_count, memory_order_acquire) > 0
+                               : word >= LEASE_ONE;
+}
+
+ALWAYS_INLINE int64_t lease_word_biased_to(const struct thread_cache *thread)
+{
+    return (intptr_t)thread + LEASE_BIASED;
+}
+
+ALWAYS_INLINE bool lease_is_biased_to(const struct lease *lease, const struct thread_cache *thread)
+{
+    return atomic_load_explicit(&lease->word, memory_order_relaxed) == lease_word_biased_to(thread);
 }
 
 ALWAYS_INLINE bool lease_word_is_idle(int64_t word)
@@ -63,26 +84,23 @@ ALWAYS_INLINE bool lease_word_is_due(int64_t word)
     return lease_word_is_idle(word) && (word & LEASE_WATCHED);
 }
 
-/* Leases lie in the order of their first use, and programs repeat their order, so a hit prefetches
- * a later one. The processor would not, since it does not run ahead of an atomic. */
 enum {
-    LEASES_AHEAD = 3,
-    BLOCK_LEASES = 60
+    BLOCK_LEASES = 63
 };
 
 struct lease_block {
-    struct lease leases[BLOCK_LEASES + LEASES_AHEAD]; /* no hit prefetches another thread's lines */
+    struct lease leases[BLOCK_LEASES];
     struct lease_block *next;
 };
 
 /* A thread's leases. When the thread ends, the next new thread takes them over. */
 struct thread_cache {
     alignas(CACHE_LINE) struct chain_table by_key;
-    struct chain_table by_address;
     _Atomic uint64_t hits;
+    struct chain_table by_address;
 
-    /* Under the cache's lock. */
-    alignas(CACHE_LINE) struct lease *retired, *spare;
+    /* Under the cache's lock, and past the line that a hit reads. */
+    struct lease *retired, *spare;
     struct thread_cache *next, *next_unused;
 };
 
@@ -106,8 +124,10 @@ extern HIDDEN _Thread_local struct thread_cache *hit_thread;
 
 /* Gives back a count that was taken for a hit which then failed its checks. Ignores NULL. */
 void hit_undo(struct lease *lease);
-/* After a subtraction from `word` that was wrong, or the last of a watched lease. False if there
- * was no count to give back. may_close is as for hit_release(). */
+/* The rare ends of hit_drop(). The first is for a lease that is biased, but not or no longer to
+ * this thread; `stored` says that this thread has already lowered own_count. The second follows a
+ * subtraction from `word` that was wrong, or the last of a watched lease. */
+bool hit_unbias_and_drop(struct lease *lease, bool stored, bool may_close);
 bool hit_finish_drop(struct lease *lease, int64_t word, bool may_close);
 
 /* The selector says how the caller named the device: by ordinal, or as the current context. */
@@ -140,8 +160,8 @@ ALWAYS_INLINE struct thread_cache *hit_this_thread(void)
     return thread;
 }
 
-/* A ref's opaque[0] is its lease, and opaque[1] the lease's ref_check. The seal shows that
- * opaque[0] is a lease of this process, before it is read. */
+/* A ref's opaque[0] is its lease, and opaque[1] the lease's generation above a seal. The seal shows
+ * that opaque[0] is a lease of this process, before it is read. */
 ALWAYS_INLINE uint32_t hit_ref_seal(uint64_t lease)
 {
     uint64_t cookie = atomic_load_explicit(&hit_globals.cookie, memory_order_relaxed);
@@ -151,7 +171,8 @@ ALWAYS_INLINE uint32_t hit_ref_seal(uint64_t lease)
 ALWAYS_INLINE void hit_ref_fill(ipccache_ref_t *ref, const struct lease *lease)
 {
     ref->opaque[0] = (uintptr_t)lease;
-    ref->opaque[1] = atomic_load_explicit(&lease->ref_check, memory_order_relaxed);
+    uint64_t generation = atomic_load_explicit(&lease->generation, memory_order_relaxed);
+    ref->opaque[1] = generation << 32 | hit_ref_seal((uintptr_t)lease);
 }
 
 ALWAYS_INLINE bool hit_ref_is_sealed(const ipccache_ref_t *ref)
@@ -168,19 +189,19 @@ enum {
 ALWAYS_INLINE struct lease *hit_ref_lease(const ipccache_ref_t *ref)
 {
     struct lease *lease = (void *)(uintptr_t)ref->opaque[0];
-    return atomic_load_explicit(&lease->ref_check, memory_order_relaxed) == ref->opaque[1] ? lease
-                                                                                           : NULL;
+    uint32_t generation = atomic_load_explicit(&lease->generation, memory_order_relaxed);
+    return generation == ref->opaque[1] >> 32 ? lease : NULL;
 }
 
-/* An owner's slots are dense, so its exports never collide and neighbours share cache lines. */
-ALWAYS_INLINE uint64_t hit_export_hash(uint64_t owner, uint32_t slot)
+/* Slots and addresses come at regular steps, which the table keeps apart as they are. */
+ALWAYS_INLINE uint32_t hit_export_hash(uint64_t owner, uint32_t slot)
 {
-    return owner + slot;
+    return (uint32_t)owner + slot;
 }
 
-ALWAYS_INLINE uint64_t hit_address_hash(const void *ptr)
+ALWAYS_INLINE uint32_t hit_address_hash(const void *ptr)
 {
-    return ((uintptr_t)ptr * HASH_GOLDEN) >> 32;
+    return (uint32_t)((uintptr_t)ptr >> 9); /* drivers align to 512 bytes at least */
 }
 
 /* The hash stands for the handle, so its bytes need not be kept or compared. Back ends that open
@@ -195,31 +216,44 @@ ALWAYS_INLINE struct hash128 hit_handle_hash(const struct backend *backend, cons
     return hash;
 }
 
-/* Takes a count, and only then reads the tag: without a count its page may be unmapped. An evictor
- * takes an idle lease by a swap of the same word, so exactly one of the two wins. */
+/* Gives false if the bias has ended meanwhile, and lease_missed_count() has to say whether the
+ * store counted. The release order puts the use of the memory before whatever unmaps it. */
+ALWAYS_INLINE bool hit_store_count(struct thread_cache *thread, struct lease *lease, uint32_t count)
+{
+    atomic_store_explicit(&lease->own_count, count, memory_order_release);
+    atomic_signal_fence(memory_order_seq_cst); /* the membarrier in lease_unbias() does the rest */
+    return lease_is_biased_to(lease, thread);
+}
+
+/* Takes a count, and only then reads the tag: without a count its page may be unmapped. */
 ALWAYS_INLINE bool hit_take(struct thread_cache *thread, struct lease *lease, struct lease **owed)
 {
-    __builtin_prefetch(lease + LEASES_AHEAD);
-    int64_t word = atomic_fetch_add_explicit(&lease->word, LEASE_ONE, memory_order_acquire);
-    if (UNLIKELY((word & LEASE_CLOSED) ||
-                 atomic_load_explicit(lease->tag_at, memory_order_acquire) !=
-                     (lease->key[0] ^ lease->key[1]))) {
+    uint32_t count = atomic_load_explicit(&lease->own_count, memory_order_relaxed) + 1;
+    bool counted = LIKELY(lease_is_biased_to(lease, thread))
+                       ? hit_store_count(thread, lease, count) && count <= LEASE_MOST_OWN
+                       : !(atomic_fetch_add(&lease->word, LEASE_ONE) & LEASE_CLOSED);
+    if (UNLIKELY(!counted || atomic_load_explicit(lease->tag_at, memory_order_acquire) !=
+                                 (lease->key[0] ^ lease->key[1]))) {
         *owed = lease;
         return false;
     }
-    /* The next atomic waits for every store, so this one is made only when it says something. */
     uint32_t now = atomic_load_explicit(&hit_globals.clock, memory_order_relaxed);
-    if (UNLIKELY(atomic_load_explicit(&lease->last_use, memory_order_relaxed) != now))
-        atomic_store_explicit(&lease->last_use, now, memory_order_relaxed);
-    atomic_store_explicit(&thread->hits,
-                          atomic_load_explicit(&thread->hits, memory_order_relaxed) + 1,
-                          memory_order_relaxed);
+    atomic_store_explicit(&lease->last_use, now, memory_order_relaxed);
+    uint64_t hits = atomic_load_explicit(&thread->hits, memory_order_relaxed);
+    atomic_store_explicit(&thread->hits, hits + 1, memory_order_relaxed);
     return true;
 }
 
-/* The release order puts the caller's use of the memory before whatever unmaps it. */
-ALWAYS_INLINE bool hit_drop(struct lease *lease, bool may_close)
+/* False if there was no count to give back. `thread` may be NULL. */
+ALWAYS_INLINE bool hit_drop(struct thread_cache *thread, struct lease *lease, bool may_close)
 {
+    if (LIKELY(lease_is_biased_to(lease, thread))) {
+        uint32_t count = atomic_load_explicit(&lease->own_count, memory_order_relaxed);
+        return LIKELY(count > 0) && (LIKELY(hit_store_count(thread, lease, count - 1)) ||
+                                     hit_unbias_and_drop(lease, true, may_close));
+    }
+    if (UNLIKELY(atomic_load_explicit(&lease->word, memory_order_relaxed) & LEASE_BIASED))
+        return hit_unbias_and_drop(lease, false, may_close);
     int64_t word = atomic_fetch_sub_explicit(&lease->word, LEASE_ONE, memory_order_release);
     return LIKELY(word == LEASE_ONE || word >= (int64_t)2 * LEASE_ONE) ||
            hit_finish_drop(lease, word, may_close);
@@ -271,18 +305,19 @@ ALWAYS_INLINE bool hit_descriptor(ipccache_ref_t *ref, const ipccache_desc_t *de
  * own call, which closes a CLOSE_IN_RELEASE mapping itself, and with IPCCACHE_ENABLE=n any. */
 ALWAYS_INLINE bool hit_release(const ipccache_ref_t *ref, bool may_close)
 {
+    struct thread_cache *thread = hit_this_thread();
     if (UNLIKELY(!hit_ref_is_sealed(ref)))
         return false;
     if (UNLIKELY(ref->opaque[0] == HIT_OWN_REF))
         return true;
     struct lease *lease = hit_ref_lease(ref);
-    return LIKELY(lease) && hit_drop(lease, may_close);
+    return LIKELY(lease) && hit_drop(thread, lease, may_close);
 }
 
 ALWAYS_INLINE struct lease *hit_find_handle(const struct thread_cache *thread, struct hash128 hash,
                                             uint32_t selector)
 {
-    struct lease *lease = chain_first(&thread->by_key, hash.word[0]);
+    struct lease *lease = chain_first(&thread->by_key, (uint32_t)hash.word[0]);
     while (LIKELY(lease) &&
            UNLIKELY(lease->key[0] != hash.word[0] || lease->rest_of_hash != hash.word[1] ||
                     lease->selector != selector))
@@ -350,7 +385,7 @@ ALWAYS_INLINE bool hit_close(const void *ptr)
         return false;
     for (struct lease *lease = chain_first(&thread->by_address, hit_address_hash(ptr));
          LIKELY(lease); lease = lease->by_address.next)
-        if (LIKELY(lease->base == ptr && hit_drop(lease, true)))
+        if (LIKELY(lease->base == ptr && hit_drop(thread, lease, true)))
             return true;
     return false;
 }

@@ -178,6 +178,8 @@ struct cache {
     struct range *mapped; /* the tally of stats.mapped_bytes */
     struct thread_cache *threads, *unused_threads;
     struct lease_block *lease_blocks; /* only grows, at its head */
+    bool biasing;                     /* new leases are biased */
+    bool barrier_due;                 /* another thread's bias is ending */
     struct owner *owners, *unused_owners;
     uint64_t last_serial;
 
@@ -251,13 +253,20 @@ void thread_cache_init(void);
 /* lease.c */
 ipccache_status_t lease_grant(struct thread_cache *thread, struct alias *alias,
                               const struct import_request *request, ipccache_ref_t *ref);
-/* These two fail, and update *word, if the lease's word is no longer that. */
+/* These two are for a lease with no bias. They fail, and update *word, if its word has changed. */
 bool lease_swap(struct lease *lease, int64_t *word, int64_t wanted);
 bool lease_retire(struct lease *lease, int64_t *word);
 /* Raises *last_use to that of the lease. */
 void lease_note_use(const struct lease *lease, uint32_t *last_use);
 /* Retires the alias's idle leases, and sets LEASE_WATCHED and `flags` on the others. */
 void lease_recall(struct alias *alias, int64_t flags);
+
+/* bias.c. Ends the bias, if the lease has one, and gives its word. */
+int64_t lease_unbias(struct lease *lease);
+/* Before lease_unbias() of many: all that have been prepared share one membarrier. */
+void leases_prepare_unbias(const struct alias *alias);
+/* Without the lock. Ends the bias. True if that had missed this thread's last hit_store_count(). */
+bool lease_missed_count(struct lease *lease);
 
 /* alias.c. None of these settles the alias's entry. */
 struct alias *alias_find(const struct key *key);

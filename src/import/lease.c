@@ -22,7 +22,7 @@ bool lease_retire(struct lease *lease, int64_t *word)
 {
     if (!lease_swap(lease, word, LEASE_CLOSED))
         return false;
-    lease->ref_check += UINT64_C(1) << 32;
+    lease->generation++;
     lease_note_use(lease, &lease->alias->entry->last_use);
     DL_DELETE(lease->alias->leases, lease);
     lease->alias = NULL;
@@ -34,8 +34,9 @@ void lease_recall(struct alias *alias, int64_t flags)
 {
     struct lease *lease;
     struct lease *next;
+    leases_prepare_unbias(alias);
     DL_FOREACH_SAFE (alias->leases, lease, next) {
-        int64_t word = lease->word;
+        int64_t word = lease_unbias(lease);
         while (lease_word_is_idle(word) ? !lease_retire(lease, &word)
                                         : !lease_swap(lease, &word, word | flags | LEASE_WATCHED))
             continue;
@@ -56,8 +57,8 @@ static struct lease *lease_get(struct thread_cache *thread, struct alias *alias,
         key = hit_foreign_hash(request->backend, &request->foreign->given);
     else if (request->native)
         key = hit_handle_hash(request->backend, request->handle);
-    uint64_t hash = import_is_handle(request)
-                        ? key.word[0]
+    uint32_t hash = import_is_handle(request)
+                        ? (uint32_t)key.word[0]
                         : hit_export_hash(request->locator.owner, request->locator.slot);
     struct lease *lease = chain_first(&thread->by_key, hash);
     while (lease && (lease->key[0] != key.word[0] || lease->selector != request->selector))
@@ -81,7 +82,8 @@ static struct lease *lease_get(struct thread_cache *thread, struct alias *alias,
     lease->base = alias->entry->mapping.base;
     lease->selector = request->selector;
     lease->alias = alias;
-    lease->word = 0;
+    lease->own_count = cache.biasing ? 0 : LEASE_COUNT_MOVED;
+    lease->word = cache.biasing ? lease_word_biased_to(thread) : 0;
     DL_APPEND(alias->leases, lease);
     chain_add(&thread->by_key, lease, hash);
     if (alias->native)
@@ -98,9 +100,14 @@ ipccache_status_t lease_grant(struct thread_cache *thread, struct alias *alias,
     if (!lease)
         return error_no_memory();
     lease->last_use = hit_globals.clock;
-    lease->word += LEASE_ONE;
-    if (entry->retention == RETAIN_NOT || alias->transient)
-        lease->word |= LEASE_WATCHED;
+    bool watched = entry->retention == RETAIN_NOT || alias->transient;
+    if (!watched && lease_is_biased_to(lease, thread) && lease->own_count < LEASE_MOST_OWN) {
+        lease->own_count++;
+    } else {
+        (void)lease_unbias(lease);
+        lease->word += LEASE_ONE;
+        lease->word |= watched ? LEASE_WATCHED : 0;
+    }
     ref->ptr = entry->mapping.base;
     ref->size = entry->mapping.size;
     hit_ref_fill(ref, lease);

@@ -16,6 +16,10 @@ void notice_owner_gone(struct owner *owner)
     struct alias *alias;
     for (uint64_t next = 0; (alias = owner_alias_from(owner, next)) != NULL;) {
         next = alias->serial.end;
+        leases_prepare_unbias(alias);
+    }
+    for (uint64_t next = 0; (alias = owner_alias_from(owner, next)) != NULL;) {
+        next = alias->serial.end;
         alias_unlink(alias);
         if (alias->entry && alias->entry->state == ENTRY_PINNED && !alias->resolving) {
             alias_free(alias);

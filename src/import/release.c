@@ -52,9 +52,22 @@ bool hit_finish_drop(struct lease *lease, int64_t word, bool may_close)
     return held;
 }
 
+/* For a lease that is not biased. */
+static bool release_count(struct lease *lease, bool may_close)
+{
+    return hit_finish_drop(lease, atomic_fetch_sub(&lease->word, LEASE_ONE), may_close);
+}
+
+bool hit_unbias_and_drop(struct lease *lease, bool stored, bool may_close)
+{
+    bool missed = lease_missed_count(lease);
+    return (stored && !missed) || release_count(lease, may_close);
+}
+
 void hit_undo(struct lease *lease)
 {
-    if (lease && !hit_drop(lease, false) && lease->by_address.added) {
+    if (lease && !lease_missed_count(lease) && !release_count(lease, false) &&
+        lease->by_address.added) {
         /* Another thread's close has taken the count that we added for a moment, in place of a real
          * open's. So we take that one. */
         struct process_call call = process_begin_call();
@@ -68,7 +81,8 @@ static bool release_one_open(const struct entry *entry, bool may_close)
 {
     for (const struct alias *alias = entry->aliases; alias; alias = alias->next) {
         for (struct lease *lease = alias->leases; alias->native && lease; lease = lease->next) {
-            for (int64_t word = lease->word; word >= LEASE_ONE;) {
+            int64_t word = lease_is_in_use(lease) ? lease_unbias(lease) : 0;
+            while (word >= LEASE_ONE) {
                 if (lease_swap(lease, &word, word - LEASE_ONE)) {
                     release_last(lease, may_close);
                     return true;
@@ -148,7 +162,7 @@ bool import_target(const ipccache_ref_t *ref, struct import_target *target)
     if (ref->opaque[0] == HIT_OWN_REF)
         return true;
     const struct lease *lease = hit_ref_lease(ref);
-    if (!lease || atomic_load_explicit(&lease->word, memory_order_acquire) < LEASE_ONE)
+    if (!lease || !lease_is_in_use(lease))
         return false;
     /* None of this changes while the count is held. */
     const struct entry *entry = lease->alias->entry;

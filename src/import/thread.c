@@ -1,5 +1,6 @@
 /* Each thread's cache: its lease memory, and its two indexes. */
 #include "base/fork.h"
+#include "base/membarrier.h"
 #include "import/internal.h"
 
 #include <stdlib.h>
@@ -53,6 +54,8 @@ static bool thread_cache_make_room(struct thread_cache *thread)
 /* An ended thread's cache, or a new one. NULL if there is no memory. */
 static struct thread_cache *thread_cache_take(void)
 {
+    if (!cache.threads)
+        cache.biasing = membarrier_register();
     struct thread_cache *thread = cache.unused_threads;
     if (!thread && (thread = aligned_alloc(alignof(struct thread_cache), sizeof(*thread)))) {
         *thread =
@@ -95,7 +98,6 @@ static bool thread_cache_add_block(struct thread_cache *thread)
     for (int i = BLOCK_LEASES - 1; i >= 0; i--) {
         block->leases[i].thread = thread;
         atomic_init(&block->leases[i].word, LEASE_CLOSED);
-        atomic_init(&block->leases[i].ref_check, hit_ref_seal((uintptr_t)&block->leases[i]));
         LL_PREPEND(thread->spare, &block->leases[i]);
     }
     return true;

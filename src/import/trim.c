@@ -38,9 +38,18 @@ void import_close_queued(void)
     cache_unlock();
 }
 
+static void trim_prepare(entry_filter *chosen, const void *arg)
+{
+    for (const struct entry *entry = cache.entries; entry; entry = entry->all_next)
+        if (chosen(entry, arg))
+            for (const struct alias *alias = entry->aliases; alias; alias = alias->next)
+                leases_prepare_unbias(alias);
+}
+
 /* Gives how many of the chosen entries are in use. */
 static size_t trim_evict(entry_filter *chosen, const void *arg)
 {
+    trim_prepare(chosen, arg);
     size_t in_use = 0;
     for (struct entry *entry = cache.entries; entry; entry = entry->all_next)
         if (chosen(entry, arg) && !entry_evict(entry))
@@ -115,6 +124,7 @@ static bool trim_is_of_owner(const struct entry *entry, const void *arg)
 void import_evict_owner(uint64_t owner)
 {
     cache_lock();
+    trim_prepare(trim_is_of_owner, &owner);
     for (struct entry *entry = cache.entries; entry; entry = entry->all_next) {
         if (trim_is_of_owner(entry, &owner)) {
             (void)entry_evict(entry);

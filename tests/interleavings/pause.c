@@ -39,7 +39,7 @@ static void run_chosen(void *unused)
     if (point.prepare)
         point.prepare(point.arg);
     is_chosen = true;
-    expect_zero(mprotect((void *)start, end - start, PROT_NONE));
+    expect_zero(mprotect((void *)start, end - start, point.only_writes ? PROT_READ : PROT_NONE));
     point.call(point.arg);
     expect(paused);
 }

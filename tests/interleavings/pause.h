@@ -14,6 +14,7 @@ struct pause_point {
     thread_fn *prepare; /* optional; runs in the thread before the pages are protected */
     thread_fn *call;
     void *arg;
+    bool only_writes; /* reads of those pages do not pause it */
 };
 
 /* Returns once a new thread has paused in chosen.call. One thread at a time. */

@@ -36,8 +36,8 @@ TEST(a_repeated_export_beside_a_revoke_never_describes_other_memory, .needs = CA
         mmap(NULL, sizeof(*desc), READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     expect(desc != MAP_FAILED);
     struct exporter exporter = {&buffer, desc};
-    pause_thread_at(
-        (struct pause_point){desc, sizeof(*desc), READ_WRITE, NULL, export_again, &exporter});
+    pause_thread_at((struct pause_point){desc, sizeof(*desc), READ_WRITE, NULL, export_again,
+                                         &exporter, false});
 
     /* One of these takes over the revoked export's slot. */
     expect_ok(share_revoke(NULL, &buffer, PATIENCE_MS, NULL));
@@ -100,7 +100,7 @@ TEST(a_close_succeeds_though_the_open_moves_between_other_threads, .needs = CAP_
     struct opener opener = {.buffer = &buffer};
     opener_start(&opener);
     pause_thread_at(
-        (struct pause_point){opener.lease, 1, READ_WRITE, NULL, close_for_opener, &opener});
+        (struct pause_point){opener.lease, 1, READ_WRITE, NULL, close_for_opener, &opener, false});
     void *ptr;
     expect_ok(ipc_handle_open(&ptr, buffer.handle));
     opener.must_close = true;
@@ -146,7 +146,7 @@ TEST(a_failed_hit_whose_count_a_close_has_taken_leaves_nothing_in_use, .needs = 
     touch(NULL, &buffer);
     struct opener opener = {.buffer = &buffer, .closed = true};
     pause_thread_at((struct pause_point){find_liveness_page(), 1, PROT_READ, open_before_the_opener,
-                                         open_revoked, &opener});
+                                         open_revoked, &opener, false});
     close_for_opener(&opener);
     expect(share_revoke(owner, &buffer, 0, NULL) != IPCCACHE_SUCCESS);
     pause_end();
