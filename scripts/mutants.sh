@@ -74,6 +74,10 @@ mutants=(
     'complete &= holders_read_all();' ''
     cuda:a_revoke_finds_a_holder_whose_attach_is_unread
 
+    "a revoke does not read the rings" export/holders.c
+    'bool complete = holders_read_rings();' 'bool complete = true;'
+    cuda:a_revoke_finds_an_attach_in_the_ring
+
     "a deleted liveness page goes while a holder reads it" ipc/page_writer.c
     'file->readers > 0 || ' ''
     host:a_holder_that_maps_the_pages_file_just_before_a_deletion_stays_tracked

@@ -25,6 +25,15 @@ static struct export *holders_find_export(const struct wire_message *message)
     return has_key ? export : NULL;
 }
 
+/* Before a message is read. An ATTACH that was read and not recorded would let a revoke succeed
+ * wrongly. */
+static bool holders_reserve_attachment(void)
+{
+    if (!exports.spare_attachment)
+        exports.spare_attachment = malloc(sizeof(struct attachment));
+    return exports.spare_attachment != NULL;
+}
+
 static void client_attach(struct client *client, const struct wire_message *message)
 {
     client->id = message->sender;
@@ -32,6 +41,10 @@ static void client_attach(struct client *client, const struct wire_message *mess
     if ((message->first & WIRE_INTRODUCE) && !client->introduced) {
         client->introduced = true;
         command_line_send(client->peer.channel.fd);
+    }
+    if ((message->first & WIRE_WANTS_RING) && !client->ring_offered) {
+        client->ring_offered = true;
+        ring_offer(&client->ring, client->peer.channel.fd);
     }
     struct export *export = holders_find_export(message);
     if (!export || export->state != EXPORT_LIVE)
@@ -44,6 +57,9 @@ static void client_attach(struct client *client, const struct wire_message *mess
 
 static void client_update_attachment(struct client *client, const struct wire_message *message)
 {
+    struct wire_message overtaken; /* it was put in the ring after we last read that */
+    if (ring_take_early(&client->ring, message->serial, &overtaken))
+        client_attach(client, &overtaken);
     struct attachment *attachment = attachment_find(client, message->serial);
     uint32_t closure = message->first;
     if (!attachment || attachment->export->slot != message->slot)
@@ -114,20 +130,40 @@ static void client_disconnect(struct client *client)
     if (client->id)
         sweep_soon(client->id);
     channel_silence(&client->peer.channel);
+    ring_close(&client->ring);
     DL_DELETE(exports.clients, client);
     client_release(client);
+}
+
+static bool client_read_ring(struct client *client)
+{
+    for (int i = 0; i < RING_CELLS && ring_has_message(&client->ring); i++) {
+        if (!holders_reserve_attachment())
+            return false;
+        struct wire_message message;
+        ring_take(&client->ring, &message);
+        if (wire_is(message.header, WIRE_ATTACH))
+            client_attach(client, &message);
+    }
+    return true;
+}
+
+bool holders_read_rings(void)
+{
+    bool complete = true;
+    for (struct client *client = exports.clients; client; client = client->next)
+        complete &= client_read_ring(client);
+    return complete;
 }
 
 /* False if a shortage has made it leave messages unread. May free the client. */
 static bool client_read(struct client *client, int most)
 {
     channel_flush(&client->peer.channel);
+    (void)client_read_ring(client); /* makes room, if that is why the holder has used the socket */
     for (int i = 0; i < most; i++) {
-        /* An ATTACH that was read and not recorded would let a revoke succeed wrongly. */
-        if (!exports.spare_attachment)
-            exports.spare_attachment = malloc(sizeof(struct attachment));
         struct wire_message message;
-        enum channel_event event = exports.spare_attachment
+        enum channel_event event = holders_reserve_attachment()
                                        ? channel_read(&client->peer.channel, &message)
                                        : CHANNEL_FAILED;
         if (event == CHANNEL_GONE)
@@ -185,7 +221,7 @@ static bool holders_read_all(void)
 {
     void *ready[POLLER_BATCH];
     int count = poller_collect(POLLER_OWNER, ready);
-    bool complete = true;
+    bool complete = holders_read_rings();
     if (count >= 0 && count < POLLER_BATCH) {
         for (int i = 0; i < count; i++)
             if (ready[i])

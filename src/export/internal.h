@@ -1,6 +1,6 @@
 /* The owner's structures. docs/architecture.md has an export's states and the revoke protocol.
  *
- * One lock guards all of this and every read of a holder's socket, so that no ATTACH is ever read
+ * One lock guards all of this and every read of a socket or a ring, so that no ATTACH is ever read
  * and not yet recorded. It is never held across a driver call. Every function here is called with
  * it held, unless it says otherwise. */
 #ifndef IPCCACHE_EXPORT_INTERNAL_H
@@ -13,6 +13,7 @@
 #include "export/export.h"
 #include "export/monitor/monitor.h"
 #include "ipc/presence.h"
+#include "ipc/ring.h"
 
 enum export_state {
     EXPORT_UNUSED,
@@ -87,11 +88,13 @@ struct export_block {
 /* A connection from a holder, or from a process with a request. */
 struct client {
     struct presence_peer peer;
+    struct ring ring;
     uint64_t id;
     struct range *attachments;   /* by serial */
     struct wire_message request; /* while it is in exports.requests; else its type is 0 */
     bool backlogged;             /* it has ATTACHes that its socket had no room for */
     bool introduced;             /* it has been sent our command line */
+    bool ring_offered;           /* even if that failed */
     unsigned refs;               /* one while it is connected, and one while it is being answered */
     struct client *prev, *next, *request_prev, *request_next;
 };
@@ -238,5 +241,8 @@ void announcements_free(struct announcement *first);
 
 /* holders.c. Reads all that holders have sent, so that the ENDING exports can start draining. */
 void holders_confirm(void);
+/* Reads the ATTACHes in the rings, which wake nobody. Comes before asking which live exports have
+ * holders. False if a shortage has left some unread. */
+bool holders_read_rings(void);
 
 #endif

@@ -45,6 +45,7 @@ static void list_copied_ranges(struct listing *listing)
 void export_list(struct listing *listing)
 {
     exports_lock();
+    (void)holders_read_rings();
     EXPORT_FOREACH (export, TREE_MAPPED, NULL, SIZE_MAX)
         if (!listing->failed)
             list_allocations(listing, export);

@@ -4,6 +4,10 @@
 
 #include <errno.h>
 
+enum {
+    OWNERS_SEARCHED = 16 /* for a handle's hint; more would cost as much as reading its link */
+};
+
 ipccache_status_t attach_check(const struct miss *miss)
 {
     if (miss->alias->owner && miss->alias->owner->gone)
@@ -43,8 +47,22 @@ static ipccache_status_t attach_find_owner(struct miss *miss, uint64_t id, struc
     }
 }
 
-/* The attach must be in the kernel before the tag is read. The owner clears the tag before it reads
- * its sockets, so at least one of us sees what the other did. */
+/* A send fails once the owner has died, so the ring stands in for it only while the owner is seen
+ * to live. Other memory than the self-contained wakes the owner anyway, to fetch its parts. */
+static bool attach_by_ring(const struct miss *miss, struct wire_message *message)
+{
+    struct link *link = &miss->alias->owner->link;
+    if (!miss->request.traits.self_contained)
+        return false;
+    message->first |= WIRE_WANTS_RING;
+    if (!page_owner_is_alive(&link->view) || !ring_put(&link->ring, message))
+        return false;
+    atomic_thread_fence(memory_order_seq_cst);
+    return true;
+}
+
+/* The attach must be in the ring or the kernel before the tag is read. The owner clears the tag
+ * before it reads those, so at least one of us sees what the other did. */
 static ipccache_status_t attach_send(struct miss *miss)
 {
     struct alias *alias = miss->alias;
@@ -53,6 +71,8 @@ static ipccache_status_t attach_send(struct miss *miss)
     struct hash128 proof = import_proof(&miss->request);
     memcpy(message.proof, proof.word, sizeof(message.proof));
     message.first = WIRE_INTRODUCE;
+    if (attach_by_ring(miss, &message))
+        return attach_check(miss);
     for (;;) {
         cache_unlock();
         int failure = packet_send(owner->link.channel.fd, &message, sizeof(message), NULL);
@@ -98,12 +118,29 @@ static ipccache_status_t attach_to(struct miss *miss, struct owner *owner)
     return attach_send(miss);
 }
 
+/* Looks in the pages of the owners that we are linked to. Where handle bytes may pass from one
+ * owner to another, only the link says who gave them out last. */
+static bool attach_find_hint(struct import_request *request, uint64_t link_id)
+{
+    if (!request->native || request->traits.may_repeat)
+        return false;
+    const struct owner *owner = cache.owners;
+    for (int i = 0; owner && i < OWNERS_SEARCHED; i++, owner = owner->hh.next)
+        if (!owner->gone && page_find_hint(&owner->link.view, link_id, &request->locator))
+            return true;
+    return false;
+}
+
 /* Finds the link that ipc_handle_get or ipccache_announce left for a handle. */
 static ipccache_status_t attach_locate(struct import_request *request)
 {
-    cache_unlock();
-    int failure = dir_link_read(dir_link_id(import_proof(request)), &request->locator);
-    cache_lock();
+    uint64_t link_id = dir_link_id(import_proof(request));
+    int failure = 0;
+    if (!attach_find_hint(request, link_id)) {
+        cache_unlock();
+        failure = dir_link_read(link_id, &request->locator);
+        cache_lock();
+    }
     request->tracked = !failure;
     request->dir_mark = dir_mark();
     if (failure)

@@ -66,7 +66,11 @@ static void notice_read(struct owner *owner)
     channel_flush(&owner->link.channel);
     static struct wire_command packet; /* too large for a stack frame; under the lock */
     for (int i = 0; i < POLLER_BATCH; i++) {
-        enum channel_event event = channel_read_with_text(&owner->link.channel, &packet);
+        struct packet_fds fds;
+        enum channel_event event = channel_read_whole(&owner->link.channel, &packet, &fds);
+        if (event == CHANNEL_MESSAGE && packet.message.header.type == WIRE_RING && fds.count == 1)
+            ring_accept(&owner->link.ring, fds.fds[0]);
+        packet_close_fds(&fds);
         if (event == CHANNEL_GONE)
             notice_owner_gone(owner);
         if (event != CHANNEL_MESSAGE)

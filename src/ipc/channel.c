@@ -151,10 +151,13 @@ enum channel_event channel_read(struct channel *channel, struct wire_message *me
     return channel_event_of(packet_receive(channel->fd, message, sizeof(*message), NULL), message);
 }
 
-enum channel_event channel_read_with_text(struct channel *channel, struct wire_command *packet)
+enum channel_event channel_read_whole(struct channel *channel, struct wire_command *packet,
+                                      struct packet_fds *fds)
 {
     const ssize_t text_at = offsetof(struct wire_command, text);
-    ssize_t size = packet_receive(channel->fd, packet, sizeof(*packet) - 1, NULL);
+    ssize_t size = packet_receive(channel->fd, packet, sizeof(*packet) - 1, fds);
+    if (size < 0 && errno == EMFILE)
+        size = 1; /* too short to be a message */
     packet->text[size > text_at ? size - text_at : 0] = '\0';
     return channel_event_of(size, &packet->message);
 }

@@ -48,7 +48,9 @@ bool channel_queue_attach(struct channel *channel, const struct wire_message *at
 void channel_flush(struct channel *channel);
 /* What is not a message of our format is given with type 0. */
 enum channel_event channel_read(struct channel *channel, struct wire_message *message);
-/* The same, with the text that follows the message, if any. */
-enum channel_event channel_read_with_text(struct channel *channel, struct wire_command *packet);
+/* The same, with the text that follows the message and the fds that come with it, if any. The
+ * caller closes those. A message whose fds find no room is given with type 0. */
+enum channel_event channel_read_whole(struct channel *channel, struct wire_command *packet,
+                                      struct packet_fds *fds);
 
 #endif

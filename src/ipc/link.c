@@ -12,6 +12,7 @@
 
 int link_open(struct link *link, uint64_t owner)
 {
+    link->ring = (struct ring){0};
     int fd = dir_connect(owner);
     if (fd < 0) {
         int failure = errno;
@@ -31,6 +32,7 @@ void link_close(struct link *link)
 {
     channel_close(&link->channel);
     page_close(&link->view);
+    ring_close(&link->ring);
 }
 
 ipccache_status_t link_await_room(const struct link *link, struct wait_limit *limit)

@@ -1,14 +1,16 @@
-/* A holder's link to an owner: a lasting connection, and a view of its liveness page. */
+/* A holder's link to an owner: a lasting connection, its ring, and a view of the liveness page. */
 #ifndef IPCCACHE_IPC_LINK_H
 #define IPCCACHE_IPC_LINK_H
 
 #include "base/wait.h"
 #include "ipc/channel.h"
 #include "ipc/page.h"
+#include "ipc/ring.h"
 
 struct link {
     struct channel channel;
     struct page_view view;
+    struct ring ring;
 };
 
 /* Gives 0 or an errno: one for which dir_absent() holds if nobody of that identity is in our

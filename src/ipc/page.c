@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -20,7 +21,7 @@ enum {
 
 #define HEADER(words, field) ((words)[offsetof(struct page, field) / sizeof(uint64_t)])
 
-struct page *page_adopt_mapping(void *mapping, size_t size)
+void *page_adopt_mapping(void *mapping, size_t size)
 {
     if (mapping == MAP_FAILED)
         return NULL;
@@ -121,4 +122,31 @@ int page_find_tag(struct page_view *view, uint32_t slot, const _Atomic uint64_t 
     if (!failure)
         *tag = &view->mappings[index]->tags[slot];
     return failure;
+}
+
+bool page_owner_is_alive(const struct page_view *view)
+{
+    const struct page *whole = view->mappings[PAGE_VIEW_SIZES - 1];
+    return whole && view->segment >= 0 && (whole->life.futex & FUTEX_TID_MASK);
+}
+
+uint64_t page_hint_check(uint64_t link_id, uint64_t tag, uint64_t place)
+{
+    uint64_t words[] = {link_id, tag, place};
+    return hash64(words, sizeof(words), 0);
+}
+
+bool page_find_hint(const struct page_view *view, uint64_t link_id, struct locator *locator)
+{
+    if (!page_owner_is_alive(view))
+        return false;
+    const struct page *page = view->mappings[PAGE_VIEW_SIZES - 1];
+    const struct page_hint *hint = &page->hints[link_id % PAGE_HINTS];
+    uint64_t place = hint->place;
+    uint32_t slot = (uint32_t)place;
+    uint64_t tag = slot < PAGE_SLOTS ? page->tags[slot] : 0;
+    if (!tag || hint->check != page_hint_check(link_id, tag, place))
+        return false;
+    *locator = (struct locator){page->owner, tag, slot, (uint32_t)(place >> 32)};
+    return true;
 }

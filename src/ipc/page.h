@@ -4,6 +4,9 @@
 #ifndef IPCCACHE_IPC_PAGE_H
 #define IPCCACHE_IPC_PAGE_H
 
+#include "ipc/dir.h"
+
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,7 +16,15 @@
 
 enum {
     PAGE_SLOTS = 1 << 20,
+    PAGE_HINTS = 1 << 12,
     PAGE_VIEW_SIZES = 8
+};
+
+/* A copy of a handle's link, which saves a holder reading that. It is never removed: `check` fails
+ * once the slot has another tag, and also for a reader who meets a writer. */
+struct page_hint {
+    _Atomic uint64_t place; /* the slot, with the stamp in the upper half */
+    _Atomic uint64_t check; /* page_hint_check() */
 };
 
 struct page {
@@ -26,6 +37,14 @@ struct page {
     uint64_t owner, segment;
     uint64_t reserved[2];
     _Atomic uint64_t tags[PAGE_SLOTS];
+
+    /* Only the segment has the rest. */
+    union {
+        pthread_mutex_t lock;   /* robust, and held for good by the owner's service thread */
+        _Atomic uint32_t futex; /* the lock's first word, whose thread id the kernel clears */
+        unsigned char room[64];
+    } life;
+    struct page_hint hints[PAGE_HINTS]; /* by link id */
 };
 
 /* A holder's mappings of one owner's page. Ordinarily there is one, of the largest size. Under a
@@ -42,8 +61,13 @@ int page_open(struct page_view *view, uint64_t owner);
 void page_close(struct page_view *view);
 /* Gives 0 or an errno. *tag is NULL if the page has no such slot, else valid until page_close(). */
 int page_find_tag(struct page_view *view, uint32_t slot, const _Atomic uint64_t **tag);
+/* Makes no system call. False once the owner has died, and if this view cannot tell. */
+bool page_owner_is_alive(const struct page_view *view);
+/* Finds the live export of a living owner that a link leads to. False proves nothing. */
+bool page_find_hint(const struct page_view *view, uint64_t link_id, struct locator *locator);
+uint64_t page_hint_check(uint64_t link_id, uint64_t tag, uint64_t place);
 
 /* Keeps what mmap() or shmat() gave out of forked children and core dumps. NULL if they failed. */
-struct page *page_adopt_mapping(void *mapping, size_t size);
+void *page_adopt_mapping(void *mapping, size_t size);
 
 #endif

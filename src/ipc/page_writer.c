@@ -238,6 +238,31 @@ void page_set_full(struct page_writer *writer, bool full)
         page_file_store(&file->page->full, full);
 }
 
+void page_set_hint(struct page_writer *writer, uint64_t link_id, const struct locator *locator)
+{
+    struct page_hint *hint = &writer->master->hints[link_id % PAGE_HINTS];
+    uint64_t place = (uint64_t)locator->stamp << 32 | locator->slot;
+    hint->place = place;
+    hint->check = page_hint_check(link_id, locator->tag, place);
+}
+
+/* The lock is only tried, so that lock checkers do not put it in the order of the others. */
+void page_show_life(struct page_writer *writer)
+{
+    _Static_assert(offsetof(pthread_mutex_t, __data.__lock) == 0, "the futex comes first");
+    if (!writer->master || writer->life_shown)
+        return;
+    writer->life_shown = true;
+    pthread_mutexattr_t robust;
+    pthread_mutexattr_init(&robust);
+    pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+    /* With both attributes, the init fails where the kernel keeps no list of robust locks. */
+    pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
+    if (pthread_mutex_init(&writer->master->life.lock, &robust) == 0)
+        (void)pthread_mutex_trylock(&writer->master->life.lock);
+    pthread_mutexattr_destroy(&robust);
+}
+
 void page_add_reader(struct page_writer *writer, struct page_reader *reader)
 {
     *reader = (struct page_reader){writer->first_unaccepted, UNDECIDED};

@@ -12,6 +12,7 @@ struct page_writer {
     /* Its copies in IPCCACHE_DIR, newest first. Holders go on reading one that has been deleted. */
     struct page_file *files;
     uint32_t first_unaccepted; /* the oldest file that a waiting connection may have opened */
+    bool life_shown;           /* page_show_life() has been tried */
     size_t undecided;          /* readers that may yet open a later file */
 };
 
@@ -27,6 +28,10 @@ int page_set(struct page_writer *writer, uint32_t slot, uint64_t tag);
 /* Cannot fail. Ends with a fence: whoever reads the tag after our next system call finds it 0. */
 void page_clear(struct page_writer *writer, uint32_t slot);
 void page_set_full(struct page_writer *writer, bool full);
+/* For a link to an export whose tag is set. */
+void page_set_hint(struct page_writer *writer, uint64_t link_id, const struct locator *locator);
+/* Has the segment say, for as long as the calling thread lives, that this process is alive. */
+void page_show_life(struct page_writer *writer);
 /* False if the newest file has been deleted, replaced or truncated, or there is none. */
 bool page_is_intact(const struct page_writer *writer);
 /* Quicker, but overlooks a file that has been renamed. False also if the program has closed our

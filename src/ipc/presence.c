@@ -290,6 +290,7 @@ void presence_release(void)
 uint64_t presence_serve(uint64_t now)
 {
     presence_lock();
+    page_show_life(&presence.page);
     if (presence.holds == 0 || process_exiting) {
         presence.check_due = 0;
     } else if (now >= presence.check_due || presence.links_to_repair > 0) {
@@ -377,6 +378,7 @@ ipccache_status_t presence_publish_link(struct presence_entry *entry, struct has
         status = presence_do_without(entry, dir_write_error(failure, "a handle's link"));
     if (status == IPCCACHE_SUCCESS) { /* a link that could not be written is tried at each check */
         entry->link_id = id;
+        page_set_hint(&presence.page, id, &entry->locator);
         DL_APPEND(presence.links, entry);
         presence.link_count++;
     }

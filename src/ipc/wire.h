@@ -34,14 +34,17 @@ enum wire_type {
     WIRE_BACKLOG = 11, /* holder: with `first` 1, ATTACHes are queued here; with 0, all are sent */
     /* On the lasting connection, after its first ATTACH with WIRE_INTRODUCE. */
     WIRE_COMMAND = 12, /* owner: this is my command line */
+    /* On the lasting connection, after its first ATTACH with WIRE_WANTS_RING. */
+    WIRE_RING = 13, /* owner: you may put ATTACHes in the ring (ring.h) whose fd this brings */
 };
 
 /* Flags in `first`. Release 1.0 sends none, and ignores them. */
 enum {
-    WIRE_UNHURRIED = 1, /* of ENDED: nobody waits yet. Once one does, ENDED is sent without it */
-    WIRE_SHORTAGE = 1,  /* of STATUS: an allocation is waiting for the returning_bytes */
-    WIRE_LISTING = 2,   /* of STATUS: send a listing (listing.h) as an fd beside the REPORT */
-    WIRE_INTRODUCE = 1, /* of ATTACH: send COMMAND, unless you have */
+    WIRE_UNHURRIED = 1,  /* of ENDED: nobody waits yet. Once one does, ENDED is sent without it */
+    WIRE_SHORTAGE = 1,   /* of STATUS: an allocation is waiting for the returning_bytes */
+    WIRE_LISTING = 2,    /* of STATUS: send a listing (listing.h) as an fd beside the REPORT */
+    WIRE_INTRODUCE = 1,  /* of ATTACH: send COMMAND, unless you have */
+    WIRE_WANTS_RING = 2, /* of ATTACH: send RING, unless you have tried to */
 };
 
 /* A flag in `serial`, which a FETCH has no other use for. Only for a descriptor with a layout. */

@@ -8,6 +8,7 @@
 #include "ipc/listing.h"
 #include "ipc/page.h"
 #include "ipc/parts.h"
+#include "ipc/ring.h"
 #include "ipc/wire.h"
 
 #include <fcntl.h>
@@ -27,7 +28,7 @@ static const uint64_t identity = 0xfa4e0001;
 static unsigned char plain_memory[FUZZ_MEMORY_SIZE];
 
 /* Set before the thread starts, or used by the fuzzer's thread alone. */
-static int listener, events, memory_fd;
+static int listener, events, memory_fd, ring_fd;
 static struct page *page;
 static struct fake_exports models;
 static char link_path[PATH_MAX];
@@ -199,6 +200,9 @@ void fake_start(void)
     fuzz_fill(plain_memory);
     memory_fd = memfd_create("fake", MFD_CLOEXEC);
     REQUIRE(write(memory_fd, plain_memory, FUZZ_MEMORY_SIZE) == FUZZ_MEMORY_SIZE);
+    ring_fd = memfd_create("fake ring", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    REQUIRE(ftruncate(ring_fd, RING_CELLS * sizeof(struct ring_cell)) == 0);
+    REQUIRE(fcntl(ring_fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0);
     make_models();
     fuzz_path(link_path, dir_link_id(descriptor_handle_key(&backend_host, models.host.handle)),
               DIR_LINK);
@@ -283,11 +287,14 @@ void fake_tell(struct input *input)
     serve_ready();
     static struct wire_message sent[WIRE_COMMAND_SIZE / sizeof(struct wire_message) + 2];
     memset(sent, 'x', sizeof(sent));
-    *sent = (struct wire_message){wire_header(input_byte(input) % 2 ? WIRE_COMMAND : WIRE_ENDED),
-                                  shared.attach.slot, shared.attach.serial, .sender = identity};
+    static const enum wire_type types[] = {WIRE_ENDED, WIRE_COMMAND, WIRE_RING};
+    enum wire_type type = types[input_byte(input) % 3];
+    *sent = (struct wire_message){wire_header(type), shared.attach.slot, shared.attach.serial,
+                                  .sender = identity};
     input_damage(input, sent, sizeof(*sent));
     size_t size = input_size(input, sizeof(*sent), sizeof(sent));
-    struct packet_fds fds = {(int)input_size(input, 0, 1), {memory_fd}};
+    struct packet_fds fds = {(int)input_size(input, type == WIRE_RING, 2),
+                             {input_byte(input) % 2 ? memory_fd : ring_fd, events}};
     if (shared.attached_fd)
         (void)packet_send(shared.attached_fd, sent, size, &fds);
     pthread_mutex_unlock(&shared.lock);

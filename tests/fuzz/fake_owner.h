@@ -22,7 +22,8 @@ void fake_damage_next_answer(struct input *input);
 /* From now on a FETCH is for this range, and the library's own code answers it. The damage is to
  * the question and to the answer, and goes on to the next of each. Gives the owner's identity. */
 uint64_t fake_serve_chunks(const struct backend_range *range);
-/* Sends a damaged WIRE_ENDED or WIRE_COMMAND for the last attachment, if there is one. */
+/* Sends a damaged WIRE_ENDED, WIRE_COMMAND or WIRE_RING for the last attachment, if there is one.
+ */
 void fake_tell(struct input *input);
 /* Closes every connection, as its death would, and undoes the damage to its answer. */
 void fake_hang_up(void);

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/packet.h"
 #include "export/export.h"
+#include "ipc/ring.h"
 #include "ipc/wire.h"
 #include "wire.h"
 
@@ -19,6 +20,8 @@ enum {
 enum step {
     SAY,
     SAY_AND_WAIT,
+    ASK_FOR_RING,
+    PUT_IN_RING,
     RECONNECT,
     REVOKE,
     EXPORT,
@@ -30,6 +33,7 @@ struct owner {
     struct descriptor host, plain;
     struct hash128 handle_key;
     int links[LINKS];
+    struct ring rings[LINKS];
     bool proved, proved_plain; /* some message has carried a true key of that memory */
 };
 
@@ -44,7 +48,8 @@ static void export(struct owner *owner)
     owner->handle_key = descriptor_handle_key(&backend_host, handle);
 }
 
-static void say(struct owner *owner, int fd, struct input *input)
+/* On the socket, or with a ring in that. */
+static void say(struct owner *owner, int fd, struct ring *ring, struct input *input)
 {
     unsigned choice = input_byte(input);
     const struct descriptor *about = choice & 1 ? &owner->plain : &owner->host;
@@ -57,7 +62,12 @@ static void say(struct owner *owner, int fd, struct input *input)
                      memcmp(sent->proof, &owner->handle_key, sizeof(sent->proof)) == 0;
     owner->proved_plain |= memcmp(sent->proof, owner->plain.head.key, sizeof(sent->proof)) == 0;
     struct packet_fds fds = {choice & 4 ? 1 : 0, {STDERR_FILENO}};
-    (void)packet_send(fd, sent, input_size(input, sizeof(*sent), sizeof(sent)), &fds);
+    if (!ring) {
+        (void)packet_send(fd, sent, input_size(input, sizeof(*sent), sizeof(sent)), &fds);
+        return;
+    }
+    ring->next += choice & 4 ? input_byte(input) : 0; /* out of turn */
+    (void)ring_put(ring, sent);
 }
 
 /* It is given without a proof, so it must hold none. */
@@ -71,8 +81,16 @@ static void require_listing(const struct owner *owner, int fd)
     free(listing.bytes);
 }
 
+/* A connection gets at most one. */
+static void require_ring(struct ring *ring, const struct packet_fds *fds)
+{
+    REQUIRE(ring && !ring->cells && fds->count == 1);
+    ring_accept(ring, fds->fds[0]);
+    REQUIRE(ring->cells);
+}
+
 /* Gives the type of the next message, 0 if none has come, or -1 if the owner has hung up. */
-static int hear(const struct owner *owner, int fd)
+static int hear(const struct owner *owner, int fd, struct ring *ring)
 {
     static union {
         struct wire_header header;
@@ -87,6 +105,8 @@ static int hear(const struct owner *owner, int fd)
     bool gives = heard.header.type == WIRE_PARTS && heard.parts.status == IPCCACHE_SUCCESS;
     if (heard.header.type == WIRE_REPORT && fds.count == 1)
         require_listing(owner, fds.fds[0]);
+    else if (heard.header.type == WIRE_RING)
+        require_ring(ring, &fds);
     else /* A list of ids and an XPMEM segment come with no fd. */
         REQUIRE(fds.count == (gives && heard.parts.parts[0].has_fd));
     REQUIRE(!gives || owner->proved || (owner->proved_plain && fds.count == 0));
@@ -95,17 +115,17 @@ static int hear(const struct owner *owner, int fd)
 }
 
 /* Questions are answered in turn, so this one's answer comes after those to all earlier ones. */
-static void wait_for_answers(const struct owner *owner)
+static void wait_for_answers(struct owner *owner)
 {
     export_read_holders();
     int fd = dir_connect(owner->host.owner);
     struct wire_message question = {.header = wire_header(WIRE_STATUS)};
     REQUIRE(packet_send(fd, &question, sizeof(question), NULL) == 0);
     REQUIRE(packet_wait(fd, POLLIN, clock_after(FUZZ_PATIENCE_MS * CLOCK_MS)));
-    REQUIRE(hear(owner, fd) == WIRE_REPORT);
+    REQUIRE(hear(owner, fd, NULL) == WIRE_REPORT);
     fd_close(fd);
     for (int i = 0; i < LINKS; i++)
-        while (hear(owner, owner->links[i]) > 0)
+        while (hear(owner, owner->links[i], &owner->rings[i]) > 0)
             continue;
 }
 
@@ -113,15 +133,25 @@ static void take_step(struct owner *owner, struct input *input)
 {
     unsigned choice = input_byte(input);
     int *link = &owner->links[choice % LINKS];
+    struct ring *ring = &owner->rings[choice % LINKS];
+    struct wire_message asking = {.header = wire_header(WIRE_ATTACH), .first = WIRE_WANTS_RING};
     switch (choice / LINKS % STEP_KINDS) {
     case SAY:
-        say(owner, *link, input);
+        say(owner, *link, NULL, input);
         break;
     case SAY_AND_WAIT:
-        say(owner, *link, input);
+        say(owner, *link, NULL, input);
         wait_for_answers(owner);
         break;
+    case ASK_FOR_RING:
+        (void)packet_send(*link, &asking, sizeof(asking), NULL);
+        wait_for_answers(owner);
+        break;
+    case PUT_IN_RING:
+        say(owner, *link, ring, input);
+        break;
     case RECONNECT:
+        ring_close(ring);
         fd_close(*link);
         *link = dir_connect(owner->host.owner);
         REQUIRE(*link >= 0);
@@ -147,8 +177,10 @@ void fuzz_owner(struct input *input)
     wait_for_answers(&owner);
 
     ipccache_stats_t stats;
-    for (int i = 0; i < LINKS; i++)
+    for (int i = 0; i < LINKS; i++) {
+        ring_close(&owner.rings[i]);
         fd_close(owner.links[i]);
+    }
     REQUIRE_OK(ipccache_revoke(plain_memory, FUZZ_MEMORY_SIZE, FUZZ_PATIENCE_MS));
     REQUIRE_OK(ipccache_host_free(owner.memory));
     REQUIRE_OK(ipccache_reclaim(FUZZ_PATIENCE_MS));

@@ -1,4 +1,4 @@
-foreach(name chunks evict formats parse poller range_tree repeat settings sweep wire_peers)
+foreach(name chunks evict formats parse poller range_tree repeat ring settings sweep wire_peers)
   ipccache_add_test(unit_${name} SOURCES ${name}.c LIBRARIES ipccache_internal LABELS unit
     TIMEOUT 600)
 endforeach()

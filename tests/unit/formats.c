@@ -8,7 +8,8 @@
 #include "ipc/fence_page.h"
 #include "ipc/foreign.h"
 #include "ipc/listing.h"
-#include "ipc/page.h"
+#include "ipc/page_writer.h"
+#include "ipc/ring.h"
 #include "ipc/wire.h"
 #include "scratch.h"
 #include "unit.h"
@@ -270,6 +271,33 @@ static void test_a_command_line_is_sent_as_released(void **state)
     expect_bytes((const uint8_t[]){WIRE_INTRODUCE, WIRE_LISTING}, 2, "0102");
 }
 
+static void test_a_ring_is_as_released(void **state)
+{
+    (void)state;
+    static struct ring_cell cells[RING_CELLS];
+    struct ring ring = {cells, 1};
+    assert_int_equal(sizeof(cells), 4096);
+    assert_true(ring_put(
+        &ring,
+        &(struct wire_message){wire_header(WIRE_ATTACH), 2, 3, 4, 5, {6, 7}, WIRE_WANTS_RING, 0}));
+    expect_bytes((const char *)cells + 64, 64,
+                 "0100000000000000 0100 0100 02000000 0300000000000000 0400000000000000 "
+                 "0500000000000000 0600000000000000 0700000000000000 02000000 00000000");
+    assert_int_equal(WIRE_RING, 13);
+}
+
+static void test_the_end_of_a_segment_is_as_released(void **state)
+{
+    (void)state;
+    static struct page page;
+    const char *end = (const char *)&page + 64 + (8 << 20);
+    assert_ptr_equal(&page.life, end);
+    assert_ptr_equal(&page + 1, end + 64 + (16 << 12));
+    page_set_hint(&(struct page_writer){.master = &page}, 4097,
+                  &(struct locator){0xa, 0xb, 0xc, 0xd});
+    expect_bytes(end + 64 + 16, 16, "0c000000 0d000000 fe1f687dbc2d3b47");
+}
+
 static void read_back(struct listing *listing)
 {
     int fd = listing_to_fd(listing);
@@ -438,6 +466,8 @@ int main(void)
         cmocka_unit_test(test_messages_are_as_released),
         cmocka_unit_test(test_a_report_is_as_released),
         cmocka_unit_test(test_a_command_line_is_sent_as_released),
+        cmocka_unit_test(test_a_ring_is_as_released),
+        cmocka_unit_test(test_the_end_of_a_segment_is_as_released),
         cmocka_unit_test(test_a_listing_is_as_released),
         cmocka_unit_test(test_a_listing_past_the_limit_is_not_sent),
         cmocka_unit_test(test_a_handles_link_is_as_released),

@@ -5,6 +5,7 @@
 #include "base/packet.h"
 #include "ipc/descriptor.h"
 #include "ipc/dir.h"
+#include "ipc/ring.h"
 #include "ipc/wire.h"
 #include "scratch.h"
 #include "unit.h"
@@ -130,6 +131,31 @@ static void test_only_the_detach_of_its_number_ends_an_attach(void **state)
     assert_int_equal(ipccache_revoke(fixture->memory, 0, 0), IPCCACHE_SUCCESS);
 }
 
+/* The owner is still reading the socket when the next ATTACH comes by the ring. */
+static void test_a_detach_on_the_socket_never_overtakes_its_attach_in_the_ring(void **state)
+{
+    struct fixture *fixture = *state;
+    struct wire_message message = about(fixture, WIRE_ATTACH, 1);
+    struct packet_fds fds;
+    struct ring ring = {0};
+    message.first = WIRE_WANTS_RING;
+    say(fixture, message);
+    hear(fixture, &message, sizeof(message), &fds);
+    assert_int_equal(fds.count, 1);
+    ring_accept(&ring, fds.fds[0]);
+    packet_close_fds(&fds);
+    assert_non_null(ring.cells);
+    say(fixture, about(fixture, WIRE_DETACH, 1));
+    for (uint64_t serial = 2; serial < 3000; serial++) {
+        message = about(fixture, WIRE_ATTACH, serial);
+        if (!ring_put(&ring, &message))
+            say(fixture, message);
+        say(fixture, about(fixture, WIRE_DETACH, serial));
+    }
+    assert_int_equal(ipccache_revoke(fixture->memory, 0, 0), IPCCACHE_SUCCESS);
+    ring_close(&ring);
+}
+
 static void test_a_holder_that_does_not_read_hears_of_every_end_later(void **state)
 {
     enum {
@@ -173,6 +199,7 @@ int main(void)
         TEST(test_memory_goes_only_to_one_who_proves_the_key),
         TEST(test_a_revoke_never_misses_an_attach_that_has_been_sent),
         TEST(test_only_the_detach_of_its_number_ends_an_attach),
+        TEST(test_a_detach_on_the_socket_never_overtakes_its_attach_in_the_ring),
         TEST(test_a_holder_that_does_not_read_hears_of_every_end_later),
         TEST(test_what_is_not_understood_is_ignored),
     };

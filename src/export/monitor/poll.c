@@ -239,6 +239,7 @@ static uint64_t poll_round(void)
     uint64_t start = clock_now();
     if (start < polling.due && !monitor_poll_without_pause)
         return polling.due;
+    (void)holders_read_rings();
     uint32_t *next = polling.next_block;
     /* Where one small allocation has gone, its whole slab may have. */
     bool slab_due =
