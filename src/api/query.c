@@ -4,9 +4,8 @@
 #include "backend/range.h"
 #include "base/process.h"
 #include "base/settings.h"
+#include "export/export.h"
 #include "ipc/dir.h"
-
-#include <stdlib.h>
 
 static ipccache_share_t api_share_of_memory(ipccache_kind_t kind, const void *ptr, size_t size)
 {
@@ -27,24 +26,32 @@ static ipccache_share_t api_share_of_descriptor(const struct descriptor *descrip
     return status == IPCCACHE_SUCCESS ? IPCCACHE_SHARE_MAP : IPCCACHE_SHARE_COPY;
 }
 
+/* Fills in all but `share`. */
+static ipccache_status_t api_ask_drivers(const void *ptr, size_t size, ipccache_memory_info_t *info)
+{
+    struct backend_range memory;
+    struct backend_memory first;
+    ipccache_status_t status = backend_range_measure(ptr, size, &memory, &first);
+    if (status == IPCCACHE_SUCCESS)
+        *info = (ipccache_memory_info_t){.backend = memory.backend->id,
+                                         .kind = first.kind,
+                                         .device = first.device,
+                                         .base = memory.base,
+                                         .size = memory.size,
+                                         .remedy = memory.remedy};
+    return status;
+}
+
 static ipccache_status_t api_query(ipccache_memory_info_t *theirs, size_t info_size,
                                    const void *ptr, size_t size)
 {
-    (void)backend_start_all();
-    struct backend_range memory;
+    ipccache_memory_info_t info;
     ipccache_status_t status = api_check_range("ptr", ptr, size);
-    if (status == IPCCACHE_SUCCESS)
-        status = backend_range_find(ptr, size, &memory);
+    if (status == IPCCACHE_SUCCESS && !export_locate(ptr, size, &info))
+        status = api_ask_drivers(ptr, size, &info);
     if (status != IPCCACHE_SUCCESS)
         return status;
-    ipccache_memory_info_t info = {.backend = memory.backend->id,
-                                   .kind = memory.parts->kind,
-                                   .share = api_share_of_memory(memory.parts->kind, ptr, size),
-                                   .device = memory.parts->device,
-                                   .base = memory.base,
-                                   .size = memory.size,
-                                   .remedy = memory.remedy};
-    free(memory.parts);
+    info.share = api_share_of_memory(info.kind, ptr, size);
     if (info.kind == IPCCACHE_KIND_PLAIN)
         info.size = size; /* where its allocation ends is not known */
     if (info.remedy)

@@ -3,56 +3,71 @@
 
 #include "backend/host/host.h"
 #include "base/error.h"
+#include "base/process.h"
 
 #include <stdlib.h>
 
-static ipccache_status_t range_first_part(const void *ptr, size_t size,
+/* A measurement asks the likeliest back end first, since the host's query and the search for new
+ * back ends each take a lock. */
+static ipccache_status_t range_first_part(const void *ptr, size_t size, bool measuring,
                                           const struct backend **backend,
                                           struct backend_memory *part)
 {
+    const struct backend *likely = measuring ? backend_chosen() : NULL;
+    unsigned asked = likely ? backend_bit(likely) : 0;
+    ipccache_status_t failure = backend_query(asked, ptr, backend, part);
+    if (part->id)
+        return IPCCACHE_SUCCESS;
     *backend = &backend_host;
     ipccache_status_t status = backend_host.query(ptr, part);
     if (!part->id)
-        status = backend_query(backend_started(), ptr, backend, part);
+        status = backend_query((measuring ? backend_start_all() : backend_started()) & ~asked, ptr,
+                               backend, part);
     if (status != IPCCACHE_SUCCESS || part->id)
         return status;
-    return plain_describe(ptr, size ? size : 1, part);
+    return failure != IPCCACHE_SUCCESS ? failure : plain_describe(ptr, size ? size : 1, part);
 }
 
 static ipccache_status_t range_append(struct backend_range *range,
-                                      const struct backend_memory *part)
+                                      const struct backend_memory *part, bool keep)
 {
     if (range->count == BACKEND_MAX_CHUNKS)
         return error_set(IPCCACHE_ERR_UNSUPPORTED,
                          "the range covers more than the limit of %d chunks; export it in pieces",
                          BACKEND_MAX_CHUNKS);
-    if ((range->count & (range->count - 1)) == 0) { /* the array is full at each power of two */
+    if (keep && (range->count & (range->count - 1)) == 0) { /* it is full at each power of two */
         size_t room = range->count ? 2 * range->count : 1;
         struct backend_memory *parts = realloc(range->parts, room * sizeof(*parts));
         if (!parts)
             return error_no_memory();
         range->parts = parts;
     }
-    range->parts[range->count++] = *part;
+    if (keep)
+        range->parts[range->count] = *part;
+    range->count++;
     range->size += part->size;
     range->remedy = range->remedy ? range->remedy : part->remedy;
     return IPCCACHE_SUCCESS;
 }
 
-static ipccache_status_t range_collect(const void *ptr, size_t size, struct backend_range *range)
+/* With `first`, only that part is kept, and there. */
+static ipccache_status_t range_collect(const void *ptr, size_t size, struct backend_range *range,
+                                       struct backend_memory *first)
 {
     struct backend_memory part;
-    ipccache_status_t status = range_first_part(ptr, size, &range->backend, &part);
+    ipccache_status_t status = range_first_part(ptr, size, first != NULL, &range->backend, &part);
     if (status != IPCCACHE_SUCCESS)
         return status;
+    if (first)
+        *first = part;
     range->base = part.base;
     range->kind = backend_find_kind(range->backend, part.kind);
     size_t offset = (size_t)((const char *)ptr - part.base);
-    while ((status = range_append(range, &part)) == IPCCACHE_SUCCESS &&
+    while ((status = range_append(range, &part, !first)) == IPCCACHE_SUCCESS &&
            range->size - offset < size) {
         char *end = range->base + range->size;
         if (part.kind == IPCCACHE_KIND_VMM)
-            status = range->backend->query(end, &part);
+            status = GATED(range->backend->query(end, &part));
         if (status != IPCCACHE_SUCCESS)
             return status;
         if (!part.id || part.kind != IPCCACHE_KIND_VMM || part.base != end)
@@ -67,10 +82,17 @@ static ipccache_status_t range_collect(const void *ptr, size_t size, struct back
 ipccache_status_t backend_range_find(const void *ptr, size_t size, struct backend_range *range)
 {
     *range = (struct backend_range){0};
-    ipccache_status_t status = GATED(range_collect(ptr, size, range));
+    ipccache_status_t status = GATED(range_collect(ptr, size, range, NULL));
     if (status != IPCCACHE_SUCCESS)
         free(range->parts);
     return status;
+}
+
+ipccache_status_t backend_range_measure(const void *ptr, size_t size, struct backend_range *range,
+                                        struct backend_memory *first)
+{
+    *range = (struct backend_range){0};
+    return process_exiting ? gate_closed_error() : range_collect(ptr, size, range, first);
 }
 
 static enum backend_liveness range_identify(const struct backend_range *range)

@@ -36,6 +36,10 @@ static inline enum backend_liveness backend_compare_ids(uint64_t answer, uint64_
 /* size 0 stands for the allocation at ptr. The caller frees range->parts. Has no side effect, and
  * asks only the back ends that have started, since a probe must not run under a lock. */
 ipccache_status_t backend_range_find(const void *ptr, size_t size, struct backend_range *range);
+/* The same without range->parts, so it allocates nothing; *first gets the first of them. It starts
+ * back ends if it has to, and so is called with no lock. */
+ipccache_status_t backend_range_measure(const void *ptr, size_t size, struct backend_range *range,
+                                        struct backend_memory *first);
 /* Asks the driver whether its allocations are all still there. */
 enum backend_liveness backend_range_check(const struct backend_range *range);
 /* Whether that very allocation is one of its parts. */

@@ -6,18 +6,30 @@
 #include "base/fork.h"
 #include "base/process.h"
 
+#include <stdalign.h>
 #include <unistd.h>
 
-static atomic_uint driver_calls;
+enum {
+    COUNTERS = 64
+};
+
+/* Threads take these in turn, so that their calls write no common cache line. */
+static struct {
+    alignas(CACHE_LINE) atomic_uint count;
+} driver_calls[COUNTERS];
 FORK_ZEROES(driver_calls);
+static _Thread_local atomic_uint *own_calls;
 static atomic_bool exit_went_on;
 static _Thread_local bool may_halt;
 static _Thread_local unsigned depth;
 
 bool gate_enter(void)
 {
+    static atomic_uint threads;
+    if (UNLIKELY(!own_calls))
+        own_calls = &driver_calls[threads++ % COUNTERS].count;
     /* Sequentially consistent on both sides: either we see the exit, or the exit sees us. */
-    atomic_fetch_add(&driver_calls, 1);
+    atomic_fetch_add(own_calls, 1);
     depth++;
     if (!atomic_load(&process_exiting))
         return true;
@@ -28,7 +40,7 @@ bool gate_enter(void)
 void gate_leave(void)
 {
     depth--;
-    atomic_fetch_sub(&driver_calls, 1);
+    atomic_fetch_sub(own_calls, 1);
 }
 
 bool gate_is_inside(void)
@@ -58,13 +70,21 @@ void gate_close(void)
     (void)gate_drain(CLOCK_SECOND);
 }
 
+static bool gate_is_empty(void)
+{
+    for (int i = 0; i < COUNTERS; i++)
+        if (atomic_load(&driver_calls[i].count) != 0)
+            return false;
+    return true;
+}
+
 /* Counts pauses, since the clock runs on while a process is stopped or throttled. */
 bool gate_drain(uint64_t patience)
 {
     static uint64_t pauses;
-    for (; pauses < patience / CLOCK_MS && atomic_load(&driver_calls) != 0; pauses++)
+    for (; pauses < patience / CLOCK_MS && !gate_is_empty(); pauses++)
         (void)clock_pause(CLOCK_NEVER);
-    return atomic_load(&driver_calls) == 0;
+    return gate_is_empty();
 }
 
 void gate_abandon(void)

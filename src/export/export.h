@@ -19,6 +19,9 @@ export_fn export_range; /* inside the gate */
 ipccache_status_t export_repeat(ipccache_desc_t *desc, const void *ptr, size_t size,
                                 export_fn *otherwise);
 bool export_repeat_native(ipccache_desc_t *desc, const void *ptr);
+/* Fills in all but `share` from a live export that covers the range; false if it finds none. Takes
+ * no lock, and one driver query at most: none if the memory is registered. */
+bool export_locate(const void *ptr, size_t size, ipccache_memory_info_t *info);
 
 /* The address of one of this process's own descriptors; STALE if its export has ended. No lock. */
 ipccache_status_t export_own_descriptor(const struct descriptor *descriptor, void **ptr);

@@ -55,6 +55,9 @@ struct export
     };
     atomic_bool native; /* its native handle has been published */
     atomic_bool direct; /* it has been given out other than through a region, so it outlasts them */
+    atomic_bool registered;  /* it has regions; for readers with no lock */
+    atomic_int device;       /* of its parts */
+    atomic_size_t part_size; /* 0 if its parts differ in size or in device */
 
     uint32_t slot; /* fixed */
     enum export_state state;
@@ -138,7 +141,10 @@ struct exports {
     struct client *spare_client;
     struct attachment *spare_attachment;
 
-    struct hint_set *_Atomic hints;
+    /* Queries and repeated exports read these, so they share no cache line with the above. */
+    alignas(CACHE_LINE) struct hint_set *_Atomic hints;
+    struct hint_set *_Atomic spans; /* locate.c */
+    _Atomic uint64_t span_orders;   /* a bit for each size of span that has had a hint */
     uint32_t block_count;
     struct export_block *_Atomic blocks[PAGE_SLOTS / MONITOR_BLOCK_SIZE];
 };
@@ -225,6 +231,9 @@ void repeat_remember(struct export *export, const void *ptr);
 void repeat_describe(struct export *export, ipccache_desc_t *desc, const void *ptr, size_t size);
 /* Needs no lock. Describes the byte at ptr, if a repeated export would. */
 bool repeat_find(ipccache_desc_t *desc, const void *ptr);
+
+/* locate.c. Lets export_locate() find a live export. */
+void locate_remember(struct export *export);
 
 /* revoke.c. If the service thread is asking the driver for an ended export's parts, waits for that,
  * with the lock released. */

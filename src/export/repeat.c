@@ -1,25 +1,12 @@
 /* A repeated export: a guess at the export from the address, checked by its tag and by the driver's
  * id for that address. It takes no lock and writes nothing shared. */
 #include "base/process.h"
-#include "export/internal.h"
-
-#include <stdlib.h>
-
-#define WORD_OF(member) (offsetof(struct descriptor, member) / sizeof(uint64_t))
-/* Each is an acquire, so that the second reading of the tag cannot come before it. */
-#define READ(field) atomic_load_explicit(&(field), memory_order_acquire)
+#include "export/hints.h"
 
 enum {
-    HINT_SETS = (1 << 17) - 1, /* a prime, so that addresses at any even spacing do not collide */
-    HINT_WAYS = 4,
     /* The usual descriptor, which ends with the third cache line of its export. */
     SHORT_DESCRIPTOR = offsetof(struct descriptor, handle) + IPCCACHE_HANDLE_SIZE,
     PREFETCH_DISTANCE = 4,
-};
-
-/* The latest exports from the addresses that hash to this set, newest first. */
-struct hint_set {
-    struct export *_Atomic ways[HINT_WAYS];
 };
 
 /* A wrong or missing hint only means the slow path. Drivers align allocations to 512 bytes. */
@@ -65,11 +52,7 @@ void repeat_describe(struct export *export, ipccache_desc_t *desc, const void *p
 
 void repeat_remember(struct export *export, const void *ptr)
 {
-    if (!exports.hints) /* untouched pages cost nothing */
-        exports.hints = calloc(HINT_SETS, sizeof(struct hint_set));
-    struct export *moved = export;
-    for (int way = 0; exports.hints && way < HINT_WAYS && (way == 0 || moved != export); way++)
-        moved = atomic_exchange(&exports.hints[repeat_set_of(ptr)].ways[way], moved);
+    hints_add(&exports.hints, repeat_set_of(ptr), export);
 }
 
 /* Exports lie in the order in which they were made, and programs repeat their order. */

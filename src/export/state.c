@@ -217,6 +217,15 @@ static void export_unpublish(struct export *export)
         HASH_DELETE(hh, exports.by_key, export);
 }
 
+static size_t export_part_size(const struct backend_range *memory)
+{
+    for (size_t i = 1; i < memory->count; i++)
+        if (memory->parts[i].size != memory->parts->size ||
+            memory->parts[i].device != memory->parts->device)
+            return 0;
+    return memory->parts->size;
+}
+
 ipccache_status_t export_add(const struct backend_range *memory, const struct backend_share *share,
                              struct descriptor *descriptor, struct export **added)
 {
@@ -225,7 +234,7 @@ ipccache_status_t export_add(const struct backend_range *memory, const struct ba
         return status;
     struct export *export = *added = exports.unused;
     memset(&export->pins, 0, sizeof(*export) - offsetof(struct export, pins));
-    export->native = export->direct = false;
+    export->native = export->direct = export->registered = false;
     export->kind = memory->kind;
     descriptor->slot = export->slot;
     descriptor_fill(descriptor, memory, share);
@@ -245,10 +254,14 @@ ipccache_status_t export_add(const struct backend_range *memory, const struct ba
     export->base = export->node.start = (uintptr_t)memory->base;
     export->node.end = export->node.start + memory->size;
     export->id = memory->count == 1 ? memory->parts->id : 0;
+    export->device = memory->parts->device;
+    export->part_size = export_part_size(memory);
     for (size_t i = 0; i < sizeof(*descriptor) / sizeof(uint64_t); i++)
         atomic_store_explicit(&export->words[i], word_at(descriptor, 8 * i), memory_order_release);
     export->tag = descriptor_tag(descriptor->head.key);
     export_advance(export, EXPORT_LIVE);
+    if (memory->kind->maps) /* nothing but a region says that other memory is still there */
+        locate_remember(export);
     monitor_start(export);
     return IPCCACHE_SUCCESS;
 }
@@ -311,6 +324,8 @@ void export_add_registration(struct export *export)
         return;
     export->registered_node = (struct range){.start = export->node.start, .end = export->node.end};
     range_insert(&exports.registered, &export->registered_node);
+    export->registered = true;
+    locate_remember(export);
     export_settle(export);
 }
 
@@ -320,6 +335,7 @@ void export_remove_registration(struct export *export)
     if (--export->registrations > 0)
         return;
     range_remove(&exports.registered, &export->registered_node);
+    export->registered = false;
     if (export->kind->monitor == MONITOR_NONE && !export->direct)
         export_end(export, false);
     else

@@ -75,7 +75,7 @@ add_executable(conformance
   sharing.c errors.c staleness.c lifetime.c revoke.c waiting.c eviction.c concurrency.c process.c
   device.c contexts.c surroundings.c clusters.c limits.c settings.c unread.c late_calls.c
   cancel.c log.c owner_exit.c trim_owner.c
-  copies.c cuda_driver.c peers.c plain.c pools.c query.c short_copies.c streams.c vmm.c
+  copies.c cuda_driver.c peers.c plain.c pools.c query.c query_cost.c short_copies.c streams.c vmm.c
   vmm_sharing.c fences.c fence_streams.c
   background.c leftovers.c regions.c reuse.c tracking.c quiet_misses.c
 )
