@@ -29,6 +29,7 @@ void bench_cycles(void);
 void bench_stalls(void);
 void bench_eviction(void);
 void bench_watch(void);
+void bench_query(void);
 void bench_footprint(void);
 void bench_scale(void);
 void bench_vmm(void);

@@ -29,16 +29,27 @@ static const struct group {
     void (*run)(void);
     enum runs_on runs_on;
 } groups[] = {
-    {"hit", bench_hit, ON_GPU},         {"orders", bench_orders, ON_GPU},
-    {"regions", bench_regions, ON_ANY}, {"host", bench_host, ON_HOST},
-    {"miss", bench_miss, ON_GPU},       {"release", bench_release, ON_CUDA},
-    {"return", bench_return, ON_GPU},   {"cycles", bench_cycles, ON_GPU},
-    {"stalls", bench_stalls, ON_CUDA},  {"eviction", bench_eviction, ON_HOST},
-    {"watch", bench_watch, ON_ANY},     {"footprint", bench_footprint, ON_HOST},
-    {"vmm", bench_vmm, ON_CUDA},        {"copy", bench_copy, ON_CUDA},
-    {"fences", bench_fences, ON_CUDA},  {"cma", bench_cma, ON_HOST},
-    {"scale", bench_scale, ON_ANY},     {"hip", bench_hip, ON_HIP},
-    {"views", bench_views, ON_HIP},     {"baseline", bench_baseline, ON_ANY},
+    {"hit", bench_hit, ON_GPU},
+    {"orders", bench_orders, ON_GPU},
+    {"regions", bench_regions, ON_ANY},
+    {"host", bench_host, ON_HOST},
+    {"miss", bench_miss, ON_GPU},
+    {"release", bench_release, ON_CUDA},
+    {"return", bench_return, ON_GPU},
+    {"cycles", bench_cycles, ON_GPU},
+    {"stalls", bench_stalls, ON_CUDA},
+    {"eviction", bench_eviction, ON_HOST},
+    {"watch", bench_watch, ON_ANY},
+    {"query", bench_query, ON_GPU},
+    {"footprint", bench_footprint, ON_HOST},
+    {"vmm", bench_vmm, ON_CUDA},
+    {"copy", bench_copy, ON_CUDA},
+    {"fences", bench_fences, ON_CUDA},
+    {"cma", bench_cma, ON_HOST},
+    {"scale", bench_scale, ON_ANY},
+    {"hip", bench_hip, ON_HIP},
+    {"views", bench_views, ON_HIP},
+    {"baseline", bench_baseline, ON_ANY},
 };
 #define GROUP_COUNT (sizeof(groups) / sizeof(groups[0]))
 
@@ -175,6 +186,7 @@ static const struct command command = {
         "  stalls     launches, a waiting kernel and a capture during closes\n"
         "  eviction   hit rates with room for 100 mappings\n"
         "  watch      the free watch's CPU time and wake-ups\n"
+        "  query      ipccache_query, beside the driver's query for an id\n"
         "  footprint  host memory for each mapping and thread\n"
         "  vmm        sharing VMM memory again, beside importing it again\n"
         "  copy       ipccache_read beside the bare device copy\n"

@@ -48,7 +48,7 @@ def plans(suites: Sequence[str], stress_rounds: int) -> dict[str, Plan]:
         "suites": Plan(part_suites.run, 420, [name for name in suites if name not in soaks], soaks),
         "targets": Plan(
             part_targets.run,
-            180,
+            230,
             (
                 "hit",
                 "orders",
@@ -61,8 +61,10 @@ def plans(suites: Sequence[str], stress_rounds: int) -> dict[str, Plan]:
                 "vmm",
                 "copy",
                 "fences",
+                "watch",
+                "query",
             ),
-            ("watch", "scale"),
+            ("scale",),
         ),
         "baseline": Plan(part_targets.run_baseline, 90, ("host", "cuda")),
         "stress": Plan(part_stress.run, stress_rounds * part_stress.SEED_SECONDS, ("cuda",)),

@@ -52,3 +52,18 @@ long tally_take(struct tally **tally, const void *address, int *label)
     }
     return left;
 }
+
+bool tally_has(struct tally *tally, const void *address)
+{
+    return find(tally, address) != NULL;
+}
+
+void tally_clear(struct tally **tally)
+{
+    struct tally *entry = *tally;
+    HASH_CLEAR(hh, *tally);
+    for (struct tally *next; entry; entry = next) {
+        next = entry->hh.next;
+        free(entry);
+    }
+}

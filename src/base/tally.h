@@ -11,5 +11,7 @@ bool tally_add(struct tally **tally, const void *address, int label);
 /* Counts it once less, and gives the count that is left; -1 if it had none. *label, unless that is
  * NULL, gets the latest one. */
 long tally_take(struct tally **tally, const void *address, int *label);
+bool tally_has(struct tally *tally, const void *address);
+void tally_clear(struct tally **tally);
 
 #endif

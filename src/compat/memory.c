@@ -24,6 +24,28 @@ enum {
     PAUSES_BETWEEN_SURVEYS = 3,
 };
 
+/* An exit may have left the exports' lock taken. */
+#define UNLESS_EXITING(statement)                                                                  \
+    struct process_call call = process_begin_call();                                               \
+    if (!process_exiting)                                                                          \
+        (statement);                                                                               \
+    process_end_call(call)
+
+void ipccache_private_hook(const void *base)
+{
+    UNLESS_EXITING(export_hook(base));
+}
+
+void ipccache_private_unhook(const void *base)
+{
+    UNLESS_EXITING(export_unhook(base));
+}
+
+void ipccache_private_unhook_all(bool for_good)
+{
+    UNLESS_EXITING(export_unhook_all(for_good));
+}
+
 void ipccache_private_before_free(const void *ptr, size_t size)
 {
     static _Atomic uint64_t empty_at; /* the budget is what has accrued since then */
@@ -127,6 +149,7 @@ bool ipccache_private_await_memory(ipccache_backend_t backend, struct compat_sho
 
 void ipccache_private_before_reset(ipccache_backend_t backend, const void *context, int device)
 {
+    ipccache_private_unhook_all(false); /* no hook sees the frees of the context's allocations */
     struct process_call call = api_enter();
     pending_collect();
     (void)import_trim_context(backend_listed(backend), context, device);

@@ -34,6 +34,10 @@ IPCCACHE_API bool ipccache_private_await_memory(ipccache_backend_t backend,
                                                 struct compat_shortage *shortage, size_t size);
 /* Ends the exports that overlap a range which the program is about to free or unmap. */
 IPCCACHE_API void ipccache_private_before_free(const void *ptr, size_t size);
+/* As export_hook(), export_unhook() and export_unhook_all(). They do not start the library. */
+IPCCACHE_API void ipccache_private_hook(const void *base);
+IPCCACHE_API void ipccache_private_unhook(const void *base);
+IPCCACHE_API void ipccache_private_unhook_all(bool for_good);
 /* Closes the idle mappings of a context, or with NULL of a device. */
 IPCCACHE_API void ipccache_private_before_reset(ipccache_backend_t backend, const void *context,
                                                 int device);

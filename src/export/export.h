@@ -47,6 +47,11 @@ ipccache_status_t export_wait(const void *ptr, size_t size, uint64_t deadline,
 /* The program is about to free or unmap that range: ends its exports, and waits, no longer than
  * the deadline, for the holders that can close at once. */
 void export_before_free(const void *ptr, size_t size, uint64_t deadline);
+/* A hook has seen this allocation made, and will see it freed. */
+void export_hook(const void *base);
+/* That no longer holds of it; or of any so far, and `for_good` of any to come. */
+void export_unhook(const void *base);
+void export_unhook_all(bool for_good);
 /* The device memory that this process has freed, and that only idle mappings still pin. With
  * `hurry`, their holders are told that we are waiting. */
 uint64_t export_returning_bytes(bool hurry);

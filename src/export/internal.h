@@ -134,6 +134,7 @@ struct exports {
     struct export_totals totals;
     bool unsure_freed; /* an `unsure` export has been freed, and is gone */
     struct driver_call *driver_calls;
+    struct tally *hooked; /* monitor/hooks.c: the allocations whose free a hook will see */
 
     struct client *clients, *requests;
     unsigned backlogged_clients;

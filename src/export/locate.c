@@ -61,9 +61,11 @@ bool export_locate(const void *ptr, size_t size, ipccache_memory_info_t *info)
 {
     if (atomic_load_explicit(&process_exiting, memory_order_relaxed))
         return false;
-    for (uint64_t orders = READ(exports.span_orders); orders; orders &= orders - 1) {
-        const struct hint_set *set =
-            &READ(exports.spans)[locate_set_of((uintptr_t)ptr, (unsigned)__builtin_ctzll(orders))];
+    /* The largest first, so that a region is found before the export of one of its chunks. */
+    for (uint64_t orders = READ(exports.span_orders); orders;) {
+        unsigned order = 63 - (unsigned)__builtin_clzll(orders);
+        orders ^= UINT64_C(1) << order;
+        const struct hint_set *set = &READ(exports.spans)[locate_set_of((uintptr_t)ptr, order)];
         const struct export *export;
         for (int way = 0; way < HINT_WAYS && (export = READ(set->ways[way])) != NULL; way++)
             if (locate_try(export, ptr, size ? size : 1, info))

@@ -36,8 +36,8 @@ static void withdraw(ipccache_region_t *region, void *base, size_t size)
 /* Asks about ranges all over the memory, before and while it is registered. */
 static void check_registered(char *base, size_t size)
 {
-    const size_t ranges[][2] = {{0, 0},        {0, size},           {size - 1, 1},
-                                {size / 2, 0}, {size / 3, size / 2}};
+    const size_t ranges[][2] = {
+        {0, 0}, {0, size}, {size - 1, 1}, {size / 2, 0}, {size / 3, size / 2}};
     struct answer first[COUNT_OF(ranges)];
     for (size_t i = 0; i < COUNT_OF(ranges); i++)
         first[i] = ask(base + ranges[i][0], ranges[i][1]);

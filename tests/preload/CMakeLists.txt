@@ -16,6 +16,14 @@ ipccache_add_test(preload_guest SOURCES guest.c LIBRARIES preload_neighbour ${CM
 target_compile_definitions(preload_guest PRIVATE PLUGIN="$<TARGET_FILE:preload_plugin>")
 add_dependencies(preload_guest preload_plugin ipccache_preload)
 
+ipccache_add_test(preload_polling SOURCES polling.c
+  LIBRARIES double_cuda ipccache::ipccache ipccache_child ${CMAKE_DL_LIBS}
+  LABELS dropin native ENVIRONMENT ${preload} ${asan})
+target_include_directories(preload_polling PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+add_library(ucm_stand_in MODULE neighbour.c)
+target_compile_definitions(preload_polling PRIVATE LIBUCM="$<TARGET_FILE:ucm_stand_in>")
+add_dependencies(preload_polling ipccache_preload ucm_stand_in)
+
 add_executable(preload_unmodified unmodified.c)
 target_link_libraries(preload_unmodified PRIVATE double_cuda)
 add_library(preload_two_layers SHARED two_layers.c)

@@ -54,8 +54,10 @@ dlsym_fn dlsym_route(void *library, const char *name, const void *caller);
 EARLY __attribute__((used)) dlsym_fn dlsym_route(void *library, const char *name,
                                                  const void *caller)
 {
-    const struct hook *hook = library != RTLD_NEXT ? hook_named(name) : NULL;
-    if (!hook)
+    const struct hook *hook = hook_named(name);
+    if (hook && hook->frees && !is_in_libipccache(caller))
+        frees_note_lookup(name, caller);
+    if (!hook || library == RTLD_NEXT)
         return next_dlsym();
     /* libipccache comes by here with no lock held, before it first calls a copy of HIP. */
     if (hook->backend == IPCCACHE_BACKEND_HIP)

@@ -42,6 +42,7 @@ struct hook {
      */
     atomic_bool by_caller;
     bool hidden_from_dlsym; /* see dlsym.c */
+    bool frees;             /* it can free memory from CUDA's cuMemAlloc */
     /* How cuGetProcAddress is asked for it: the first version with this signature, a name, and the
      * flags that select it. */
     int version;
@@ -83,6 +84,11 @@ void *hook_sibling(const void *function, const char *name);
 void hip_copies_note(void);
 /* The first byte of the noted copy that holds `address`; else NULL. */
 const void *hip_copy_at(const void *address);
+
+/* frees.c. The code at `caller` is asking dlsym for a hook that `frees`. */
+void frees_note_lookup(const char *name, const void *caller);
+/* The program has released that device's primary context, which may have freed its memory. */
+void frees_note_release(int device);
 
 /* Only MPICH and its descendants define it. */
 #define HOOK_MPICH_SYMBOL "MPIR_Dup_fn"

@@ -35,6 +35,7 @@ enum {
 #define DEVICE (int device), (device)
 #define RETAIN (void *out, int device), (out, device)
 #define PROCESS (int pid, void *options), (pid, options)
+#define ON_STREAM (void *ptr, void *stream), (ptr, stream)
 #define NOTHING (void), ()
 #define SIZED (void *out, size_t size), (out, size)
 #define FLAGGED (void *out, size_t size, unsigned flags), (out, size, flags)
@@ -73,9 +74,20 @@ enum {
     code =                                                                                         \
         ipccache_private_attach(real, handle, size, count, agents, ptr, caller_is_runtime(CALLER))
 #define FREE(backend, call) code = (ipccache_private_before_free(ptr, 1), (call))
+#define FREE_HOOKED(backend, call)                                                                 \
+    ipccache_private_unhook(ptr);                                                                  \
+    FREE(backend, call)
+/* The free takes place when the stream reaches it, so polling has to find it. */
+#define FREE_LATER(backend, call) code = (ipccache_private_unhook(ptr), (call))
 #define UNMAP(backend, call) code = (ipccache_private_before_free(ptr, size), (call))
 #define ALLOC(backend, call) ALLOC_BYTES(backend, call, size)
 #define ALLOC_2D(backend, call) ALLOC_BYTES(backend, call, width *height)
+#define ALLOC_HOOKED(backend, call) THEN_HOOK(ALLOC(backend, call))
+#define PITCH_HOOKED(backend, call) THEN_HOOK(ALLOC_2D(backend, call))
+#define THEN_HOOK(allocate)                                                                        \
+    allocate;                                                                                      \
+    if (code == VENDOR_SUCCESS)                                                                    \
+    ipccache_private_hook(*(void **)out)
 /* The size says little if a pool has part of it already, or the device is not the current one. */
 #define ALLOC_SOME(backend, call) ALLOC_BYTES(backend, call, 0)
 /* The vendor's call comes last also when all hope is gone, so that the last error is its own. */
@@ -87,6 +99,9 @@ enum {
 #define END_CONTEXT(backend, call) code = (ipccache_private_before_reset(backend, ptr, -1), (call))
 #define END_DEVICE(backend, call)                                                                  \
     code = (ipccache_private_before_reset(backend, NULL, device), (call))
+#define RELEASE(backend, call)                                                                     \
+    if ((code = (call)) == VENDOR_SUCCESS)                                                         \
+    frees_note_release(device)
 #define END_ALL(backend, call) code = ((void)ipccache_trim(), (call))
 #define CHECKPOINT(backend, call) code = (ipccache_private_before_checkpoint(pid), (call))
 #define SUBSTITUTE(backend, call)                                                                  \
@@ -96,10 +111,13 @@ enum {
 /* Whether dlsym gives the vendor's own function. */
 /* clang-format off */
 enum {
+    HIDDEN_CUDA_FREE = 2, /* and frees.c is told */
     HIDDEN_FREE = 1, HIDDEN_UNMAP = 1, HIDDEN_ALLOC = 1, HIDDEN_ALLOC_2D = 1, HIDDEN_ALLOC_SOME = 1,
+    HIDDEN_ALLOC_HOOKED = 1, HIDDEN_PITCH_HOOKED = 1, HIDDEN_FREE_HOOKED = HIDDEN_CUDA_FREE,
+    HIDDEN_FREE_LATER = HIDDEN_CUDA_FREE,
     HIDDEN_SUBSTITUTE = 0, HIDDEN_CACHE_GET = 0, HIDDEN_CACHE_OPEN = 0, HIDDEN_CACHE_CLOSE = 0,
     HIDDEN_END_CONTEXT = 0, HIDDEN_END_DEVICE = 0, HIDDEN_END_ALL = 0, HIDDEN_CHECKPOINT = 0,
-    HIDDEN_CACHE_CREATE = 0, HIDDEN_CACHE_ATTACH = 0,
+    HIDDEN_CACHE_CREATE = 0, HIDDEN_CACHE_ATTACH = 0, HIDDEN_RELEASE = 0,
 };
 
 #define WRAPPERS(CUDA, HIP, HSA)                                                                   \
@@ -109,10 +127,12 @@ enum {
     CUDA(cuIpcOpenMemHandle,       _v2,   11000, 0,                 CACHE_OPEN,   OPEN)            \
     CUDA(cuIpcOpenMemHandle,       ,      4010,  0,                 CACHE_OPEN,   OPEN)            \
     CUDA(cuIpcCloseMemHandle,      ,      4010,  0,                 CACHE_CLOSE,  POINTER)         \
-    CUDA(cuMemFree,                _v2,   3020,  0,                 FREE,         POINTER)         \
+    CUDA(cuMemFree,                _v2,   3020,  0,                 FREE_HOOKED,  POINTER)         \
+    CUDA(cuMemFreeAsync,           _ptsz, 11020, PER_THREAD_STREAM, FREE_LATER,   ON_STREAM)       \
+    CUDA(cuMemFreeAsync,           ,      11020, 0,                 FREE_LATER,   ON_STREAM)       \
     CUDA(cuMemUnmap,               ,      10020, 0,                 UNMAP,        RANGE)           \
-    CUDA(cuMemAlloc,               _v2,   3020,  0,                 ALLOC,        SIZED)           \
-    CUDA(cuMemAllocPitch,          _v2,   3020,  0,                 ALLOC_2D,     PITCHED_ITEMS)   \
+    CUDA(cuMemAlloc,               _v2,   3020,  0,                 ALLOC_HOOKED, SIZED)           \
+    CUDA(cuMemAllocPitch,          _v2,   3020,  0,                 PITCH_HOOKED, PITCHED_ITEMS)   \
     CUDA(cuMemAllocAsync,          _ptsz, 11020, PER_THREAD_STREAM, ALLOC_SOME,   ASYNC)           \
     CUDA(cuMemAllocAsync,          ,      11020, 0,                 ALLOC_SOME,   ASYNC)           \
     CUDA(cuMemAllocFromPoolAsync,  _ptsz, 11020, PER_THREAD_STREAM, ALLOC_SOME,   POOLED)          \
@@ -121,6 +141,8 @@ enum {
     CUDA(cuArrayCreate,            _v2,   3020,  0,                 ALLOC_SOME,   ARRAY)           \
     CUDA(cuArray3DCreate,          _v2,   3020,  0,                 ALLOC_SOME,   ARRAY)           \
     CUDA(cuDevicePrimaryCtxRetain, ,      7000,  0,                 ALLOC_SOME,   RETAIN)          \
+    CUDA(cuDevicePrimaryCtxRelease, _v2,  11000, 0,                 RELEASE,      DEVICE)          \
+    CUDA(cuDevicePrimaryCtxRelease, ,     7000,  0,                 RELEASE,      DEVICE)          \
     CUDA(cuCtxDestroy,             _v2,   4000,  0,                 END_CONTEXT,  POINTER)         \
     CUDA(cuDevicePrimaryCtxReset,  _v2,   11000, 0,                 END_DEVICE,   DEVICE)          \
     CUDA(cuDevicePrimaryCtxReset,  ,      7000,  0,                 END_DEVICE,   DEVICE)          \
@@ -239,6 +261,7 @@ WRAPPERS(NO_SITES, ROCM_SITES, ROCM_SITES)
      .given_entry = (void *)given_##base##suffix,                                                  \
      .backend = IPCCACHE_BACKEND_CUDA,                                                             \
      .hidden_from_dlsym = HIDDEN_##around,                                                         \
+     .frees = HIDDEN_##around == HIDDEN_CUDA_FREE,                                                 \
      .family = #base,                                                                              \
      .version = (since),                                                                           \
      .flags = (with)},

@@ -1,6 +1,6 @@
 /* The monitors, which tell the owner that exported memory has been freed: a vendor's callback
- * (callback.c) and polling (poll.c). The preload library's hooks call export_before_free().
- * Each function is called with exports.lock held, unless it says otherwise. */
+ * (callback.c), the preload library's hooks (hooks.c, and export_before_free()) and polling
+ * (poll.c). Each function is called with exports.lock held, unless it says otherwise. */
 #ifndef IPCCACHE_EXPORT_MONITOR_H
 #define IPCCACHE_EXPORT_MONITOR_H
 
@@ -23,7 +23,7 @@ struct monitor_probe {
 
 /* The monitors' own data about a block of exports. It starts as zeros. */
 struct monitor_block {
-    uint64_t polled, live, attached, small; /* a bit for each export */
+    uint64_t polled, live, attached, small, hooked; /* a bit for each export */
     struct monitor_probe probes[MONITOR_BLOCK_SIZE];
 };
 
@@ -33,8 +33,12 @@ extern HIDDEN bool monitor_poll_without_pause;
 /* Without the lock, after the kind's share(). Asks the vendor for a callback, if it has one. */
 ipccache_status_t monitor_register(const struct backend_range *memory, struct backend_share *share);
 
-/* These two keep the lock, and so must not call a driver. */
-/* The export has become live, or has lost its last region. */
+/* These four keep the lock, and so must not call a driver. */
+/* Whether a hook will see its free. */
+bool monitor_is_hooked(const struct export *export);
+/* No allocation so far is to count as such. */
+void monitor_unhook_all(void);
+/* The export has become live, or has lost its last region or its hook. */
 void monitor_start(const struct export *export);
 /* Its state, its attachments or its regions have changed. */
 void monitor_update(const struct export *export);

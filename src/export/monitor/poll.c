@@ -18,12 +18,14 @@ enum {
     /* Allocations asked about in one round; the rest take their turns in later rounds. A query
      * costs up to half a microsecond once the driver's tables have left the CPU's caches. */
     URGENT_PER_ROUND = 16384,
-    SMALL_PER_ROUND = 1024,
+    SMALL_PER_ROUND = 384,
+    HOOKED_PER_ROUND = 256,
     QUIET_PER_ROUND = 256,
 };
 
 /* Which exports a pass asks about. */
 enum pass {
+    PASS_HOOKED, /* attached, and a hook should see their free; the next two leave these out */
     PASS_URGENT, /* attached: each large one, and of the small ones at least one in each slab */
     PASS_SMALL,  /* attached and small */
     PASS_QUIET,  /* not attached, so that their free leaves nothing pinned */
@@ -32,8 +34,9 @@ enum pass {
 
 /* What a pass has found. */
 enum {
-    FOUND_SMALL_FREED = 1 << 0,
-    FOUND_UNKNOWN = 1 << 1,
+    FOUND_FREED = 1 << 0,
+    FOUND_SMALL_FREED = 1 << 1,
+    FOUND_UNKNOWN = 1 << 2,
 };
 
 struct query {
@@ -91,9 +94,13 @@ static void poll_set_bits(const struct export *export, bool polled)
 
 void monitor_start(const struct export *export)
 {
-    if (export->kind->monitor != MONITOR_POLL || export->share.free_is_reported)
+    if (export->kind->monitor != MONITOR_POLL || export->share.free_is_reported ||
+        export_is_registered(export))
         return;
-    poll_block_of(export)->probes[export->slot % MONITOR_BLOCK_SIZE] =
+    struct monitor_block *block = poll_block_of(export);
+    uint64_t bit = poll_bit_of(export);
+    block->hooked = (block->hooked & ~bit) | (monitor_is_hooked(export) ? bit : 0);
+    block->probes[export->slot % MONITOR_BLOCK_SIZE] =
         (struct monitor_probe){export->kind, export->memory.base, export->memory.size, export->id,
                                export->memory.parts->device};
     poll_set_bits(export, true);
@@ -110,21 +117,25 @@ void monitor_update(const struct export *export)
                               !export_is_registered(export));
 }
 
-static uint64_t poll_choose(const struct monitor_block *block, enum pass pass)
+/* *last_slab is that of the last small one that the pass has chosen. */
+static uint64_t poll_choose(const struct monitor_block *block, enum pass pass, uintptr_t *last_slab)
 {
     uint64_t attached = block->live & block->attached;
-    uint64_t small = attached & block->small;
+    uint64_t unhooked = attached & ~block->hooked;
+    uint64_t small = unhooked & block->small;
+    if (pass == PASS_HOOKED)
+        return attached & block->hooked;
     if (pass == PASS_SMALL)
         return small;
     if (pass == PASS_QUIET)
         return block->live & ~attached;
     if (pass == PASS_ALL)
         return block->polled;
-    uint64_t chosen = attached & ~small;
-    for (uintptr_t last_slab = 0; small; small &= small - 1) {
+    uint64_t chosen = unhooked & ~small;
+    for (; small; small &= small - 1) {
         uintptr_t slab = (uintptr_t)block->probes[__builtin_ctzll(small)].base >> SLAB_BITS;
-        chosen |= slab != last_slab ? small & -small : 0;
-        last_slab = slab;
+        chosen |= slab != *last_slab ? small & -small : 0;
+        *last_slab = slab;
     }
     return chosen;
 }
@@ -169,6 +180,7 @@ static void poll_flush(struct batch *batch)
         struct export *export = export_at(at->slot);
         batch->found |= at->liveness == BACKEND_UNKNOWN ? FOUND_UNKNOWN : 0;
         if (at->liveness == BACKEND_FREED && poll_still_covers(export, &at->probe)) {
+            batch->found |= FOUND_FREED;
             batch->found |= export->memory.size >> SLAB_BITS == 0 ? FOUND_SMALL_FREED : 0;
             export_end(export, true);
         }
@@ -213,11 +225,12 @@ static unsigned poll_pass(enum pass pass, size_t budget, uint32_t *cursor)
 {
     struct batch batch = {0};
     uint32_t blocks = exports.block_count;
+    uintptr_t last_slab = 0;
     for (uint32_t left = blocks; left > 0 && batch.spent < budget; left--) {
         uint32_t first_slot = *cursor * MONITOR_BLOCK_SIZE;
         struct export_block *block = exports.blocks[*cursor];
         *cursor = (*cursor + 1) % blocks;
-        for (uint64_t wanted = poll_choose(&block->monitor, pass); wanted;
+        for (uint64_t wanted = poll_choose(&block->monitor, pass, &last_slab); wanted;
              wanted &= (wanted - 1) & poll_eligible(&block->monitor, pass)) {
             uint32_t at = (uint32_t)__builtin_ctzll(wanted);
             if (block->monitor.probes[at].id)
@@ -241,9 +254,13 @@ static uint64_t poll_round(void)
         return polling.due;
     (void)holders_read_rings();
     uint32_t *next = polling.next_block;
+    /* Where one free has passed the hooks by, others may have. */
+    unsigned found = poll_pass(PASS_HOOKED, HOOKED_PER_ROUND, &next[PASS_HOOKED]);
+    if (found & FOUND_FREED)
+        monitor_unhook_all();
     /* Where one small allocation has gone, its whole slab may have. */
-    bool slab_due =
-        poll_pass(PASS_URGENT, URGENT_PER_ROUND, &next[PASS_URGENT]) & FOUND_SMALL_FREED;
+    found |= poll_pass(PASS_URGENT, URGENT_PER_ROUND, &next[PASS_URGENT]);
+    bool slab_due = found & FOUND_SMALL_FREED;
     (void)poll_pass(PASS_SMALL, slab_due ? SIZE_MAX : SMALL_PER_ROUND, &next[PASS_SMALL]);
     (void)poll_pass(PASS_QUIET, QUIET_PER_ROUND, &next[PASS_QUIET]);
     uint64_t cost = clock_now() - start;
