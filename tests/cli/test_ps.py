@@ -99,6 +99,29 @@ class Processes(Actors):
         self.assert_has(found[holder.pid]["holdings"][0]["owner"], pid=owner.pid, command="owner")
         self.assertIn(f"{owner.pid} gone host 0 B 1 MiB 0 B owner", self.table())
 
+    def test_the_json_has_the_released_keys(self):
+        def expect_keys(found, *keys):
+            self.assertLessEqual(set(" ".join(keys).split()), set(found))
+
+        place, mapped = "kind gpu exact", "mappings mappings_in_use mapped_bytes idle_bytes"
+        memory = f"{place} shared_bytes exported_bytes held_bytes stuck_bytes helper_bytes"
+        listing = self.kill(self.pair()[0])
+        expect_keys(listing, "dir complete memory processes gone_owners")
+        expect_keys(listing["memory"][0], memory)
+        (process,), (gone,) = listing["processes"], listing["gone_owners"]
+        expect_keys(
+            process,
+            "id pid command silent name exports exported_bytes stuck_exports stuck_bytes",
+            "pinned_bytes pinned_by closes_pending manual_close hits misses evictions hit_rate",
+            mapped,
+        )
+        expect_keys(process["owners"][0], "id pid state", mapped)
+        expect_keys(process["holdings"][0], place, mapped, "stuck_bytes")
+        expect_keys(process["holdings"][0]["owner"], "id pid state command")
+        expect_keys(gone, "id pid command")
+        for party in (process, gone):
+            expect_keys(party["memory"][0], memory, "mapped_bytes idle_bytes")
+
     def test_a_command_line_is_whole_in_life_and_cut_after_death(self):
         argv = ["/opt/env/bin/python3", "\x1b[2J\n", "a/b", "x" * 20000]
         owner = self.actor(*argv).do("export a")

@@ -45,6 +45,19 @@ def test_a_pipe_carries_loans_that_end_when_their_tensors_are_dropped(rig):
     between(rig, owner, holder)
 
 
+def test_a_pickle_names_the_released_functions_and_arguments():
+    def side():
+        ipccache.torch.install(host=True)
+        tensor = torch.arange(6.0)
+        message = bytes(ForkingPickler.dumps(tensor))
+        assert all(n in message for n in (b"ipccache.torch", b"_rebuild_tensor", b"_rebuild_storage"))
+        storage = ipccache.torch._rebuild_storage(bytes(ipccache.loans()[0]))
+        found = ipccache.torch._rebuild_tensor(storage, torch.float32, (1, (2,), (3,)), ("neg",))
+        assert found.tolist() == [-1, -4]
+
+    alone(side)
+
+
 def test_a_queue_carries_batches_that_are_dropped_at_once(rig):
     queue = torch.multiprocessing.get_context("fork").Queue(16)
 

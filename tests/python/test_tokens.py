@@ -126,3 +126,30 @@ def test_the_released_layout():
         )
 
     alone(side)
+
+
+def test_the_released_texts_are_written_and_read():
+    containers = (
+        b'["ordered",[0,["list",[1,["bytes","eA=="]]],["namedtuple",[["scalar",0.5]],"Point",["x"]]]'
+        b',["a","b",["tuple",[["scalar",true]]]],["dict",[["scalar",1]],["version"]]]'
+    )
+    labels = (
+        b'["torch",1,"complex64",8,["parameter","requires_grad","conj"]]',
+        b'["numpy",1,"int8",1,["read-only"]]',
+    )
+
+    def side():
+        point = collections.namedtuple("Point", "x")(0.5)
+        weight = torch.nn.Parameter(torch.tensor([1j]).conj())
+        fixed = numpy.frombuffer(b"\7", "i1")
+        state = collections.OrderedDict({"a": weight, "b": [fixed, b"x"], (True,): point})
+        state._metadata = {"version": 1}
+        token = bytes(ipccache.share(state))
+        assert token.endswith(containers) and all(label in token for label in labels)
+
+        found = ipccache.open(token).value
+        assert found._metadata == {"version": 1} and found[True,].x == 0.5
+        assert found["a"].requires_grad and found["a"].item() == -1j
+        assert found["b"][1] == b"x" and not found["b"][0].flags.writeable
+
+    alone(side)

@@ -2,6 +2,8 @@ foreach(name chunks evict formats parse poller range_tree repeat ring settings s
   ipccache_add_test(unit_${name} SOURCES ${name}.c LIBRARIES ipccache_internal LABELS unit
     TIMEOUT 600)
 endforeach()
+ipccache_add_test(unit_loan_formats SOURCES loan_formats.cpp LIBRARIES ipccache_token ipccache::ipccache
+  LABELS unit)
 
 # It replaces malloc, as the sanitizers do.
 ipccache_add_test(unit_fork SOURCES fork.c LIBRARIES Threads::Threads ${CMAKE_DL_LIBS}

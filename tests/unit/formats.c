@@ -3,10 +3,12 @@
 #include "backend/common/layout.h"
 #include "backend/host/xpmem.h"
 #include "base/fd.h"
+#include "hex.h"
 #include "ipc/descriptor.h"
 #include "ipc/dir.h"
 #include "ipc/fence_page.h"
 #include "ipc/foreign.h"
+#include "ipc/instances.h"
 #include "ipc/listing.h"
 #include "ipc/page_writer.h"
 #include "ipc/ring.h"
@@ -16,25 +18,9 @@
 
 #include <glob.h>
 #include <limits.h>
+#include <link.h>
+#include <sys/shm.h>
 #include <unistd.h>
-
-static size_t from_hex(const char *hex, void *bytes)
-{
-    size_t size = 0;
-    for (; *hex; hex += 2) {
-        hex += *hex == ' ';
-        ((unsigned char *)bytes)[size++] =
-            (unsigned char)strtoul((char[]){hex[0], hex[1], '\0'}, NULL, 16);
-    }
-    return size;
-}
-
-static void expect_bytes(const void *bytes, size_t size, const char *hex)
-{
-    unsigned char expected[512];
-    assert_int_equal(from_hex(hex, expected), size);
-    assert_memory_equal(bytes, expected, size);
-}
 
 static const char descriptor_1_0[] =
     "49504364 01 00 a000 0102030405060708 1122334455667788 0010000000000000 0300000000000000 "
@@ -137,21 +123,79 @@ static void test_the_longest_descriptor_is_read_and_a_longer_one_is_no_size(void
     assert_int_equal(decode(&descriptor), IPCCACHE_ERR_INVALID);
 }
 
-static void test_what_regions_add_to_a_descriptor_is_as_released(void **state)
+/* Seals it as an export of a range inside the allocation would, and reads the golden bytes back. */
+static struct descriptor expect_descriptor(struct descriptor written, size_t extra_size,
+                                           const char *hex)
+{
+    size_t length = offsetof(struct descriptor, handle) + written.head.handle_size + extra_size;
+    written.head.length = (uint16_t)length;
+    descriptor_seal(&written);
+    struct descriptor sent = written;
+    struct descriptor_inside inside = descriptor_inside(&written);
+    sent.head.kind = inside.kind;
+    sent.checksum = written.checksum = inside.checksum;
+    expect_bytes(&sent, length, hex);
+
+    ipccache_desc_t desc;
+    struct descriptor read;
+    memset(&desc, 0xee, sizeof(desc));
+    (void)from_hex(hex, &desc);
+    assert_int_equal(descriptor_decode(&desc, &read), IPCCACHE_SUCCESS);
+    assert_memory_equal(&read, &written, length);
+    assert_int_equal(descriptor_extra_size(&read), extra_size);
+    return read;
+}
+
+static struct descriptor sample_of(ipccache_backend_t backend, ipccache_kind_t kind, uint8_t flags,
+                                   uint8_t handle_size)
+{
+    struct descriptor descriptor = sample();
+    descriptor.head.backend = (uint8_t)backend;
+    descriptor.head.kind = (uint8_t)kind;
+    descriptor.head.flags = DESCRIPTOR_TRACKED | flags;
+    descriptor.head.handle_size = handle_size;
+    for (size_t i = 0; i < sizeof(descriptor.handle); i++)
+        descriptor.handle[i] = (unsigned char)i;
+    return descriptor;
+}
+
+static void test_a_range_inside_a_plain_region_is_as_released(void **state)
 {
     (void)state;
-    struct descriptor plain = sample();
-    plain.head.backend = IPCCACHE_BACKEND_HOST;
-    plain.head.kind = IPCCACHE_KIND_PLAIN;
-    plain.head.flags = DESCRIPTOR_TRACKED | DESCRIPTOR_MAY_IDLE;
-    descriptor_seal(&plain);
-    struct descriptor_inside inside = descriptor_inside(&plain);
-    plain.head.kind = inside.kind;
-    plain.checksum = inside.checksum;
-    expect_bytes(&plain.head.backend, 4, "00 80 05 40");
-    struct descriptor decoded;
-    assert_int_equal(descriptor_decode((void *)&plain, &decoded), IPCCACHE_SUCCESS);
-    assert_int_equal(decoded.head.kind, IPCCACHE_KIND_PLAIN);
+    (void)expect_descriptor(
+        sample_of(IPCCACHE_BACKEND_HOST, IPCCACHE_KIND_PLAIN, DESCRIPTOR_MAY_IDLE, 24), 0,
+        "49504364 01 00 7800 0102030405060708 1122334455667788 0010000000000000 0300000000000000 "
+        "77fdd91d 00 80 05 18 cde8dfbe 07000000 efcdab8967452301 0000200000000000 0d0c0b0a "
+        "2a000000 a0a1a2a3a4a5a6a7a8a9aaabacadaeaf 0001020304050607 08090a0b0c0d0e0f "
+        "1011121314151617");
+}
+
+static void test_a_registered_pool_with_a_fabric_handle_is_as_released(void **state)
+{
+    (void)state;
+    (void)expect_descriptor(
+        sample_of(IPCCACHE_BACKEND_CUDA, IPCCACHE_KIND_POOL,
+                  DESCRIPTOR_SELF_CONTAINED | DESCRIPTOR_MAY_IDLE, 72),
+        64,
+        "49504364 01 00 e800 0102030405060708 1122334455667788 0010000000000000 0300000000000000 "
+        "77fdd91d 01 04 07 48 60115faa 07000000 efcdab8967452301 0000200000000000 0d0c0b0a "
+        "2a000000 a0a1a2a3a4a5a6a7a8a9aaabacadaeaf 0001020304050607 08090a0b0c0d0e0f "
+        "1011121314151617 18191a1b1c1d1e1f 2021222324252627 28292a2b2c2d2e2f 3031323334353637 "
+        "38393a3b3c3d3e3f 4041424344454647 48494a4b4c4d4e4f 5051525354555657 58595a5b5c5d5e5f "
+        "6061626364656667 68696a6b6c6d6e6f 7071727374757677 78797a7b7c7d7e7f 8081828384858687");
+}
+
+/* tests/rocm/hsa.c has the fields of the handle. */
+static void test_a_descriptor_of_hsa_memory_is_as_released(void **state)
+{
+    (void)state;
+    (void)expect_descriptor(
+        sample_of(IPCCACHE_BACKEND_HSA, IPCCACHE_KIND_DEVICE, DESCRIPTOR_SELF_CONTAINED, 64), 0,
+        "49504364 01 00 a000 0102030405060708 1122334455667788 0010000000000000 0300000000000000 "
+        "77fdd91d 04 02 03 40 fc9d2515 07000000 efcdab8967452301 0000200000000000 0d0c0b0a "
+        "2a000000 a0a1a2a3a4a5a6a7a8a9aaabacadaeaf 0001020304050607 08090a0b0c0d0e0f "
+        "1011121314151617 18191a1b1c1d1e1f 2021222324252627 28292a2b2c2d2e2f 3031323334353637 "
+        "38393a3b3c3d3e3f");
 }
 
 static void test_a_later_minor_version_is_read_and_a_later_kind_is_refused(void **state)
@@ -191,9 +235,20 @@ static void test_the_layout_of_vmm_chunks_is_as_released(void **state)
                                             {(char *)0x800000, 0x400000, .id = 9}};
     struct backend_share share = {0};
     layout_write(&share, chunks, 1, 1, 2);
-    expect_bytes(share.handle, share.extra_size,
-                 "0000600000000000 0100000000000000 0200000000000000 0100000000000000 "
-                 "0700000000000000");
+    struct descriptor written = sample_of(IPCCACHE_BACKEND_CUDA, IPCCACHE_KIND_VMM, 0, 0);
+    memcpy(written.handle, share.handle, share.extra_size);
+    struct descriptor read = expect_descriptor(
+        written, share.extra_size,
+        "49504364 01 00 8800 0102030405060708 1122334455667788 0010000000000000 0300000000000000 "
+        "77fdd91d 01 03 01 00 c9967973 07000000 efcdab8967452301 0000200000000000 0d0c0b0a "
+        "2a000000 a0a1a2a3a4a5a6a7a8a9aaabacadaeaf 0000600000000000 0100000000000000 "
+        "0200000000000000 0100000000000000 0700000000000000");
+    struct layout layout;
+    struct layout wanted = {.address = 0x600000, .before = 1, .after = 2, .count = 1, .digest = 7};
+    struct backend_request request = {.handle = read.handle, .extra_size = share.extra_size};
+    assert_int_equal(layout_read(&request, &layout), IPCCACHE_SUCCESS);
+    assert_memory_equal(&layout, &wanted, sizeof(layout));
+
     layout_write(&share, chunks, 2, 1, 2);
     expect_bytes(share.handle + 24, share.extra_size - 24, "0200000000000000 f8389a648810c8b1");
     assert_int_equal(WIRE_IDS_ONLY, 1);
@@ -211,6 +266,9 @@ static void test_messages_are_as_released(void **state)
     const uint8_t types[] = {WIRE_ATTACH, WIRE_DETACH, WIRE_ENDED, WIRE_IN_USE, WIRE_FETCH,
                              WIRE_PARTS,  WIRE_STATUS, WIRE_TRIM,  WIRE_REPORT, WIRE_LATER};
     expect_bytes(types, sizeof(types), "0102030405060708090a");
+    assert_int_equal(WIRE_BACKLOG, 11);
+    const uint8_t pins[] = {BACKEND_CLOSE_FAILED, BACKEND_CLOSE_DEFERRED, BACKEND_CLOSE_LEAKED};
+    expect_bytes(pins, sizeof(pins), "020304");
     expect_bytes((const uint8_t[]){WIRE_UNHURRIED, WIRE_SHORTAGE}, 2, "0101");
 
     static const struct wire_parts parts = {{WIRE_MAJOR, WIRE_PARTS},
@@ -243,6 +301,8 @@ static void test_a_report_is_as_released(void **state)
                                               .idle_bytes = 11,
                                               .closes_pending = 12,
                                               .manual_close = 1,
+                                              .pinned_bytes = 14,
+                                              .pinned_by = BACKEND_CLOSE_LEAKED,
                                               .returning_bytes = 13,
                                               .rows = {{.owner = 1,
                                                         .mappings = 2,
@@ -256,7 +316,7 @@ static void test_a_report_is_as_released(void **state)
                  "0200000000000000 0300000000000000 0400000000000000 0500000000000000 "
                  "0600000000000000 0700000000000000 0800000000000000 0900000000000000 "
                  "0a00000000000000 0b00000000000000 0c00000000000000 0100000000000000 "
-                 "0000000000000000 0000000000000000 0d00000000000000 0000000000000000 "
+                 "0e00000000000000 0400000000000000 0d00000000000000 0000000000000000 "
                  "0100000000000000 0200000000000000 0300000000000000 0400000000000000 "
                  "0500000000000000 06000000 01000000");
 }
@@ -395,6 +455,18 @@ static void test_an_announcements_key_is_as_released(void **state)
     expect_bytes(&key, sizeof(key), "17a2fe5f8b2e3af05b15021098d8bb42");
 }
 
+/* Where the system gives no segment, that word is 0. */
+static void expect_segment(const uint64_t *words)
+{
+    if (!words[5])
+        return;
+    const uint64_t *segment = shmat((int)(words[5] - 1), NULL, SHM_RDONLY);
+    assert_int_not_equal((intptr_t)segment, -1);
+    assert_int_equal(segment[0], words[0]);
+    assert_int_equal(segment[4], words[4]);
+    assert_int_equal(shmdt(segment), 0);
+}
+
 static void test_an_owners_files_and_host_handle_are_as_released(void **state)
 {
     (void)state;
@@ -424,6 +496,10 @@ static void test_an_owners_files_and_host_handle_are_as_released(void **state)
     assert_int_equal(fclose(page), 0);
     assert_memory_equal(words, "IPClive1", 8);
     assert_int_equal(words[1], 504);
+    assert_int_equal(words[3] & 3, 3);
+    expect_bytes((const uint8_t[]){OWNER_SENDS_DEVICE_PARTS, OWNER_READS_BACKLOG}, 2, "0102");
+    assert_int_equal(words[4], descriptor.owner);
+    expect_segment(words);
     assert_int_equal(words[8 + descriptor.slot], descriptor_tag(descriptor.head.key));
     assert_int_equal(ipccache_host_free(memory), IPCCACHE_SUCCESS);
 }
@@ -452,6 +528,59 @@ static void test_a_fences_page_is_as_released(void **state)
     }
 }
 
+static int find_note(struct dl_phdr_info *object, size_t size, void *found)
+{
+    (void)size;
+    unsigned char note[24];
+    (void)from_hex("0c000000 04000000 01000000 6c6962697063636163686500", note);
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+        const char *at = (const char *)(object->dlpi_addr + segment->p_vaddr);
+        if (segment->p_type == PT_NOTE && (at = memmem(at, segment->p_memsz, note, sizeof(note))))
+            *(const char **)found = at + sizeof(note);
+    }
+    return 1; /* The first object is this program, which has the library linked in. */
+}
+
+static unsigned char request_served[32];
+
+static ipccache_status_t serve_as_another_copy(const struct instance_request *request, int *code,
+                                               const char **text)
+{
+    memcpy(request_served, request, sizeof(request_served));
+    *code = 5;
+    *text = "the other copy's cause";
+    return IPCCACHE_ERR_BUSY;
+}
+
+/* It joins the list as a copy of another release would, knowing only the bytes. */
+static void test_the_note_and_the_list_of_copies_are_as_released(void **state)
+{
+    (void)state;
+    const char *content = NULL;
+    int32_t distance;
+    (void)dl_iterate_phdr(find_note, (void *)&content);
+    assert_non_null(content);
+    memcpy(&distance, content, sizeof(distance));
+    void **first = *(void ***)((uintptr_t)content + (uintptr_t)(intptr_t)distance);
+    void *copy[] = {*first, (void *)serve_as_another_copy};
+    *first = (void *)copy;
+    ipccache_status_t status = ipccache_revoke((void *)0x1000, 0x20, 0);
+    *first = copy[0];
+    assert_int_equal(status, IPCCACHE_ERR_BUSY);
+    assert_int_equal(ipccache_last_driver_error(), 5);
+    assert_contains(ipccache_last_error(), "the other copy's cause");
+    expect_bytes(request_served + 8, 16, "0010000000000000 2000000000000000");
+
+    struct instance_request request = {
+        .operation = INSTANCE_RECLAIM, .may_wait = 1, .ptr = (void *)2, .size = 3, .deadline = 5};
+    expect_bytes(&request, sizeof(request),
+                 "04000000 01000000 0200000000000000 0300000000000000 0500000000000000");
+    const uint8_t operations[] = {INSTANCE_REVOKE, INSTANCE_FREED, INSTANCE_BEFORE_FREE,
+                                  INSTANCE_WAIT};
+    expect_bytes(operations, sizeof(operations), "00010203");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -460,7 +589,9 @@ int main(void)
         cmocka_unit_test(test_every_flipped_bit_of_a_descriptor_is_caught),
         cmocka_unit_test(test_a_length_short_of_the_fixed_part_is_no_size),
         cmocka_unit_test(test_the_longest_descriptor_is_read_and_a_longer_one_is_no_size),
-        cmocka_unit_test(test_what_regions_add_to_a_descriptor_is_as_released),
+        cmocka_unit_test(test_a_range_inside_a_plain_region_is_as_released),
+        cmocka_unit_test(test_a_registered_pool_with_a_fabric_handle_is_as_released),
+        cmocka_unit_test(test_a_descriptor_of_hsa_memory_is_as_released),
         cmocka_unit_test(test_a_later_minor_version_is_read_and_a_later_kind_is_refused),
         cmocka_unit_test(test_the_layout_of_vmm_chunks_is_as_released),
         cmocka_unit_test(test_messages_are_as_released),
@@ -474,6 +605,7 @@ int main(void)
         cmocka_unit_test(test_an_announcements_key_is_as_released),
         cmocka_unit_test(test_an_owners_files_and_host_handle_are_as_released),
         cmocka_unit_test(test_a_fences_page_is_as_released),
+        cmocka_unit_test(test_the_note_and_the_list_of_copies_are_as_released),
     };
     return cmocka_run_group_tests(tests, scratch_make, scratch_remove);
 }

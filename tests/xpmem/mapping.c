@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 
 TEST(plain_memory_is_mapped_once_and_then_hits)
 {
@@ -23,6 +24,18 @@ TEST(plain_memory_is_mapped_once_and_then_hits)
     let_go(NULL, ref);
     expect_eq(stats().idle_bytes, BLOCK);
     expect_text(ps_output(), "2 MiB");
+    revoke_plain(owner, &buffer);
+}
+
+TEST(the_handle_of_mappable_plain_memory_is_as_released)
+{
+    struct peer *owner = peer_start();
+    struct shared buffer = share_plain(owner);
+    uint64_t handle[3];
+    memcpy(handle, buffer.desc.bytes + 96, sizeof(handle));
+    expect_eq(buffer.desc.bytes[47], 24);
+    expect_eq(handle[0], (uintptr_t)buffer.ptr);
+    expect_eq(handle[2], 1);
     revoke_plain(owner, &buffer);
 }
 
