@@ -75,6 +75,7 @@ def man():
     """Each exported symbol is named and declared by one page, and is in the overview's index."""
     script = read(TOP / "src/libipccache.map").partition("IPCCACHE_PRIVATE")[0]
     exported = some(re.findall(r"^ +(\w+);", script, re.M), "exported symbol")
+    exported.append("ipccache_dlopen")  # It is inline.
     overview = read(TOP / "docs/man/libipccache.7.md")
     named = []
     for page in TOP.glob("docs/man/*.3.md"):

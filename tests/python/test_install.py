@@ -50,7 +50,9 @@ def test_a_pickle_names_the_released_functions_and_arguments():
         ipccache.torch.install(host=True)
         tensor = torch.arange(6.0)
         message = bytes(ForkingPickler.dumps(tensor))
-        assert all(n in message for n in (b"ipccache.torch", b"_rebuild_tensor", b"_rebuild_storage"))
+        assert all(
+            n in message for n in (b"ipccache.torch", b"_rebuild_tensor", b"_rebuild_storage")
+        )
         storage = ipccache.torch._rebuild_storage(bytes(ipccache.loans()[0]))
         found = ipccache.torch._rebuild_tensor(storage, torch.float32, (1, (2,), (3,)), ("neg",))
         assert found.tolist() == [-1, -4]
