@@ -78,6 +78,14 @@ mutants=(
     'bool complete = holders_read_rings();' 'bool complete = true;'
     cuda:a_revoke_finds_an_attach_in_the_ring
 
+    "polling does not read the rings" export/monitor/poll.c
+    '(void)holders_read_rings();' ''
+    cuda:an_owner_reads_the_ring_only_once_it_polls
+
+    "a miss uses a dead owner's ring" import/attach.c
+    '!page_owner_is_alive(&link->view) || ' ''
+    cuda:a_miss_through_the_ring_sees_a_death_before_its_end_of_file
+
     "a deleted liveness page goes while a holder reads it" ipc/page_writer.c
     'file->readers > 0 || ' ''
     host:a_holder_that_maps_the_pages_file_just_before_a_deletion_stays_tracked

@@ -1,8 +1,11 @@
 /* Misses that the owner does not hear of at once, since their ATTACHes lie in the link's ring. */
 #include "harness/filter.h"
-#include "harness/test.h"
+#include "held_service.h"
 
 #include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum {
     CUDA_DOUBLE = CAP_CUDA | CAP_DOUBLE,
@@ -80,6 +83,40 @@ TEST(a_miss_sends_nothing_and_reads_no_link_yet_its_memory_comes_back, .needs = 
         eventually(stats().mappings == 1);
     }
     peer_run(owner, deregister_all);
+}
+
+/* Whether the first cell of this process's one ring holds a message. */
+static bool ring_is_unread(void)
+{
+    const char *maps = scratch_read("/proc/self/maps");
+    const char *line = strstr(maps, "attach-ring");
+    expect(line);
+    while (line > maps && line[-1] != '\n')
+        line--;
+    return *(const _Atomic uint64_t *)(uintptr_t)strtoull(line, NULL, 16) != 0;
+}
+
+TEST(an_owner_reads_the_ring_only_once_it_polls, .needs = CUDA_DOUBLE)
+{
+    struct shared buffer;
+    struct peer *owner = linked_owner(&buffer, 1);
+    touch(NULL, &buffer);
+    peer_run(owner, come_to_rest);
+    expect(ring_is_unread());
+    peer_run(owner, deregister_all);
+    eventually(!ring_is_unread());
+}
+
+/* The descriptor leads to the handle's mapping, so no open by the driver shows the death. */
+TEST(a_miss_through_the_ring_sees_a_death_before_its_end_of_file, .needs = CUDA_DOUBLE)
+{
+    struct shared buffer;
+    struct peer *owner = linked_owner(&buffer, 1);
+    touch_handle(NULL, &buffer);
+    struct peer *asker = service_hold();
+    peer_kill(owner);
+    expect_status(acquire_status(NULL, &buffer), IPCCACHE_ERR_UNREACHABLE);
+    service_resume(asker);
 }
 
 TEST(a_revoke_finds_an_attach_in_the_ring, .needs = CAP_CUDA)
