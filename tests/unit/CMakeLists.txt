@@ -2,6 +2,7 @@ foreach(name chunks evict formats parse poller range_tree repeat ring settings s
   ipccache_add_test(unit_${name} SOURCES ${name}.c LIBRARIES ipccache_internal LABELS unit
     TIMEOUT 600)
 endforeach()
+target_link_options(unit_wire_peers PRIVATE LINKER:--wrap=recvmsg)
 ipccache_add_test(unit_loan_formats SOURCES loan_formats.cpp LIBRARIES ipccache_token ipccache::ipccache
   LABELS unit)
 

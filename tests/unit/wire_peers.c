@@ -12,6 +12,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 enum {
@@ -131,28 +132,44 @@ static void test_only_the_detach_of_its_number_ends_an_attach(void **state)
     assert_int_equal(ipccache_revoke(fixture->memory, 0, 0), IPCCACHE_SUCCESS);
 }
 
-/* The owner is still reading the socket when the next ATTACH comes by the ring. */
+static struct ring ring;
+static const struct fixture *_Atomic overtaking;
+
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
+ssize_t __real_recvmsg(int fd, struct msghdr *message, int flags);
+ssize_t __wrap_recvmsg(int fd, struct msghdr *message, int flags);
+
+/* Once armed, attaches and detaches just after the owner has read the ring. */
+ssize_t __wrap_recvmsg(int fd, struct msghdr *message, int flags)
+{
+    const struct fixture *fixture = atomic_exchange(&overtaking, NULL);
+    if (fixture) {
+        struct wire_message attach = about(fixture, WIRE_ATTACH, 2);
+        struct wire_message detach = about(fixture, WIRE_DETACH, 2);
+        (void)ring_put(&ring, &attach);
+        (void)packet_send(fixture->fd, &detach, sizeof(detach), NULL);
+    }
+    return __real_recvmsg(fd, message, flags);
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+
 static void test_a_detach_on_the_socket_never_overtakes_its_attach_in_the_ring(void **state)
 {
     struct fixture *fixture = *state;
     struct wire_message message = about(fixture, WIRE_ATTACH, 1);
     struct packet_fds fds;
-    struct ring ring = {0};
     message.first = WIRE_WANTS_RING;
     say(fixture, message);
     hear(fixture, &message, sizeof(message), &fds);
     assert_int_equal(fds.count, 1);
     ring_accept(&ring, fds.fds[0]);
     packet_close_fds(&fds);
-    assert_non_null(ring.cells);
+    overtaking = fixture;
     say(fixture, about(fixture, WIRE_DETACH, 1));
-    for (uint64_t serial = 2; serial < 3000; serial++) {
-        message = about(fixture, WIRE_ATTACH, serial);
-        if (!ring_put(&ring, &message))
-            say(fixture, message);
-        say(fixture, about(fixture, WIRE_DETACH, serial));
-    }
+    while (overtaking)
+        (void)clock_pause(CLOCK_NEVER);
     assert_int_equal(ipccache_revoke(fixture->memory, 0, 0), IPCCACHE_SUCCESS);
+    assert_int_equal(ring.next, 1);
     ring_close(&ring);
 }
 
