@@ -79,7 +79,7 @@ mutants=(
     cuda:a_revoke_finds_an_attach_in_the_ring
 
     "polling does not read the rings" export/monitor/poll.c
-    '(void)holders_read_rings();' ''
+    '(void)polling.read_attachments();' ''
     cuda:an_owner_reads_the_ring_only_once_it_polls
 
     "a miss uses a dead owner's ring" import/attach.c

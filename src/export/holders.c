@@ -284,7 +284,7 @@ uint64_t export_serve(uint64_t now, void (*answer)(int fd, const struct wire_mes
     /* One at a time, so that many holders of many chunks cannot hold up the monitors. */
     if (exports.requests)
         client_answer(exports.requests, answer);
-    uint64_t due = monitor_serve(now);
+    uint64_t due = monitor_serve(now, holders_read_rings);
     if (exports.retry_at ? now >= exports.retry_at : exports.ending != NULL)
         holders_confirm();
     due = exports.requests ? now : clock_earlier(due, exports.retry_at ? exports.retry_at : due);

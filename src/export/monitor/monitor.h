@@ -47,8 +47,8 @@ void monitor_update(const struct export *export);
 /* Looks at every export. False if the driver could not say of them all. */
 bool monitor_look_now(void);
 /* For the service thread: starts the polling thread, and does its work while it cannot be started.
- * Gives the time at which to call it again. */
-uint64_t monitor_serve(uint64_t now);
+ * Each round begins with read_attachments(). Gives the time at which to call it again. */
+uint64_t monitor_serve(uint64_t now, bool (*read_attachments)(void));
 
 /* Without the lock: how a vendor's callback reports a free. Calls no driver. */
 void export_range_freed(const void *ptr, size_t size);

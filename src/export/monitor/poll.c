@@ -58,6 +58,7 @@ static struct {
     uint64_t due;
     uint64_t cost; /* of the last round; only two slow ones in a row stretch the period */
     uint32_t next_block[PASS_ALL];
+    bool (*read_attachments)(void);
     bool has_thread;
     pthread_cond_t wake; /* `live` is no longer 0 */
 } polling;
@@ -252,7 +253,7 @@ static uint64_t poll_round(void)
     uint64_t start = clock_now();
     if (start < polling.due && !monitor_poll_without_pause)
         return polling.due;
-    (void)holders_read_rings();
+    (void)polling.read_attachments();
     uint32_t *next = polling.next_block;
     /* Where one free has passed the hooks by, others may have. */
     unsigned found = poll_pass(PASS_HOOKED, HOOKED_PER_ROUND, &next[PASS_HOOKED]);
@@ -285,8 +286,9 @@ static void *poll_run(void *unused)
     return unused;
 }
 
-uint64_t monitor_serve(uint64_t now)
+uint64_t monitor_serve(uint64_t now, bool (*read_attachments)(void))
 {
+    polling.read_attachments = read_attachments;
     if (polling.has_thread || polling.live == 0 || process_exiting)
         return CLOCK_NEVER;
     if (now < polling.due)
