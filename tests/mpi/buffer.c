@@ -1,17 +1,17 @@
 /* The steps that the scenarios share. */
 #include "job.h"
 
+#include <string.h>
+
+enum {
+    PERIOD = 251 /* a prime, so data that is shifted by a power of two does not match */
+};
+
 cu_ptr buffer_create(size_t size)
 {
     cu_ptr buffer = NULL;
     MUST(cuMemAlloc_v2(&buffer, size));
     return buffer;
-}
-
-/* The period is prime, so data that is shifted by a power of two does not match. */
-static unsigned char pattern_at(size_t offset, unsigned seed)
-{
-    return (unsigned char)(offset % 251 + seed);
 }
 
 static unsigned char *host_create(size_t size)
@@ -22,11 +22,19 @@ static unsigned char *host_create(size_t size)
     return host;
 }
 
-void buffer_fill(cu_ptr buffer, size_t size, unsigned seed)
+static unsigned char *pattern_create(size_t size, unsigned seed)
 {
     unsigned char *host = host_create(size);
-    for (size_t i = 0; i < size; i++)
-        host[i] = pattern_at(i, seed);
+    for (size_t i = 0; i < size && i < PERIOD; i++)
+        host[i] = (unsigned char)(i + seed);
+    for (size_t made = PERIOD; made < size; made *= 2)
+        memcpy(host + made, host, size - made < made ? size - made : made);
+    return host;
+}
+
+void buffer_fill(cu_ptr buffer, size_t size, unsigned seed)
+{
+    unsigned char *host = pattern_create(size, seed);
     MUST(cuMemcpyHtoD_v2(buffer, host, size));
     /* The copy may still be on its way from the driver's staging buffer. */
     MUST(cuStreamSynchronize(NULL));
@@ -37,9 +45,12 @@ int buffer_count_wrong(cu_ptr buffer, size_t size, unsigned seed)
 {
     unsigned char *host = host_create(size);
     MUST(cuMemcpyDtoH_v2(host, buffer, size));
+    unsigned char *wanted = pattern_create(size, seed);
     int wrong = 0;
-    for (size_t i = 0; i < size; i++)
-        wrong += host[i] != pattern_at(i, seed);
+    if (memcmp(host, wanted, size) != 0)
+        for (size_t i = 0; i < size; i++)
+            wrong += host[i] != wanted[i];
+    free(wanted);
     free(host);
     return wrong;
 }

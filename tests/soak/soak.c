@@ -10,6 +10,7 @@
 enum {
     DEFAULT_BATCH = 4,
     BATCHES = 10,
+    PAUSE_MS = 50,
     SLOWER_PERCENT = 150 /* a time above this share of the first one counts as growth */
 };
 
@@ -63,10 +64,11 @@ static struct usage measure(struct peer *peer)
     return usage;
 }
 
+/* An idle thread takes seconds to end, and a measurement is too dear to repeat without a pause. */
 static struct usage measure_at_rest(struct peer *peer)
 {
     struct usage usage;
-    eventually((usage = measure(peer)).at_rest);
+    eventually((usage = measure(peer)).at_rest || (sleep_ms(PAUSE_MS), false));
     return usage;
 }
 
@@ -87,7 +89,7 @@ static bool stays_level(const char *role, struct peer *peer, const struct usage 
 {
     struct usage after = measure_at_rest(peer);
     for (uint64_t since = now_ms();
-         has_grown(before, &after, rounds) && now_ms() - since < PATIENCE_MS; sleep_ms(20))
+         has_grown(before, &after, rounds) && now_ms() - since < PATIENCE_MS; sleep_ms(PAUSE_MS))
         after = measure(peer);
     for (int i = 0; i < RESOURCES; i++)
         printf("%-6s %-24s %9ld %9ld\n", role, resource_names[i], before->of[i], after.of[i]);

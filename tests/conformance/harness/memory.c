@@ -103,7 +103,9 @@ void memory_free_all(void)
     }
 }
 
-static unsigned char *make_pattern(size_t size, unsigned seed, size_t offset)
+/* A sanitizer would spend most of a copying test on these stores. */
+__attribute__((no_sanitize("address", "thread", "undefined"))) static unsigned char *
+make_pattern(size_t size, unsigned seed, size_t offset)
 {
     unsigned char *bytes = malloc(size);
     expect(bytes);

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -27,6 +28,7 @@ struct job {
     struct path scratch;
     pid_t pid; /* while it runs */
     uint64_t started_ms, took_ms;
+    long cpu_ms; /* with that of the processes that it has waited for */
     bool done, late;
     int status;
 };
@@ -59,6 +61,11 @@ static void job_start(struct job *job, const char *role)
     }
 }
 
+static long ms_of(struct timeval time)
+{
+    return time.tv_sec * 1000 + time.tv_usec / 1000;
+}
+
 static void job_collect(struct job *job)
 {
     unsigned seconds = job->test->seconds;
@@ -72,7 +79,9 @@ static void job_collect(struct job *job)
     if (job->late && job->took_ms < seconds * UINT64_C(1000))
         return;
     kill(-job->pid, SIGKILL);
-    waitpid(job->pid, &job->status, 0);
+    struct rusage usage = {0};
+    wait4(job->pid, &job->status, 0, &usage);
+    job->cpu_ms = ms_of(usage.ru_utime) + ms_of(usage.ru_stime);
     job->done = true;
 }
 
@@ -165,7 +174,7 @@ static void job_report(void **state)
     if (fault || options.verbose)
         print_output(job);
     if (options.verbose)
-        print_message("%llu ms\n", (unsigned long long)job->took_ms);
+        print_message("%llu ms, %ld of CPU\n", (unsigned long long)job->took_ms, job->cpu_ms);
     scratch_remove(job->scratch.text);
     if (ended_skipped(job))
         skip();

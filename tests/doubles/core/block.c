@@ -28,7 +28,7 @@ static uint64_t last_serial;
 static struct {
     sim_block_t block;
     long count;
-} holds[MAX_BLOCKS];
+} * holds; /* by block */
 
 unsigned block_index(sim_block_t block)
 {
@@ -119,8 +119,9 @@ static void collect_all(void)
 
 bool block_start(void)
 {
+    holds = runtime_table(MAX_BLOCKS * sizeof(*holds));
     memory_fd = machine_open("memory");
-    if (memory_fd < 0 || ftruncate(memory_fd, (off_t)FILE_SIZE) != 0)
+    if (!holds || memory_fd < 0 || ftruncate(memory_fd, (off_t)FILE_SIZE) != 0)
         return false;
     collect_all();
     return true;
@@ -323,5 +324,8 @@ void *sim_block_view(sim_block_t block, size_t offset, size_t size, void *at)
 {
     void *view = mmap(at, size, PROT_READ | PROT_WRITE, MAP_SHARED | (at ? MAP_FIXED : 0),
                       memory_fd, (off_t)(record_of(block)->start + offset));
-    return view == MAP_FAILED ? NULL : view;
+    if (view == MAP_FAILED)
+        return NULL;
+    (void)madvise(view, size, MADV_RANDOM); /* else reading one byte makes megabytes of zeros */
+    return view;
 }

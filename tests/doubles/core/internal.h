@@ -33,6 +33,8 @@ struct shared {
 /* runtime.c */
 void runtime_wait_for(uint64_t microseconds); /* sim_wait(), with a time limit */
 bool runtime_may_import(void);
+/* Zeros for life, or NULL. LeakSanitizer would read all of a static table at each exit. */
+void *runtime_table(size_t size);
 
 /* machine.c */
 extern struct shared *machine_shared; /* NULL until started */

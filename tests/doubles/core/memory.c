@@ -37,14 +37,18 @@ static uint64_t granules_used[MAX_GRANULES / 64];
 static struct mapping *mappings[MAX_GRANULES];
 static struct {
     uint32_t first, count;
-} reservations[MAX_GRANULES];
+} * reservations;               /* by granule */
 static struct mapping *packing; /* takes small allocations; the last one freed from comes first */
-static struct mapping *sliced_imports[MAX_BLOCKS][SIM_MAX_DEVICES];
+static struct mapping *(*sliced_imports)[SIM_MAX_DEVICES]; /* by block */
 static unsigned peers_of[SIM_MAX_DEVICES];
 static uint64_t last_id;
 
 bool memory_start(void)
 {
+    reservations = runtime_table(MAX_GRANULES * sizeof(*reservations));
+    sliced_imports = runtime_table(MAX_BLOCKS * sizeof(*sliced_imports));
+    if (!reservations || !sliced_imports)
+        return false;
     /* Processes get different addresses, unless they have the same pid. */
     void *hint = (void *)(WINDOW_HINT + ((uintptr_t)(sim_pid() % 61) << 30));
     for (size_t granules = MAX_GRANULES; granules >= 1024; granules /= 2) {
@@ -410,6 +414,17 @@ struct sim_region *sim_find(const void *ptr)
     return region && (const char *)ptr < region->base + region->size ? region : NULL;
 }
 
+/* From `at` to the next place where a region can start. */
+static size_t step_from(const char *at)
+{
+    const struct mapping *mapping = mappings[granule_of(at)];
+    size_t offset = (uintptr_t)at % SIM_GRANULE;
+    size_t unit = mapping && mapping->slices ? offset / SIM_SLICE_ALIGN + 1 : UNITS;
+    while (unit < UNITS && unit % 64 == 0 && mapping->slices->used[unit / 64] == 0)
+        unit += 64;
+    return unit * SIM_SLICE_ALIGN - offset;
+}
+
 struct sim_region *sim_next(const void *after)
 {
     const char *at = after ? after : window;
@@ -417,9 +432,8 @@ struct sim_region *sim_next(const void *after)
         struct sim_region *region = sim_find(at);
         if (region && (uintptr_t)region->base > (uintptr_t)after)
             return region;
-        const struct mapping *mapping = mappings[granule_of(at)];
-        size_t step = mapping && mapping->slices ? SIM_SLICE_ALIGN : SIM_GRANULE;
-        at += step - (uintptr_t)at % step;
+        at = region ? region->base + region->size - 1 : at;
+        at += step_from(at);
     }
     return NULL;
 }
