@@ -8,9 +8,12 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum {
     MAX_QUEUES = 256,
+    SLICE_NS = 100000,
     PAUSE_STEP_NS = 2000,
     PAUSE_MAX_NS = 2000000
 };
@@ -74,9 +77,24 @@ static bool queue_step(struct queue *queue)
     return queue->aql ? aql_step(queue) : sdma_step(queue);
 }
 
+/* ROCr's threads spin until their work is done, so this one must not queue behind them for a core.
+ * From Linux 6.12 a thread with a shorter time slice preempts them; earlier kernels ignore it. */
+static void ask_for_short_slices(void)
+{
+    struct { /* sched_attr, which older C libraries lack */
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes = {.size = sizeof(attributes), .nice = nice(0), .runtime = SLICE_NS};
+    (void)syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 /* A doorbell is a plain store, so poll: often after work, and less and less when idle. */
 static void *engine_run(void *unused)
 {
+    ask_for_short_slices();
     for (uint64_t pause_ns = 0;;) {
         bool progress = false;
         pthread_mutex_lock(&sim.lock);
