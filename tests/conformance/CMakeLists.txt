@@ -47,7 +47,7 @@ function(ipccache_add_conformance name kit)
     list(APPEND arg_LABELS gpu)
   endif()
   ipccache_add_test(${name} COMMAND ${arg_PROGRAM} ${options} ${kit} ${arg_PATTERNS} TIMEOUT 600
-    LABELS ${arg_PROGRAM} ${kit} native ${arg_LABELS} ENVIRONMENT ${arg_ENVIRONMENT})
+    LOAD 3 LABELS ${arg_PROGRAM} ${kit} native ${arg_LABELS} ENVIRONMENT ${arg_ENVIRONMENT})
 endfunction()
 
 # ipccache_add_on_every_variant(PROGRAM [PROPERTIES name value...])

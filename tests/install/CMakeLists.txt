@@ -33,6 +33,7 @@ find_program(IPCCACHE_MAKE make)
 if(IPCCACHE_PKG_CONFIG AND IPCCACHE_AUTOMAKE AND IPCCACHE_MAKE)
   ipccache_add_test(install_autoconf LABELS native TIMEOUT 300 ENVIRONMENT CC=${CMAKE_C_COMPILER}
     COMMAND ${here}/autoconf.sh ${PROJECT_BINARY_DIR})
+  set_tests_properties(install_autoconf PROPERTIES COST 100) # It is long, so it starts first.
 else()
   ipccache_skip_test(install_autoconf "automake, make or pkg-config is missing")
 endif()

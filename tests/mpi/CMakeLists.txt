@@ -47,3 +47,4 @@ add_mpi_test(mpi_smcuda test_mpi.Smcuda "${IPCCACHE_CUDA_MPI}")
 add_mpi_test(mpi_old_ucx test_mpi.OldUcx "${IPCCACHE_CUDA_MPI_OLD}")
 add_mpi_test(ucx_memory_hooks test_mpi.Hooks "${IPCCACHE_CUDA_MPI}")
 add_mpi_test(gpu_checks test_gpu_checks "${IPCCACHE_CUDA_MPI}")
+set_tests_properties(gpu_checks PROPERTIES COST 100) # The longest test starts first.

@@ -39,7 +39,7 @@ function(add_rocm_test name variant)
     set(arg_TIMEOUT 1800)
   endif()
   ipccache_add_test(${name} COMMAND ${PROJECT_BINARY_DIR}/kfdsim ${variant} ${arg_COMMAND}
-    LABELS rocm ${variant} ENVIRONMENT ${arg_ENVIRONMENT} TIMEOUT ${arg_TIMEOUT})
+    LABELS rocm ${variant} ENVIRONMENT ${arg_ENVIRONMENT} TIMEOUT ${arg_TIMEOUT} LOAD 4)
 endfunction()
 
 # Builds what links to the release. If that is missing, the launcher says so and runs nothing.

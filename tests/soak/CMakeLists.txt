@@ -12,4 +12,5 @@ if(NOT IPCCACHE_SANITIZE)
   target_compile_definitions(soak PRIVATE UNSANITIZED)
 endif()
 
-ipccache_add_on_every_variant(soak)
+# It mostly waits for the library's timers.
+ipccache_add_on_every_variant(soak PROPERTIES PROCESSORS 1)
