@@ -213,12 +213,13 @@ static void play_rank(void *arg)
 
 static void expect_progress(const struct board *board)
 {
-    for (const struct post *post = board->ranks + 1; post < board->ranks + RANKS; post++) {
-        for (const _Atomic uint64_t *waits = post->waits; waits < post->waits + WAITERS; waits++) {
-            uint64_t before = *waits;
-            eventually(*waits > before + (waits == post->waits ? WAITS_BETWEEN_KILLS : 0));
-        }
-    }
+    uint64_t goals[RANKS][WAITERS];
+    for (unsigned rank = 1; rank < RANKS; rank++)
+        for (unsigned i = 0; i < WAITERS; i++)
+            goals[rank][i] = board->ranks[rank].waits[i] + (i == 0 ? WAITS_BETWEEN_KILLS : 0);
+    for (unsigned rank = 1; rank < RANKS; rank++)
+        for (unsigned i = 0; i < WAITERS; i++)
+            eventually(board->ranks[rank].waits[i] > goals[rank][i]);
 }
 
 TEST(fences_keep_their_order_and_survive_kills, .seconds = WEEK_SECONDS)
