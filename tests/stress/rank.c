@@ -232,9 +232,11 @@ void rank_expect_nothing_left(void *order)
     eventually(count_lasting_fds() <= fds_at_start + LASTING_FDS + count_double_sockets());
 }
 
-/* All but the one that serves the sockets. */
+/* All but the one that serves the sockets, and the one that polls for frees. */
 void rank_expect_threads_gone(void *order)
 {
     (void)order;
-    eventually(library_threads().count <= 1);
+    struct thread_census threads;
+    eventually((threads = library_threads(), threads.count - threads.polling <= 1));
+    expect_range(threads.polling, 0, 1);
 }

@@ -63,6 +63,7 @@ struct thread_census library_threads(void)
         census.count++;
         census.closing += strstr(status, "Name:\tipccache-close") != NULL;
         census.opening += strstr(status, "Name:\tipccache-open") != NULL;
+        census.polling += strstr(status, "Name:\tipccache-poll") != NULL;
         census.asleep += strstr(status, "State:\tS") != NULL;
         while ((status = strstr(status, switches))) {
             status += strlen(switches);

@@ -23,6 +23,7 @@ struct thread_census {
     unsigned count;
     unsigned closing; /* these linger for a while after their last close */
     unsigned opening; /* for a try_acquire */
+    unsigned polling; /* once started, it stays */
     unsigned asleep;
     unsigned long wakes; /* context switches so far */
 };
