@@ -10,7 +10,8 @@ class Ucx(Case):
         path = self.scratch / "figures.json"
         self.execute(program("TARGETS"), "--quick", "--json", path, "hit", "regions", "cycles")
         figures = strict_json(path.read_bytes())["figures"]
-        ucx = {f["name"]: f["peer_value"] for f in figures if f.get("peer") == "UCX"}
-        self.assertGreater(min(ucx["acquire + release"], ucx["repeated export"]), 0)
+        beside_ucx = [f for f in figures if f.get("peer") == "UCX" and f.get("threads", 1) == 1]
+        ucx = {f["name"]: f["peer_value"] for f in beside_ucx}
+        self.assertGreater(min(ucx["acquire + release"], ucx["export + acquire + release"]), 0)
         self.assertGreater(next(f["peer_value"] for f in figures if f["group"] == "regions"), 0)
         self.assertEqual(ucx["cycles with reclaim after a failure"], 1)
