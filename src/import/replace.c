@@ -2,14 +2,15 @@
  * the address of an old one, the old one has been freed. */
 #include "import/internal.h"
 
-/* One with the miss's own key is left to miss_find_or_open(), which may take it back. */
+/* One with the miss's own key is left to miss_find_or_open() if that may take it back. */
 static bool replace_was_there(const struct entry *entry, const void *arg)
 {
     const struct miss *miss = arg;
     const struct range *span = &miss->alias->at_owner;
     return entry->owner_name == miss->alias->owner_name && entry->owner_start < span->end &&
            span->start < entry->owner_end &&
-           memcmp(&entry->key, &miss->identity, sizeof(entry->key)) != 0;
+           (miss->request.traits.may_repeat ||
+            memcmp(&entry->key, &miss->identity, sizeof(entry->key)) != 0);
 }
 
 static bool replace_is_other_memory(const struct alias *alias, const struct miss *miss)

@@ -274,8 +274,7 @@ TEST(a_new_id_never_shows_the_memory_that_had_the_same_handle, .needs = RAW,
     expect_eq(stats().hits, 8);
 }
 
-TEST(a_new_id_at_an_untracked_owners_address_closes_what_was_there, .needs = RAW,
-     .in.env = {"IPCCACHE_IDLE_TIMEOUT=inf"})
+static void replace_at_an_untracked_owners_address(void)
 {
     const uint64_t address = UINT64_C(1) << 40;
     struct peer *owner = peer_start();
@@ -295,6 +294,19 @@ TEST(a_new_id_at_an_untracked_owners_address_closes_what_was_there, .needs = RAW
         withdraw(owner, offer);
     }
     expect_eq(stats().driver_closes, 3);
+}
+
+TEST(a_new_id_at_an_untracked_owners_address_closes_what_was_there, .needs = RAW,
+     .in.env = {"IPCCACHE_IDLE_TIMEOUT=inf"})
+{
+    replace_at_an_untracked_owners_address();
+}
+
+/* No thread can then make up for a miss that does not wait, as where the handle's bytes repeat. */
+TEST(a_new_id_at_an_untracked_owners_address_makes_a_manual_close, .needs = RAW,
+     .in.env = {"IPCCACHE_IDLE_TIMEOUT=inf", "IPCCACHE_CLOSE=manual"})
+{
+    replace_at_an_untracked_owners_address();
 }
 
 TEST(a_miss_at_an_untracked_owners_address_makes_a_close_that_was_due_already, .needs = CAP_FABRIC,
