@@ -12,6 +12,9 @@
 #define HELPER_RETRY CLOCK_SECOND
 /* A close that takes longer than this is waiting for the GPU. */
 #define PROMPT_CLOSE CLOCK_MS
+/* Opens that follow each other this closely are a burst, which may hold up closes for so long. */
+#define BURST_GAP (CLOCK_MS / 2)
+#define LONGEST_YIELD (25 * CLOCK_MS)
 
 static bool thread_failed; /* a queue has work, and its thread could not be started */
 FORK_ZEROES(thread_failed);
@@ -108,13 +111,32 @@ static void queue_close(struct close_queue *queue, struct entry *entry)
     queue->busy_since = 0;
 }
 
+/* The driver makes one open or close at a time, and it is the opens that a program waits for.
+ * `until` is 0 at first, so closes yield only once before the queue is empty. */
+static bool queue_yield(struct close_queue *queue, const struct entry *entry, uint64_t *until)
+{
+    uint64_t now = clock_now();
+    uint64_t quiet = queue->opened_at + BURST_GAP;
+    if (now >= quiet || queue->shortage || !closer_needs_helper(entry))
+        return false;
+    *until = *until ? *until : now + LONGEST_YIELD;
+    if (now >= *until)
+        return false;
+    (void)clock_wait(&queue->work, &cache.lock, clock_earlier(quiet, *until));
+    return true;
+}
+
 static void *queue_run(void *arg)
 {
     gate_allow_halt();
     struct close_queue *queue = arg;
     cache_lock();
-    for (uint64_t deadline = clock_after(LINGER);;) {
+    for (uint64_t deadline = clock_after(LINGER), yield_until = 0;;) {
         struct entry *entry = queue_pick(queue);
+        if (!entry)
+            yield_until = 0;
+        else if (queue_yield(queue, entry, &yield_until))
+            continue;
         bool lingered = clock_now() >= deadline;
         if (entry) {
             queue_close(queue, entry);

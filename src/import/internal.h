@@ -29,6 +29,7 @@ struct close_queue {
     unsigned char uuid[BACKEND_UUID_SIZE]; /* the device's, for the report of its helper */
     uint64_t helper_retry; /* if the device was too full for a helper, when to try again */
     uint64_t busy_since;   /* when the thread's driver call began; else 0 */
+    uint64_t opened_at;    /* when the device's last open ended */
     bool running;
     bool shortage; /* an allocation is waiting, so the helper goes as soon as it is not needed */
     pthread_cond_t work;

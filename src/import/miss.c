@@ -114,6 +114,7 @@ static ipccache_status_t miss_open(struct miss *miss)
         status = peers_apply_first(miss->context, &mapping, &entry->peers);
     }
     cache_lock();
+    miss->context->device->queue.opened_at = clock_now();
     if (opened)
         pthread_mutex_unlock(&cache.peers_lock);
     if (opened || mapping.left_over)
