@@ -28,7 +28,7 @@ int cuDevicePrimaryCtxRelease_v2(int device);
 
 enum {
     BLOCK = 2 << 20,
-    HOOKED = 1536, /* six rounds' worth */
+    HOOKED = 1536, /* twelve rounds' worth */
     MARKERS = 7,
     COUNT = HOOKED + MARKERS,
     ILLEGAL_ADDRESS = 700, /* says nothing about the allocation */

@@ -18,8 +18,8 @@ enum {
     /* Allocations asked about in one round; the rest take their turns in later rounds. A query
      * costs up to half a microsecond once the driver's tables have left the CPU's caches. */
     URGENT_PER_ROUND = 16384,
-    SMALL_PER_ROUND = 384,
-    HOOKED_PER_ROUND = 256,
+    SMALL_PER_ROUND = 256,
+    HOOKED_PER_ROUND = 128,
     QUIET_PER_ROUND = 256,
 };
 
