@@ -42,29 +42,43 @@ static ipccache_status_t api_ask_drivers(const void *ptr, size_t size, ipccache_
     return status;
 }
 
-static ipccache_status_t api_query(ipccache_memory_info_t *theirs, size_t info_size,
-                                   const void *ptr, size_t size)
+static void api_set_share(ipccache_memory_info_t *info, const void *ptr, size_t size)
 {
-    ipccache_memory_info_t info;
-    ipccache_status_t status = api_check_range("ptr", ptr, size);
-    if (status == IPCCACHE_SUCCESS && !export_locate(ptr, size, &info))
-        status = api_ask_drivers(ptr, size, &info);
-    if (status != IPCCACHE_SUCCESS)
-        return status;
-    info.share = api_share_of_memory(info.kind, ptr, size);
-    if (info.kind == IPCCACHE_KIND_PLAIN)
-        info.size = size; /* where its allocation ends is not known */
-    if (info.remedy)
-        info.share = IPCCACHE_SHARE_NONE;
-    else if ((size ? size : info.size) < settings_get(SETTING_MIN_SIZE))
-        info.share = IPCCACHE_SHARE_SMALL;
-    return api_give(theirs, info_size, &info, sizeof(info));
+    info->share = api_share_of_memory(info->kind, ptr, size);
+    if (info->kind == IPCCACHE_KIND_PLAIN)
+        info->size = size; /* where its allocation ends is not known */
+    if (info->remedy)
+        info->share = IPCCACHE_SHARE_NONE;
+    else if ((size ? size : info->size) < settings_get(SETTING_MIN_SIZE))
+        info->share = IPCCACHE_SHARE_SMALL;
 }
 
+/* Unless it is `located`, *info is still to be filled in. */
+static ipccache_status_t api_query(ipccache_memory_info_t *theirs, size_t info_size,
+                                   const void *ptr, size_t size, ipccache_memory_info_t *info,
+                                   bool located)
+{
+    ipccache_status_t status = api_check_range("ptr", ptr, size);
+    if (status == IPCCACHE_SUCCESS && !located)
+        status = api_ask_drivers(ptr, size, info);
+    if (status != IPCCACHE_SUCCESS)
+        return status;
+    api_set_share(info, ptr, size);
+    return api_give(theirs, info_size, info, sizeof(*info));
+}
+
+/* As for a repeated export, the frame round the call would cost more than the answer. */
 ipccache_status_t ipccache_query(ipccache_memory_info_t *info, size_t info_size, const void *ptr,
                                  size_t size)
 {
-    API_CALL(api_query(info, info_size, ptr, size));
+    ipccache_memory_info_t found;
+    bool located = export_locate(ptr, size, &found);
+    if (located && found.kind != IPCCACHE_KIND_PLAIN && info && info_size == sizeof(found)) {
+        api_set_share(&found, ptr, size);
+        *info = found;
+        return IPCCACHE_SUCCESS;
+    }
+    API_CALL(api_query(info, info_size, ptr, size, &found, located));
 }
 
 static ipccache_status_t api_desc_info(ipccache_desc_info_t *theirs, size_t info_size,
