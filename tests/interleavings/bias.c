@@ -33,6 +33,9 @@ static void user_touch(void *arg)
  * address of its lease. That has one count, and `prepare` must take it over by an acquire. */
 static void pause_before_the_count(struct user *user, thread_fn *prepare, thread_fn *call)
 {
+#ifdef __SANITIZE_THREAD__
+    skip_test("TSan would pause in the store with a lock on the count");
+#endif
     thread_join(thread_start(user_hold, user));
     const void *lease = (const void *)(uintptr_t)user->ref.opaque[0];
     pause_thread_at((struct pause_point){lease, 1, PROT_READ | PROT_WRITE, prepare, call, user,
