@@ -88,6 +88,20 @@ static double measure_export(const struct subject *subject)
 static const struct backend *bare;
 static ipccache_backend_t foreign_backend;
 
+/* Touches no memory, so more threads slow it only where their CPUs share a core, as a virtual
+ * machine's may. Like a hit, it has much that the core can do at once. */
+static void cycle_arithmetic(const rkey_t *rkeys, size_t count, size_t at, size_t times)
+{
+    (void)rkeys;
+    for (size_t a = count, b = at, c = 0, d = 0; times > 0; times--) {
+#pragma GCC unroll 32
+        for (int i = 0; i < 32; i++) {
+            a ^= times, b ^= times, c ^= times, d ^= times;
+            __asm__ volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d));
+        }
+    }
+}
+
 static void cycle_context(const rkey_t *rkeys, size_t count, size_t at, size_t times)
 {
     (void)rkeys, (void)count, (void)at;
@@ -178,8 +192,9 @@ static void report_tracking(struct child *owner, struct child *holder)
 void bench_hit(void)
 {
     /* Before the fork, since the owner is given their addresses. */
-    struct subject floor = subject_explicit;
-    floor.cycle = cycle_context;
+    struct subject floors[] = {subject_explicit, subject_explicit};
+    floors[0].cycle = cycle_arithmetic;
+    floors[1].cycle = cycle_context;
     struct subject subject_foreign = subject_native;
     subject_foreign.cycle = cycle_foreign;
     struct child *owner = child_start();
@@ -195,11 +210,12 @@ void bench_hit(void)
     struct hits mutex = {.subject = &peer_mutex_ref, STEPS};
     struct hits driver = {.subject = raw, 1};
     struct hits ucx = {.subject = bench_ucx(), STEPS};
+    struct hits arithmetic = {.subject = &floors[0], STEPS};
     /* Not with Level Zero, whose context only the shared library has been given. */
     bool usable = backend_get(vendor()->id, &bare) == IPCCACHE_SUCCESS;
-    struct hits context = {.subject = usable && bare->current ? &floor : NULL, 1};
-    hits_measure(owner, (struct hits *[]){&explicit, &current, &context, &native, &foreign, &mutex,
-                                          &driver, &ucx, NULL});
+    struct hits context = {.subject = usable && bare->current ? &floors[1] : NULL, 1};
+    hits_measure(owner, (struct hits *[]){&explicit, &arithmetic, &current, &context, &native,
+                                          &foreign, &mutex, &driver, &ucx, NULL});
     double export = measure_export(&subject_explicit);
     double id_query = measure_export(usable ? &(struct subject){.share = query_buffer_id} : NULL);
 
@@ -222,6 +238,8 @@ void bench_hit(void)
            .threads = 1);
     report_curve(&explicit, "UCX", &ucx);
     report_curve(&explicit, peer_mutex_ref.name, &mutex);
+    report("floor: arithmetic alone", arithmetic.ns[STEPS - 1], "one thread", arithmetic.ns[0],
+           .threads = MOST_THREADS, .note = FEW_CPUS);
     report("floor: the context query", context.ns[0], "our hit, current device", current.ns[0],
            .threads = 1);
     child_stop(owner);

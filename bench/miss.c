@@ -10,7 +10,7 @@ enum {
     DRIVER,
     WAYS,
     TURNS = 12, /* in a round: each order of the ways twice */
-    ROUNDS = 24
+    ROUNDS = 72
 };
 
 /* For the owner and the driver to finish with the previous round's closes and frees. */

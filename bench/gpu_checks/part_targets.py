@@ -45,7 +45,9 @@ def measure(
 
 def run(part: Part, item: str) -> None:
     """A row for the group, and one for each target that it missed."""
-    figures, result = measure(part, [item], {})
+    as_installed = part.tree.baseline / "new"  # The tests' own build has assertions.
+    env = {"LD_LIBRARY_PATH": str(as_installed)} if as_installed.exists() else {}
+    figures, result = measure(part, [item], env)
     verdicts = [figure.get("verdict") for figure in figures if "target" in figure]
     text = f"{verdicts.count('met')} of {len(verdicts)} met"
     if part.options.on_double:
