@@ -9,6 +9,22 @@ target_link_options(ipccache PRIVATE LINKER:-z,nodelete LINKER:--version-script=
 set_target_properties(ipccache PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${version_script})
 
+# For speed only, so a linker that cannot insert a section goes without.
+set(miss_order ${PROJECT_SOURCE_DIR}/src/miss_order.txt)
+set(miss_script ${CMAKE_CURRENT_BINARY_DIR}/miss_order.ld)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${miss_order})
+file(STRINGS ${miss_order} lines REGEX "^[^#]")
+string(REGEX REPLACE "([a-z0-9_]+)[ ;]?" "  *(.text.\\1 .text.\\1.*)\n" sections "${lines}")
+file(CONFIGURE OUTPUT ${miss_script}
+  CONTENT "SECTIONS { .text.miss : {\n${sections}} } INSERT BEFORE .text;\n")
+include(CheckLinkerFlag)
+check_linker_flag(C LINKER:-T,${miss_script} IPCCACHE_HAVE_LINKER_INSERT)
+if(IPCCACHE_HAVE_LINKER_INSERT)
+  target_compile_options(ipccache_objects PRIVATE -ffunction-sections)
+  target_link_options(ipccache PRIVATE LINKER:-T,${miss_script})
+  set_property(TARGET ipccache APPEND PROPERTY LINK_DEPENDS ${miss_script})
+endif()
+
 # The archive holds one object in which only the API is global, so that no inner name can clash
 # with a program's. objcopy can do that to machine code only, hence no link-time optimisation.
 target_compile_options(ipccache_objects PRIVATE -fno-lto)

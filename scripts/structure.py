@@ -63,6 +63,13 @@ def entry_writes() -> re.Pattern[str]:
     return re.compile(rf"\bentry->({'|'.join(fields)})[.\w]*(\s[-+|&^]?=\s|\+\+|--)")
 
 
+def unknown_in_miss_order() -> Iterator[str]:
+    code = "".join(path.read_text() for path in SOURCE.glob("**/*.c"))
+    for name in re.sub(r"#.*", "", (SOURCE / "miss_order.txt").read_text()).split():
+        if f"{name}(" not in code:
+            yield f"src/miss_order.txt: there is no function {name}"
+
+
 def main() -> int:
     holder = list(SOURCE.glob("import/*.[ch]"))
     owner = list(SOURCE.glob("export/**/*.[ch]"))
@@ -71,6 +78,7 @@ def main() -> int:
         *circles(Path(sys.argv[1])),
         *matches(KIND_OR_VENDOR, holder + owner, "names a kind or a vendor; read its table"),
         *matches(entry_writes(), others, "only entry.c may change that"),
+        *unknown_in_miss_order(),
     ]
     for finding in findings:
         print(finding)
