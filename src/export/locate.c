@@ -40,7 +40,7 @@ static bool locate_try(const struct export *export, const void *ptr, size_t size
     bool vouched = READ(export->registered) || kind->monitor == MONITOR_ALLOCATOR;
     if (!part || READ(export->tag) != tag)
         return false;
-    if (!vouched && !(kind->on_device && id && kind->backend->identify(ptr) == id))
+    if (!vouched && !(kind->on_device && id && GATED_OR(kind->backend->identify(ptr), 0) == id))
         return false;
     if (!kind->maps) {
         base = (uintptr_t)ptr;

@@ -112,7 +112,7 @@ static void queue_close(struct close_queue *queue, struct entry *entry)
 }
 
 /* The driver makes one open or close at a time, and it is the opens that a program waits for.
- * `until` is 0 at first, so closes yield only once before the queue is empty. */
+ * All the yields share one deadline, *until, which the caller clears when the queue is empty. */
 static bool queue_yield(struct close_queue *queue, const struct entry *entry, uint64_t *until)
 {
     uint64_t now = clock_now();

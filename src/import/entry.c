@@ -294,6 +294,7 @@ void entry_add_alias(struct entry *entry, struct alias *alias, const struct loca
     }
     if (alias->owner_name) {
         entry->owner_name = alias->owner_name;
+        entry->allocation_id = alias->id;
         entry->owner_start = alias->at_owner.start;
         entry->owner_end = alias->at_owner.end;
     }

@@ -1,4 +1,4 @@
-/* The hit: a look-up in the thread's own index, and a count that only that thread writes. Each
+/* The hit: a look-up in the thread's own index, and a count with no atomic operation. Each
  * function gives false when the slow path has to decide. If it has set *owed, its caller must pass
  * that to hit_undo(); a call from here would make every hit save registers. */
 #ifndef IPCCACHE_IMPORT_HIT_H
@@ -229,6 +229,7 @@ ALWAYS_INLINE bool hit_store_count(struct thread_cache *thread, struct lease *le
 ALWAYS_INLINE bool hit_take(struct thread_cache *thread, struct lease *lease, struct lease **owed)
 {
     uint32_t count = atomic_load_explicit(&lease->own_count, memory_order_relaxed) + 1;
+    atomic_signal_fence(memory_order_seq_cst); /* so a count that has moved is never added to */
     bool counted = LIKELY(lease_is_biased_to(lease, thread))
                        ? hit_store_count(thread, lease, count) && count <= LEASE_MOST_OWN
                        : !(atomic_fetch_add(&lease->word, LEASE_ONE) & LEASE_CLOSED);

@@ -138,8 +138,8 @@ struct entry {
     uint64_t owner_id; /* with `stamp`, which allocation it is; 0 if unknown */
     uint32_t stamp;
     unsigned char uuid[BACKEND_UUID_SIZE]; /* of the owner's device; zeros if opened by a handle */
-    /* The last owner_name and at_owner that an alias gave, since that may go before the close. */
-    uint64_t owner_name, owner_start, owner_end;
+    /* The last names and at_owner that an alias gave, since that may go before the close. */
+    uint64_t owner_name, allocation_id, owner_start, owner_end;
     unsigned holds;    /* threads that use it with the lock released; it is not closed meanwhile */
     uint64_t sequence; /* its position in cache.pending */
     enum backend_closure pinned_by; /* BACKEND_CLOSED until a close has left it pinned */
@@ -266,7 +266,7 @@ void lease_recall(struct alias *alias, int64_t flags);
 int64_t lease_unbias(struct lease *lease);
 /* Before lease_unbias() of many: all that have been prepared share one membarrier. */
 void leases_prepare_unbias(const struct alias *alias);
-/* Without the lock. Ends the bias. True if that had missed this thread's last hit_store_count(). */
+/* Without the lock. Ends the bias. True if this thread's last store came too late to count. */
 bool lease_missed_count(struct lease *lease);
 
 /* alias.c. None of these settles the alias's entry. */

@@ -2,14 +2,15 @@
  * the address of an old one, the old one has been freed. */
 #include "import/internal.h"
 
-/* One with the miss's own key is left to miss_find_or_open() if that may take it back. */
+/* One with the miss's own key is left to miss_find_or_open(), which may take it back, unless its
+ * handle's bytes have passed to another allocation. */
 static bool replace_was_there(const struct entry *entry, const void *arg)
 {
     const struct miss *miss = arg;
     const struct range *span = &miss->alias->at_owner;
     return entry->owner_name == miss->alias->owner_name && entry->owner_start < span->end &&
            span->start < entry->owner_end &&
-           (miss->request.traits.may_repeat ||
+           ((miss->request.traits.may_repeat && entry->allocation_id != miss->alias->id) ||
             memcmp(&entry->key, &miss->identity, sizeof(entry->key)) != 0);
 }
 

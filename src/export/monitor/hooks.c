@@ -4,8 +4,8 @@
 #include "base/tally.h"
 #include "export/internal.h"
 
-/* Guarded by exports.lock. A forked child keeps it, as it keeps the pointer to the vendor's free.
- */
+/* Some code has looked up the vendor's own free, and so can free anything unseen. That holds in a
+ * forked child too. Guarded by exports.lock. */
 static bool bypassed;
 
 bool monitor_is_hooked(const struct export *export)
