@@ -10,6 +10,8 @@
 /* How long a closing thread, and its helper context, waits for more work. */
 #define LINGER (3 * CLOCK_SECOND)
 #define HELPER_RETRY CLOCK_SECOND
+/* Making a context holds up other processes' frees, so a run of those is given this long to end. */
+#define FREES_END (50 * CLOCK_MS)
 /* A close that takes longer than this is waiting for the GPU. */
 #define PROMPT_CLOSE CLOCK_MS
 /* Opens that follow each other this closely are a burst, which may hold up closes for so long. */
@@ -30,16 +32,16 @@ static bool closer_needs_helper(const struct entry *entry)
     return entry->mapping.kind->helper && !entry->context->lost;
 }
 
-/* When the postponed entries are worth a helper: at once if they pin as much memory as it would
- * take, and else after LINGER * helper bytes / postponed bytes, when the two costs are equal. */
+/* When the postponed entries are worth a helper: after FREES_END if they pin as much memory as it
+ * would take, and else after LINGER * helper bytes / postponed bytes, when the costs are equal. */
 static uint64_t queue_postponed_due(const struct close_queue *queue)
 {
     if (!queue->postponed)
         return CLOCK_NEVER;
     uint64_t cost = queue->postponed->mapping.kind->helper->bytes;
-    uint64_t due = queue->postponed_bytes >= cost
-                       ? 0
-                       : queue->postponed_since + LINGER * cost / (queue->postponed_bytes + 1);
+    uint64_t wait =
+        queue->postponed_bytes >= cost ? FREES_END : LINGER * cost / (queue->postponed_bytes + 1);
+    uint64_t due = queue->postponed_since + wait;
     return due > queue->helper_retry ? due : queue->helper_retry;
 }
 
