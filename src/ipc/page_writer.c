@@ -253,10 +253,14 @@ void page_show_life(struct page_writer *writer)
     if (!writer->master || writer->life_shown)
         return;
     writer->life_shown = true;
+    /* Under qemu-user and some sandboxes nobody would mark the lock, and libc does not say so. */
+    void *list = NULL;
+    size_t size;
+    if (syscall(SYS_get_robust_list, 0, &list, &size) != 0 || !list)
+        return;
     pthread_mutexattr_t robust;
     pthread_mutexattr_init(&robust);
     pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
-    /* With both attributes, the init fails where the kernel keeps no list of robust locks. */
     pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
     if (pthread_mutex_init(&writer->master->life.lock, &robust) == 0)
         (void)pthread_mutex_trylock(&writer->master->life.lock);
