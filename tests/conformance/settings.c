@@ -29,7 +29,8 @@ TEST(with_no_tracking_and_manual_closing_there_is_no_thread_socket_or_file, .nee
     touch(other, &mine);
     touch(NULL, &theirs);
     touch_handle(NULL, &theirs);
-    expect_zero(library_threads().count);
+    expect_zero(library_threads().closing);
+    eventually(library_threads().count == 0); /* ROCm's relay thread ends just after its open */
     expect_zero(count_library_fds());
     expect_zero(scratch_count_files(scratch_path("ipccache").text));
     eventually(ipccache_progress() == IPCCACHE_SUCCESS && stats().mappings == 0);
