@@ -6,8 +6,11 @@ target_link_libraries(ipccache_targets PRIVATE ipccache_peers conformance_harnes
 set_property(SOURCE watch.c
   PROPERTY COMPILE_DEFINITIONS PRELOAD_PATH="$<TARGET_FILE:ipccache_preload>")
 add_dependencies(ipccache_targets ipccache_preload)
-# A RUNPATH, so that baseline.c can choose another build of the library by LD_LIBRARY_PATH.
-target_link_options(ipccache_targets PRIVATE LINKER:--enable-new-dtags)
+# A RUNPATH, so that baseline.c can choose another build of the library by LD_LIBRARY_PATH. But the
+# newer ROCm releases find their C++ library by the program's RPATH, which a RUNPATH would replace.
+if(NOT IPCCACHE_ROCM)
+  target_link_options(ipccache_targets PRIVATE LINKER:--enable-new-dtags)
+endif()
 
 foreach(mpi IN LISTS IPCCACHE_MPIS)
   add_executable(pingpong_${mpi} mpi/pingpong.c)

@@ -84,6 +84,11 @@ foreach(variant IN LISTS variants)
     COMMAND $<TARGET_FILE:ipccache_cli> run $<TARGET_FILE:dropin> hip
     ENVIRONMENT ROUTE=${CMAKE_CURRENT_BINARY_DIR}/libroute_${release}.so)
 
+  if(variant STREQUAL rocm72) # It needs the most of its loader.
+    add_rocm_test(benchmarks_${variant} ${variant} COMMAND $<TARGET_FILE:ipccache_targets> --quick hip
+      ENVIRONMENT IPCCACHE_BACKEND=hip)
+  endif()
+
   set(scenarios COMMAND $<TARGET_FILE:rocm_scenarios> hip)
   add_rocm_test(scenarios_${variant} ${variant} ${scenarios})
   add_rocm_test(scenarios_${variant}_preempt ${variant} ${scenarios} *again* *background*
