@@ -78,7 +78,7 @@ static void sampler_time_holder(const struct subject *subject, double *miss_ns, 
 {
     uint64_t opens = bench_stats().driver_opens;
     struct batch batch = batch_new(owner, subject, BUFFERS, BATCH_BLOCK);
-    *miss_ns = batch_time_first(&batch, 1, BUFFERS, 0);
+    *miss_ns = batch_time_first(&batch, 1, BUFFERS);
     *hit_ns = batch_time_cycle(&batch, 1, 1, BATCH_APART);
     if (bench_stats().driver_opens - opens != BUFFERS)
         die("%s did not map each buffer once", subject->name);

@@ -96,7 +96,7 @@ static void time_calls(const struct batch *batch, struct costs *costs)
     free(exports);
 
     struct batch fresh = batch_new(batch->owner, batch->subject, SAMPLE, BATCH_BLOCK);
-    costs->miss_ns = batch_time_first(&fresh, 1, SAMPLE, 0);
+    costs->miss_ns = batch_time_first(&fresh, 1, SAMPLE);
     batch_forget(&fresh);
 }
 

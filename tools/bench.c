@@ -64,7 +64,7 @@ static void measure_way(struct child *owner, struct row *row, unsigned way)
 
     /* The misses come while those mappings are in the cache. */
     struct batch fresh = batch_new(owner, ways[way], (size_t)MISSES * row->threads, BATCH_BLOCK);
-    row->ns[MISS][way] = batch_time_first(&fresh, row->threads, MISSES, 0);
+    row->ns[MISS][way] = batch_time_first(&fresh, row->threads, MISSES);
     batch_free(&fresh);
     batch_free(&batch);
 

@@ -120,14 +120,13 @@ struct walk {
     const struct batch *batch;
     size_t handles;
     size_t stride; /* from one thread's first buffer to the next thread's */
-    uint64_t pause_ns;
     double *samples;
 };
 
 static struct walk walk_of(const struct batch *batch, unsigned threads, size_t handles,
                            enum batch_use use)
 {
-    struct walk walk = {batch, handles, use == BATCH_APART ? handles : 0, 0, NULL};
+    struct walk walk = {batch, handles, use == BATCH_APART ? handles : 0, NULL};
     if ((threads - 1) * walk.stride + handles > batch->count)
         die("%zu buffers are too few for %u threads", batch->count, threads);
     return walk;
@@ -173,8 +172,6 @@ static void walk_first(void *arg, unsigned thread)
     const rkey_t *rkeys = walk->batch->rkeys + thread * walk->stride;
     ipccache_ref_t *refs = allocate(walk->handles, sizeof(*refs));
     for (size_t i = 0; i < walk->handles; i++) {
-        if (walk->pause_ns > 0)
-            system_sleep(walk->pause_ns);
         uint64_t start = clock_now();
         subject->take(&refs[i], &rkeys[i]);
         walk->samples[thread * walk->stride + i] = (double)(clock_now() - start);
@@ -187,11 +184,9 @@ static void walk_first(void *arg, unsigned thread)
     free(refs);
 }
 
-double batch_time_first(const struct batch *batch, unsigned threads, size_t handles,
-                        uint64_t pause_ns)
+double batch_time_first(const struct batch *batch, unsigned threads, size_t handles)
 {
     struct walk walk = walk_of(batch, threads, handles, BATCH_APART);
-    walk.pause_ns = pause_ns;
     walk.samples = allocate(threads * handles, sizeof(double));
     timer_spread(walk_first, &walk, threads);
     double median = timer_median(walk.samples, threads * handles);

@@ -39,9 +39,7 @@ double batch_time_cycle(const struct batch *batch, unsigned threads, size_t hand
 /* Sharing again, for a batch that this process owns: */
 double batch_time_share(const struct batch *batch, unsigned threads, size_t handles,
                         enum batch_use use);
-/* The median first take of `handles` buffers by each thread, with a pause before each. The batch
- * must be untouched. */
-double batch_time_first(const struct batch *batch, unsigned threads, size_t handles,
-                        uint64_t pause_ns);
+/* The median first take of `handles` buffers by each thread. The batch must be untouched. */
+double batch_time_first(const struct batch *batch, unsigned threads, size_t handles);
 
 #endif
