@@ -7,8 +7,8 @@ deps=$1 jobs=$2 pattern=${3:-*} copy=$PWD/build/mutants
 
 # Five fields each: the fault, a file under src/, a text that occurs once in it, what takes its
 # place, and the test that must catch that. That is a conformance test, on the host back end (host:)
-# or the CUDA double (cuda:), a test of tests/interleavings (race:) or tests/xpmem (xpmem:), or the
-# soak test (soak:).
+# or the CUDA double (cuda:), a test of tests/interleavings (race:), tests/xpmem (xpmem:) or
+# tests/preload/waits.c (waits:), or the soak test (soak:).
 mutants=(
     "a lease with one user counts as idle" import/hit.h
     'word >= 0 && word < LEASE_ONE' 'word >= 0 && word < 2 * LEASE_ONE'
@@ -233,6 +233,18 @@ mutants=(
     "a close breaks a fence before its queued signals" fence/table.c
     '(page->closed && fence_page_is_drained(page))' 'page->closed'
     cuda:a_closed_fence_breaks_only_after_its_queued_signals
+
+    "a background close does not wait for a burst of opens" import/closer.c
+    'now >= quiet ||' 'now >= queue->opened_at ||'
+    waits:a_close_waits_until_a_burst_of_opens_has_ended
+
+    "a background close waits for a burst of opens for ever" import/closer.c
+    '*until ? *until : now' 'now'
+    waits:a_burst_of_opens_that_never_ends_holds_up_a_close_for_25_ms
+
+    "a background close does not wait for a run of frees" import/closer.c
+    '? FREES_END :' '? 0 :'
+    waits:a_run_of_frees_has_50_ms_to_end_before_a_helper_context_is_made
 )
 
 stop() {
@@ -253,6 +265,11 @@ passes() {
     cuda:*) command=("$built/conformance/conformance" --double cuda) ;;
     race:*) command=("$built/interleavings/interleavings" host) ;;
     xpmem:*) command=("$built/xpmem/xpmem" host) xpmem=$built/doubles/double_xpmem ;;
+    waits:*)
+        command=(env LD_PRELOAD="$copy/build/lib/libipccache_preload.so"
+            ROUTE="$built/preload/libroute_preload_driver.so"
+            "$built/preload/dropin_waits" --double cuda)
+        ;;
     soak:*) command=("$2/soak" --double cuda) ;;
     esac
     LD_LIBRARY_PATH=$2:$built/doubles/double_cuda:$xpmem "${command[@]}" "${1#*:}"
@@ -290,7 +307,8 @@ done
 cmake -S "$copy/tree" -B "$copy/build" -G Ninja -DCMAKE_BUILD_TYPE=Debug -DBUILD_TESTING=ON \
     -DCMAKE_INSTALL_LIBDIR=lib -DIPCCACHE_DEPS="$deps" >"$copy/log" 2>&1 || stop "configuring failed"
 find "$copy/tree/src" -type f -exec touch {} + # an object may still hold the last run's fault
-build conformance interleavings xpmem double_cuda || stop "the build failed with no fault planted"
+build conformance interleavings xpmem dropin_waits double_cuda ||
+    stop "the build failed with no fault planted"
 
 chosen=()
 declare -A tests=()

@@ -116,6 +116,14 @@ if(NOT EXISTS ${hip_headers})
 endif()
 add_route(header_hip hip HIP double_hip70 DOUBLE double_hip70 HEADERS ${hip_headers})
 
+# ---- With the library's clock stopped ----
+
+add_executable(dropin_waits program.c waits.c)
+target_link_libraries(dropin_waits PRIVATE conformance_harness ${CMAKE_DL_LIBS})
+add_dependencies(dropin_waits ipccache_preload route_preload_driver)
+ipccache_add_conformance(preload_waits cuda PROGRAM dropin_waits DOUBLE double_cuda
+  ENVIRONMENT ROUTE=$<TARGET_FILE:route_preload_driver> ${preload} ${asan})
+
 # ---- Routes that the preload library takes for an MPI runtime ----
 
 add_executable(dropin_runtimes program.c runtimes.c)
