@@ -2,11 +2,11 @@
 #include "ipc/ring.h"
 
 #include "base/fd.h"
+#include "base/sealed_file.h"
 #include "ipc/page.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 enum {
     RING_BYTES = RING_CELLS * sizeof(struct ring_cell)
@@ -33,11 +33,8 @@ static struct ring_cell *ring_cell(const struct ring *ring, unsigned ahead)
 
 void ring_offer(struct ring *ring, int socket)
 {
-    int fd = fd_size_allowed(RING_BYTES)
-                 ? FD_NEW(memfd_create("attach-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING))
-                 : -1;
-    if (fd >= 0 && ftruncate(fd, RING_BYTES) == 0 &&
-        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
+    int fd = fd_size_allowed(RING_BYTES) ? sealed_file_create("attach-ring", RING_BYTES) : -1;
+    if (fd >= 0)
         ring_map(ring, fd);
     struct wire_message offer = {.header = wire_header(WIRE_RING)};
     if (ring->cells &&

@@ -1,7 +1,9 @@
-foreach(name chunks evict formats parse poller range_tree repeat ring settings sweep wire_peers)
+foreach(name chunks evict formats parse poller range_tree repeat ring sealed_file settings sweep
+             wire_peers)
   ipccache_add_test(unit_${name} SOURCES ${name}.c LIBRARIES ipccache_internal LABELS unit
     TIMEOUT 600)
 endforeach()
+target_link_options(unit_sealed_file PRIVATE LINKER:--wrap=memfd_create)
 target_link_options(unit_wire_peers PRIVATE LINKER:--wrap=recvmsg)
 ipccache_add_test(unit_loan_formats SOURCES loan_formats.cpp LIBRARIES ipccache_token ipccache::ipccache
   LABELS unit)

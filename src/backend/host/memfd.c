@@ -6,6 +6,7 @@
 #include "base/fork.h"
 #include "base/process.h"
 #include "base/range_tree.h"
+#include "base/sealed_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -69,14 +70,9 @@ static ipccache_status_t memfd_make(size_t size, int *fd)
         return fd_lost_error();
     if (fd_room(ROOM_FOR_LINKS) < ROOM_FOR_LINKS)
         return error_system(EMFILE, "each host allocation needs a file descriptor");
-    *fd = FD_NEW(memfd_create("ipccache", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    if (*fd < 0)
-        return error_system(errno, "cannot make the memfd for a host allocation");
-    /* Sealed, so that no holder can make the others fault by shrinking it. */
-    if (ftruncate(*fd, (off_t)size) == 0 &&
-        fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
+    *fd = sealed_file_create("ipccache", size);
+    if (*fd >= 0)
         return IPCCACHE_SUCCESS;
-    fd_close(*fd);
     return error_system(errno, "cannot allocate %zu bytes of shared memory", size);
 }
 
