@@ -77,16 +77,23 @@ __attribute__((constructor(101))) static void instances_find_list(void)
         instances_list = calloc(1, sizeof(*instances_list));
 }
 
-void instances_join(struct instance *self)
+bool instances_join(struct instance *self)
 {
     if (!instances_list)
-        return;
+        return false;
     for (const struct instance *at = instances_list->first; at; at = at->next)
         if (at == self)
-            return;
+            return false;
     self->next = instances_list->first;
     while (!atomic_compare_exchange_weak(&instances_list->first, &self->next, self))
         continue;
+    return true;
+}
+
+bool instances_are_several(void)
+{
+    const struct instance *first = instances_list ? instances_list->first : NULL;
+    return first && first->next;
 }
 
 ipccache_status_t instances_forward(const struct instance *self,

@@ -15,6 +15,7 @@ enum instance_operation {
     INSTANCE_BEFORE_FREE, /* as export_before_free() */
     INSTANCE_WAIT,        /* for the holders of the range's ended exports */
     INSTANCE_RECLAIM,     /* find what has been freed, and wait for its holders */
+    INSTANCE_JOINED,      /* another copy is about to share memory, so withdraw the hints */
 };
 
 struct instance_request {
@@ -32,8 +33,9 @@ struct instance {
                                const char **text);
 };
 
-/* Lets the other copies find this one, for the life of the process. May be called again. */
-void instances_join(struct instance *self);
+/* Lets the other copies find this one, for the life of the process. False if it had joined. */
+bool instances_join(struct instance *self);
+bool instances_are_several(void);
 /* Has every copy but `self` serve the request. Gives the last failure, with its error set here. */
 ipccache_status_t instances_forward(const struct instance *self,
                                     const struct instance_request *request);

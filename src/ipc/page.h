@@ -20,8 +20,8 @@ enum {
     PAGE_VIEW_SIZES = 8
 };
 
-/* A copy of a handle's link, which saves a holder reading that. It is never removed: `check` fails
- * once the slot has another tag, and also for a reader who meets a writer. */
+/* A copy of a handle's link, which saves a holder reading that. It need not be removed: `check`
+ * fails once the slot has another tag, and also for a reader who meets a writer. */
 struct page_hint {
     _Atomic uint64_t place; /* the slot, with the stamp in the upper half */
     _Atomic uint64_t check; /* page_hint_check() */

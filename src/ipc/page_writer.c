@@ -246,6 +246,11 @@ void page_set_hint(struct page_writer *writer, uint64_t link_id, const struct lo
     hint->check = page_hint_check(link_id, locator->tag, place);
 }
 
+void page_clear_hint(struct page_writer *writer, uint64_t link_id)
+{
+    writer->master->hints[link_id % PAGE_HINTS].check = 0;
+}
+
 /* The lock is only tried, so that lock checkers do not put it in the order of the others. */
 void page_show_life(struct page_writer *writer)
 {

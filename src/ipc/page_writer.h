@@ -30,6 +30,7 @@ void page_clear(struct page_writer *writer, uint32_t slot);
 void page_set_full(struct page_writer *writer, bool full);
 /* For a link to an export whose tag is set. */
 void page_set_hint(struct page_writer *writer, uint64_t link_id, const struct locator *locator);
+void page_clear_hint(struct page_writer *writer, uint64_t link_id);
 /* Has the segment say, for as long as the calling thread lives, that this process is alive. */
 void page_show_life(struct page_writer *writer);
 /* False if the newest file has been deleted, replaced or truncated, or there is none. */

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/settings.h"
+#include "ipc/instances.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -378,7 +379,8 @@ ipccache_status_t presence_publish_link(struct presence_entry *entry, struct has
         status = presence_do_without(entry, dir_write_error(failure, "a handle's link"));
     if (status == IPCCACHE_SUCCESS) { /* a link that could not be written is tried at each check */
         entry->link_id = id;
-        page_set_hint(&presence.page, id, &entry->locator);
+        if (!instances_are_several())
+            page_set_hint(&presence.page, id, &entry->locator);
         DL_APPEND(presence.links, entry);
         presence.link_count++;
     }
@@ -419,6 +421,14 @@ void presence_withdraw_further_link(struct presence_entry *entry, struct presenc
     presence_lock();
     presence_remove_link(link);
     entry->missing |= link->missing;
+    presence_unlock();
+}
+
+void presence_withdraw_hints(void)
+{
+    presence_lock();
+    for (const struct presence_entry *entry = presence.links; entry; entry = entry->next)
+        page_clear_hint(&presence.page, entry->link_id);
     presence_unlock();
 }
 

@@ -53,6 +53,9 @@ ipccache_status_t presence_publish_further_link(const struct presence_entry *ent
 void presence_withdraw_further_link(struct presence_entry *entry, struct presence_entry *link);
 /* Clears the tag, with a fence, and removes the link. */
 void presence_withdraw(struct presence_entry *entry);
+/* A handle's bytes can pass from one copy of the library to another, and only the link says who
+ * gave them out last. So a process with several copies has no hints. */
+void presence_withdraw_hints(void);
 /* Whether a holder in this directory may have looked for that export, and not found it. */
 bool presence_was_missing(const struct presence_entry *entry);
 

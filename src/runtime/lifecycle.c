@@ -124,7 +124,9 @@ ipccache_status_t runtime_start(void)
         return service_health();
     pthread_mutex_lock(&start_lock);
     settings_freeze();
-    instances_join(&runtime_instance);
+    if (instances_join(&runtime_instance))
+        (void)instances_forward(&runtime_instance,
+                                &(struct instance_request){.operation = INSTANCE_JOINED});
     ipccache_status_t status = service_start();
     if (status == IPCCACHE_SUCCESS && !listening) {
         started = true;

@@ -5,6 +5,7 @@
 #include "base/settings.h"
 #include "export/export.h"
 #include "fence/fence.h"
+#include "ipc/presence.h"
 #include "runtime/runtime.h"
 
 void runtime_close_due(void)
@@ -84,6 +85,9 @@ static ipccache_status_t reclaim_here(const struct instance_request *request)
         return reclaim_wait(request->ptr, request->size, request->deadline, request->may_wait);
     case INSTANCE_RECLAIM:
         return reclaim_freed(request);
+    case INSTANCE_JOINED:
+        presence_withdraw_hints();
+        return IPCCACHE_SUCCESS;
     default:
         return IPCCACHE_SUCCESS;
     }

@@ -77,7 +77,7 @@ add_executable(conformance
   cancel.c log.c owner_exit.c trim_owner.c
   copies.c cuda_driver.c peers.c plain.c pools.c query.c query_cost.c short_copies.c streams.c vmm.c
   vmm_sharing.c fences.c fence_streams.c
-  background.c leftovers.c regions.c reuse.c tracking.c quiet_misses.c
+  background.c leftovers.c regions.c reuse.c tracking.c quiet_misses.c second_copy.c
 )
 target_link_libraries(conformance PRIVATE conformance_harness)
 target_compile_definitions(conformance PRIVATE GDR_DOUBLE_PATH="$<TARGET_FILE:double_gdr>")

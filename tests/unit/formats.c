@@ -577,8 +577,8 @@ static void test_the_note_and_the_list_of_copies_are_as_released(void **state)
     expect_bytes(&request, sizeof(request),
                  "04000000 01000000 0200000000000000 0300000000000000 0500000000000000");
     const uint8_t operations[] = {INSTANCE_REVOKE, INSTANCE_FREED, INSTANCE_BEFORE_FREE,
-                                  INSTANCE_WAIT};
-    expect_bytes(operations, sizeof(operations), "00010203");
+                                  INSTANCE_WAIT, INSTANCE_JOINED};
+    expect_bytes(operations, sizeof(operations), "0001020305");
 }
 
 int main(void)
