@@ -74,6 +74,14 @@ mutants=(
     'complete &= holders_read_all();' ''
     cuda:a_revoke_finds_a_holder_whose_attach_is_unread
 
+    "hints from before a second copy stay" runtime/reclaim.c
+    'presence_withdraw_hints();' ''
+    cuda:a_revoke_finds_the_holder_of_a_handle_that_has_passed_to_a_second_copy
+
+    "hints are written beside a second copy" ipc/presence.c
+    '!instances_are_several()' 'true'
+    cuda:a_revoke_finds_the_holder_of_a_handle_that_has_passed_to_a_second_copy
+
     "a revoke does not read the rings" export/holders.c
     'bool complete = holders_read_rings();' 'bool complete = true;'
     cuda:a_revoke_finds_an_attach_in_the_ring
@@ -235,12 +243,16 @@ mutants=(
     cuda:a_closed_fence_breaks_only_after_its_queued_signals
 
     "a background close does not wait for a burst of opens" import/closer.c
-    'now >= quiet ||' 'now >= queue->opened_at ||'
+    'now < queue->opened_at + BURST_GAP' 'now < queue->opened_at'
     waits:a_close_waits_until_a_burst_of_opens_has_ended
 
     "a background close waits for a burst of opens for ever" import/closer.c
     '*until ? *until : now' 'now'
     waits:a_burst_of_opens_that_never_ends_holds_up_a_close_for_25_ms
+
+    "a background close that a burst holds up is not late" import/closer.c
+    '|| queue_gives_way(queue, entry, now) ||' '||'
+    waits:a_free_does_not_wait_for_a_close_that_a_burst_holds_up
 
     "a background close does not wait for a run of frees" import/closer.c
     '? FREES_END :' '? 0 :'

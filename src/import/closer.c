@@ -113,18 +113,24 @@ static void queue_close(struct close_queue *queue, struct entry *entry)
     queue->busy_since = 0;
 }
 
-/* The driver makes one open or close at a time, and it is the opens that a program waits for.
- * All the yields share one deadline, *until, which the caller clears when the queue is empty. */
+/* The driver makes one open or close at a time, and it is the opens that a program waits for. */
+static bool queue_gives_way(const struct close_queue *queue, const struct entry *entry,
+                            uint64_t now)
+{
+    return now < queue->opened_at + BURST_GAP && !queue->shortage && closer_needs_helper(entry);
+}
+
+/* All the yields share one deadline, *until, which the caller clears when the queue is empty. */
 static bool queue_yield(struct close_queue *queue, const struct entry *entry, uint64_t *until)
 {
     uint64_t now = clock_now();
-    uint64_t quiet = queue->opened_at + BURST_GAP;
-    if (now >= quiet || queue->shortage || !closer_needs_helper(entry))
+    if (!queue_gives_way(queue, entry, now))
         return false;
     *until = *until ? *until : now + LONGEST_YIELD;
     if (now >= *until)
         return false;
-    (void)clock_wait(&queue->work, &cache.lock, clock_earlier(quiet, *until));
+    (void)clock_wait(&queue->work, &cache.lock,
+                     clock_earlier(queue->opened_at + BURST_GAP, *until));
     return true;
 }
 
@@ -250,7 +256,8 @@ void closer_hurry_all(void)
 bool closer_is_late(const struct entry *entry)
 {
     const struct close_queue *queue = queue_of(entry);
+    uint64_t now = clock_now();
     return closing_is_manual() || process_exiting ||
-           (closer_needs_helper(entry) && !queue->helper) ||
-           (queue->busy_since && clock_now() - queue->busy_since > PROMPT_CLOSE);
+           (closer_needs_helper(entry) && !queue->helper) || queue_gives_way(queue, entry, now) ||
+           (queue->busy_since && now - queue->busy_since > PROMPT_CLOSE);
 }

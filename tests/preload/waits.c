@@ -96,6 +96,31 @@ TEST(a_burst_of_opens_that_never_ends_holds_up_a_close_for_25_ms, .needs = CUDA_
     eventually(go_on_with_the_burst(owner) == 1);
 }
 
+/* A wait until a moment of this clock then outlasts the test. */
+static void stop_the_clock_an_hour_ahead(void *unused)
+{
+    (void)unused;
+    stop_the_clock();
+    stopped_at += (uint64_t)3600 * SECOND;
+}
+
+TEST(a_free_does_not_wait_for_a_close_that_a_burst_holds_up, .needs = CUDA_DOUBLE)
+{
+    struct peer *owner = peer_start();
+    stop_the_clock();
+    open_one_and_have_it_freed(owner);
+    stopped_at += MS;
+    eventually(stats().mappings == 0); /* and from now on there is a helper context */
+
+    struct shared buffer = lend(owner, BLOCK);
+    touch_handle(NULL, &buffer);
+    peer_run(owner, stop_the_clock_an_hour_ahead);
+    withdraw(owner, &buffer);
+    expect_eq(closes(), 1);
+    stopped_at += MS;
+    eventually(stats().mappings == 0);
+}
+
 TEST(a_run_of_frees_has_50_ms_to_end_before_a_helper_context_is_made, .needs = CUDA_DOUBLE,
      .in.env = {KEPT_FOR_GOOD, "IPCCACHE_KEEP=100%"})
 {
