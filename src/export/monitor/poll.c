@@ -16,7 +16,7 @@ enum {
     /* Drivers carve small allocations out of aligned slabs, and free a slab only as a whole. */
     SLAB_BITS = 21,
     /* Allocations asked about in one round; the rest take their turns in later rounds. A query
-     * costs up to half a microsecond once the driver's tables have left the CPU's caches. */
+     * costs up to 2 microseconds once the driver's tables have left the CPU's caches. */
     URGENT_PER_ROUND = 16384,
     SMALL_PER_ROUND = 256,
     HOOKED_PER_ROUND = 128,
