@@ -230,6 +230,10 @@ mutants=(
     'free(known);' ''
     'soak:*'
 
+    "a thread's last error outlives it" base/error.c
+    'error != &lost_error)' 'error == NULL)'
+    'soak:*'
+
     "a dead owner's liveness page stays mapped" ipc/link.c
     'page_close(&link->view);' ''
     'soak:*'

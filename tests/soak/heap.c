@@ -1,6 +1,8 @@
 /* The library's calls for heap memory, counted to the byte. Each block has its size in front. */
 #include "soak.h"
 
+#include "base/error.h"
+
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -11,11 +13,19 @@ struct header {
     size_t size;
 };
 
-static atomic_long bytes;
+static atomic_long bytes, error_records;
 
-long heap_bytes(void)
+long heap_bytes(long threads)
 {
-    return bytes;
+    long records = error_records;
+    return bytes - (records < threads ? records : threads) * (long)sizeof(struct error);
+}
+
+static void heap_count(size_t size, long blocks)
+{
+    atomic_fetch_add_explicit(&bytes, blocks * (long)size, memory_order_relaxed);
+    if (size == sizeof(struct error))
+        atomic_fetch_add_explicit(&error_records, blocks, memory_order_relaxed);
 }
 
 void *heap_aligned_alloc(size_t alignment, size_t size)
@@ -26,7 +36,7 @@ void *heap_aligned_alloc(size_t alignment, size_t size)
         return NULL;
     struct header *end = (void *)((char *)block + offset);
     end[-1] = (struct header){block, size};
-    atomic_fetch_add_explicit(&bytes, (long)size, memory_order_relaxed);
+    heap_count(size, 1);
     return end;
 }
 
@@ -35,7 +45,7 @@ void heap_free(void *ptr)
     if (!ptr)
         return;
     const struct header *header = (struct header *)ptr - 1;
-    atomic_fetch_sub_explicit(&bytes, (long)header->size, memory_order_relaxed);
+    heap_count(header->size, -1);
     free(header->block);
 }
 

@@ -46,7 +46,7 @@ static void measure_here(void *arg)
     struct thread_census threads = library_threads();
     usage->of[THREADS] = threads.count;
     usage->at_rest = threads.closing == 0 && library_is_at_rest();
-    usage->of[HEAP] = heap_bytes();
+    usage->of[HEAP] = heap_bytes(usage->of[THREADS] + 1); /* the library's, and this one */
     usage->of[FDS] = real_driver ? count_lasting_fds() : count_fds("");
     usage->of[FILE_MAPPINGS] = real_driver ? count_maps("memfd:ipccache") + count_maps("/SYSV") +
                                                  count_maps(scratch_path("ipccache").text)

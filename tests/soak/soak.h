@@ -14,8 +14,10 @@ struct survivors {
  */
 void churn_round(const struct survivors *survivors, unsigned round);
 
-/* heap.c. What the library has allocated and not freed; no driver's or sanitizer's memory. */
-long heap_bytes(void);
+/* heap.c. What the library has allocated and not freed; no driver's or sanitizer's memory.
+ * Leaves out the record of the last error, for up to `threads`: a race may make that at any time.
+ */
+long heap_bytes(long threads);
 
 /* timing.c */
 enum timed_call {
